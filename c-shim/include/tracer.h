@@ -1,0 +1,92 @@
+/* Lets a program steer its own trace. For C99 and C++.
+ *
+ * There is nothing to link: without the shim, each call is a test of a pointer and does nothing.
+ * All calls are safe from any thread and from signal handlers, and leave errno alone.
+ * Names are copied, up to 1,024 bytes. Each distinct one is kept for the whole run, so put what varies,
+ * such as a request id, in a mark's value.
+ *
+ * SPDX-License-Identifier: MIT OR Apache-2.0 */
+#ifndef TRACER_H
+#define TRACER_H
+
+#include <stdint.h>
+
+#define TRACER_INLINE_ static __inline__ __attribute__((always_inline, no_instrument_function, unused))
+
+/* Sets `pointer` to a function of the shim, or to null. Only a load from the GOT leaves that open until run
+ * time: in a program that is not position-independent, the linker turns a plain weak reference into null. */
+#if defined(__x86_64__) && defined(__ELF__)
+#define TRACER_FIND_(pointer, name) \
+    __asm__(".weak " #name "\n\t{movq " #name "@GOTPCREL(%%rip), %0|mov %0, [rip + " #name "@GOTPCREL]}" : "=r"(pointer))
+#else
+#define TRACER_FIND_(pointer, name) ((pointer) = 0)
+#endif
+
+#define TRACER_CALL_(name, parameters, arguments) \
+    do {                                          \
+        void(*function_) parameters;              \
+        TRACER_FIND_(function_, name);            \
+        if (function_) function_ arguments;       \
+    } while (0)
+
+/* Stop and start recording in all threads of this process. Stacks are whole again after a pause.
+ * Once either has been called, TRACER_PAUSED and `tracer-cli attach` no longer decide for this process. */
+TRACER_INLINE_ void tracer_pause(void) { TRACER_CALL_(tracer_shim_set_paused, (int), (1)); }
+TRACER_INLINE_ void tracer_resume(void) { TRACER_CALL_(tracer_shim_set_paused, (int), (0)); }
+
+/* A span is shown like a call of a function with this name. End it, by the same name, in the function that
+ * began it; otherwise it lasts until that function returns. */
+TRACER_INLINE_ void tracer_span_begin(const char *name) {
+    TRACER_CALL_(tracer_shim_span_begin, (const char *), (name));
+}
+TRACER_INLINE_ void tracer_span_end(const char *name) {
+    TRACER_CALL_(tracer_shim_span_end, (const char *), (name));
+}
+
+/* Notes a moment on this thread, with a value such as a request id. */
+TRACER_INLINE_ void tracer_mark(const char *name, uint64_t value) {
+    TRACER_CALL_(tracer_shim_mark, (const char *, uint64_t), (name, value));
+}
+
+/* Saves what the run's buffer holds as a new trace at `path`, before it returns. It needs 16 KiB of stack.
+ * Under `record --trigger` it also keeps this moment as a slow call would, and `path` may be null.
+ * Returns 0, or -1 if nothing is being traced, or else an errno value: EEXIST if something is at `path`. */
+TRACER_INLINE_ int tracer_snapshot(const char *path) {
+    int (*function_)(const char *);
+    TRACER_FIND_(function_, tracer_shim_snapshot);
+    return function_ ? function_(path) : -1;
+}
+
+/* For fibers that are switched by other means than swapcontext or longjmp. Call it just before each switch,
+ * with no traced call in between. Any pointers will do that tell the fibers apart, a thread's own stack
+ * included. `from` is null if that fiber has ended. */
+TRACER_INLINE_ void tracer_fiber_switch(const void *from, const void *to) {
+    TRACER_CALL_(tracer_shim_fiber_switch, (const void *, const void *), (from, to));
+}
+
+/* Call it for a fiber that is destroyed while suspended, before its pointer names another. */
+TRACER_INLINE_ void tracer_fiber_forget(const void *fiber) {
+    TRACER_CALL_(tracer_shim_fiber_forget, (const void *), (fiber));
+}
+
+#ifdef __cplusplus
+namespace tracer {
+
+/* A span that lasts as long as this object. `name` must last as long too. */
+class Span {
+  public:
+    __attribute__((always_inline, no_instrument_function)) explicit Span(const char *name) : name_(name) {
+        tracer_span_begin(name_);
+    }
+    __attribute__((always_inline, no_instrument_function)) ~Span() { tracer_span_end(name_); }
+    Span(const Span &) = delete;
+    Span &operator=(const Span &) = delete;
+
+  private:
+    const char *name_;
+};
+
+} // namespace tracer
+#endif
+
+#endif

@@ -1,0 +1,223 @@
+//! Where Linux and glibc meet x86-64: system calls, saved contexts, and wrappers that must leave no frame.
+
+use core::arch::asm;
+
+pub mod call {
+    pub const READ: usize = 0;
+    pub const WRITE: usize = 1;
+    pub const CLOSE: usize = 3;
+    pub const MMAP: usize = 9;
+    pub const MUNMAP: usize = 11;
+    pub const RT_SIGPROCMASK: usize = 14;
+    pub const PWRITE: usize = 18;
+    pub const MADVISE: usize = 28;
+    pub const GETPID: usize = 39;
+    pub const VFORK: usize = 58;
+    pub const FCNTL: usize = 72;
+    pub const FLOCK: usize = 73;
+    pub const FTRUNCATE: usize = 77;
+    pub const GETCWD: usize = 79;
+    pub const UNAME: usize = 63;
+    pub const GETRLIMIT: usize = 97;
+    pub const SIGALTSTACK: usize = 131;
+    pub const PRCTL: usize = 157;
+    pub const GETTID: usize = 186;
+    pub const FUTEX: usize = 202;
+    pub const GETDENTS64: usize = 217;
+    pub const CLOCK_GETTIME: usize = 228;
+    pub const TGKILL: usize = 234;
+    pub const OPENAT: usize = 257;
+    pub const MKDIRAT: usize = 258;
+    pub const UNLINKAT: usize = 263;
+    pub const RENAMEAT: usize = 264;
+    pub const READLINKAT: usize = 267;
+    pub const FALLOCATE: usize = 285;
+    pub const RT_TGSIGQUEUEINFO: usize = 297;
+    pub const STATX: usize = 332;
+}
+
+pub const O_DIRECTORY: usize = 0o200000;
+/// What the kernel calls its clock source when it trusts the counter.
+pub const COUNTER_CLOCK_SOURCE: &[u8] = b"tsc";
+pub const VDSO_CLOCK_GETTIME: &[u8] = b"__vdso_clock_gettime";
+/// The relocation types that bind a call to another module.
+pub const CALL_RELOCATIONS: [u32; 2] = [6, 7];
+
+/// # Safety
+/// The arguments must be valid for that call.
+#[inline(always)]
+pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> isize {
+    let result;
+    // SAFETY: the caller's promise. The kernel changes only these registers.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") arguments[0], in("rsi") arguments[1], in("rdx") arguments[2],
+            in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// The stack pointer that glibc has scrambled into a `jmp_buf`.
+///
+/// # Safety
+/// `buffer` points to a `jmp_buf`.
+pub unsafe fn jump_buffer_sp(buffer: *const u64) -> u64 {
+    let guard: u64;
+    // SAFETY: the pointer guard is at this place in every thread's control block; the rest is the caller's promise.
+    unsafe {
+        asm!("mov {}, fs:[0x30]", out(reg) guard, options(nostack, readonly, preserves_flags));
+        buffer.add(6).read().rotate_right(17) ^ guard
+    }
+}
+
+/// The start of a `ucontext_t`, which the kernel and glibc agree on.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Context {
+    flags: u64,
+    link: u64,
+    stack_base: u64,
+    stack_flags: u64,
+    stack_size: u64,
+    registers: [u64; 15],
+    pub sp: u64,
+    pub pc: u64,
+    rest: [u64; 15],
+    signal_mask: u64,
+}
+
+impl Context {
+    /// Whether `makecontext` has just prepared it: then it looks like a call at the very top of its stack.
+    pub fn is_fresh(&self) -> bool {
+        self.sp % 16 == 8 && self.stack_base.wrapping_add(self.stack_size).wrapping_sub(self.sp) < 512
+    }
+
+    /// Undoes a call that went to an address with no code, so that an unwinder can start from the caller.
+    ///
+    /// # Safety
+    /// The stack must be readable, or the caller ready for a fault.
+    pub unsafe fn leave_bad_call(&mut self) {
+        // SAFETY: the caller's promise.
+        self.pc = unsafe { (self.sp as *const u64).read_volatile() } - 1;
+        self.sp += 8;
+    }
+}
+
+/// Defines `$name` to call `$before(first argument, second, caller's sp, return address)`, and to jump to what
+/// that returns with the first three arguments. The real function cannot tell that it was wrapped.
+macro_rules! jump_wrapper {
+    ($name:ident, $before:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                $crate::cpu::linux::call_before!(),
+                "jmp rax",
+                ".cfi_endproc",
+                before = sym $before,
+            )
+        }
+    };
+}
+
+macro_rules! call_before {
+    () => {
+        "push rdi; .cfi_adjust_cfa_offset 8
+        push rsi; .cfi_adjust_cfa_offset 8
+        push rdx; .cfi_adjust_cfa_offset 8
+        lea rdx, [rsp + 32]
+        mov rcx, [rsp + 24]
+        call {before}
+        pop rdx; .cfi_adjust_cfa_offset -8
+        pop rsi; .cfi_adjust_cfa_offset -8
+        pop rdi; .cfi_adjust_cfa_offset -8"
+    };
+}
+
+/// Puts back the return address that was kept in r8, and calls `{after}(result, caller's sp)` for the result.
+macro_rules! return_through_after {
+    () => {
+        "push r8; .cfi_adjust_cfa_offset 8; .cfi_offset rip, -8
+        mov rdi, rax
+        lea rsi, [rsp + 8]
+        jmp {after}"
+    };
+}
+
+/// As [`jump_wrapper`], for `getcontext` and `swapcontext`, and calls `$after` each time that the saved context
+/// runs. That can be more than once, so nothing may stay on the stack: the return address goes into r8, which a
+/// context saves and restores.
+macro_rules! context_wrapper {
+    ($name:ident, $before:path, $after:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                $crate::cpu::linux::call_before!(),
+                "pop r8; .cfi_adjust_cfa_offset -8; .cfi_register rip, r8",
+                "call rax",
+                $crate::cpu::linux::return_through_after!(),
+                ".cfi_endproc",
+                before = sym $before,
+                after = sym $after,
+            )
+        }
+    };
+}
+
+/// Defines `vfork`. The child writes over the stack, so the return address waits in a register.
+macro_rules! vfork_wrapper {
+    ($before:path, $after:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn vfork() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                $crate::cpu::linux::call_before!(),
+                "pop r8; .cfi_adjust_cfa_offset -8; .cfi_register rip, r8",
+                "mov eax, {number}",
+                "syscall",
+                $crate::cpu::linux::return_through_after!(),
+                ".cfi_endproc",
+                before = sym $before,
+                after = sym $after,
+                number = const $crate::cpu::linux::call::VFORK,
+            )
+        }
+    };
+}
+
+/// Defines the variadic `$name(first, ...)` to call `$with_list(first, address of the others in a row)`.
+macro_rules! list_wrapper {
+    ($name:ident, $with_list:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "pop rax; .cfi_adjust_cfa_offset -8; .cfi_register rip, rax",
+                "push r9; push r8; push rcx; push rdx; push rsi; .cfi_adjust_cfa_offset 40",
+                "mov rsi, rsp",
+                "push rax; .cfi_adjust_cfa_offset 8; .cfi_offset rip, -48",
+                "call {with_list}",
+                "mov rcx, [rsp]",
+                "mov [rsp + 40], rcx",
+                "add rsp, 40; .cfi_adjust_cfa_offset -40; .cfi_offset rip, -8",
+                "ret",
+                ".cfi_endproc",
+                with_list = sym $with_list,
+            )
+        }
+    };
+}
+
+pub(crate) use {
+    call_before, context_wrapper, jump_wrapper, list_wrapper, return_through_after, vfork_wrapper,
+};

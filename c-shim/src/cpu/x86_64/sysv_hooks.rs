@@ -1,0 +1,112 @@
+//! The hot path, and the thread-local storage that it uses.
+
+use core::arch::{asm, global_asm, naked_asm};
+use core::mem::offset_of;
+
+use tracer_rt::record::{ENTRY, EXIT, LAP_MASK, Position};
+
+use crate::hooks;
+use crate::process::{GATE, UNFORKED, Unforked};
+use crate::thread::Local;
+
+// Initial-exec storage. `thread_local!` would call `__tls_get_addr`, which can allocate.
+global_asm!(
+    ".section .tbss, \"awT\", @nobits",
+    ".balign 8",
+    ".globl tracer_local",
+    ".hidden tracer_local",
+    "tracer_local: .zero {size}",
+    ".text",
+    size = const size_of::<Local>(),
+);
+
+#[inline(always)]
+pub fn local() -> &'static Local {
+    let address: *const Local;
+    // SAFETY: adds the variable's offset to the thread pointer. Zeroed memory is a valid `Local`, and no caller
+    // keeps the reference beyond the thread.
+    unsafe {
+        asm!(
+            "mov {0}, [rip + tracer_local@GOTTPOFF]",
+            "add {0}, fs:[0]",
+            out(reg) address,
+            options(nostack, readonly, pure),
+        );
+        &*address
+    }
+}
+
+/// Steps the thread's position in one instruction, and returns what it was.
+#[inline(always)]
+pub fn reserve() -> Position {
+    let mut word = Position::STEP;
+    // SAFETY: the word is this thread's own, so the instruction needs no lock.
+    unsafe { asm!("xadd [{}], {}", in(reg) local().position.as_ptr(), inout(reg) word, options(nostack)) };
+    Position(word)
+}
+
+/// The same steps as [`hooks::write`]. Each way out passes function, caller, site, sp and one more value.
+macro_rules! hook {
+    ($name:ident, $kind:expr) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            naked_asm!(
+                ".cfi_startproc",
+                ".p2align 6",
+                "mov rax, [rip + {gate}]",
+                "mov r8d, [rax]",
+                "test r8d, r8d",
+                "jnz 2f",
+                "mov r9, [rip + tracer_local@GOTTPOFF]",
+                "movabs r8, {step}",
+                "rdtsc",
+                "xadd fs:[r9 + {position}], r8",
+                "js 3f",
+                "add edx, [rip + {unforked} + {salt}]",
+                "cmp edx, fs:[r9 + {fast_epoch}]",
+                "jne 4f",
+                "mov rdx, [rsp]",
+                "shl rdx, 48",
+                "or rdx, rdi",
+                "shl rax, 32",
+                "lea ecx, [rsp + 8]",
+                "and ecx, -16",
+                "or rax, rcx",
+                "mov ecx, r8d",
+                "and ecx, {lap_mask}",
+                "lea rax, [rax + rcx + {kind}]",
+                "and r8, [rip + {slot_mask}]",
+                "mov [r8], rdx",
+                "mov [r8 + 8], rax",
+                "cmp dword ptr fs:[r9 + {has_holes}], 0",
+                "jne 5f",
+                "ret",
+                "2: mov rdx, [rsp]; lea rcx, [rsp + 8]; jmp {gated}",
+                "3: mov rdx, [rsp]; lea rcx, [rsp + 8]; jmp {unwritten}",
+                "4: mov rdx, [rsp]; lea rcx, [rsp + 8]; jmp {stale}",
+                "5: mov rdx, [rsp]; lea rcx, [rsp + 8]; jmp {written}",
+                ".cfi_endproc",
+                gate = sym GATE,
+                unforked = sym UNFORKED,
+                slot_mask = sym SLOT_MASK,
+                salt = const offset_of!(Unforked, salt),
+                position = const offset_of!(Local, position),
+                fast_epoch = const offset_of!(Local, fast_epoch),
+                has_holes = const offset_of!(Local, has_holes),
+                step = const Position::STEP,
+                lap_mask = const LAP_MASK,
+                kind = const $kind,
+                gated = sym hooks::gated::<{ $kind }>,
+                unwritten = sym hooks::unwritten::<{ $kind }>,
+                stale = sym hooks::stale::<{ $kind }>,
+                written = sym hooks::written::<{ $kind }>,
+            )
+        }
+    };
+}
+
+static SLOT_MASK: u64 = Position::SLOT_MASK;
+
+hook!(__cyg_profile_func_enter, ENTRY);
+hook!(__cyg_profile_func_exit, EXIT);

@@ -1,0 +1,39 @@
+//! The library that runs inside traced programs. **Internal to `tracer-cli`**: its stable face is `tracer.h`.
+//!
+//! This crate is compiled twice. With `--cfg preloaded`, by its build script, it is that library: no allocator,
+//! no lock on any hook's path, raw system calls. As an ordinary dependency it only carries the result.
+#![no_std]
+
+#[cfg(preloaded)]
+mod api;
+#[cfg(preloaded)]
+mod cpu;
+#[cfg(preloaded)]
+mod hooks;
+#[cfg(preloaded)]
+mod jumps;
+#[cfg(preloaded)]
+mod os;
+#[cfg(preloaded)]
+mod process;
+#[cfg(preloaded)]
+mod suspended;
+#[cfg(preloaded)]
+mod text;
+#[cfg(preloaded)]
+mod thread;
+
+/// The built library.
+#[cfg(not(preloaded))]
+pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library"));
+
+/// The C headers, by file name.
+#[cfg(not(preloaded))]
+pub const HEADERS: &[(&str, &str)] = &[("tracer.h", include_str!("../include/tracer.h"))];
+
+#[cfg(preloaded)]
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo) -> ! {
+    os::complain(format_args!("internal error: {info}"));
+    cpu::trap()
+}

@@ -1,0 +1,61 @@
+//! The system's clocks, through the vDSO.
+
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use tracer_rt::clock::Reading;
+
+use super::{elf, sys};
+use crate::cpu;
+
+static VDSO: AtomicUsize = AtomicUsize::new(0);
+
+pub fn find_vdso() {
+    VDSO.store(
+        elf::find_module(|module| module.lookup(cpu::linux::VDSO_CLOCK_GETTIME)).unwrap_or(0),
+        Relaxed,
+    );
+}
+
+fn read(clock: usize) -> u64 {
+    let mut time = [0; 2];
+    // SAFETY: 0, or the address of the kernel's `clock_gettime`.
+    match unsafe {
+        core::mem::transmute::<usize, Option<extern "C" fn(usize, &mut [u64; 2])>>(VDSO.load(Relaxed))
+    } {
+        Some(clock_gettime) => clock_gettime(clock, &mut time),
+        None => sys::clock_gettime(clock, &mut time),
+    }
+    time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1])
+}
+
+pub fn wall_ns() -> u64 {
+    read(0)
+}
+
+pub fn monotonic_ns() -> u64 {
+    read(1)
+}
+
+/// The counter and the monotonic clock at one moment: tried again if the thread was interrupted between them.
+pub fn read_clocks() -> Reading {
+    let mut reading = Reading::default();
+    for _ in 0..4 {
+        let (before, ns, after) = (cpu::counter(), monotonic_ns(), cpu::counter());
+        let spread = after.wrapping_sub(before);
+        reading = Reading { ticks: before.wrapping_add(spread / 2), ns };
+        if spread < 400 {
+            break;
+        }
+    }
+    reading
+}
+
+/// The kernel only runs on the counter if that is steady and the same on all cores.
+pub fn counter_is_trusted() -> bool {
+    let mut name = [0; 32];
+    let source = c"/sys/devices/system/clocksource/clocksource0/current_clocksource";
+    let len = sys::File::open(source, sys::READ).and_then(|file| file.read(&mut name)).unwrap_or(0);
+    name[..len].trim_ascii() == cpu::linux::COUNTER_CLOCK_SOURCE
+        && super::environment::get(tracer_rt::settings::CLOCK_VARIABLE) != Some(b"monotonic")
+}

@@ -1,0 +1,224 @@
+//! Loaded modules, read in memory. Unlike `dlsym`, this neither allocates nor disturbs `dlerror`.
+
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::slice::from_raw_parts;
+
+use crate::cpu::linux::CALL_RELOCATIONS;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Segment {
+    kind: u32,
+    flags: u32,
+    offset: u64,
+    address: usize,
+    physical_address: u64,
+    file_size: u64,
+    size: usize,
+    align: usize,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Symbol {
+    pub name: u32,
+    pub info: u8,
+    other: u8,
+    pub section: u16,
+    pub value: usize,
+    pub size: usize,
+}
+
+/// The start of a `dl_phdr_info`. It only exists while the loader keeps the module in place, and its methods
+/// trust the module's headers as the loader has.
+#[repr(C)]
+pub struct Module {
+    pub bias: usize,
+    name: *const c_char,
+    segments: *const Segment,
+    segment_count: u16,
+    pub loads: u64,
+    pub unloads: u64,
+}
+
+const PT_LOAD: u32 = 1;
+const PT_DYNAMIC: u32 = 2;
+const PT_NOTE: u32 = 4;
+const DT_NEEDED: usize = 1;
+const DT_PLTRELSZ: usize = 2;
+const DT_HASH: usize = 4;
+const DT_STRTAB: usize = 5;
+const DT_SYMTAB: usize = 6;
+const DT_RELA: usize = 7;
+const DT_RELASZ: usize = 8;
+const DT_SONAME: usize = 14;
+const DT_JMPREL: usize = 23;
+const DT_GNU_HASH: usize = 0x6fff_fef5;
+const DT_VERSYM: usize = 0x6fff_fff0;
+const DT_RELACOUNT: usize = 0x6fff_fff9;
+
+#[link(name = "c")]
+unsafe extern "C" {
+    fn dl_iterate_phdr(each: extern "C" fn(&Module, usize, *mut c_void) -> c_int, data: *mut c_void)
+    -> c_int;
+}
+
+/// Asks each module in the order of loading, until one answers. The loader's list is locked meanwhile.
+pub fn find_module<T>(mut ask: impl FnMut(&Module) -> Option<T>) -> Option<T> {
+    extern "C" fn each(module: &Module, _: usize, data: *mut c_void) -> c_int {
+        // SAFETY: `data` is the closure below, which outlives the iteration.
+        c_int::from(unsafe { (*data.cast::<&mut dyn FnMut(&Module) -> bool>())(module) })
+    }
+    let mut answer = None;
+    let mut step: &mut dyn FnMut(&Module) -> bool = &mut |module| {
+        answer = ask(module);
+        answer.is_some()
+    };
+    // SAFETY: the callback matches the data.
+    unsafe { dl_iterate_phdr(each, (&raw mut step).cast()) };
+    answer
+}
+
+/// The build id among the notes of a segment or section.
+pub fn build_id_in(mut notes: &[u8], align: usize) -> Option<&[u8]> {
+    loop {
+        let field = |index: usize| Some(u32::from_ne_bytes(*notes.get(index * 4..)?.first_chunk()?) as usize);
+        let (name_len, len, kind) = (field(0)?, field(1)?, field(2)?);
+        let start = (12 + name_len).next_multiple_of(align.max(4));
+        if kind == 3 && notes.get(12..12 + name_len)? == b"GNU\0" {
+            return notes.get(start..start + len);
+        }
+        notes = notes.get((start + len).next_multiple_of(align.max(4))..)?;
+    }
+}
+
+impl Module {
+    pub fn name(&self) -> &[u8] {
+        // SAFETY: the loader gives a C string, empty for the program.
+        if self.name.is_null() { &[] } else { unsafe { CStr::from_ptr(self.name) }.to_bytes() }
+    }
+
+    fn segments(&self, kind: u32) -> impl Iterator<Item = &Segment> {
+        // SAFETY: the loader gives that many.
+        unsafe { from_raw_parts(self.segments, self.segment_count.into()) }
+            .iter()
+            .filter(move |it| it.kind == kind)
+    }
+
+    /// The start and end of its segments, without the bias.
+    pub fn range(&self) -> (usize, usize) {
+        let widen = |(start, end): (usize, usize), it: &Segment| {
+            (start.min(it.address), end.max(it.address + it.size))
+        };
+        self.segments(PT_LOAD).fold((usize::MAX, 0), widen)
+    }
+
+    pub fn contains(&self, address: usize) -> bool {
+        let (start, end) = self.range();
+        (start..end).contains(&address.wrapping_sub(self.bias))
+    }
+
+    pub fn build_id(&self) -> &[u8] {
+        let found = self.segments(PT_NOTE).find_map(|notes| {
+            // SAFETY: a note segment lies in a loaded one.
+            build_id_in(
+                unsafe { from_raw_parts(self.bias.wrapping_add(notes.address) as _, notes.size) },
+                notes.align,
+            )
+        });
+        found.unwrap_or(&[])
+    }
+
+    fn dynamic(&self, tag: usize) -> impl Iterator<Item = usize> {
+        let entries = self.segments(PT_DYNAMIC).flat_map(|dynamic| {
+            // SAFETY: the dynamic segment lies in a loaded one.
+            unsafe {
+                from_raw_parts(
+                    self.bias.wrapping_add(dynamic.address) as *const [usize; 2],
+                    dynamic.size / 16,
+                )
+            }
+        });
+        entries.take_while(|entry| entry[0] != 0).filter(move |entry| entry[0] == tag).map(|entry| entry[1])
+    }
+
+    /// The loader adds the bias to these addresses, except where the segment is read-only, as in the vDSO.
+    fn table<T>(&self, tag: usize) -> Option<*const T> {
+        let address = self.dynamic(tag).next()?;
+        Some(if self.contains(address) { address } else { address.wrapping_add(self.bias) } as *const T)
+    }
+
+    fn string(&self, offset: usize) -> Option<&[u8]> {
+        // SAFETY: an offset from the module's own tables.
+        Some(unsafe { CStr::from_ptr(self.table::<c_char>(DT_STRTAB)?.add(offset)) }.to_bytes())
+    }
+
+    pub fn soname(&self) -> Option<&[u8]> {
+        self.string(self.dynamic(DT_SONAME).next()?)
+    }
+
+    pub fn needs(&self, soname: &[u8]) -> bool {
+        self.dynamic(DT_NEEDED).any(|name| self.string(name) == Some(soname))
+    }
+
+    /// The address of the default version of a function that it exports.
+    pub fn lookup(&self, name: &[u8]) -> Option<usize> {
+        let symbols = self.table::<Symbol>(DT_SYMTAB)?;
+        let check = |index: u32| {
+            // SAFETY: an index from the module's hash table, into the tables that go with that.
+            let (symbol, hidden) = unsafe {
+                let versions = self.table::<u16>(DT_VERSYM);
+                (
+                    *symbols.add(index as usize),
+                    versions.is_some_and(|it| *it.add(index as usize) & 0x8000 != 0),
+                )
+            };
+            let is_function = symbol.section != 0 && symbol.info & 0xf == 2 && !hidden;
+            (is_function && self.string(symbol.name as usize)? == name)
+                .then(|| self.bias.wrapping_add(symbol.value))
+        };
+        // SAFETY: both kinds of hash table are laid out as read here, and every chain ends.
+        unsafe {
+            let Some(table) = self.table::<u32>(DT_GNU_HASH) else {
+                return (0..*self.table::<u32>(DT_HASH)?.add(1)).find_map(check);
+            };
+            let hash =
+                name.iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+            let [bucket_count, first, bloom_words] = *table.cast::<[u32; 3]>();
+            let buckets = table.add(4 + 2 * bloom_words as usize);
+            let mut index = *buckets.add(hash.checked_rem(bucket_count)? as usize);
+            loop {
+                let link = *buckets.add((bucket_count + index.checked_sub(first.max(1))?) as usize);
+                let found = (link | 1 == hash | 1).then(|| check(index)).flatten();
+                if found.is_some() || link & 1 != 0 {
+                    return found;
+                }
+                index += 1;
+            }
+        }
+    }
+
+    /// Whether it calls a function of this name in another module.
+    pub fn imports(&self, name: &CStr) -> bool {
+        let relocations = |tag, size_tag, skip: usize| {
+            let count = self.dynamic(size_tag).next().unwrap_or(0) / 24;
+            // SAFETY: the table has that size.
+            let all =
+                self.table::<[u64; 3]>(tag).map_or(&[][..], |table| unsafe { from_raw_parts(table, count) });
+            all.iter().skip(skip)
+        };
+        let (Some(symbols), Some(strings)) = (self.table::<Symbol>(DT_SYMTAB), self.table::<u8>(DT_STRTAB))
+        else {
+            return false;
+        };
+        let relative = self.dynamic(DT_RELACOUNT).next().unwrap_or(0);
+        let all = relocations(DT_JMPREL, DT_PLTRELSZ, 0).chain(relocations(DT_RELA, DT_RELASZ, relative));
+        all.filter(|relocation| CALL_RELOCATIONS.contains(&(relocation[1] as u32))).any(|relocation| {
+            // SAFETY: indices from the module's own tables. The comparison stops at the end of either string.
+            unsafe {
+                let found = strings.add((*symbols.add((relocation[1] >> 32) as usize)).name as usize);
+                name.to_bytes_with_nul().iter().enumerate().all(|(index, &byte)| *found.add(index) == byte)
+            }
+        })
+    }
+}

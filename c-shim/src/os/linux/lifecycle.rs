@@ -1,0 +1,189 @@
+//! The beginnings and ends of processes and threads, and their names.
+
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32};
+
+use tracer_rt::mark::Mark;
+use tracer_rt::record::Sp;
+use tracer_rt::rules::AltStack;
+
+use super::wrappers::note_before;
+use super::{crash, real, run, sys};
+use crate::{cpu, hooks, process, thread};
+
+type Destructor = unsafe extern "C" fn(*mut c_void);
+
+unsafe extern "C" {
+    fn pthread_key_create(key: *mut u32, destructor: Destructor) -> c_int;
+    safe fn pthread_setspecific(key: u32, value: usize) -> c_int;
+    fn pthread_getcpuclockid(thread: usize, clock: *mut i32) -> c_int;
+    safe fn __register_atfork(
+        prepare: extern "C" fn(),
+        parent: usize,
+        child: extern "C" fn(),
+        module: usize,
+    ) -> c_int;
+}
+
+/// glibc stores this many keys without allocating.
+const INLINE_KEYS: u32 = 32;
+static KEY: AtomicU32 = AtomicU32::new(u32::MAX);
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+/// Valid when zeroed.
+#[repr(C)]
+pub struct PerThread {
+    /// The crash handler's stack, once mapped.
+    pub signal_stack: usize,
+    destructor_count: usize,
+    /// The `thread_local` destructors that [`run_destructor`] stands in for, in the order of registration.
+    destructors: [Option<Destructor>; 32],
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn constructor() {
+        process::ensure_started();
+        // These wait for the C library to be ready, which it need not be when the first hook runs.
+        run::export_to_descendants();
+        crash::install_if_asked();
+    }
+    constructor
+};
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = {
+    extern "C" fn destructor() {
+        process::region().map(process::note_alive);
+    }
+    destructor
+};
+
+pub fn watch_process() {
+    extern "C" fn before_fork() {
+        // SAFETY: only asks whether there is one.
+        if unsafe { cpu::local().writer() }.is_some() {
+            // The child gets a copy of the shadow stack, but may find the ring's slots reused.
+            thread::exclusively(|_, _| ());
+        }
+    }
+    extern "C" fn in_child() {
+        process::forget_parent();
+    }
+    extern "C" fn thread_ending(_: *mut c_void) {
+        thread::retire();
+    }
+    let unforked = (&raw const process::UNFORKED).addr();
+    let _ = sys::advise(unforked, size_of::<process::Unforked>(), sys::Advice::WipeOnFork);
+    __register_atfork(before_fork, 0, in_child, 0);
+    let mut key = 0;
+    // SAFETY: a place for the key.
+    if unsafe { pthread_key_create(&raw mut key, thread_ending) } == 0 {
+        KEY.store(key, Relaxed);
+    }
+}
+
+pub fn alt_stack() -> AltStack {
+    let stack = sys::signal_stack();
+    AltStack { base: Sp::of(stack.base as u64), size: stack.size.min(1 << 30) as u32 }
+}
+
+/// Returns the thread's alternate stack.
+pub fn begin_thread(state: &mut PerThread) -> AltStack {
+    let key = KEY.load(Relaxed);
+    if key < INLINE_KEYS {
+        pthread_setspecific(key, 1);
+    }
+    state.destructor_count = 0;
+    crash::give_stack(&mut state.signal_stack);
+    alt_stack()
+}
+
+note_before!(exit, EXIT, |_, _, _, _| EXITING.store(true, Relaxed));
+
+/// `thread_local` destructors run before our key's. After `pthread_exit` or a cancellation, they would seem to
+/// be called by frames that are gone.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __cxa_thread_atexit_impl(
+    destructor: Destructor,
+    object: *mut c_void,
+    module: usize,
+) -> c_int {
+    // SAFETY: registering is not allowed in signal handlers, so nothing else uses these fields.
+    let deferred = unsafe { cpu::local().writer() }.and_then(|writer| {
+        let state = &mut writer.system;
+        *state.destructors.get_mut(state.destructor_count)? = Some(destructor);
+        state.destructor_count += 1;
+        Some(run_destructor as Destructor)
+    });
+    // SAFETY: the same type, and the program's own arguments.
+    unsafe {
+        real::THREAD_ATEXIT.function::<unsafe extern "C" fn(_, _, _) -> c_int>()(
+            deferred.unwrap_or(destructor),
+            object,
+            module,
+        )
+    }
+}
+
+unsafe extern "C" fn run_destructor(object: *mut c_void) {
+    // The C library runs them last first, so this is the one that was registered with `object`.
+    let destructor = thread::exclusively(|_, writer| {
+        writer.system.destructor_count = writer.system.destructor_count.checked_sub(1)?;
+        writer.system.destructors[writer.system.destructor_count]
+    });
+    let thread = super::current_thread();
+    if thread.tid != thread.pid && !EXITING.load(Relaxed) {
+        hooks::mark(Mark::ThreadEnd);
+    }
+    if let Some(Some(destructor)) = destructor {
+        // SAFETY: the call that the program asked for.
+        unsafe { destructor(object) };
+    }
+}
+
+/// Puts the name where readers find it, even if that thread never makes another call.
+fn renamed(tid: u32, name: [u8; 16]) {
+    let Some(region) = process::region().filter(|_| process::has_hooks()) else { return };
+    let this = super::current_thread();
+    // SAFETY: only asks whether there is one.
+    if tid == this.tid && unsafe { cpu::local().writer() }.is_some() {
+        thread::exclusively(|region, writer| writer.lane.rename(region, name));
+    }
+    process::rings_of(region, this.pid)
+        .filter(|(_, owner)| owner.tid == tid)
+        .for_each(|(ring, _)| ring.set_name(name));
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthread_setname_np(thread: usize, name: *const c_char) -> c_int {
+    let mut clock = 0;
+    // SAFETY: the same type, and the program's own arguments, which are valid if the call succeeded.
+    unsafe {
+        let result = real::SETNAME.function::<unsafe extern "C" fn(_, _) -> c_int>()(thread, name);
+        if result == 0 && pthread_getcpuclockid(thread, &raw mut clock) == 0 {
+            let name = CStr::from_ptr(name).to_bytes();
+            // The kernel makes a thread's clock id from its thread id in this way.
+            renamed(
+                !(clock >> 3) as u32,
+                core::array::from_fn(|index| name.get(index).copied().unwrap_or(0)),
+            );
+        }
+        result
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int {
+    const SET_NAME: c_int = 15;
+    // SAFETY: the real function reads four arguments after the first, whatever the option.
+    let result =
+        unsafe { real::PRCTL.function::<unsafe extern "C" fn(c_int, ...) -> c_int>()(option, a, b, c, d) };
+    if option == SET_NAME && result == 0 {
+        renamed(super::current_thread().tid, sys::thread_name());
+    }
+    result
+}

@@ -1,0 +1,124 @@
+//! Keeps the log's list of this process's modules up to date.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use tracer_rt::entries::{File, Mapping};
+use tracer_rt::log::{self, Kind};
+use tracer_rt::region::Region;
+
+use super::elf::{Module, find_module};
+use super::wrappers::note_before;
+use super::{System, crash, real, sys};
+use crate::text::Path;
+use crate::{cpu, jumps, process};
+
+/// The loader's count of loads and unloads at the last scan that was logged.
+static LOGGED_CHANGES: AtomicU64 = AtomicU64::new(u64::MAX);
+/// How many modules have been searched for hooks in vain, as the loader counts them.
+static SEARCHED: AtomicU64 = AtomicU64::new(0);
+/// A `dlopen` has begun, and no module has announced itself since.
+static LOADING: AtomicBool = AtomicBool::new(false);
+
+/// Nearly every module calls this before its constructors, while the loader still holds its lock.
+#[unsafe(no_mangle)]
+extern "C" fn __gmon_start__() {
+    process::ensure_started();
+    scan_modules();
+}
+
+// A wrapper that returned here would change whose RUNPATH and `$ORIGIN` apply.
+note_before!(dlopen, DLOPEN, |_, _, _, _| {
+    LOADING.store(true, Relaxed);
+    cpu::local().watch(jumps::WATCHED_ENTRIES);
+});
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
+    // SAFETY: the same type, and the program's own argument.
+    let result = unsafe { real::DLCLOSE.function::<unsafe extern "C" fn(_) -> c_int>()(handle) };
+    scan_modules();
+    result
+}
+
+/// For the calls just after a `dlopen`: a module that was linked without start files does not announce itself.
+pub fn check_module(function: u64) {
+    let Some(region) = process::region().filter(|_| LOADING.load(Relaxed)) else { return };
+    if locate(region, function).is_none() {
+        scan_modules();
+    }
+}
+
+/// The file that holds `address`, and its bias. This only reads the log.
+pub fn locate(region: &Region, address: u64) -> Option<(log::Entry<'_>, u64)> {
+    Mapping::of_layout(region.log(), process::layout()).find_map(|mapping| {
+        let entry = region.log().get(Kind::File, mapping.file)?;
+        let file = File::decode(&entry);
+        (file.start..file.end).contains(&address.wrapping_sub(mapping.bias)).then_some((entry, mapping.bias))
+    })
+}
+
+/// Logs the modules if they have changed. A process with no hooks has no use for that, and logs nothing.
+pub fn scan_modules() {
+    let Some(region) = process::region() else { return };
+    let _blocked = super::block_signals();
+    // The loader's lock is recursive, so the outer iteration keeps other scans out until this one is done.
+    find_module(|first| {
+        if !process::has_hooks() && SEARCHED.swap(first.loads, Relaxed) != first.loads {
+            let imports_hooks = |module: &Module| module.imports(c"__cyg_profile_func_enter").then_some(());
+            find_module(imports_hooks).map(|()| process::found_hooks(region));
+        }
+        let changes = first.loads + first.unloads;
+        if (process::has_hooks() || crash::is_installed()) && LOGGED_CHANGES.swap(changes, Relaxed) != changes
+        {
+            LOADING.store(false, Relaxed);
+            process::generation(region);
+            process::set_layout(log_layout(region));
+        }
+        Some(())
+    });
+}
+
+/// If the log is full, the layout is the modules that did fit.
+fn log_layout(region: &Region) -> u32 {
+    let mut layout = 0;
+    find_module(|module| {
+        let (bias, name_hash) = (module.bias as u64, log::hash(module.name().iter().copied()));
+        let same = |mapping: &Mapping| (mapping.bias, mapping.name_hash) == (bias, name_hash);
+        let known =
+            Mapping::of_layout(region.log(), process::layout()).find(same).map(|mapping| mapping.file);
+        let logged = known.or_else(|| log_file(region, module)).and_then(|file| {
+            let mapping = Mapping { previous: layout, file, bias, name_hash };
+            region.intern(&System, Kind::Mapping, &[mapping.encode().as_flattened()])
+        });
+        layout = logged.unwrap_or(layout);
+        None::<()>
+    });
+    layout
+}
+
+#[inline(never)]
+fn log_file(region: &Region, module: &Module) -> Option<u32> {
+    let mut path = Path::new();
+    match module.name() {
+        [] => {
+            _ = path.fill(|buffer| sys::read_link(c"/proc/self/exe", buffer)) || program_argument(&mut path)
+        }
+        // The vDSO is the one module whose name is no path.
+        name if !name.contains(&b'/') && name.starts_with(b"linux-") => path.push(name),
+        name => super::directory::make_absolute(&mut path, name),
+    }
+    let (build_id, (start, end)) = (module.build_id(), module.range());
+    let status = build_id.is_empty().then(|| sys::status(path.c_str()).ok()).flatten();
+    let (size, modified) = status.map_or((0, 0), |status| (status.size, status.modified_ns));
+    let file =
+        File { start: start as u64, end: end as u64, size, modified, build_id_len: build_id.len() as u64 };
+    region.intern(&System, Kind::File, &[file.encode().as_flattened(), build_id, path.bytes()])
+}
+
+/// Where there is no `/proc`. A wrong guess fails the reader's check of the build id.
+fn program_argument(path: &mut Path) -> bool {
+    let name = super::environment::arguments().next();
+    name.map(|name| super::directory::make_absolute(path, name.to_bytes())).is_some()
+}

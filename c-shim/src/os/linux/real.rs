@@ -1,0 +1,108 @@
+//! The functions that our wrappers stand in front of.
+
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::elf::{Module, find_module};
+
+pub struct Real {
+    name: &'static str,
+    /// Found among the modules that the program started with, which stay; else 0.
+    address: AtomicUsize,
+}
+
+macro_rules! functions {
+    ($($constant:ident = $name:literal,)*) => {
+        $(pub static $constant: Real = Real { name: $name, address: AtomicUsize::new(0) };)*
+
+        pub fn find_all() {
+            for function in [$(&$constant),*] {
+                function.address.store(function.next_after_us(|_| true).unwrap_or(0), Relaxed);
+            }
+        }
+    };
+}
+
+functions! {
+    SETJMP = "setjmp",
+    UNDERSCORE_SETJMP = "_setjmp",
+    SIGSETJMP = "__sigsetjmp",
+    LONGJMP = "longjmp",
+    UNDERSCORE_LONGJMP = "_longjmp",
+    SIGLONGJMP = "siglongjmp",
+    LONGJMP_CHK = "__longjmp_chk",
+    GETCONTEXT = "getcontext",
+    SETCONTEXT = "setcontext",
+    SWAPCONTEXT = "swapcontext",
+    SIGALTSTACK = "sigaltstack",
+    SET_IP = "_Unwind_SetIP",
+    GET_CFA = "_Unwind_GetCFA",
+    BEGIN_CATCH = "__cxa_begin_catch",
+    THREAD_ATEXIT = "__cxa_thread_atexit_impl",
+    EXIT = "exit",
+    SETNAME = "pthread_setname_np",
+    PRCTL = "prctl",
+    DLOPEN = "dlopen",
+    DLCLOSE = "dlclose",
+    EXECVE = "execve",
+    EXECVEAT = "execveat",
+    EXECVPE = "execvpe",
+    FEXECVE = "fexecve",
+    POSIX_SPAWN = "posix_spawn",
+    POSIX_SPAWNP = "posix_spawnp",
+    SYSTEM = "system",
+    POPEN = "popen",
+}
+
+pub fn is_us(module: &Module) -> bool {
+    module.contains((&raw const SETJMP).addr())
+}
+
+impl Real {
+    fn next_after_us(&self, eligible: impl Fn(&Module) -> bool) -> Option<usize> {
+        let mut passed_us = false;
+        find_module(|module| {
+            let found =
+                (passed_us && eligible(module)).then(|| module.lookup(self.name.as_bytes())).flatten();
+            passed_us |= is_us(module);
+            found
+        })
+    }
+
+    /// The function that code at `caller` would have reached without us.
+    ///
+    /// A C++ runtime may come later, with a plugin, and another plugin may bring another. So the caller's own
+    /// module is asked first, and then those that it names.
+    pub fn for_caller(&self, caller: usize) -> usize {
+        crate::process::ensure_started();
+        let at_start = Some(self.address.load(Relaxed)).filter(|&address| address != 0);
+        let near_caller = || {
+            find_module(|from| {
+                let needed = |module: &Module| module.soname().is_some_and(|name| from.needs(name));
+                let own = || self.next_after_us(|module| module.contains(caller));
+                from.contains(caller).then(|| own().or_else(|| self.next_after_us(needed))).flatten()
+            })
+        };
+        let anywhere =
+            || find_module(|module| module.lookup(self.name.as_bytes()).filter(|_| !is_us(module)));
+        at_start
+            .or_else(near_caller)
+            .or_else(|| self.next_after_us(|_| true))
+            .or_else(anywhere)
+            .unwrap_or_else(|| {
+                super::complain(format_args!("{} was called, but no library has it", self.name));
+                crate::cpu::trap()
+            })
+    }
+
+    pub fn address(&self) -> usize {
+        self.for_caller(0)
+    }
+
+    /// # Safety
+    /// `F` is a pointer to a function of this one's type.
+    pub unsafe fn function<F: Copy>(&self) -> F {
+        // SAFETY: the caller's promise.
+        unsafe { core::mem::transmute_copy(&self.address()) }
+    }
+}

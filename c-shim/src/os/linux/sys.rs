@@ -1,0 +1,319 @@
+//! System calls, made directly: the program may have replaced the C library's wrappers, and those set `errno`.
+
+use core::ffi::CStr;
+use core::fmt;
+use core::sync::atomic::AtomicU32;
+
+use crate::cpu::linux::{O_DIRECTORY, call, syscall};
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Errno(pub i32);
+
+pub const ENOENT: Errno = Errno(2);
+pub const ESRCH: Errno = Errno(3);
+pub const EEXIST: Errno = Errno(17);
+pub const EINVAL: Errno = Errno(22);
+pub const EFBIG: Errno = Errno(27);
+pub const ENOSPC: Errno = Errno(28);
+
+impl fmt::Display for Errno {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self.0 {
+            1 | 13 => "permission denied",
+            2 => "its folder does not exist",
+            12 => "not enough address space",
+            20 => "part of the path is not a folder",
+            27 => "the limit on file size or address space is too low",
+            28 | 122 => "the disk is full",
+            30 => "the file system is read-only",
+            other => return write!(out, "system error {other}"),
+        })
+    }
+}
+
+pub type Result<T> = core::result::Result<T, Errno>;
+
+/// Makes a system call. Pointers go in as they are, so it needs an `unsafe` block that vouches for them.
+macro_rules! raw {
+    ($name:ident $(, $argument:expr)*) => {{
+        let given: &[usize] = &[$($argument as usize),*];
+        let result = syscall(call::$name, core::array::from_fn(|index| given.get(index).copied().unwrap_or(0)));
+        if (-4095..0).contains(&result) { Err(Errno(-result as i32)) } else { Ok(result as usize) }
+    }};
+}
+
+const CURRENT_FOLDER: isize = -100;
+pub const READ: usize = 0;
+pub const READ_WRITE: usize = 2;
+pub const CREATE_NEW: usize = READ_WRITE | 0o100 | 0o200;
+pub const FOLDER: usize = O_DIRECTORY;
+
+/// Open only for a moment: the program must find its descriptors as it left them.
+pub struct File(usize);
+
+pub struct Status {
+    pub inode: u64,
+    pub size: u64,
+    pub modified_ns: u64,
+}
+
+impl File {
+    pub fn open(path: &CStr, flags: usize) -> Result<File> {
+        File(CURRENT_FOLDER as usize).leak_after(|here| here.open_inside(path, flags))
+    }
+
+    fn leak_after<T>(self, action: impl FnOnce(&File) -> T) -> T {
+        action(&core::mem::ManuallyDrop::new(self))
+    }
+
+    pub fn open_inside(&self, name: &CStr, flags: usize) -> Result<File> {
+        let (close_on_exec, no_blocking) = (0o2000000, 0o4000);
+        // SAFETY: a C string.
+        unsafe { raw!(OPENAT, self.0, name.as_ptr(), flags | close_on_exec | no_blocking, 0o600) }.map(File)
+    }
+
+    pub fn remove_inside(&self, name: &CStr) {
+        // SAFETY: a C string.
+        let _ = unsafe { raw!(UNLINKAT, self.0, name.as_ptr()) };
+    }
+
+    pub fn read(&self, buffer: &mut [u8]) -> Result<usize> {
+        // SAFETY: the buffer has that length.
+        unsafe { raw!(READ, self.0, buffer.as_mut_ptr(), buffer.len()) }
+    }
+
+    /// The kernel checks that the memory is readable.
+    pub fn write_at(&self, offset: u64, bytes: *const u8, len: usize) -> Result<()> {
+        // SAFETY: the call only reads memory.
+        let written = unsafe { raw!(PWRITE, self.0, bytes, len, offset) }?;
+        if written == len { Ok(()) } else { Err(ENOSPC) }
+    }
+
+    pub fn set_len(&self, len: u64) -> Result<()> {
+        // SAFETY: takes no pointer.
+        unsafe { raw!(FTRUNCATE, self.0, len) }.map(drop)
+    }
+
+    pub fn allocate(&self, len: u64) -> Result<()> {
+        // SAFETY: takes no pointer.
+        unsafe { raw!(FALLOCATE, self.0, 0, 0, len) }.map(drop)
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        statx(self.0 as isize, c"", 0x1000)
+    }
+
+    /// Calls `each` with the names in a folder.
+    pub fn list(&self, mut each: impl FnMut(&CStr)) -> Result<()> {
+        let mut buffer = [0u8; 512];
+        loop {
+            // SAFETY: the buffer has that length.
+            let len = unsafe { raw!(GETDENTS64, self.0, buffer.as_mut_ptr(), buffer.len()) }?;
+            let mut entries = &buffer[..len];
+            if entries.is_empty() {
+                return Ok(());
+            }
+            while let [_, _, _, _, _, _, _, _, _, _, _, _, _, _, _, _, low, high, _, name @ ..] = entries {
+                CStr::from_bytes_until_nul(name)
+                    .ok()
+                    .filter(|&name| name != c"." && name != c"..")
+                    .map(&mut each);
+                entries = entries.get(usize::from(u16::from_ne_bytes([*low, *high])).max(1)..).unwrap_or(&[]);
+            }
+        }
+    }
+
+    pub fn try_lock_whole(&self) -> Result<()> {
+        // SAFETY: takes no pointer.
+        unsafe { raw!(FLOCK, self.0, 2 | 4) }.map(drop)
+    }
+
+    /// Takes a shared lock on a byte. It lasts as long as the descriptor or any mapping made from it.
+    pub fn share_byte(&self, offset: u64) -> Result<()> {
+        let lock = [0, offset, 1, 0];
+        // SAFETY: a `struct flock`, for F_OFD_SETLK.
+        unsafe { raw!(FCNTL, self.0, 37, lock.as_ptr()) }.map(drop)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        let (mut lock, unlocked) = ([1u64, 0, 0, 0], 2);
+        // SAFETY: a `struct flock`, for F_OFD_GETLK.
+        unsafe { raw!(FCNTL, self.0, 36, lock.as_mut_ptr()) }.is_ok() && lock[0] as u16 != unlocked
+    }
+
+    pub fn map(&self, len: u64, writable: bool) -> Result<*mut u8> {
+        // SAFETY: the kernel chooses the address.
+        unsafe { raw!(MMAP, 0, len, if writable { 3 } else { 1 }, 1, self.0, 0) }
+            .map(|address| address as *mut u8)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: our own descriptor.
+        let _ = unsafe { raw!(CLOSE, self.0) };
+    }
+}
+
+fn statx(folder: isize, path: &CStr, flags: usize) -> Result<Status> {
+    let mut words = [0u64; 32];
+    // SAFETY: a C string, and 256 bytes for a `struct statx`.
+    unsafe { raw!(STATX, folder, path.as_ptr(), flags, 0x7ff, words.as_mut_ptr()) }?;
+    let modified_ns = words[14].wrapping_mul(1_000_000_000).wrapping_add(words[15] & 0xffff_ffff);
+    Ok(Status { inode: words[4], size: words[5], modified_ns })
+}
+
+pub fn status(path: &CStr) -> Result<Status> {
+    statx(CURRENT_FOLDER, path, 0)
+}
+
+pub fn make_private_folder(path: &CStr) -> Result<()> {
+    // SAFETY: a C string.
+    unsafe { raw!(MKDIRAT, CURRENT_FOLDER, path.as_ptr(), 0o700) }.map(drop)
+}
+
+pub fn remove_folder(path: &CStr) {
+    // SAFETY: a C string.
+    let _ = unsafe { raw!(UNLINKAT, CURRENT_FOLDER, path.as_ptr(), 0x200) };
+}
+
+pub fn rename(from: &CStr, to: &CStr) -> Result<()> {
+    // SAFETY: C strings.
+    unsafe { raw!(RENAMEAT, CURRENT_FOLDER, from.as_ptr(), CURRENT_FOLDER, to.as_ptr()) }.map(drop)
+}
+
+pub fn read_link(path: &CStr, buffer: &mut [u8]) -> Option<usize> {
+    // SAFETY: a C string, and a buffer of that length.
+    unsafe { raw!(READLINKAT, CURRENT_FOLDER, path.as_ptr(), buffer.as_mut_ptr(), buffer.len()) }.ok()
+}
+
+pub fn current_folder(buffer: &mut [u8]) -> Option<usize> {
+    // SAFETY: the buffer has that length.
+    unsafe { raw!(GETCWD, buffer.as_mut_ptr(), buffer.len()) }.ok()?.checked_sub(1)
+}
+
+pub fn host_name() -> [u8; 65] {
+    let mut names = [[0u8; 65]; 6];
+    // SAFETY: a `struct utsname`.
+    let _ = unsafe { raw!(UNAME, names.as_mut_ptr()) };
+    names[1]
+}
+
+pub fn write_stderr(bytes: &[u8]) {
+    // SAFETY: the slice has that length.
+    let _ = unsafe { raw!(WRITE, 2, bytes.as_ptr(), bytes.len()) };
+}
+
+/// Zeroed memory, of which only the pages that get touched count.
+pub fn allocate(len: usize) -> Option<*mut u8> {
+    // SAFETY: the kernel chooses the address.
+    unsafe { raw!(MMAP, 0, len, 3, 0x4022, -1isize, 0) }.ok().map(|address| address as *mut u8)
+}
+
+/// For a mapping that the caller has just made, and of which nothing is in use.
+pub fn free(memory: *mut u8, len: usize) {
+    // SAFETY: as said above; no caller does otherwise.
+    let _ = unsafe { raw!(MUNMAP, memory, len) };
+}
+
+#[derive(Clone, Copy)]
+pub enum Advice {
+    NoHugePages = 15,
+    NoCoreDump = 16,
+    WipeOnFork = 18,
+    PopulateWrite = 23,
+}
+
+pub fn advise(address: usize, len: usize, advice: Advice) -> Result<()> {
+    // SAFETY: none of these changes what this process's memory holds.
+    unsafe { raw!(MADVISE, address & !4095, len + address % 4096, advice) }.map(drop)
+}
+
+pub enum Limit {
+    FileSize = 1,
+    AddressSpace = 9,
+}
+
+pub fn limit(which: Limit) -> u64 {
+    let mut limits = [u64::MAX; 2];
+    // SAFETY: a `struct rlimit`.
+    let _ = unsafe { raw!(GETRLIMIT, which, limits.as_mut_ptr()) };
+    limits[0]
+}
+
+pub fn process_and_thread_id() -> (u32, u32) {
+    // SAFETY: they take no arguments.
+    unsafe { (raw!(GETPID).unwrap_or(0) as u32, raw!(GETTID).unwrap_or(0) as u32) }
+}
+
+pub fn probe_thread(pid: u32, tid: u32) -> Result<()> {
+    // SAFETY: signal 0 is never sent.
+    unsafe { raw!(TGKILL, pid, tid, 0) }.map(drop)
+}
+
+/// # Safety
+/// `info` is a `siginfo_t`.
+pub unsafe fn raise_with_info(signal: i32, info: *const u8) {
+    let (pid, tid) = process_and_thread_id();
+    // SAFETY: the caller's promise.
+    let _ = unsafe { raw!(RT_TGSIGQUEUEINFO, pid, tid, signal, info) };
+}
+
+pub fn thread_name() -> [u8; 16] {
+    let mut name = [0u8; 16];
+    // SAFETY: PR_GET_NAME writes 16 bytes.
+    let _ = unsafe { raw!(PRCTL, 16, name.as_mut_ptr()) };
+    name
+}
+
+/// Returns the mask that held before.
+pub fn set_signal_mask(mask: u64) -> u64 {
+    let mut old = 0u64;
+    // SAFETY: two signal sets of 8 bytes.
+    let _ = unsafe { raw!(RT_SIGPROCMASK, 2, &raw const mask, &raw mut old, 8) };
+    old
+}
+
+/// A `stack_t`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct SignalStack {
+    pub base: usize,
+    pub flags: i32,
+    pub size: usize,
+}
+
+/// The thread's alternate stack, with size 0 if it has none.
+pub fn signal_stack() -> SignalStack {
+    let mut stack = SignalStack::default();
+    // SAFETY: a `stack_t`.
+    let _ = unsafe { raw!(SIGALTSTACK, 0, &raw mut stack) };
+    stack
+}
+
+/// # Safety
+/// The memory must be this thread's alone for as long as it runs.
+pub unsafe fn set_signal_stack(stack: SignalStack) {
+    // SAFETY: a `stack_t`, and the caller's promise.
+    let _ = unsafe { raw!(SIGALTSTACK, &raw const stack, 0) };
+}
+
+pub fn clock_gettime(clock: usize, time: &mut [u64; 2]) {
+    // SAFETY: a `struct timespec`.
+    let _ = unsafe { raw!(CLOCK_GETTIME, clock, time.as_mut_ptr()) };
+}
+
+pub fn futex_wait(word: &AtomicU32, seen: u32, ns: u64) {
+    let timeout = [ns / 1_000_000_000, ns % 1_000_000_000];
+    // SAFETY: a live word and a `struct timespec`.
+    let _ = unsafe { raw!(FUTEX, word.as_ptr(), 0, seen, timeout.as_ptr()) };
+}
+
+pub fn futex_wake(word: &AtomicU32) {
+    // SAFETY: a live word.
+    let _ = unsafe { raw!(FUTEX, word.as_ptr(), 1, i32::MAX) };
+}
+
+pub fn sleep(ns: u64) {
+    futex_wait(&AtomicU32::new(0), 0, ns);
+}

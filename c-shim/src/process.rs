@@ -1,0 +1,205 @@
+//! What the threads of one process share: the region, the gate that hooks check, and the loaded modules.
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+
+use tracer_rt::clock::Reading;
+use tracer_rt::pool::{Owner, Ring};
+use tracer_rt::region::{Region, gate};
+
+use crate::os;
+use crate::thread::Writer;
+
+/// A gate bit of our own: this process has not started tracing, or never will.
+pub const OFF: u32 = 1 << 8;
+
+/// The word that hooks check first: the run's, or [`OWN_GATE`].
+pub static GATE: AtomicPtr<AtomicU32> = AtomicPtr::new((&raw const OWN_GATE).cast_mut());
+static OWN_GATE: AtomicU32 = AtomicU32::new(OFF);
+
+#[inline(always)]
+pub fn gate() -> u32 {
+    // SAFETY: it points to a static or into the region, which is never unmapped.
+    unsafe { &*GATE.load(Relaxed) }.load(Relaxed)
+}
+
+/// A page that the kernel zeroes in a fork child, however the fork was made.
+#[repr(C, align(4096))]
+pub struct Unforked {
+    /// Hooks add this to the clock's high half before they compare it with their thread's. Changing it
+    /// sends every thread through its slow path.
+    pub salt: AtomicU32,
+    /// Tells this process's writers from those that it inherited. 0 until it has noticed that it is new.
+    generation: AtomicU32,
+    pid: AtomicU32,
+    foreign: AtomicBool,
+    /// Writers whose threads have begun to exit.
+    pub retired: AtomicPtr<Writer>,
+}
+
+pub static UNFORKED: Unforked = Unforked {
+    salt: AtomicU32::new(0),
+    generation: AtomicU32::new(0),
+    pid: AtomicU32::new(0),
+    foreign: AtomicBool::new(false),
+    retired: AtomicPtr::new(core::ptr::null_mut()),
+};
+
+struct OnceRegion(UnsafeCell<Option<Region>>);
+// SAFETY: written once by the thread that wins `STATE`, and read only after it has released `STARTED`.
+unsafe impl Sync for OnceRegion {}
+
+static REGION: OnceRegion = OnceRegion(UnsafeCell::new(None));
+static STATE: AtomicU32 = AtomicU32::new(0);
+const STARTING: u32 = 1;
+const STARTED: u32 = 2;
+
+static CHANGES: AtomicU32 = AtomicU32::new(0);
+static LAYOUT: AtomicU32 = AtomicU32::new(0);
+static HAS_HOOKS: AtomicBool = AtomicBool::new(false);
+/// The first reading of the clocks, as ticks and nanoseconds.
+static ANCHOR: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+#[inline(always)]
+pub fn region() -> Option<&'static Region> {
+    // SAFETY: see `OnceRegion`. The acquire pairs with the release in `start`.
+    (STATE.load(Acquire) == STARTED).then(|| unsafe { &*REGION.0.get() }.as_ref()).flatten()
+}
+
+/// Joins or starts a run, once. Hooks and wrappers can be reached before any constructor, so each may call it.
+#[inline(always)]
+pub fn ensure_started() {
+    if STATE.load(Acquire) == 0 {
+        start();
+    }
+}
+
+#[cold]
+fn start() {
+    if STATE.compare_exchange(0, STARTING, Acquire, Relaxed).is_err() {
+        return;
+    }
+    let _blocked = os::block_signals();
+    os::prepare();
+    let anchor = os::read_clocks();
+    let region = os::join_or_start_run();
+    // SAFETY: see `OnceRegion`.
+    unsafe { *REGION.0.get() = region };
+    STATE.store(STARTED, Release);
+    let Some(region) = self::region() else { return };
+
+    let header = region.header();
+    let choice = || 1 + if os::counter_is_trusted() { 0 } else { gate::SYSTEM_CLOCK };
+    let _ = header.clock_choice.fetch_update(Relaxed, Relaxed, |chosen| (chosen == 0).then(choice));
+    if region.uses_system_clock() {
+        header.gate.fetch_or(gate::SYSTEM_CLOCK, Relaxed);
+    }
+    ANCHOR[0].store(anchor.ticks, Relaxed);
+    ANCHOR[1].store(anchor.ns, Relaxed);
+    header.programs.fetch_add(1, Relaxed);
+    generation(region);
+    // Rings with our id belong to the program that this one replaced.
+    rings_of(region, pid()).for_each(|(ring, owner)| _ = ring.end(owner));
+    os::watch_process();
+    os::scan_modules();
+    GATE.store((&raw const header.gate).cast_mut(), Release);
+}
+
+/// The live rings of a process in our PID namespace.
+pub fn rings_of(region: &Region, pid: u32) -> impl Iterator<Item = (&Ring, Owner)> {
+    region.pool().rings_in_use().iter().filter_map(move |ring| {
+        let (owner, ended) = ring.owner()?;
+        let comparable = !is_foreign() && ring.foreign.load(Relaxed) == 0;
+        (comparable && owner.pid == pid && !ended).then_some((ring, owner))
+    })
+}
+
+/// Notes that all threads of the calling process have lived until now, so that calls they are in count so far.
+pub fn note_alive(region: &Region) {
+    let now = os::monotonic_ns();
+    rings_of(region, os::current_thread().pid).for_each(|(ring, _)| ring.alive_at.store(now, Relaxed));
+}
+
+/// This process's generation. In a fork child, the first call sets it up as a process of its own.
+pub fn generation(region: &Region) -> u32 {
+    if UNFORKED.generation.load(Acquire) == 0 {
+        UNFORKED.pid.store(os::current_thread().pid, Relaxed);
+        UNFORKED.foreign.store(os::is_in_other_namespace(region.preface().pid_namespace), Relaxed);
+        let _ = UNFORKED.generation.compare_exchange(0, interrupt_all_threads(), Release, Relaxed);
+    }
+    UNFORKED.generation.load(Acquire)
+}
+
+#[inline(always)]
+pub fn is_current(generation: u32) -> bool {
+    UNFORKED.generation.load(Relaxed) == generation
+}
+
+/// Does what the kernel does to [`UNFORKED`], for kernels that cannot.
+pub fn forget_parent() {
+    UNFORKED.salt.store(0, Relaxed);
+    UNFORKED.generation.store(0, Relaxed);
+    UNFORKED.retired.store(core::ptr::null_mut(), Relaxed);
+}
+
+/// Returns a number that neither this process nor its ancestors have had.
+fn interrupt_all_threads() -> u32 {
+    let change = CHANGES.fetch_add(1, Relaxed) + 1;
+    // Salts are far apart, so that no passage of time makes up for a change.
+    UNFORKED.salt.store(change.wrapping_mul(0x9e37_79b1), SeqCst);
+    change
+}
+
+pub fn pid() -> u32 {
+    UNFORKED.pid.load(Relaxed)
+}
+
+pub fn is_foreign() -> bool {
+    UNFORKED.foreign.load(Relaxed)
+}
+
+/// Read the salt first: then a layout that is too old comes with a salt that is too old.
+pub fn layout() -> u32 {
+    LAYOUT.load(SeqCst)
+}
+
+pub fn set_layout(layout: u32) {
+    if LAYOUT.swap(layout, SeqCst) != layout {
+        interrupt_all_threads();
+    }
+}
+
+/// Whether any code here calls the hooks. Other processes write nothing.
+#[inline(always)]
+pub fn has_hooks() -> bool {
+    HAS_HOOKS.load(Relaxed)
+}
+
+/// Returns whether this is news.
+pub fn found_hooks(region: &Region) -> bool {
+    let news = !HAS_HOOKS.swap(true, Relaxed);
+    region.header().programs_with_hooks.fetch_add(u32::from(news), Relaxed);
+    news
+}
+
+/// Overrules the run's gate for this process.
+pub fn set_paused(region: &Region, paused: bool) {
+    let clock = if region.uses_system_clock() { gate::SYSTEM_CLOCK } else { 0 };
+    OWN_GATE.store(clock | if paused { gate::PAUSED } else { 0 }, SeqCst);
+    GATE.store((&raw const OWN_GATE).cast_mut(), SeqCst);
+}
+
+/// Reads the event clock and the monotonic one, and improves the run's rate with them.
+pub fn now(region: &Region) -> Reading {
+    if region.uses_system_clock() {
+        let ns = os::monotonic_ns();
+        return Reading { ticks: ns, ns };
+    }
+    let now = os::read_clocks();
+    region
+        .header()
+        .calibration
+        .offer(Reading { ticks: ANCHOR[0].load(Relaxed), ns: ANCHOR[1].load(Relaxed) }, now);
+    now
+}

@@ -1,0 +1,31 @@
+//! What a traced program shares with the tools that read it. **Internal to `tracer-cli`: no API here is stable.**
+//!
+//! A run has one file, a [`region`]. It holds a [`pool`] of chunks, which threads chain into rings and fill
+//! with [`record`]s and [`mark`]s, and a [`log`] that is never overwritten. A thread writes through its
+//! [`lane`], which keeps a [`shadow`] of its open frames so that every chunk can be read on its own.
+//! [`rules`] say how records change a stack, for writer and reader alike.
+#![no_std]
+
+pub mod clock;
+pub mod collector;
+pub mod entries;
+pub mod lane;
+pub mod log;
+pub mod mark;
+pub mod pool;
+pub mod record;
+pub mod region;
+pub mod rules;
+pub mod settings;
+pub mod shadow;
+mod supply;
+
+pub use supply::Host;
+
+/// The version of everything in a trace directory.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The loom model compiles `pool` against its own module of this name.
+mod sync {
+    pub use core::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+}

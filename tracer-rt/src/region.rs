@@ -1,0 +1,279 @@
+//! The ring file: a header, the ring and chunk tables, the log, and the slots. Each starts on a page.
+//!
+//! The file is sparse. Its maker reserves the header; writers reserve the rest as they first reach it.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::FORMAT_VERSION;
+use crate::clock::{Calibration, Rate};
+use crate::collector::Collector;
+use crate::log::{self, Kind, Log, LogState};
+use crate::pool::{Chunk, Pool, PoolState, Ring};
+use crate::settings::RINGS_MAGIC;
+use crate::supply::Host;
+
+const PAGE: u64 = 4096;
+pub const HEADER_BYTES: usize = 2 * PAGE as usize;
+const _: () = assert!(size_of::<Header>() <= HEADER_BYTES && size_of::<Preface>() == 64);
+
+/// The sizes of a region's parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Geometry {
+    /// A power of two, `256..=16384`.
+    pub chunk_slots: u32,
+    pub chunk_count: u32,
+    /// How many chunks are used before history is overwritten, when there is no collector.
+    pub budget: u32,
+    pub log_bytes: u32,
+}
+
+impl Geometry {
+    /// Plans a file of at most `capacity` bytes that overwrites past `buffer` bytes. `None` if that is too small.
+    pub fn plan(buffer: u64, capacity: u64) -> Option<Geometry> {
+        let buffer = buffer.min(capacity);
+        // Each thread needs a chunk, so a small buffer gets small ones.
+        let chunk_bytes = 1 << (buffer / 256).clamp(4 << 10, 64 << 10).ilog2();
+        let log_bytes = (capacity / 16).clamp(PAGE * 2, log::MAX_BYTES as u64) / PAGE * PAGE;
+        let chunks_in = |bytes: u64, log_bytes: u64| {
+            let tables = (size_of::<Ring>() + size_of::<Chunk>()) as u64;
+            bytes.saturating_sub(HEADER_BYTES as u64 + 2 * PAGE + log_bytes) / (chunk_bytes + tables)
+        };
+        let chunk_count = u32::try_from(chunks_in(capacity, log_bytes)).ok().filter(|&count| count >= 2)?;
+        let budget = chunks_in(buffer, log_bytes.min(buffer / 16)).clamp(2, chunk_count.into()) as u32;
+        Some(Geometry {
+            chunk_slots: chunk_bytes as u32 / 16,
+            chunk_count,
+            budget,
+            log_bytes: log_bytes as u32,
+        })
+    }
+
+    fn is_sound(self) -> bool {
+        self.chunk_slots.is_power_of_two()
+            && (256..=16384).contains(&self.chunk_slots)
+            && (PAGE..=log::MAX_BYTES as u64).contains(&self.log_bytes.into())
+            && u64::from(self.log_bytes).is_multiple_of(PAGE)
+    }
+
+    /// Where the chunk table, the log and the slots start.
+    fn offsets(self) -> [u64; 3] {
+        let table = |entry: usize| (u64::from(self.chunk_count) * entry as u64).next_multiple_of(PAGE);
+        let chunks = HEADER_BYTES as u64 + table(size_of::<Ring>());
+        let log = chunks + table(size_of::<Chunk>());
+        [chunks, log, log + u64::from(self.log_bytes)]
+    }
+
+    pub fn chunk_bytes(self) -> u64 {
+        u64::from(self.chunk_slots) * 16
+    }
+
+    pub fn file_bytes(self) -> u64 {
+        self.offsets()[2] + u64::from(self.chunk_count) * self.chunk_bytes()
+    }
+}
+
+/// The start of the file, which never changes. The rest of a new file is zero.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Preface {
+    pub magic: [u8; 8],
+    pub version: u32,
+    pub reserved: u32,
+    pub geometry: Geometry,
+    pub run_id: u64,
+    /// `CLOCK_MONOTONIC` and `CLOCK_REALTIME` when the run began, in nanoseconds.
+    pub start_ns: u64,
+    pub start_wall_ns: u64,
+    /// The inode of the maker's PID namespace, or 0.
+    pub pid_namespace: u64,
+}
+
+impl Preface {
+    pub fn new(
+        geometry: Geometry,
+        run_id: u64,
+        start_ns: u64,
+        start_wall_ns: u64,
+        pid_namespace: u64,
+    ) -> Preface {
+        let (magic, version) = (RINGS_MAGIC, FORMAT_VERSION);
+        Preface { magic, version, reserved: 0, geometry, run_id, start_ns, start_wall_ns, pid_namespace }
+    }
+
+    pub fn to_bytes(self) -> [u8; 64] {
+        // SAFETY: a `repr(C)` struct of integers with no padding; its size is asserted above.
+        unsafe { core::mem::transmute(self) }
+    }
+
+    pub fn from_bytes(bytes: [u8; 64]) -> Preface {
+        // SAFETY: every bit pattern is a valid value of its integer fields.
+        unsafe { core::mem::transmute(bytes) }
+    }
+}
+
+/// Something that went wrong in a traced process. Readers say what it means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    NoSpace = 1,
+    LogFull = 2,
+    CollectorLost = 4,
+    NoMemory = 8,
+    /// Signal handlers interrupted more hooks at once than a lane can keep track of.
+    NestedSignals = 16,
+}
+
+/// Bits of [`Header::gate`]. Hooks leave their fast path while any is set.
+pub mod gate {
+    pub const PAUSED: u32 = 1;
+    /// The CPU's counter is not to be trusted, so ticks are `CLOCK_MONOTONIC` nanoseconds.
+    pub const SYSTEM_CLOCK: u32 = 2;
+}
+
+#[repr(C)]
+pub struct Header {
+    _preface: [AtomicU64; 8],
+    /// Every hook reads this, so its cache line holds only what hardly ever changes.
+    pub gate: AtomicU32,
+    /// 0 until the first process has chosen the clock; then 1, or 1 + [`gate::SYSTEM_CLOCK`].
+    pub clock_choice: AtomicU32,
+    trouble: AtomicU32,
+    pub calibration: Calibration,
+    pub pool: PoolState,
+    pub collector: Collector,
+    pub evictions: AtomicU32,
+    /// Programs that joined the run, and those among them that call the hooks.
+    pub programs: AtomicU32,
+    pub programs_with_hooks: AtomicU32,
+    /// Programs that were started with the run's environment; and when the last of them was.
+    pub programs_expected: AtomicU32,
+    pub last_expected_at: AtomicU64,
+    /// Programs that were started without it.
+    pub programs_escaped: AtomicU32,
+    /// Events of rings that were overwritten whole.
+    pub vanished_events: AtomicU64,
+    /// Events of threads that had no chunk to write to.
+    pub unbuffered_events: AtomicU64,
+    pub log: LogState,
+}
+
+impl Header {
+    pub fn report(&self, trouble: Trouble) {
+        if self.trouble() & trouble as u32 == 0 {
+            self.trouble.fetch_or(trouble as u32, Relaxed);
+        }
+    }
+
+    /// The bits of every [`Trouble`] so far.
+    pub fn trouble(&self) -> u32 {
+        self.trouble.load(Relaxed)
+    }
+}
+
+/// A mapped ring file. It keeps its own copy of the preface, so that no stray write can move its bounds.
+#[derive(Clone, Copy)]
+pub struct Region {
+    preface: Preface,
+    header: &'static Header,
+    pool: Pool<'static>,
+    log: Log<'static>,
+}
+
+impl Region {
+    /// `None` unless the mapping holds all but the slots. Chunks that a cut file lacks are left out.
+    ///
+    /// # Safety
+    /// `base` must be the page-aligned start of `len` bytes that stay mapped while any copy of the region is used.
+    pub unsafe fn new(base: *mut u8, len: u64, preface: Preface) -> Option<Region> {
+        let geometry = preface.geometry;
+        if preface.magic != RINGS_MAGIC || preface.version != FORMAT_VERSION || !geometry.is_sound() {
+            return None;
+        }
+        let [chunks, log, slots] = geometry.offsets();
+        let count =
+            (len.checked_sub(slots)? / geometry.chunk_bytes()).min(geometry.chunk_count.into()) as usize;
+        let chunk_slots = geometry.chunk_slots as usize;
+        // SAFETY: each part is page-aligned and within `len`, as just checked, and is made of atomics, for
+        // which any bytes are valid and which other processes may change.
+        unsafe {
+            use core::slice::from_raw_parts as slice;
+            let header: &Header = &*base.cast();
+            let pool = Pool {
+                state: &header.pool,
+                rings: slice(base.add(HEADER_BYTES).cast(), geometry.chunk_count as usize),
+                chunks: slice(base.add(chunks as usize).cast(), count),
+                slots: slice(base.add(slots as usize).cast(), count * chunk_slots),
+                chunk_slots,
+            };
+            let words = slice(base.add(log as usize).cast(), geometry.log_bytes as usize / 8);
+            Some(Region { preface, header, pool, log: Log { state: &header.log, words } })
+        }
+    }
+
+    pub fn preface(&self) -> &Preface {
+        &self.preface
+    }
+
+    pub fn geometry(&self) -> Geometry {
+        self.preface.geometry
+    }
+
+    #[inline(always)]
+    pub fn header(&self) -> &Header {
+        self.header
+    }
+
+    #[inline(always)]
+    pub fn pool(&self) -> &Pool<'_> {
+        &self.pool
+    }
+
+    pub fn log(&self) -> Log<'_> {
+        self.log
+    }
+
+    pub fn uses_system_clock(&self) -> bool {
+        self.header.clock_choice.load(Relaxed) & gate::SYSTEM_CLOCK != 0
+    }
+
+    pub fn rate(&self) -> Rate {
+        if self.uses_system_clock() { Rate::ONE } else { self.header.calibration.rate() }
+    }
+
+    /// Makes a sparse copy of a region that may be in use. `write(offset, address, len)` stores a part of it.
+    /// A chunk's table entry goes after its slots, and is left out if the chunk was reused meanwhile.
+    pub fn copy_out(&self, mut write: impl FnMut(u64, *const u8, usize) -> bool) -> bool {
+        fn bytes<T: ?Sized>(part: &T) -> (*const u8, usize) {
+            ((part as *const T).cast(), size_of_val(part))
+        }
+        let (pool, base) = (self.pool, bytes(self.header).0.addr());
+        let mut put = |place: *const u8, (from, len)| write((place.addr() - base) as u64, from, len);
+        let chunks_copied = pool.all().all(|chunk| {
+            let entry = &pool.chunks[chunk.index as usize];
+            // SAFETY: atomics and padding, read as they are. `still_holds` below tells whether that was sound.
+            let copy = unsafe { core::ptr::read_volatile(entry) };
+            let slots = bytes(&pool.slots_of(chunk.index)[..pool.extent(&chunk)]);
+            put(slots.0, slots) && (!pool.still_holds(&chunk) || put(bytes(entry).0, bytes(&copy)))
+        });
+        let tables = [bytes(pool.rings_in_use()), bytes(self.log.used_words()), bytes(self.header)];
+        chunks_copied && tables.into_iter().all(|table| put(table.0, table))
+    }
+
+    pub(crate) fn reserve<T: ?Sized>(&self, host: &impl Host, memory: &T) -> bool {
+        let reserved = host.reserve((memory as *const T).addr(), size_of_val(memory));
+        if !reserved {
+            self.header.report(Trouble::NoSpace);
+        }
+        reserved
+    }
+
+    /// Adds to the log, as [`Log::intern`] does, and reports a failure.
+    pub fn intern(&self, host: &impl Host, kind: Kind, parts: &[&[u8]]) -> Option<u32> {
+        let id = self.log.intern(kind, parts, |words| self.reserve(host, words));
+        if id.is_none() {
+            self.header.report(Trouble::LogFull);
+        }
+        id
+    }
+}

@@ -1,0 +1,229 @@
+//! A thread's own copy of its open frames.
+//!
+//! The hook does not keep it. It is brought up to date from the ring, once per chunk and at the few other
+//! moments that need it, while those slots are still in the cache.
+
+use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
+
+use crate::clock::{Rate, Reading};
+use crate::mark::Mark;
+use crate::record::{ADDRESS_MASK, ENTRY, EXIT, JUMP_POINT, LAP_MASK, MARK, Slot, Sp, UNKNOWN, span_name};
+use crate::rules::{self, AltStack, OpenFrame};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Frame {
+    /// Function and site, as in a slot.
+    pub value: u64,
+    /// When it was entered, in nanoseconds. For an unknown frame, how many callers it stands for; for a jump
+    /// point, its whole stack pointer.
+    pub since: u64,
+    pub sp: Sp,
+    pub flags: u32,
+}
+
+impl Frame {
+    /// It was entered while no clock was read, so `since` is only the first time that it was seen.
+    pub const OLDER: u32 = 1;
+    /// An exception landed in its machine frame, and it may have been inlined code that was unwound.
+    pub const LANDED: u32 = 2;
+    /// For `since`: there is no telling how many callers.
+    pub const UNCOUNTED: u64 = u64::MAX;
+
+    pub fn unknown(count: u64, sp: Sp) -> Frame {
+        Frame { value: UNKNOWN, since: count, sp, flags: 0 }
+    }
+
+    pub fn is_call(&self) -> bool {
+        self.function() > UNKNOWN
+    }
+
+    /// How many exits it takes to leave it.
+    fn calls(&self) -> u64 {
+        if self.function() == UNKNOWN { self.since } else { u64::from(self.is_call()) }
+    }
+}
+
+impl OpenFrame for Frame {
+    fn function(&self) -> u64 {
+        self.value & ADDRESS_MASK
+    }
+
+    fn sp(&self) -> Sp {
+        self.sp
+    }
+
+    fn is_inlined(&self) -> bool {
+        span_name(self.function()).is_some()
+    }
+}
+
+/// Frames past this depth are only counted.
+pub const CAPACITY: usize = 16 * 1024;
+
+/// Valid when zeroed, and then empty. Pages of `frames` that the stack never reaches are never touched.
+#[repr(C)]
+pub struct Shadow {
+    /// `0..=CAPACITY`. At `CAPACITY`, the last frame is an unknown one that counts all from there on.
+    depth: usize,
+    pub alt: AltStack,
+    frames: [Frame; CAPACITY],
+}
+
+impl Shadow {
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames[..self.depth.min(CAPACITY)]
+    }
+
+    pub fn frames_mut(&mut self) -> &mut [Frame] {
+        &mut self.frames[..self.depth.min(CAPACITY)]
+    }
+
+    pub fn clear(&mut self) {
+        self.depth = 0;
+    }
+
+    pub fn push(&mut self, frame: Frame) {
+        if self.depth < CAPACITY - 1 {
+            self.frames[self.depth] = frame;
+            self.depth += 1;
+        } else {
+            let last = &mut self.frames[CAPACITY - 1];
+            if self.depth < CAPACITY {
+                *last = Frame::unknown(0, frame.sp);
+            }
+            last.since = last.since.saturating_add(frame.calls());
+            self.depth = if last.since == 0 { CAPACITY - 1 } else { CAPACITY };
+        }
+    }
+
+    /// An entry with no clock read. A signal handler may use the stack between any two steps, and leaves
+    /// the depth as it found it.
+    #[inline(always)]
+    pub fn enter_unseen(&mut self, value: u64, sp: Sp) {
+        let (depth, frame) = (self.depth, Frame { value, since: 0, sp, flags: Frame::OLDER });
+        if depth >= CAPACITY - 1 {
+            return self.push(frame);
+        }
+        self.depth = depth + 1;
+        compiler_fence(SeqCst);
+        self.frames[depth] = frame;
+    }
+
+    #[inline(always)]
+    pub fn exit(&mut self, function: u64) {
+        let top = self.depth.wrapping_sub(1);
+        match self.frames.get(top) {
+            Some(frame) if frame.function() == function => self.depth = top,
+            _ => self.exit_through(function),
+        }
+    }
+
+    #[cold]
+    fn exit_through(&mut self, function: u64) {
+        let Some(index) = rules::exiting(self.frames(), function) else { return };
+        let frame = &mut self.frames[index];
+        self.depth = index;
+        if frame.function() == UNKNOWN && frame.since > 1 {
+            frame.since -= u64::from(frame.since != Frame::UNCOUNTED);
+            self.depth += 1;
+        }
+    }
+
+    /// Returns whether control went somewhere else, leaving frames behind.
+    pub fn apply(&mut self, mark: Mark) -> bool {
+        match mark {
+            Mark::JumpPoint(sp) if !rules::repeats_jump_point(self.frames(), Sp::of(sp)) => {
+                self.push(Frame { value: JUMP_POINT, since: sp, sp: Sp::of(sp), flags: 0 });
+            }
+            Mark::Jump(sp) => self.depth = rules::after_jump(self.frames(), sp, self.alt),
+            Mark::Landing(sp) => self.land(sp),
+            Mark::AltStack(alt) => self.alt = alt,
+            Mark::ThreadEnd => self.depth = 0,
+            _ => {}
+        }
+        matches!(mark, Mark::Jump(_) | Mark::Landing(_) | Mark::ThreadEnd)
+    }
+
+    /// Under clang, unwound inlined frames get no exit. Only the reader can tell which those are, but a loop
+    /// around a `try` must not pile them up: code that is entered again at the same site and sp was left.
+    fn land(&mut self, sp: Sp) {
+        self.depth = rules::after_landing(self.frames(), sp, self.alt);
+        let frames = self.frames();
+        let Some(top) = frames.last().map(|frame| frame.sp) else { return };
+        let host = frames.iter().rposition(|frame| frame.sp != top).map_or(0, |index| index + 1);
+        let fresh =
+            frames.iter().rposition(|frame| frame.flags & Frame::LANDED != 0).map_or(0, |index| index + 1);
+        if let Some(again) = frames.get(fresh).filter(|_| fresh > host)
+            && let Some(stale) = (host..fresh).find(|&index| frames[index].value == again.value)
+        {
+            self.frames.copy_within(fresh..self.depth, stale);
+            self.depth -= fresh - stale;
+        }
+        self.frames_mut().iter_mut().skip(host + 1).for_each(|frame| frame.flags |= Frame::LANDED);
+    }
+
+    /// Applies one written slot. Returns as [`Shadow::apply`] does.
+    pub fn step(&mut self, slot: Slot, sync: Reading, rate: Rate) -> bool {
+        match slot.kind() {
+            ENTRY => {
+                let since = sync.resolve(slot.clock(), rate);
+                self.push(Frame { value: slot.value, since, sp: slot.sp(), flags: 0 });
+            }
+            EXIT => self.exit(slot.function()),
+            _ => return Mark::decode(Slot::default(), slot).is_some_and(|mark| self.apply(mark)),
+        }
+        false
+    }
+
+    /// Applies `slots` as [`Shadow::step`] would, several times faster, if they are all written entries and
+    /// exits that nest properly. Otherwise returns false and changes nothing.
+    ///
+    /// Going backwards, an entry is still open if no later exit is left for it. That takes no stack and no
+    /// branch that is hard to predict. The sum of entered minus exited functions shows that they did pair up.
+    pub fn leap(&mut self, slots: &[Slot], lap: u64, sync: Reading, rate: Rate) -> bool {
+        let (mut open, mut open_count) = ([0u16; 128], 0);
+        let (mut spare_exits, mut sum, mut odd) = (0i64, 0u64, 0u64);
+        for (index, slot) in slots.iter().enumerate().rev() {
+            let exit = (slot.tag << 63) as i64 >> 63;
+            odd |= slot.tag ^ lap;
+            sum = sum.wrapping_add((slot.value ^ exit as u64).wrapping_sub(exit as u64));
+            spare_exits -= exit | 1;
+            if spare_exits < 0 {
+                core::hint::cold_path();
+                let Some(place) = open.get_mut(open_count) else { return false };
+                *place = index as u16;
+                open_count += 1;
+                spare_exits = 0;
+                sum = sum.wrapping_sub(slot.value);
+            }
+        }
+        let mut depth = self.depth;
+        while spare_exits > 0 {
+            depth = depth.wrapping_sub(1);
+            let Some(frame) = self.frames.get(depth) else { return false };
+            sum = sum.wrapping_add(frame.value);
+            spare_exits -= i64::from(frame.function() != JUMP_POINT);
+        }
+        if odd & (LAP_MASK | MARK) != 0 || sum & ADDRESS_MASK != 0 {
+            return false;
+        }
+        self.depth = depth;
+        for &index in open[..open_count].iter().rev() {
+            self.step(slots[usize::from(index)], sync, rate);
+        }
+        true
+    }
+
+    /// The stack in at most `limit` frames, outermost first. A deeper one loses its middle to an unknown frame.
+    pub fn bounded(&self, limit: usize) -> impl Iterator<Item = Frame> + Clone {
+        let frames = self.frames();
+        let (outer, inner) = match frames.len() <= limit {
+            true => (frames.len(), frames.len()),
+            false => (limit / 2, frames.len() - (limit - limit / 2 - 1)),
+        };
+        let middle = &frames[outer..inner];
+        let calls = middle.iter().fold(0u64, |calls, frame| calls.saturating_add(frame.calls()));
+        let unknown = middle.first().filter(|_| calls > 0).map(|first| Frame::unknown(calls, first.sp));
+        frames[..outer].iter().copied().chain(unknown).chain(frames[inner..].iter().copied())
+    }
+}

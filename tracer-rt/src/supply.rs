@@ -1,0 +1,137 @@
+//! Where a writer's next chunk comes from: the free ones, a wait for the collector, or old history.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use crate::clock::Reading;
+use crate::pool::{Owner, Ring};
+use crate::record::EXIT;
+use crate::region::{Region, Trouble};
+
+/// What a writer needs from the operating system.
+pub trait Host {
+    /// Puts disk space behind mapped memory, so that touching it cannot fault.
+    fn reserve(&self, address: usize, len: usize) -> bool;
+    /// Whether the thread has ended for certain.
+    fn is_gone(&self, thread: Owner) -> bool;
+    /// Whether this process numbers processes differently from the one that made the region.
+    fn is_foreign(&self) -> bool;
+    /// Sleeps while `word` is `seen`, for at most `ns`.
+    fn wait(&self, word: &AtomicU32, seen: u32, ns: u64);
+    fn wake(&self, word: &AtomicU32);
+    fn now(&self) -> Reading;
+}
+
+const WAIT_STEP_NS: u64 = 100_000_000;
+/// Counted in steps, not by the clock, so that stopping both sides with Ctrl-Z is no reason to give up.
+const WAIT_STEPS: u32 = 30;
+
+pub(crate) struct Supply<'a, H> {
+    pub region: &'a Region,
+    pub host: &'a H,
+}
+
+impl<H: Host> Supply<'_, H> {
+    /// Adds any time spent waiting to `waited`. A ring's `first` chunk never waits for the backlog to shrink.
+    pub fn next_chunk(&self, first: bool, waited: &mut u64) -> Option<u32> {
+        let (header, pool) = (self.region.header(), self.region.pool());
+        let collector = &header.collector;
+        let (mut progress, mut idle_steps) = (collector.progress.load(SeqCst), 0);
+        while let Some(terms) = collector.terms() {
+            let backlog = pool.backlog();
+            if backlog >= terms.backlog_limit / 8 && collector.asleep.swap(0, SeqCst) != 0 {
+                self.host.wake(&collector.asleep);
+            }
+            if (first || backlog < terms.backlog_limit)
+                && let Some(index) = pool.take_free().or_else(|| self.take_fresh(pool.chunks.len()))
+            {
+                return Some(index);
+            }
+            if terms.drops || backlog == 0 {
+                return self.evict();
+            }
+            let process = Owner { pid: terms.pid, tid: terms.pid };
+            if idle_steps == WAIT_STEPS || (!self.host.is_foreign() && self.host.is_gone(process)) {
+                collector.give_up(progress);
+                header.report(Trouble::CollectorLost);
+                break;
+            }
+            let start = self.host.now().ns;
+            collector.waiters.fetch_add(1, SeqCst);
+            self.host.wait(&collector.progress, progress, WAIT_STEP_NS);
+            collector.waiters.fetch_sub(1, SeqCst);
+            *waited += self.host.now().ns.saturating_sub(start);
+            let latest = collector.progress.load(SeqCst);
+            idle_steps = if latest == progress { idle_steps + 1 } else { 0 };
+            progress = latest;
+        }
+        let unused = pool.take_free().or_else(|| self.take_fresh(self.region.geometry().budget as usize));
+        unused.or_else(|| self.evict()).or_else(|| self.take_fresh(pool.chunks.len()))
+    }
+
+    fn take_fresh(&self, limit: usize) -> Option<u32> {
+        let pool = self.region.pool();
+        pool.take_fresh(limit, |index| {
+            self.reserve_entry(&pool.chunks[index as usize]) && self.reserve(pool.slots_of(index))
+        })
+    }
+
+    /// Reserves a table's page when its first entry is handed out.
+    pub fn reserve_entry<T>(&self, entry: &T) -> bool {
+        !(entry as *const T).addr().is_multiple_of(4096) || self.reserve(entry)
+    }
+
+    fn reserve<T: ?Sized>(&self, memory: &T) -> bool {
+        self.region.reserve(self.host, memory)
+    }
+
+    /// Overwrites history: that of ended threads first, then that of the thread which has most.
+    fn evict(&self) -> Option<u32> {
+        let (header, pool) = (self.region.header(), self.region.pool());
+        let rings = pool.rings_in_use();
+        // A thread that was killed has not said that it is exiting, so each ring is asked after in turn.
+        let turn = header.evictions.fetch_add(1, Relaxed) as usize;
+        if turn.is_multiple_of(16) {
+            self.end_if_gone(rings.get(turn / 16 % rings.len().max(1))?);
+        }
+        for attempt in 0..8 {
+            let Some(victim) = self.victim(rings) else {
+                if attempt == 0 && rings.iter().fold(false, |any, ring| self.end_if_gone(ring) | any) {
+                    continue;
+                }
+                return None;
+            };
+            let Some(popped) = pool.pop(victim, |_| true) else { continue };
+            if let (Some(drained), Some(chunk)) = (popped.last_after, pool.describe(popped.index)) {
+                let slots = pool.slots_of(popped.index).iter().map(|slot| slot.read());
+                let events = slots.filter(|slot| slot.is_written(chunk.lap) && slot.kind() <= EXIT).count();
+                let total = chunk.label.events_before.saturating_add(events as u64);
+                header.vanished_events.fetch_add(total.saturating_sub(drained), Relaxed);
+            }
+            if pool.unpin(popped.index) {
+                return Some(popped.index);
+            }
+        }
+        None
+    }
+
+    fn victim(&self, rings: &[Ring]) -> Option<usize> {
+        let pool = self.region.pool();
+        let (mut oldest_ended, mut largest) = (None, None);
+        for (index, ring) in rings.iter().enumerate() {
+            let Some((_, ended)) = ring.owner() else { continue };
+            if ended || (ring.exiting.load(Relaxed) != 0 && self.end_if_gone(ring)) {
+                let age = pool.front(ring).map(|chunk| (core::cmp::Reverse(chunk.ticket), index));
+                oldest_ended = oldest_ended.max(age);
+            } else {
+                largest = largest.max(Some((ring.held.load(Relaxed), index)).filter(|&(held, _)| held > 1));
+            }
+        }
+        oldest_ended.map(|(_, index)| index).or(largest.map(|(_, index)| index))
+    }
+
+    fn end_if_gone(&self, ring: &Ring) -> bool {
+        let comparable = !self.host.is_foreign() && ring.foreign.load(Relaxed) == 0;
+        matches!(ring.owner(), Some((owner, false)) if comparable && self.host.is_gone(owner) && ring.end(owner))
+    }
+}
