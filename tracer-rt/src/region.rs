@@ -122,6 +122,7 @@ pub enum Trouble {
     NoMemory = 8,
     /// Signal handlers interrupted more hooks at once than a lane can keep track of.
     NestedSignals = 16,
+    CollectorCannotWrite = 32,
 }
 
 /// Bits of [`Header::gate`]. Hooks leave their fast path while any is set.

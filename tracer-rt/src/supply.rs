@@ -47,8 +47,9 @@ impl<H: Host> Supply<'_, H> {
             {
                 return Some(index);
             }
+            // Taking others' chunks would race with the collector's counting. The caller overwrites its own.
             if terms.drops || backlog == 0 {
-                return self.evict();
+                return None;
             }
             let process = Owner { pid: terms.pid, tid: terms.pid };
             if idle_steps == WAIT_STEPS || (!self.host.is_foreign() && self.host.is_gone(process)) {

@@ -1,0 +1,127 @@
+//! What a thread was doing at one moment.
+
+use std::collections::VecDeque;
+
+use crate::select::{Call, Query, Visitor};
+use crate::trace::{Ending, Frame, Note, Origin, Thread};
+
+/// The longest cycle of functions that is folded.
+const MAX_CYCLE: usize = 16;
+
+#[derive(Default)]
+pub struct Moment {
+    /// The time that was asked for, or the thread's last if that is earlier.
+    pub time: u64,
+    /// Outermost first.
+    pub open: Vec<Frame>,
+    /// The latest entries and marks, oldest first.
+    pub recent: VecDeque<Recent>,
+    /// When it last entered or left a function.
+    pub last_active: u64,
+    pub paused: bool,
+}
+
+pub struct Recent {
+    pub time: u64,
+    pub depth: usize,
+    pub what: Happening,
+}
+
+pub enum Happening {
+    /// With its duration and ending, once it has those.
+    Call(Frame, Option<(u64, Ending)>),
+    Note(Note),
+}
+
+struct Watcher {
+    moment: Moment,
+    wanted: usize,
+    /// How many entries `recent` has ever had, and which of them each open frame is.
+    listed: usize,
+    stack: Vec<Option<usize>>,
+}
+
+impl Watcher {
+    fn list(&mut self, time: u64, what: Happening) -> usize {
+        self.moment.recent.push_back(Recent { time, depth: self.stack.len(), what });
+        if self.moment.recent.len() > self.wanted {
+            self.moment.recent.pop_front();
+        }
+        self.listed += 1;
+        self.listed
+    }
+}
+
+impl Visitor for Watcher {
+    fn enter(&mut self, frame: &Frame) {
+        self.moment.open.clear();
+        self.moment.paused = false;
+        let number = (frame.origin == Origin::Called).then(|| {
+            self.moment.last_active = frame.start;
+            self.list(frame.start, Happening::Call(*frame, None))
+        });
+        self.stack.push(number);
+    }
+
+    fn exit(&mut self, call: &Call) {
+        let number = self.stack.pop().flatten();
+        self.moment.time = call.end;
+        // The walk ends by cutting the frames that are open, innermost first.
+        if matches!(call.ending, Ending::Cut | Ending::Unfinished) {
+            return self.moment.open.push(call.frame);
+        }
+        self.moment.last_active = call.end;
+        let index =
+            number.and_then(|number| (number + self.moment.recent.len()).checked_sub(self.listed + 1));
+        if let Some(Happening::Call(_, end)) = index.map(|index| &mut self.moment.recent[index].what) {
+            *end = Some((call.frame.age(call.end), call.ending));
+        }
+    }
+
+    fn note(&mut self, time: u64, note: Note) {
+        if note == Note::Paused {
+            self.moment.paused = true;
+            self.moment.open.clear();
+        }
+        self.list(time, Happening::Note(note));
+    }
+}
+
+/// The thread at `query.to`, with its `wanted` latest calls.
+pub fn moment(query: &Query, thread: &Thread, wanted: usize) -> Moment {
+    let upto = thread.blocks.partition_point(|block| block.start <= query.to);
+    let mut blocks_back = 1;
+    loop {
+        let first = upto.saturating_sub(blocks_back);
+        let from = thread.blocks.get(first).map_or(0, |block| block.start).max(query.from).min(query.to);
+        let mut watcher = Watcher { moment: Moment::default(), wanted, listed: 0, stack: Vec::new() };
+        Query { from, ..query.clone() }.walk(thread, &mut watcher);
+        if watcher.listed >= wanted.max(1) || first == 0 || from == query.from {
+            let mut moment = watcher.moment;
+            moment.open.reverse();
+            // Cut before the moment, and not restored by then: the moment is in a gap, or after the thread's end.
+            if query.to != u64::MAX && moment.time < query.to && query.to < query.trace.span().end {
+                moment.open.clear();
+            }
+            return moment;
+        }
+        blocks_back *= 4;
+    }
+}
+
+/// Splits a stack into runs: `(frames in one turn, turns)`. A run of more than one turn is recursion.
+pub fn fold_recursion(frames: &[Frame]) -> Vec<(usize, usize)> {
+    let (mut runs, mut rest) = (Vec::new(), frames);
+    while !rest.is_empty() {
+        let turns = |cycle: usize| {
+            1 + rest.iter().zip(rest.iter().skip(cycle)).take_while(|(a, b)| a.function == b.function).count()
+                / cycle
+        };
+        let folds = (1..=MAX_CYCLE).map(|cycle| (cycle, turns(cycle))).filter(|&(_, turns)| turns >= 4);
+        let (cycle, turns) =
+            folds.max_by_key(|&(cycle, turns)| (cycle * turns, MAX_CYCLE - cycle)).unwrap_or((1, 1));
+        runs.push((cycle, turns));
+        rest = &rest[cycle * turns..];
+    }
+    runs
+}

@@ -1,0 +1,96 @@
+//! What a trace lacks or guesses, and why it is empty if it is, in words for the user.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::text::{count, counted, duration, printable};
+use crate::trace::{Place, Trace};
+
+pub fn of(trace: &Trace) -> Vec<String> {
+    let (counts, status) = (trace.counts(), &trace.status);
+    let mut caveats: Vec<String> = status.warnings.iter().map(|warning| printable(warning).into()).collect();
+    let mut say =
+        |number: u64, text: &dyn Fn(u64) -> String| caveats.extend((number > 0).then(|| text(number)));
+    say(trace.lost(), &|lost| {
+        let (lost, all) = (count(lost), count(lost.saturating_add(counts.events())));
+        format!(
+            "{lost} of {all} events were overwritten, and are left out. A larger buffer keeps more; plain `record` keeps all"
+        )
+    });
+    say(trace.damaged.load(Relaxed), &|places| {
+        format!("the trace is damaged in {}; the calls there are left out", counted(places, "place"))
+    });
+    say(status.skipped, &|events| {
+        format!("--trigger left out {} between the moments that it kept", counted(events, "event"))
+    });
+    say(counts.pauses, &|_| "recording was paused at times; the calls and time of those are left out".into());
+    say(counts.guessed, &|calls| {
+        format!("{} never returned, and when each was left is a guess", counted(calls, "call"))
+    });
+    say(counts.stray_exits, &|exits| {
+        format!(
+            "{} matched no open call, so some stacks lack a caller. If the program switches fibers, announce that with tracer.h",
+            counted(exits, "return")
+        )
+    });
+    say(counts.unknown_callers, &|_| {
+        "some callers were never seen, or too deep to carry over a break; they show as [unknown]".into()
+    });
+    say(
+        counts.waited_ns * u64::from(counts.waited_ns > (trace.span().end - trace.span().start) / 100),
+        &|ns| {
+            format!(
+                "threads waited {} for the collector, and that is part of their calls' times; --on-full drop never waits",
+                duration(ns)
+            )
+        },
+    );
+    say(u64::from(status.programs_untraced) * u64::from(status.programs > 0), &|programs| {
+        format!(
+            "{} ran untraced: static, setuid, started without LD_PRELOAD, or unable to open the trace",
+            counted(programs, "child program")
+        )
+    });
+    let homeless = trace
+        .functions
+        .iter()
+        .filter(|function| matches!(function.place, Place::Address(_)) && function.symbol.is_none());
+    say(homeless.count() as u64, &|functions| {
+        format!(
+            "{} in no known module, as generated code is, show as addresses",
+            counted(functions, "function")
+        )
+    });
+    for module in &trace.modules {
+        if let Some(problem) = &module.problem {
+            caveats.push(
+                printable(&format!("names or lines of {} are missing: {problem}", module.file_name())).into(),
+            );
+        }
+    }
+    caveats
+}
+
+/// `None` if the trace has anything to show.
+pub fn why_empty(trace: &Trace) -> Option<String> {
+    let status = &trace.status;
+    let why = match () {
+        () if trace.threads.values().any(|thread| !thread.blocks.is_empty()) || !trace.crashes.is_empty() => {
+            return None;
+        }
+        () if status.not_joined.is_some() => printable(status.not_joined.as_deref()?).into_owned(),
+        () if status.paused => {
+            "the program is paused by TRACER_PAUSED; `tracer-cli attach` records it".into()
+        }
+        () if status.programs > 0 && status.programs_with_hooks == 0 => {
+            "the program has no hooks; compile it with -finstrument-functions".into()
+        }
+        () if status.skipped > 0 || trace.lost() > 0 || !status.warnings.is_empty() => {
+            "none of its events were kept".into()
+        }
+        () => {
+            "no function with hooks has been called; compile the code that runs with -finstrument-functions"
+                .into()
+        }
+    };
+    Some(format!("the trace is empty: {why}"))
+}

@@ -1,0 +1,106 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use super::export::Paths;
+use super::output::{self, say};
+use super::reading::{self, Reading};
+use crate::analysis::tree::Labels;
+use crate::caveats;
+use crate::export::flamegraph::Picture;
+use crate::export::folded::Weight;
+use crate::record::Options;
+use crate::select::Query;
+use crate::symbols::Names;
+use crate::text::{self, counted, quoted};
+
+const NOTHING_TO_DRAW: &str = "there is nothing to draw: no selected call has any weight";
+
+/// Draw a flamegraph, of a trace or of a program that it runs
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tracer-cli flamegraph -- ./program input.txt     # record into tracer.data, then draw
+  tracer-cli flamegraph --focus parse -o parse.svg
+  tracer-cli flamegraph --reverse                  # where the time is spent, and who asked for it
+  tracer-cli flamegraph --chart --from 1.2s --to 1.3s")]
+pub struct Arguments {
+    /// The picture to write; - is stdout
+    #[arg(short, long, value_name = "FILE.svg", default_value = "flamegraph.svg")]
+    output: PathBuf,
+    /// Start from the functions that spent the time, and show their callers
+    #[arg(long)]
+    reverse: bool,
+    /// Show calls in the order of time, and do not merge them
+    #[arg(long, conflicts_with_all = ["reverse", "weight"])]
+    chart: bool,
+    /// The heading [default: the command line]
+    #[arg(long)]
+    title: Option<String>,
+    #[command(flatten)]
+    paths: Paths,
+    #[command(flatten)]
+    reading: Reading,
+    /// A program to record first, into TRACE, and its arguments
+    #[arg(last = true, value_name = "PROGRAM", help_heading = None)]
+    command: Vec<OsString>,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<ExitCode> {
+        if self.command.is_empty() {
+            return self.reading.run(|query, names| self.draw(query, names)).map(|()| ExitCode::SUCCESS);
+        }
+        let search = self.reading.debug_files.search()?;
+        let (output, command) = (self.reading.path().to_owned(), self.command.clone());
+        let options = Options { output, command, search: search.clone(), ..Options::default() };
+        let (status, trace) = super::record::run_program(options, &search, false)?;
+        match trace.filter(|trace| caveats::why_empty(trace).is_none()) {
+            Some(trace) => {
+                self.reading.run_on(&trace, |query, names| self.draw(query, names)).map(|()| status)
+            }
+            None => Ok(if status == ExitCode::SUCCESS { ExitCode::FAILURE } else { status }),
+        }
+    }
+
+    fn draw(&self, query: &Query, names: &Names) -> Result<()> {
+        let (trace, weight, span) = (query.trace, self.paths.weight, query.span());
+        let mut command = trace.run.command.join(" ");
+        command.truncate(command.floor_char_boundary(120));
+        let mut facts = vec![format!(
+            "{} over {}",
+            counted(query.threads.len() as u64, "thread"),
+            text::duration(span.end - span.start)
+        )];
+        facts.extend((trace.lost() > 0).then(|| format!("{} lost", counted(trace.lost(), "event"))));
+        facts.push(if weight == Weight::Time { "width is wall-clock time" } else { "width is calls" }.into());
+        let labels = Labels::new(query, names);
+        let mut picture = Picture {
+            title: self.title.as_ref().unwrap_or(&command),
+            subtitle: facts.join(", "),
+            weight,
+            labels: &labels,
+        };
+        if self.chart {
+            let mut query = query.clone();
+            query.rules.min_duration = query.rules.min_duration.max(Picture::chart_resolution(&query));
+            picture.subtitle += &format!(
+                ", in order; calls under {} count as their callers",
+                text::duration(query.rules.min_duration)
+            );
+            output::write_file(&self.output, |out| {
+                ensure!(picture.chart(&query, reading::max_depth(&query), out)?, NOTHING_TO_DRAW);
+                Ok(())
+            })?;
+        } else {
+            let tree = reading::call_tree(query, self.paths.per_thread);
+            ensure!(tree.nodes.iter().any(|node| weight.of(node) > 0), NOTHING_TO_DRAW);
+            output::write_file(&self.output, |out| Ok(picture.graph(&tree, self.reverse, out)?))?;
+        }
+        if !output::is_stdout(&self.output) {
+            say(format!("wrote {}; open it in a browser", quoted(&self.output)));
+        }
+        Ok(())
+    }
+}

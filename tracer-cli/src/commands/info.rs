@@ -1,0 +1,199 @@
+use std::io::Write;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::output::{self, HEADING};
+use super::reading::Reading;
+use crate::select::Query;
+use crate::text::{self, count, duration, moment, printable};
+use crate::trace::{Counts, Ending, Frame, Note, Outcome, Sink, Thread, Trace};
+use crate::{caveats, os};
+
+const LISTED_THREADS: usize = 40;
+
+/// Say what a trace holds, and what it lacks
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  tracer-cli info --json | jq .lost")]
+pub struct Arguments {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Sink for Counts {
+    fn enter(&mut self, frame: Frame) {
+        self.entered(&frame);
+    }
+
+    fn exit(&mut self, _: u64, ending: Ending) {
+        self.exited(ending);
+    }
+
+    fn note(&mut self, _: u64, note: Note) {
+        self.noted(&note);
+    }
+}
+
+struct Facts<'a> {
+    trace: &'a Trace,
+    threads: Vec<(&'a Thread, Counts)>,
+    all: Counts,
+    span: std::ops::Range<u64>,
+    bytes: u64,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let trace = self.reading.open()?;
+        let warnings =
+            || caveats::why_empty(&trace).into_iter().chain(caveats::of(&trace)).collect::<Vec<_>>();
+        self.reading.run_on(&trace, |query, _| {
+            let facts = Facts::gather(query, os::size_on_disk(self.reading.path()));
+            if self.json {
+                output::print_json(&facts.json(warnings()))
+            } else {
+                output::print(|out| facts.print(out))
+            }
+        })?;
+        warnings().into_iter().for_each(output::warn);
+        Ok(())
+    }
+}
+
+pub fn describe_outcome(outcome: Outcome) -> String {
+    match outcome {
+        Outcome::Exited(status) => format!("exited with status {status}"),
+        Outcome::Killed { signal, .. } => format!("was killed by {}", text::signal(signal)),
+    }
+}
+
+impl<'a> Facts<'a> {
+    fn gather(query: &Query<'a>, bytes: u64) -> Facts<'a> {
+        let counts = |thread: &Thread| {
+            if query.is_unfiltered() {
+                return thread.counts();
+            }
+            let mut counts = Counts::default();
+            query.feed(thread, &mut counts);
+            counts
+        };
+        let threads: Vec<_> = query.threads.iter().map(|&thread| (thread, counts(thread))).collect();
+        let mut all: Counts = threads.iter().map(|(_, counts)| *counts).sum();
+        all.lost = all.lost.saturating_add(query.trace.status.lost);
+        Facts { trace: query.trace, threads, all, span: query.span(), bytes }
+    }
+
+    fn state(&self) -> &'static str {
+        match (self.trace.live, self.trace.status.finished) {
+            (true, _) => "live",
+            (_, true) => "finished",
+            _ => "undrained",
+        }
+    }
+
+    fn print(&self, out: &mut dyn Write) -> Result<()> {
+        let (trace, all) = (self.trace, self.all);
+        let mut line = |label: &str, value: &str| {
+            if value.is_empty() { Ok(()) } else { writeln!(out, "{HEADING}{label:<10}{HEADING:#} {value}") }
+        };
+        line(
+            "command",
+            &trace.run.command.iter().map(|word| text::shell_word(word)).collect::<Vec<_>>().join(" "),
+        )?;
+        line("host", &printable(&trace.run.host))?;
+        line("started", &text::date(trace.run.start_wall_ns))?;
+        let outcome =
+            trace.status.outcome.map(|outcome| format!("; the program {}", describe_outcome(outcome)));
+        line("state", &format!("{}{}", self.state(), outcome.unwrap_or_default()))?;
+        line(
+            "time",
+            &format!(
+                "{}, from {} to {}",
+                duration(self.span.end - self.span.start),
+                moment(self.span.start),
+                moment(self.span.end)
+            ),
+        )?;
+        line("events", &format!("{} kept, {} lost", count(all.events()), count(all.lost)))?;
+        let (unwound, unfinished) = (count(all.unwound.saturating_add(all.guessed)), count(all.unfinished));
+        let functions = text::counted(trace.functions.len() as u64 - 1, "function");
+        line(
+            "calls",
+            &format!("{} of {functions}; {unwound} unwound, {unfinished} unfinished", count(all.calls)),
+        )?;
+        let waited = (all.waited_ns > 0).then(|| format!("{} for the collector", duration(all.waited_ns)));
+        line("waited", &waited.unwrap_or_default())?;
+        line("size", &text::bytes(self.bytes))?;
+        for module in &trace.modules {
+            line(
+                "module",
+                format!("{} {}", printable(&module.display_path()), text::hex(&module.build_id)).trim_end(),
+            )?;
+        }
+
+        let mut threads = self.threads.clone();
+        if threads.len() > LISTED_THREADS {
+            threads.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.events()));
+        }
+        let rows = threads.iter().take(LISTED_THREADS).map(|(thread, counts)| {
+            let (info, [events, lost]) = (&thread.info, [counts.events(), counts.lost].map(count));
+            [
+                info.pid.to_string(),
+                info.tid.to_string(),
+                events,
+                lost,
+                moment(thread.start()),
+                moment(thread.end()),
+                printable(&info.name).into(),
+            ]
+        });
+        if !threads.is_empty() {
+            writeln!(out)?;
+            output::table(
+                out,
+                ["PID", "THREAD", "EVENTS", "LOST", "FROM", "TO", "NAME"],
+                &rows.collect::<Vec<_>>(),
+            )?;
+        }
+        if threads.len() > LISTED_THREADS {
+            writeln!(
+                out,
+                "... and {} with fewer events; --json lists them",
+                text::counted((threads.len() - LISTED_THREADS) as u64, "more thread")
+            )?;
+        }
+        Ok(())
+    }
+
+    fn json(&self, warnings: Vec<String>) -> Value {
+        let (trace, all) = (self.trace, self.all);
+        let threads = self.threads.iter().map(|(thread, counts)| {
+            json!({
+                "pid": thread.info.pid, "tid": thread.info.tid, "name": thread.info.name,
+                "events": counts.events(), "lost": counts.lost, "start_ns": thread.start(), "end_ns": thread.end(),
+            })
+        });
+        let modules = trace
+            .modules
+            .iter()
+            .map(|module| json!({ "path": module.display_path(), "build_id": text::hex(&module.build_id) }));
+        let (exit_status, signal) = match trace.status.outcome {
+            Some(Outcome::Exited(status)) => (Some(status), None),
+            Some(Outcome::Killed { signal, .. }) => (None, Some(signal)),
+            None => (None, None),
+        };
+        json!({
+            "events": all.events(), "lost": all.lost, "skipped": trace.status.skipped,
+            "calls": all.calls, "unwound": all.unwound.saturating_add(all.guessed), "guessed": all.guessed,
+            "unfinished": all.unfinished, "stray_exits": all.stray_exits, "waited_ns": all.waited_ns,
+            "start_ns": self.span.start, "end_ns": self.span.end, "run_start_unix_ns": trace.run.start_wall_ns,
+            "state": self.state(), "exit_status": exit_status, "signal": signal,
+            "command": trace.run.command, "host": trace.run.host, "bytes": self.bytes,
+            "threads": threads.collect::<Vec<_>>(), "modules": modules.collect::<Vec<_>>(), "warnings": warnings,
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! Arguments and printing, with one file for each command.
+
+mod attach;
+mod export;
+mod flamegraph;
+mod import;
+mod info;
+mod output;
+mod reading;
+mod record;
+mod replay;
+mod report;
+mod shim;
+mod snapshot;
+mod stack;
+mod tree;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(
+    name = "tracer-cli",
+    version,
+    about = "Traces every function entry and exit of a C or C++ program",
+    max_term_width = 110,
+    after_help = "Example:
+  gcc -O2 -g -finstrument-functions program.c -o program
+  tracer-cli flamegraph -- ./program     # run it, and draw flamegraph.svg
+  tracer-cli report                      # the same run as a table"
+)]
+enum Command {
+    Record(record::Arguments),
+    Flamegraph(flamegraph::Arguments),
+    Report(report::Arguments),
+    Tree(tree::Arguments),
+    Replay(replay::Arguments),
+    Stack(stack::Arguments),
+    Info(info::Arguments),
+    Export(export::Arguments),
+    Import(import::Arguments),
+    Snapshot(snapshot::Arguments),
+    Attach(attach::Arguments),
+    Shim(shim::Arguments),
+}
+
+pub fn main() -> ExitCode {
+    let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
+    let result = match Command::parse() {
+        Command::Record(arguments) => arguments.run(),
+        Command::Flamegraph(arguments) => arguments.run(),
+        Command::Report(arguments) => done(arguments.run()),
+        Command::Tree(arguments) => done(arguments.run()),
+        Command::Replay(arguments) => done(arguments.run()),
+        Command::Stack(arguments) => done(arguments.run()),
+        Command::Info(arguments) => done(arguments.run()),
+        Command::Export(arguments) => done(arguments.run()),
+        Command::Import(arguments) => done(arguments.run()),
+        Command::Snapshot(arguments) => done(arguments.run()),
+        Command::Attach(arguments) => done(arguments.run()),
+        Command::Shim(arguments) => done(arguments.run()),
+    };
+    result.unwrap_or_else(|error| {
+        output::fail(&error);
+        error
+            .downcast_ref::<crate::record::NotStarted>()
+            .map_or(ExitCode::FAILURE, |error| error.status().into())
+    })
+}

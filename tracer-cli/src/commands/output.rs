@@ -1,0 +1,130 @@
+//! Where results and messages go.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::Path;
+
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result};
+
+use crate::text::{printable, quoted};
+
+pub const HEADING: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dimmed();
+pub const NAME: Style = AnsiColor::Cyan.on_default();
+pub const NOTICE: Style = AnsiColor::Yellow.on_default();
+const ERROR: Style = AnsiColor::Red.on_default().bold();
+
+fn message(style: Style, label: &str, text: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {text}");
+}
+
+pub fn say(text: impl Display) {
+    message(HEADING, "tracer", text);
+}
+
+pub fn warn(text: impl Display) {
+    message(NOTICE.bold(), "warning", text);
+}
+
+pub fn fail(error: &anyhow::Error) {
+    message(ERROR, "error", printable(&format!("{error:#}")));
+}
+
+/// Standard output. When its reader has gone, as `head` does, the process ends quietly.
+struct Stdout<W>(W);
+
+fn unless_closed<T>(result: io::Result<T>) -> io::Result<T> {
+    result.inspect_err(|error| {
+        if error.kind() == ErrorKind::BrokenPipe {
+            std::process::exit(0);
+        }
+    })
+}
+
+impl<W: Write> Write for Stdout<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        unless_closed(self.0.write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        unless_closed(self.0.flush())
+    }
+}
+
+fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, out);
+    write(&mut out)?;
+    Ok(out.flush()?)
+}
+
+/// Prints text with styles, which are dropped unless it goes to a terminal that wants them.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let choice = AutoStream::choice(&io::stdout());
+    // Stripping styles cuts the text into small pieces, which must not each become a system call.
+    let sink: Box<dyn Write> = Box::new(BufWriter::with_capacity(64 << 10, Stdout(io::stdout())));
+    buffered(
+        AutoStream::new(sink, if choice == ColorChoice::Never { choice } else { ColorChoice::AlwaysAnsi }),
+        write,
+    )
+}
+
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
+    write_file(Path::new("-"), |out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        Ok(writeln!(out)?)
+    })
+}
+
+pub fn is_stdout(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Writes a file that appears only when it is complete. `-` is standard output.
+pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    if is_stdout(path) {
+        return buffered(Stdout(io::stdout()), write);
+    }
+    crate::os::survive_file_size_limit();
+    let write = || {
+        // A device or a link is written through, not replaced.
+        if path.symlink_metadata().is_ok_and(|status| !status.is_file()) {
+            return buffered(std::fs::File::create(path)?, write);
+        }
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let file =
+            tempfile::Builder::new().permissions(crate::os::ordinary_permissions()).tempfile_in(folder);
+        let file = file.map_err(|error| io::Error::from(error.kind()))?;
+        buffered(file.as_file(), write)?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", quoted(path)))
+}
+
+/// Prints rows under headings, with all columns but the last aligned to the right.
+pub fn table<const N: usize>(
+    out: &mut dyn Write,
+    headings: [&str; N],
+    rows: &[[String; N]],
+) -> io::Result<()> {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].len()).fold(headings[column].len(), usize::max)
+    });
+    let line = |cells: [&str; N]| {
+        let aligned = cells.iter().zip(widths).take(N - 1).map(|(cell, width)| format!("{cell:>width$}  "));
+        aligned.collect::<String>() + cells[N - 1]
+    };
+    writeln!(out, "{HEADING}{}{HEADING:#}", line(headings))?;
+    rows.iter().try_for_each(|row| writeln!(out, "{}", line(row.each_ref().map(String::as_str))))
+}
+
+/// Two spaces for each level. Past a screen's width the depth is given as a number, so that output stays linear.
+pub fn indent(depth: usize) -> String {
+    const LEVELS: usize = 60;
+    match depth {
+        0..=LEVELS => "  ".repeat(depth),
+        _ => format!("{:>width$} ", format!("[{depth}]"), width = 2 * LEVELS + 1),
+    }
+}

@@ -1,0 +1,227 @@
+//! What all reading commands share: the trace, the selectors, and what is said about both.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tracer_rt::settings::DEFAULT_TRACE;
+
+use super::output;
+use crate::analysis::tree::{DEFAULT_DEPTH, Tree};
+use crate::caveats;
+use crate::select::{Pattern, Query, Rules, suggestions};
+use crate::symbols::{NameStyle, Names, Search};
+use crate::text::{self, counted, quoted};
+use crate::trace::Trace;
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Names")]
+pub struct DebugFiles {
+    /// Look for the traced machine's files under this folder
+    #[arg(long, value_name = "DIR")]
+    sysroot: Option<PathBuf>,
+    /// Look for binaries and debug files here too, by name and by build id (repeatable)
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+}
+
+impl DebugFiles {
+    pub fn search(&self) -> Result<Search> {
+        for folder in self.sysroot.iter().chain(&self.debug_dir) {
+            ensure!(
+                folder.is_dir(),
+                "{} is not a folder; --sysroot and --debug-dir take one",
+                quoted(folder)
+            );
+        }
+        Ok(Search { sysroot: self.sysroot.clone(), debug_dirs: self.debug_dir.clone() })
+    }
+}
+
+/// A moment, counted from the start of the run or back from its end.
+#[derive(Clone, Copy)]
+pub struct Time {
+    ns: u64,
+    from_end: bool,
+}
+
+impl std::str::FromStr for Time {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Time, String> {
+        let rest = text.strip_prefix('-');
+        Ok(Time { ns: text::parse_duration(rest.unwrap_or(text))?, from_end: rest.is_some() })
+    }
+}
+
+impl Time {
+    pub fn in_trace(self, trace: &Trace) -> u64 {
+        if self.from_end { trace.span().end.saturating_sub(self.ns) } else { self.ns }
+    }
+}
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Selectors")]
+pub struct Selectors {
+    /// Only this process (repeatable)
+    #[arg(long, value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// Only threads with this id or name; * is a wildcard (repeatable)
+    #[arg(long, value_name = "TID|NAME")]
+    thread: Vec<String>,
+    /// Start at this time since the run began, such as 1.5s; -2s counts back from the end
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    from: Option<Time>,
+    /// Stop at this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    to: Option<Time>,
+    /// Only the outermost N frames, counted from the function in focus if there is one
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    depth: Option<u32>,
+    /// Only calls that took at least this long, such as 10us
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
+    min_duration: Option<u64>,
+    /// Only paths through these functions: a name such as 'Box::put*', a path such as src/db.c, or module:NAME
+    #[arg(long, value_name = "PATTERN")]
+    focus: Vec<Pattern>,
+    /// Drop these functions and keep their callees
+    #[arg(long, value_name = "PATTERN")]
+    hide: Vec<Pattern>,
+    /// Drop these functions and their callees
+    #[arg(long, value_name = "PATTERN")]
+    prune: Vec<Pattern>,
+}
+
+impl Selectors {
+    fn query<'a>(&self, trace: &'a Trace) -> Result<Query<'a>> {
+        let mut query = Query::all(trace);
+        query.threads.retain(|thread| {
+            let is_thread = |wanted: &String| {
+                wanted.parse() == Ok(thread.info.tid)
+                    || crate::select::glob_matches(wanted, &thread.info.name)
+            };
+            (self.pid.is_empty() || self.pid.contains(&thread.info.pid))
+                && (self.thread.is_empty() || self.thread.iter().any(is_thread))
+        });
+        if query.threads.is_empty() && !(self.pid.is_empty() && self.thread.is_empty()) {
+            bail!("no thread matches --pid and --thread; `tracer-cli info` lists them");
+        }
+        query.from = self.from.map_or(0, |time| time.in_trace(trace));
+        query.to = self.to.map_or(u64::MAX, |time| time.in_trace(trace));
+        let span = trace.span();
+        if query.from > query.to.min(span.end) || query.to < span.start {
+            bail!(
+                "--from and --to leave nothing: the trace goes from {} to {}",
+                text::moment(span.start),
+                text::moment(span.end)
+            );
+        }
+        query.rules = Rules::new(self.hide.clone(), self.prune.clone(), self.focus.clone());
+        query.rules.depth = self.depth.map(|depth| depth as usize);
+        query.rules.min_duration = self.min_duration.unwrap_or(0);
+        query.rules.classify(trace);
+        if query.rules.focus.iter().all(|pattern| !pattern.matched)
+            && let Some(pattern) = query.rules.focus.first()
+        {
+            bail!("{}", suggestions(pattern, trace));
+        }
+        query
+            .rules
+            .patterns()
+            .filter(|pattern| !pattern.matched)
+            .for_each(|pattern| output::warn(suggestions(pattern, trace)));
+        Ok(query)
+    }
+}
+
+#[derive(clap::Args, Clone, Default)]
+pub struct Reading {
+    /// The trace [default: tracer.data]
+    pub trace: Option<PathBuf>,
+    #[command(flatten)]
+    pub selectors: Selectors,
+    /// How much of a name to show
+    #[arg(long, value_enum, default_value_t, value_name = "STYLE", help_heading = "Names")]
+    pub names: NameStyle,
+    #[command(flatten)]
+    pub debug_files: DebugFiles,
+}
+
+impl Reading {
+    pub fn path(&self) -> &Path {
+        self.trace.as_deref().unwrap_or(Path::new(DEFAULT_TRACE))
+    }
+
+    pub fn open(&self) -> Result<Trace> {
+        crate::open::open(self.path(), &self.debug_files.search()?)
+    }
+
+    /// Runs `action` on the selected part of the trace, and then says what the trace lacks.
+    pub fn run(&self, action: impl FnOnce(&Query, &Names) -> Result<()>) -> Result<()> {
+        let trace = self.open()?;
+        let result = match caveats::why_empty(&trace) {
+            Some(why) => Err(anyhow::anyhow!(why)),
+            None => self.run_on(&trace, action),
+        };
+        caveats::of(&trace).into_iter().for_each(output::warn);
+        result
+    }
+
+    pub fn run_on(&self, trace: &Trace, action: impl FnOnce(&Query, &Names) -> Result<()>) -> Result<()> {
+        let query = self.selectors.query(trace)?;
+        let progress = Progress::new(query.work());
+        action(
+            &Query { progress: &|events| progress.advance(events), ..query },
+            &Names::new(trace, self.names),
+        )
+    }
+}
+
+/// A bar on a terminal, once the work has turned out to be long. It goes away with the last event.
+struct Progress {
+    bar: std::sync::OnceLock<ProgressBar>,
+    start: Instant,
+    done: AtomicU64,
+    all: u64,
+}
+
+impl Progress {
+    fn new(all: u64) -> Progress {
+        Progress { bar: Default::default(), start: Instant::now(), done: AtomicU64::new(0), all }
+    }
+
+    fn advance(&self, events: u64) {
+        let done = self.done.fetch_add(events, Relaxed).saturating_add(events);
+        if done >= self.all {
+            self.bar.get().map(ProgressBar::finish_and_clear);
+        } else if self.start.elapsed() > Duration::from_millis(500) {
+            let style = ProgressStyle::with_template("reading {wide_bar} {percent}%, {eta} left")
+                .expect("a valid template");
+            self.bar
+                .get_or_init(|| {
+                    ProgressBar::new(self.all).with_style(style).with_finish(ProgressFinish::AndClear)
+                })
+                .set_position(done);
+        }
+    }
+}
+
+/// How deep paths go: without limit if the user has chosen a depth, since the query sees to that.
+pub fn max_depth(query: &Query) -> usize {
+    if query.rules.depth.is_some() { usize::MAX } else { DEFAULT_DEPTH }
+}
+
+/// Builds the call tree, and says if it stops short.
+pub fn call_tree(query: &Query, per_thread: bool) -> Tree {
+    let tree = Tree::build(query, per_thread, max_depth(query));
+    if tree.cut_calls > 0 {
+        let calls = counted(tree.cut_calls, "deeper call");
+        output::warn(format!(
+            "paths stop at depth {}, with the time of {calls}; --depth N goes further",
+            text::count(DEFAULT_DEPTH as u64)
+        ));
+    }
+    tree
+}

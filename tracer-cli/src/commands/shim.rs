@@ -1,0 +1,33 @@
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::output;
+use crate::os;
+
+/// Print the path of the library that traces a program, for LD_PRELOAD or for linking
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  LD_PRELOAD=$(tracer-cli shim) ./program
+  TRACER_OUTPUT=/var/tmp/service.trace TRACER_BUFFER=4M LD_PRELOAD=$(tracer-cli shim) ./service
+  gcc -finstrument-functions -I$(tracer-cli shim --include-dir) program.c $(tracer-cli shim)
+
+The library reads these variables:
+  TRACER_OUTPUT=TRACE   where to write [default: tracer.data]
+  TRACER_BUFFER=SIZE    how much to keep before the oldest events are overwritten [default: 256M]
+  TRACER_PAUSED=1       record nothing until `tracer-cli attach`
+  TRACER_CRASH=1        on a fatal signal, write the whole stack to stderr and the trace")]
+pub struct Arguments {
+    /// Print the folder of tracer.h instead
+    #[arg(long)]
+    include_dir: bool,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let path = if self.include_dir { os::install_headers() } else { os::install_library() }?;
+        output::write_file(Path::new("-"), |out| {
+            Ok(out.write_all(&[path.as_os_str().as_encoded_bytes(), b"\n"].concat())?)
+        })
+    }
+}

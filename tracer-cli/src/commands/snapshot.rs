@@ -1,0 +1,56 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::reading::Reading;
+use super::record;
+use crate::trace::directory::{self, Writer};
+use crate::trace::{Record, Status};
+
+/// Copy a live or dead trace into a compact one that needs no binaries
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tracer-cli snapshot /var/tmp/service.trace -o incident     # the service keeps running
+  tracer-cli snapshot --from=-5s --thread 'worker*' -o last-seconds")]
+pub struct Arguments {
+    /// The copy to write; an earlier trace there becomes COPY.old
+    #[arg(short, long, value_name = "COPY")]
+    output: PathBuf,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        crate::os::survive_file_size_limit();
+        let trace = self.reading.open()?;
+        let source = self.reading.path().canonicalize()?;
+        let parent = std::path::absolute(&self.output)?.parent().map(|parent| parent.canonicalize());
+        let replaced =
+            [self.output.clone(), self.output.with_added_extension("old")].map(|path| path.canonicalize());
+        ensure!(
+            replaced.into_iter().chain(parent).flatten().all(|path| path != source),
+            "the copy would replace the trace itself, or lie inside it; choose another path with -o"
+        );
+        self.reading.run_on(&trace, |query, _| {
+            let mut writer = Writer::create(&directory::make_room(&self.output)?.path)?;
+            let mut written = writer.append(trace.catalog());
+            for thread in &query.threads {
+                query.copy(thread, 0, |record| {
+                    written = std::mem::replace(&mut written, Ok(())).and_then(|()| writer.append([record]))
+                });
+            }
+            let mut status = Status { finished: true, complete_until: 0, ..trace.status.clone() };
+            if trace.damaged.load(std::sync::atomic::Ordering::Relaxed) > 0 {
+                status.warn("the trace that this is a copy of was damaged, and the calls there are left out");
+            }
+            if !query.is_unfiltered() || query.threads.len() < crate::select::Query::all(&trace).threads.len()
+            {
+                status.warn("this is a copy of the selected part of a trace");
+            }
+            written.and_then(|()| writer.append([Record::Status(status)]))
+        })?;
+        record::summarize(&crate::open::open(&self.output, &Default::default())?, &self.output, false);
+        Ok(())
+    }
+}

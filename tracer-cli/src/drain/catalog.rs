@@ -1,0 +1,258 @@
+//! Gives each function that a ring names an id, and a record with its name.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rustc_hash::FxHashMap;
+use tracer_rt::entries::{self, Mapping};
+use tracer_rt::log::{Entry, Kind};
+use tracer_rt::record::{ADDRESS_MASK, span_name};
+use tracer_rt::region::Region;
+
+use crate::stacks::{Code, Known, Shape};
+use crate::symbols::{Binaries, Binary, Search};
+use crate::text;
+use crate::trace::{Crash, CrashFrame, Function, FunctionId, Module, Place, Record, Trace};
+
+const CACHE_ENTRIES: usize = 1 << 13;
+/// Past this many, layouts and inline chains are forgotten and worked out again when needed.
+const REMEMBERED: usize = 1 << 14;
+
+/// A module in a process's address space.
+struct Loaded {
+    addresses: std::ops::Range<u64>,
+    bias: u64,
+    /// The file's id in the log.
+    file: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Cached {
+    address: u64,
+    layout: u32,
+    known: Known,
+}
+
+pub struct Catalog<'a> {
+    region: &'a Region,
+    layout: u32,
+    cache: Box<[Cached; CACHE_ENTRIES]>,
+    /// Sorted by address.
+    layouts: FxHashMap<u32, Rc<[Loaded]>>,
+    modules: Vec<Module>,
+    module_of_file: FxHashMap<u32, u32>,
+    binaries: Binaries,
+    /// Once the code has been read, with the site counted from the start of the function.
+    functions: FxHashMap<Place, (FunctionId, Option<Known>)>,
+    spans: FxHashMap<String, FunctionId>,
+    next_function: FunctionId,
+    chains: FxHashMap<Place, Vec<String>>,
+    records: Vec<Record>,
+    pub busy: Arc<AtomicBool>,
+}
+
+impl<'a> Catalog<'a> {
+    pub fn new(region: &'a Region, trace: &Trace, search: Search) -> Catalog<'a> {
+        let functions = || (0..).zip(&trace.functions);
+        let spans = functions().filter(|(_, function)| function.place == Place::Span);
+        Catalog {
+            region,
+            layout: 0,
+            cache: vec![Cached::default(); CACHE_ENTRIES]
+                .try_into()
+                .unwrap_or_else(|_| unreachable!("the length is the array's")),
+            layouts: FxHashMap::default(),
+            modules: trace.modules.clone(),
+            module_of_file: FxHashMap::default(),
+            binaries: Binaries::new(search),
+            functions: functions().map(|(id, function)| (function.place, (id, None))).collect(),
+            spans: spans.filter_map(|(id, function)| Some((function.symbol.clone()?, id))).collect(),
+            next_function: trace.functions.len() as FunctionId,
+            chains: FxHashMap::default(),
+            records: Vec::new(),
+            busy: Arc::default(),
+        }
+    }
+
+    pub fn take_records(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.records)
+    }
+
+    fn loaded(&mut self) -> Rc<[Loaded]> {
+        if self.layouts.len() > REMEMBERED {
+            self.layouts.clear();
+        }
+        let (log, layout) = (self.region.log(), self.layout);
+        let read = || {
+            let loaded = Mapping::of_layout(log, layout).filter_map(|Mapping { file, bias, .. }| {
+                let entries::File { start, end, .. } = entries::File::decode(&log.get(Kind::File, file)?);
+                Some(Loaded { addresses: start.wrapping_add(bias)..end.wrapping_add(bias), bias, file })
+            });
+            let mut loaded: Vec<_> = loaded.collect();
+            loaded.sort_by_key(|module| module.addresses.start);
+            loaded.into()
+        };
+        self.layouts.entry(layout).or_insert_with(read).clone()
+    }
+
+    fn place(&mut self, address: u64) -> Place {
+        let loaded = self.loaded();
+        let before = loaded[..loaded.partition_point(|module| module.addresses.start <= address)].last();
+        let found = before.filter(|module| module.addresses.contains(&address)).and_then(|loaded| {
+            Some(Place::Module {
+                module: self.module(loaded.file)?,
+                offset: address.wrapping_sub(loaded.bias),
+            })
+        });
+        found.unwrap_or(Place::Address(address))
+    }
+
+    fn module(&mut self, file: u32) -> Option<u32> {
+        if let Some(&id) = self.module_of_file.get(&file) {
+            return Some(id);
+        }
+        let entry = self.region.log().get(Kind::File, file)?;
+        let (fields, bytes) =
+            (entries::File::decode(&entry), entry.bytes().skip(entries::File::WORDS * 8).collect::<Vec<_>>());
+        let (build_id, path) = bytes.split_at_checked(fields.build_id_len as usize)?;
+        let module = Module {
+            path: path.into(),
+            build_id: build_id.into(),
+            size: fields.size,
+            modified_ns: fields.modified,
+            problem: None,
+        };
+        let same = |known: &Module| Module { problem: None, ..known.clone() } == module;
+        let id = self.modules.iter().position(same).unwrap_or_else(|| {
+            self.records.push(Record::Module(self.modules.len() as u32, module.clone()));
+            self.modules.push(module.clone());
+            self.modules.len() - 1
+        });
+        self.module_of_file.insert(file, id as u32);
+        Some(id as u32)
+    }
+
+    fn with_binary<T>(&mut self, place: Place, action: impl FnOnce(&Binary, u64) -> T) -> Option<T> {
+        let Place::Module { module, offset } = place else { return None };
+        self.busy.store(true, Relaxed);
+        let result = self
+            .binaries
+            .get(module, &self.modules[module as usize])
+            .ok()
+            .map(|binary| action(binary, offset));
+        self.busy.store(false, Relaxed);
+        result
+    }
+
+    fn describe(&mut self, place: Place, at_start: bool) -> Function {
+        let Place::Module { module: id, offset } = place else {
+            return Function { place, ..Function::default() };
+        };
+        let module = &mut self.modules[id as usize];
+        let had_problem = module.problem.is_some();
+        self.busy.store(true, Relaxed);
+        let function = self.binaries.describe(id, module, offset, at_start);
+        self.busy.store(false, Relaxed);
+        if module.problem.is_some() && !had_problem {
+            self.records.push(Record::Module(id, module.clone()));
+        }
+        function
+    }
+
+    fn add(&mut self, function: Function) -> FunctionId {
+        self.records.push(Record::Function(self.next_function, function));
+        self.next_function += 1;
+        self.next_function - 1
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, address: u64) -> Known {
+        if let Some(name) = span_name(address) {
+            let name = self.mark_name(name);
+            let span = || Function { symbol: Some(name.clone()), place: Place::Span, ..Function::default() };
+            let id = self.spans.get(&name).copied().unwrap_or_else(|| self.add(span()));
+            self.spans.insert(name, id);
+            return Known { id, shape: Shape::Span, ..Known::default() };
+        }
+        let place = self.place(address);
+        let known = match self.functions.get(&place).copied() {
+            Some((_, Some(known))) => known,
+            listed => {
+                let id = listed.map(|(id, _)| id).unwrap_or_else(|| {
+                    let function = self.describe(place, true);
+                    self.add(function)
+                });
+                let read = |binary: &Binary, offset: u64| {
+                    let prologue = binary.prologue(offset)?;
+                    Some(Known {
+                        id,
+                        site: (prologue.site - offset) as u16,
+                        shape: Shape::Prologue,
+                        frame_bytes: prologue.frame_bytes,
+                    })
+                };
+                let known =
+                    self.with_binary(place, read).flatten().unwrap_or(Known { id, ..Known::default() });
+                self.functions.insert(place, (id, Some(known)));
+                known
+            }
+        };
+        Known { site: known.site.wrapping_add(address as u16), ..known }
+    }
+
+    pub fn crash(&mut self, entry: &Entry) -> Crash {
+        let entries::Crash { pid, tid, signal, layout, time, address } = entries::Crash::decode(entry);
+        self.set_layout(layout);
+        let frames = (entries::Crash::WORDS..entry.word_count()).map(|index| {
+            let place = self.place(entry.word(index) & ADDRESS_MASK);
+            CrashFrame { at: self.describe(place, false), repeats: (entry.word(index) >> 48) as u32 }
+        });
+        let frames = frames.collect();
+        Crash { pid, tid, signal, time: time.saturating_sub(self.region.preface().start_ns), address, frames }
+    }
+}
+
+impl Code for Catalog<'_> {
+    fn set_layout(&mut self, layout: u32) {
+        self.layout = layout;
+    }
+
+    #[inline(always)]
+    fn function(&mut self, address: u64) -> Known {
+        let index = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_ENTRIES.ilog2())) as usize;
+        let cached = &self.cache[index];
+        if cached.address == address && cached.layout == self.layout {
+            return cached.known;
+        }
+        let known = self.look_up(address);
+        self.cache[index] = Cached { address, layout: self.layout, known };
+        known
+    }
+
+    fn skips_exits(&mut self, function: u64) -> bool {
+        let place = self.place(function);
+        span_name(function).is_none()
+            && self.with_binary(place, |binary, _| binary.may_be_from_clang()).unwrap_or(true)
+    }
+
+    fn inline_chain(&mut self, address: u64) -> Vec<String> {
+        let place = self.place(address.wrapping_sub(1));
+        if !self.chains.contains_key(&place) {
+            if self.chains.len() > REMEMBERED {
+                self.chains.clear();
+            }
+            let chain = self.with_binary(place, Binary::inline_chain).unwrap_or_default();
+            self.chains.insert(place, chain);
+        }
+        self.chains[&place].clone()
+    }
+
+    fn mark_name(&mut self, id: u32) -> String {
+        let entry = self.region.log().get(Kind::Name, id);
+        entry.map_or_else(
+            || "[name lost]".into(),
+            |entry| text::decode(&entry.bytes().take(4096).collect::<Vec<_>>()),
+        )
+    }
+}

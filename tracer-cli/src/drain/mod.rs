@@ -1,0 +1,375 @@
+//! Turns chunks into records. The collector and a reader of undrained rings both do it through here.
+
+mod catalog;
+mod rings;
+mod status;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tracer_rt::mark::Mark;
+use tracer_rt::pool::Described;
+use tracer_rt::record::Slot;
+
+pub use rings::{RingState, Rings};
+
+use crate::stacks::{Output, Rebuilder};
+use crate::symbols::Search;
+use crate::text;
+use crate::trace::{Encoder, Ending, Frame, Note, Progress, Record, Sink, ThreadInfo, Trace};
+use catalog::Catalog;
+
+/// [`Progress::chunk`] for a stream that is over.
+const OVER: u64 = u64::MAX;
+
+pub struct Drainer<'a> {
+    rings: &'a Rings,
+    catalog: Catalog<'a>,
+    streams: FxHashMap<u64, Stream>,
+    /// Where streams were left by an earlier drainer, and their threads.
+    inherited: FxHashMap<u64, (Progress, Option<Current>)>,
+    threads: Threads,
+    /// Streams that have moved since the last commit.
+    moved: FxHashMap<u64, Progress>,
+    crashes_seen: Vec<u32>,
+    slots: Vec<Slot>,
+}
+
+struct Stream {
+    rebuilder: Rebuilder,
+    progress: Progress,
+    current: Option<Current>,
+    /// The rebuilder has yet to see the start of the chunk that `progress` is in.
+    behind: bool,
+}
+
+/// The thread whose events a stream is at.
+struct Current {
+    id: u32,
+    info: ThreadInfo,
+    /// Whether `info` is in a record yet.
+    stored: bool,
+    encoder: Encoder,
+}
+
+#[derive(Default)]
+struct Threads {
+    next_id: u32,
+    /// Records of threads and blocks that are ready.
+    records: Vec<Record>,
+}
+
+impl Threads {
+    fn flush(&mut self, current: &mut Current) {
+        if !std::mem::replace(&mut current.stored, true) {
+            self.records.push(Record::Thread(current.id, current.info.clone()));
+        }
+        self.records.append(&mut current.encoder.flush());
+    }
+}
+
+/// A stream's output. The encoder is held by value, to keep the hot loop free of checks.
+struct Encoding<'a> {
+    current: Current,
+    /// False while `current` is only a stand-in, before any thread has begun.
+    begun: bool,
+    threads: &'a mut Threads,
+}
+
+impl Current {
+    fn new(id: u32, info: ThreadInfo, sequence: u64) -> Current {
+        Current { id, info, stored: false, encoder: Encoder::new(id, sequence) }
+    }
+
+    fn rename(&mut self, name: [u8; 16]) {
+        let name = text::decode_padded(&name);
+        self.stored &= name == self.info.name;
+        self.info.name = name;
+    }
+}
+
+impl Sink for Encoding<'_> {
+    #[inline(always)]
+    fn enter(&mut self, frame: Frame) {
+        self.current.encoder.enter(frame);
+    }
+
+    #[inline(always)]
+    fn exit(&mut self, time: u64, ending: Ending) {
+        self.current.encoder.exit(time, ending);
+    }
+
+    fn note(&mut self, time: u64, note: Note) {
+        self.current.encoder.note(time, note);
+    }
+}
+
+impl Output for Encoding<'_> {
+    fn begin_thread(&mut self, pid: u32, tid: u32) {
+        if std::mem::replace(&mut self.begun, true) {
+            self.threads.flush(&mut self.current);
+        }
+        self.current = Current::new(self.threads.next_id, ThreadInfo { pid, tid, name: String::new() }, 0);
+        self.threads.next_id = self.threads.next_id.wrapping_add(1);
+    }
+
+    fn name_thread(&mut self, name: [u8; 16]) {
+        self.current.rename(name);
+    }
+}
+
+/// For slots that are in blocks already.
+struct Silent;
+
+impl Sink for Silent {
+    fn enter(&mut self, _: Frame) {}
+    fn exit(&mut self, _: u64, _: Ending) {}
+    fn note(&mut self, _: u64, _: Note) {}
+}
+
+impl Output for Silent {
+    fn begin_thread(&mut self, _: u32, _: u32) {}
+    fn name_thread(&mut self, _: [u8; 16]) {}
+}
+
+impl Stream {
+    fn encode<T>(
+        &mut self,
+        threads: &mut Threads,
+        action: impl FnOnce(&mut Rebuilder, &mut Encoding) -> T,
+    ) -> T {
+        let begun = self.current.is_some();
+        let current = self.current.take().unwrap_or_else(|| Current::new(0, ThreadInfo::default(), 0));
+        let mut out = Encoding { current, begun, threads };
+        let result = action(&mut self.rebuilder, &mut out);
+        self.current = out.begun.then_some(out.current);
+        result
+    }
+}
+
+impl<'a> Drainer<'a> {
+    /// Goes on from what `trace` has.
+    pub fn new(rings: &'a Rings, trace: &Trace, search: Search) -> Drainer<'a> {
+        let inherited = trace.progress.iter().map(|(&stream, &progress)| {
+            let thread = progress
+                .thread
+                .filter(|_| progress.chunk != OVER)
+                .and_then(|id| Some((id, trace.threads.get(&id)?)));
+            let current =
+                thread.map(|(id, thread)| Current::new(id, thread.info.clone(), thread.fresh_sequence()));
+            (stream, (progress, current))
+        });
+        let next_id = trace.threads.last_key_value().map_or(0, |(id, _)| id.wrapping_add(1));
+        Drainer {
+            rings,
+            catalog: Catalog::new(rings.region(), trace, search),
+            streams: FxHashMap::default(),
+            inherited: inherited.collect(),
+            threads: Threads { next_id, records: Vec::new() },
+            moved: FxHashMap::default(),
+            crashes_seen: Vec::new(),
+            slots: vec![Slot::default(); rings.region().pool().chunk_slots],
+        }
+    }
+
+    /// Set while binaries are being read, which can take long and is progress all the same.
+    pub fn busy_flag(&self) -> std::sync::Arc<std::sync::atomic::AtomicBool> {
+        self.catalog.busy.clone()
+    }
+
+    /// Reads what is new in a chunk, unless it has been reused. If its thread `may_go_on`, this stops at a slot
+    /// that a hook has yet to write.
+    pub fn take(&mut self, chunk: &Described, may_go_on: bool) {
+        let mut slots = std::mem::take(&mut self.slots);
+        if let Some(len) = self.rings.copy(chunk, &mut slots) {
+            self.take_copy(chunk, &slots[..len], may_go_on);
+        }
+        self.slots = slots;
+    }
+
+    pub fn take_copy(&mut self, chunk: &Described, mut slots: &[Slot], may_go_on: bool) {
+        let (label, lap, timebase) = (chunk.label, chunk.lap, self.rings.timebase());
+        let stream = self.streams.entry(label.stream).or_insert_with(|| {
+            let fresh = || (Progress { stream: label.stream, ..Progress::default() }, None);
+            let (progress, current) = self.inherited.remove(&label.stream).unwrap_or_else(fresh);
+            let thread = current.as_ref().map(|current| (current.info.pid, current.info.tid));
+            Stream {
+                rebuilder: Rebuilder::resuming(thread, progress.time),
+                progress,
+                behind: current.is_some(),
+                current,
+            }
+        });
+        let progress = stream.progress;
+        if label.sequence < progress.chunk || label.sequence == OVER {
+            return;
+        }
+        if may_go_on && chunk.used.is_none() {
+            slots =
+                settled(slots, progress.slot as usize * usize::from(label.sequence == progress.chunk), lap);
+        }
+        let mut from = if label.sequence == progress.chunk { progress.slot as usize } else { 0 };
+        let (code, mut events) = (&mut self.catalog, progress.events);
+        if label.sequence > progress.chunk {
+            // The rest of an earlier chunk may have had marks, if no events.
+            let lost = label.events_before.saturating_sub(events);
+            stream.encode(&mut self.threads, |rebuilder, out| rebuilder.skip(lost, out));
+            events = label.events_before;
+        } else if stream.behind {
+            from = from.max(head_len(slots));
+            stream.rebuilder.feed(&slots[..from.min(slots.len())], 0, lap, timebase, code, &mut Silent);
+            stream.encode(&mut self.threads, |rebuilder, out| rebuilder.restate(progress.time, out));
+        }
+        if from >= slots.len() && chunk.used.is_none() && !stream.behind {
+            return;
+        }
+        stream.behind = false;
+        let read = stream.encode(&mut self.threads, |rebuilder, out| {
+            rebuilder.feed(slots, from, lap, timebase, code, out)
+        });
+        let (chunk, slot) = if chunk.used.is_some() {
+            (label.sequence + 1, 0)
+        } else {
+            (label.sequence, slots.len().max(from))
+        };
+        stream.progress = Progress {
+            stream: label.stream,
+            chunk,
+            slot: slot as u32,
+            events: events.saturating_add(read),
+            thread: stream.current.as_ref().map(|current| current.id),
+            time: stream.rebuilder.time(),
+        };
+        self.moved.insert(label.stream, stream.progress);
+    }
+
+    pub fn progress(&self, stream: u64) -> Option<Progress> {
+        self.streams.get(&stream).map(|stream| stream.progress)
+    }
+
+    pub fn running_threads(&self) -> FxHashSet<u32> {
+        self.streams.values().filter_map(|stream| Some(stream.current.as_ref()?.id)).collect()
+    }
+
+    /// Ends the present block of a stream. `ring` has its thread's latest name.
+    pub fn flush(&mut self, stream: u64, ring: Option<&RingState>) {
+        if let Some(current) = self.streams.get_mut(&stream).and_then(|stream| stream.current.as_mut()) {
+            if let Some(ring) =
+                ring.filter(|ring| (ring.owner.pid, ring.owner.tid) == (current.info.pid, current.info.tid))
+            {
+                current.rename(ring.name);
+            }
+            self.threads.flush(current);
+        }
+    }
+
+    /// Ends streams for good. Calls that are open last as long as their thread is known to have lived, and a
+    /// thread that died with its process lived as long as any other of that process among `streams`.
+    pub fn finish(&mut self, streams: &[(u64, Option<RingState>)]) {
+        let mut process_ends: FxHashMap<u32, u64> = FxHashMap::default();
+        let with_process =
+            |ring: &Option<RingState>| ring.as_ref().filter(|ring| !ring.ended).map(|ring| ring.owner.pid);
+        for (id, ring) in streams {
+            if let (Some(pid), Some(stream)) = (with_process(ring), self.streams.get(id)) {
+                let end = process_ends.entry(pid).or_default();
+                *end = stream.rebuilder.time().max(*end);
+            }
+        }
+        for (id, ring) in streams {
+            let Some(stream) = self.streams.get_mut(id) else { continue };
+            let end = with_process(ring)
+                .map_or(0, |pid| process_ends[&pid])
+                .max(ring.as_ref().map_or(0, |ring| ring.alive_at));
+            stream.encode(&mut self.threads, |rebuilder, out| rebuilder.finish(end, out));
+            self.moved.insert(*id, Progress { chunk: OVER, ..stream.progress });
+            self.flush(*id, ring.as_ref());
+            self.streams.remove(id);
+        }
+    }
+
+    /// The records that are ready, with what they refer to ahead of them. Streams must have been flushed.
+    pub fn records(&mut self) -> Vec<Record> {
+        let mut records = self.catalog.take_records();
+        records.append(&mut self.threads.records);
+        records
+    }
+
+    /// Says how far the records so far go.
+    pub fn commit(&mut self) -> Option<Record> {
+        (!self.moved.is_empty())
+            .then(|| Record::Commit(self.moved.drain().map(|(_, progress)| progress).collect()))
+    }
+
+    /// Adds the crashes that processes have logged since the last call.
+    pub fn take_crashes(&mut self) {
+        for entry in self.rings.region().log().all(tracer_rt::log::Kind::Crash).take(1000) {
+            if !self.crashes_seen.contains(&entry.id) {
+                self.crashes_seen.push(entry.id);
+                let crash = self.catalog.crash(&entry);
+                self.threads.records.push(Record::Crash(crash));
+            }
+        }
+    }
+
+    /// Reads every chunk once, and leaves the rings as they are. `each` gets the records bit by bit.
+    pub fn drain_all(&mut self, survey: rings::Survey, mut each: impl FnMut(Vec<Record>)) {
+        for chunks in survey.chunks.chunk_by(|a, b| a.0.label.stream == b.0.label.stream) {
+            for batch in chunks.chunks(64) {
+                for (chunk, copy) in batch {
+                    match copy {
+                        Some(slots) => self.take_copy(chunk, slots, false),
+                        None => self.take(chunk, false),
+                    }
+                }
+                self.flush(chunks[0].0.label.stream, None);
+                each(self.records());
+                self.rings.release_pages();
+            }
+        }
+        let mut streams: Vec<_> =
+            self.streams.keys().map(|&id| (id, survey.rings.get(&id).cloned())).collect();
+        streams.sort_by_key(|(id, _)| *id);
+        self.finish(&streams);
+        self.take_crashes();
+        each(self.records().into_iter().chain(self.commit()).collect());
+    }
+}
+
+/// The slots up to the first one after `from` that may still be written, and not into the middle of a group.
+fn settled(slots: &[Slot], from: usize, lap: u64) -> &[Slot] {
+    let is_jump = |slot: &Slot| {
+        slot.is_written(lap) && matches!(Mark::decode(Slot::default(), *slot), Some(Mark::Jump(_)))
+    };
+    // A hook that a handler has jumped away from will never finish.
+    let start = slots.iter().rposition(is_jump).unwrap_or(0).max(from).min(slots.len());
+    let end =
+        slots[start..].iter().position(|slot| !slot.is_written(lap)).map_or(slots.len(), |hole| start + hole);
+    let in_group = |index: usize| {
+        let mark = Mark::decode(slots[index.saturating_sub(1)], slots[index]);
+        matches!(
+            mark,
+            Some(
+                Mark::Pad
+                    | Mark::Sync { .. }
+                    | Mark::Thread { .. }
+                    | Mark::Name(_)
+                    | Mark::AltStack(_)
+                    | Mark::Stack { .. }
+                    | Mark::Frame(_)
+            )
+        )
+    };
+    &slots[..(from.min(end)..end).rfind(|&index| !in_group(index)).map_or(from.min(end), |last| last + 1)]
+}
+
+/// The length of the marks that a chunk starts with, if they only repeat what the chunk before has led to.
+fn head_len(slots: &[Slot]) -> usize {
+    for (index, pair) in slots.windows(2).enumerate().take(16) {
+        match Mark::decode(pair[0], pair[1]) {
+            Some(Mark::Stack { cause: tracer_rt::mark::Cause::ChunkHead, frames }) => {
+                return index + 2 + 2 * frames as usize;
+            }
+            Some(Mark::Stack { .. }) => break,
+            _ => {}
+        }
+    }
+    0
+}

@@ -1,0 +1,83 @@
+//! What a ring file's header says of the run.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tracer_rt::log::Kind;
+use tracer_rt::region::{Trouble, gate};
+
+use super::Rings;
+use crate::text;
+use crate::trace::{Run, Status};
+
+const TROUBLES: [(Trouble, &str); 6] = [
+    (
+        Trouble::CollectorCannotWrite,
+        "the collector could not write any more (a full disk, or a limit on file size), so only the latest events were kept from then on",
+    ),
+    (
+        Trouble::NoSpace,
+        "the disk was full, so the buffer could not grow; free some space, or trace to another disk",
+    ),
+    (
+        Trouble::LogFull,
+        "the log of modules and names was full, so some are missing; use a larger buffer, or fewer distinct span names",
+    ),
+    (Trouble::CollectorLost, "the collector died or stalled, and the program went on without it"),
+    (Trouble::NoMemory, "a thread could not be traced for lack of address space"),
+    (
+        Trouble::NestedSignals,
+        "signal handlers were nested too deeply inside the hooks, so some events may be missing",
+    ),
+];
+
+impl Rings {
+    pub fn run(&self) -> Run {
+        let (preface, log) = (self.region().preface(), self.region().log());
+        let entry = |kind| log.all(kind).next().map_or_else(Vec::new, |entry| entry.bytes().collect());
+        Run {
+            id: preface.run_id,
+            start_ns: preface.start_ns,
+            start_wall_ns: preface.start_wall_ns,
+            command: entry(Kind::Command)
+                .split_inclusive(|&byte| byte == 0)
+                .map(text::decode_padded)
+                .collect(),
+            host: text::decode(&entry(Kind::Hostname)),
+            synced_in_boot: None,
+        }
+    }
+
+    /// Programs that have been started and have not joined the run, or not yet.
+    pub fn programs_missing(&self) -> u32 {
+        let header = self.region().header();
+        header.programs_expected.load(Relaxed).saturating_add(1).saturating_sub(header.programs.load(Relaxed))
+    }
+
+    /// Whether a program was started less than `patience` ago, and one has yet to join.
+    pub fn expects_program(&self, patience: std::time::Duration) -> bool {
+        let started = self.region().header().last_expected_at.load(Relaxed);
+        self.programs_missing() > 0
+            && u128::from(crate::os::monotonic_ns().saturating_sub(started)) < patience.as_nanos()
+    }
+
+    pub fn update(&self, status: &mut Status) {
+        let header = self.region().header();
+        status.lost =
+            header.vanished_events.load(Relaxed).saturating_add(header.unbuffered_events.load(Relaxed));
+        status.programs = header.programs.load(Relaxed);
+        status.programs_with_hooks = header.programs_with_hooks.load(Relaxed);
+        status.programs_untraced =
+            self.programs_missing().saturating_add(header.programs_escaped.load(Relaxed));
+        status.paused = header.gate.load(Relaxed) & gate::PAUSED != 0;
+        let troubles = TROUBLES
+            .iter()
+            .filter(|(trouble, _)| header.trouble() & *trouble as u32 != 0)
+            .map(|(_, text)| *text);
+        let crowded = (header.unbuffered_events.load(Relaxed) > 0)
+            .then_some("some threads got no part of the buffer; use a larger one");
+        let cut = self
+            .is_cut()
+            .then_some("the ring file has been cut short, and what was in the rest is lost uncounted");
+        troubles.chain(crowded).chain(cut).for_each(|warning| status.warn(warning));
+    }
+}

@@ -1,0 +1,3 @@
+//! Makes traces from other forms.
+
+pub mod stream;

@@ -1,0 +1,29 @@
+//! Reads the traces of `tracer-cli`, a function entry and exit tracer for C and C++.
+//!
+//! ```no_run
+//! let trace = tracer_cli::Trace::open("tracer.data")?;
+//! trace.for_each_call(|call| println!("{} took {} ns", call.name, call.end_ns - call.start_ns));
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod analysis;
+mod api;
+mod caveats;
+mod commands;
+mod drain;
+mod export;
+mod import;
+mod open;
+mod os;
+mod record;
+mod select;
+mod stacks;
+mod symbols;
+#[cfg(test)]
+mod testing;
+mod text;
+mod trace;
+
+pub use api::{Call, Trace};
+#[doc(hidden)]
+pub use commands::main;

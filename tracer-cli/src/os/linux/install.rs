@@ -1,0 +1,98 @@
+//! Writes the embedded library and headers to a cache, under a name that their contents decide.
+//!
+//! Only the owner may be able to change the library, since programs run it. Everyone must be able to read it,
+//! since a program that drops root passes it on to its children.
+
+use std::ffi::CString;
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::text::quoted;
+
+pub fn install_library() -> Result<PathBuf> {
+    Ok(install(&[("libtracer.so", c_shim::LIBRARY)])?.join("libtracer.so"))
+}
+
+/// Returns their folder.
+pub fn install_headers() -> Result<PathBuf> {
+    install(&c_shim::HEADERS.iter().map(|(name, text)| (*name, text.as_bytes())).collect::<Vec<_>>())
+}
+
+fn user() -> u32 {
+    // SAFETY: it has no arguments and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+fn install(files: &[(&str, &[u8])]) -> Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = variable("XDG_CACHE_HOME")
+        .or_else(|| Some(variable("HOME")?.join(".cache")))
+        .map(|cache| cache.join("tracer-cli"));
+    let temporary = ["/var/tmp".into(), "/tmp".into(), std::env::temp_dir(), "/dev/shm".into()];
+    let shared = temporary.map(|folder: PathBuf| folder.join(format!("tracer-cli-{}", user())));
+    let name =
+        format!("{:016x}", tracer_rt::log::hash(files.iter().flat_map(|(_, bytes)| bytes.iter().copied())));
+    let mut refusals = Vec::new();
+    for root in cache.into_iter().chain(shared) {
+        match install_in(&root, &name, files) {
+            Ok(folder) => return Ok(folder),
+            Err(error) => refusals.push(format!("{}: {error}", quoted(&root))),
+        }
+    }
+    bail!(
+        "there is no place for the shim ({}); set XDG_CACHE_HOME to a folder of your own",
+        refusals.join("; ")
+    )
+}
+
+fn install_in(root: &Path, name: &str, files: &[(&str, &[u8])]) -> Result<PathBuf> {
+    ensure!(
+        !root.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)),
+        "LD_PRELOAD cannot hold this path"
+    );
+    let existing =
+        root.ancestors().skip(1).take(2).find(|folder| folder.exists()).unwrap_or(root).canonicalize()?;
+    for folder in existing.ancestors() {
+        let status = folder.metadata()?;
+        let others_can_replace = status.mode() & 0o022 != 0 && status.mode() & 0o1000 == 0;
+        ensure!(
+            [0, user()].contains(&status.uid()) && !others_can_replace,
+            "others can change {}",
+            quoted(folder)
+        );
+        ensure!(user() != 0 || status.mode() & 1 != 0, "other users cannot read it");
+    }
+    ensure!(!is_noexec(&existing), "its file system is mounted noexec");
+    let folder = root.join(name);
+    for level in folder.ancestors().take(3).collect::<Vec<_>>().into_iter().rev() {
+        if fs::create_dir(level).is_ok() {
+            fs::set_permissions(level, Permissions::from_mode(0o755))?;
+        }
+        let status = level.symlink_metadata()?;
+        let is_ours = status.is_dir() && status.uid() == user() && status.mode() & 0o022 == 0;
+        ensure!(is_ours || !level.starts_with(root), "others can change it");
+    }
+    for (name, bytes) in files {
+        if fs::read(folder.join(name)).ok().as_deref() != Some(bytes) {
+            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            file.write_all(bytes)?;
+            file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+            file.persist(folder.join(name))?;
+        }
+    }
+    Ok(folder)
+}
+
+fn is_noexec(path: &Path) -> bool {
+    let Ok(path) = CString::new(path.as_os_str().as_bytes()) else { return false };
+    // SAFETY: a C string, and a place for the result, which is all integers.
+    unsafe {
+        let mut status: libc::statvfs = std::mem::zeroed();
+        libc::statvfs(path.as_ptr(), &mut status) == 0 && status.f_flag & libc::ST_NOEXEC != 0
+    }
+}

@@ -1,0 +1,164 @@
+//! Starting the traced program, and learning about running ones.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use anyhow::{Context, Result, bail};
+use object::Object;
+use tracer_rt::settings::RINGS_FILE;
+
+use super::signals::{Signals, restore_ignored};
+use crate::text::quoted;
+use crate::trace::Outcome;
+
+/// The file that a shell would run for `name`.
+pub fn find_program(name: &OsStr) -> io::Result<PathBuf> {
+    let check = |path: PathBuf| match path.metadata()? {
+        status if status.is_file() && status.mode() & 0o111 != 0 => Ok(path),
+        _ => Err(io::Error::new(ErrorKind::PermissionDenied, "it is not an executable file")),
+    };
+    if name.as_bytes().contains(&b'/') {
+        return check(name.into());
+    }
+    let folders = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+    std::env::split_paths(&folders).find_map(|folder| check(folder.join(name)).ok()).ok_or_else(|| {
+        let local = Path::new(".").join(name);
+        let hint =
+            if local.is_file() { format!("; did you mean {}?", quoted(&local)) } else { String::new() };
+        io::Error::new(ErrorKind::NotFound, format!("it is not on PATH{hint}"))
+    })
+}
+
+/// A command line for the system's shell. It is out of reach of Ctrl-C, so that it can take the end of a trace.
+pub fn shell(line: &OsStr) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.arg("-c").arg(line).stdout(io::stderr());
+    // SAFETY: `signal` may be called between `fork` and `exec`.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_IGN);
+            Ok(())
+        })
+    };
+    command
+}
+
+pub struct Program(Child);
+
+impl Program {
+    pub fn start(
+        arguments: &[OsString],
+        library: &Path,
+        variables: &[(&str, Option<OsString>)],
+    ) -> io::Result<Program> {
+        let mut command = Command::new(&arguments[0]);
+        let mut preload = OsString::from(library);
+        if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
+            // Theirs stay first, as a sanitizer's runtime insists.
+            preload = [others, preload].join(OsStr::new(":"));
+        }
+        command.args(&arguments[1..]).env("LD_PRELOAD", preload);
+        for (name, value) in variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        // SAFETY: it only calls `signal`, which may be done between `fork` and `exec`.
+        unsafe {
+            command.pre_exec(|| {
+                restore_ignored();
+                Ok(())
+            })
+        };
+        let child = command.spawn()?;
+        Signals::forward_to(child.id());
+        Ok(Program(child))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
+    /// How it ended, if it has.
+    pub fn outcome(&mut self) -> io::Result<Option<Outcome>> {
+        // SAFETY: a place for the result, for which zero is valid. The child is left to be waited for.
+        let has_ended = unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            libc::waitid(libc::P_PID, self.pid(), &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT)
+                != 0
+                || info.si_pid() != 0
+        };
+        if !has_ended {
+            return Ok(None);
+        }
+        Signals::forward_to(0);
+        let main_thread = main_thread_took_fault(self.pid());
+        let status = self.0.wait()?;
+        Ok(Some(match status.signal() {
+            Some(signal) => Outcome::Killed { signal: signal as u32, main_thread },
+            None => Outcome::Exited(status.code().unwrap_or(1)),
+        }))
+    }
+}
+
+/// The kernel flags the thread that sets out to dump core, even if no core is written. Until the process has
+/// been waited for, its main thread's flags can be read.
+fn main_thread_took_fault(pid: u32) -> Option<bool> {
+    const PF_DUMPCORE: u64 = 0x200;
+    let status = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let fields = str::from_utf8(status.rsplit(|&byte| byte == b')').next()?).ok()?;
+    let flags: u64 = fields.split_whitespace().nth(6)?.parse().ok()?;
+    (flags & PF_DUMPCORE != 0).then_some(true)
+}
+
+/// Why the loader would not have put the shim into `program`.
+pub fn why_not_joined(program: &Path) -> String {
+    let name = quoted(program);
+    let is_static = || {
+        let bytes = std::fs::read(program).ok()?;
+        let file = object::File::parse(&*bytes).ok()?;
+        Some((file.section_by_name(".interp").is_none() && file.sections().next().is_some(), file.is_64()))
+    };
+    match is_static() {
+        _ if program.metadata().is_ok_and(|status| status.mode() & 0o6000 != 0) => {
+            format!(
+                "{name} is setuid or setgid, so the loader ignored the shim; trace a copy without that bit"
+            )
+        }
+        Some((true, _)) => {
+            format!("{name} is linked statically, so the shim cannot be preloaded; link it without -static")
+        }
+        Some((_, false)) => format!("{name} is a 32-bit program, and only 64-bit ones can be traced"),
+        _ => format!(
+            "the shim did not start in {name}: the loader ignored LD_PRELOAD, as it does for a program with file \
+             capabilities or a path with a space, or the program could not be loaded"
+        ),
+    }
+}
+
+/// The trace that a running process writes to.
+pub fn trace_of_process(pid: u32) -> Result<PathBuf> {
+    let maps = match std::fs::read(format!("/proc/{pid}/maps")) {
+        Err(error) if error.kind() == ErrorKind::NotFound => bail!("there is no process {pid}"),
+        other => other.with_context(|| format!("cannot look into process {pid}; run as its user"))?,
+    };
+    let paths = maps
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| Some(&line[line.iter().position(|&byte| byte == b'/')?..]));
+    let mut traces = paths.map(super::path_from_bytes).filter(|path| path.ends_with(RINGS_FILE));
+    let Some(rings) = traces.next() else {
+        bail!(
+            "process {pid} does not have the shim, or its trace is gone; start it with LD_PRELOAD=$(tracer-cli shim)"
+        );
+    };
+    let trace = rings.parent().unwrap_or(&rings);
+    // In a container, the path is as that process sees it.
+    let inside = Path::new(&format!("/proc/{pid}/root")).join(trace.strip_prefix("/").unwrap_or(trace));
+    Ok(if rings.exists() { trace.to_owned() } else { inside })
+}

@@ -1,0 +1,105 @@
+//! Linux.
+
+mod files;
+mod install;
+mod launch;
+mod signals;
+
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use tracer_rt::Host;
+use tracer_rt::clock::Reading;
+use tracer_rt::pool::Owner;
+
+pub use files::*;
+pub use install::{install_headers, install_library};
+pub use launch::{Program, find_program, shell, trace_of_process, why_not_joined};
+pub use signals::{Signals, survive_file_size_limit};
+
+fn clock(id: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: a place for the result.
+    unsafe { libc::clock_gettime(id, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The clock that traces are timed by.
+pub fn monotonic_ns() -> u64 {
+    clock(libc::CLOCK_MONOTONIC)
+}
+
+pub fn wall_ns() -> u64 {
+    clock(libc::CLOCK_REALTIME)
+}
+
+fn kernel_setting(name: &str) -> String {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned()
+}
+
+pub fn host_name() -> String {
+    kernel_setting("hostname")
+}
+
+pub fn boot_id() -> String {
+    kernel_setting("random/boot_id")
+}
+
+pub fn pid_namespace() -> u64 {
+    std::fs::metadata("/proc/self/ns/pid").map_or(0, |status| std::os::unix::fs::MetadataExt::ino(&status))
+}
+
+/// The most that a ring file may take under this process's limits, which a program inherits.
+pub fn ring_file_limit() -> u64 {
+    let [file_size, address_space] = [libc::RLIMIT_FSIZE, libc::RLIMIT_AS].map(|resource| {
+        let mut limit = libc::rlimit { rlim_cur: u64::MAX, rlim_max: u64::MAX };
+        // SAFETY: a place for the result.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        limit.rlim_cur
+    });
+    tracer_rt::settings::size_limit(file_size, address_space)
+}
+
+/// This process, as a party to a region.
+pub struct System {
+    pub foreign: bool,
+}
+
+impl System {
+    pub fn sleep_on(&self, word: &AtomicU32, seen: u32, time: Duration) {
+        self.wait(word, seen, time.as_nanos() as u64);
+    }
+}
+
+impl Host for System {
+    fn reserve(&self, address: usize, len: usize) -> bool {
+        populate(address, len).is_ok()
+    }
+
+    fn is_gone(&self, thread: Owner) -> bool {
+        // SAFETY: signal 0 is never sent.
+        let result = unsafe { libc::syscall(libc::SYS_tgkill, thread.pid, thread.tid, 0) };
+        result != 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
+    }
+
+    fn is_foreign(&self) -> bool {
+        self.foreign
+    }
+
+    fn wait(&self, word: &AtomicU32, seen: u32, ns: u64) {
+        let timeout =
+            libc::timespec { tv_sec: (ns / 1_000_000_000) as _, tv_nsec: (ns % 1_000_000_000) as _ };
+        // SAFETY: a live word and a timeout.
+        unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, seen, &timeout) };
+    }
+
+    fn wake(&self, word: &AtomicU32) {
+        // SAFETY: a live word.
+        unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+    }
+
+    fn now(&self) -> Reading {
+        let ns = monotonic_ns();
+        Reading { ticks: ns, ns }
+    }
+}

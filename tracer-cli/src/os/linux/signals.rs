@@ -1,0 +1,105 @@
+//! The recorder's own signals. It outlives them all, so that it can finish the trace.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
+
+use libc::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ, c_int};
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static PROGRAM: AtomicI32 = AtomicI32::new(0);
+static ALARM: AtomicPtr<AtomicU32> = AtomicPtr::new(std::ptr::null_mut());
+/// The signals that this process was started with ignored. The program must start likewise.
+static IGNORED: AtomicU64 = AtomicU64::new(0);
+
+/// Runs before `main`, and so before Rust ignores SIGPIPE.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_IGNORED: extern "C" fn() = {
+    extern "C" fn note() {
+        for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGCHLD, SIGXFSZ] {
+            // SAFETY: only reads the action, into a structure for which zero is valid.
+            let action = unsafe {
+                let mut action: libc::sigaction = std::mem::zeroed();
+                libc::sigaction(signal, std::ptr::null(), &mut action);
+                action
+            };
+            IGNORED.fetch_or(u64::from(action.sa_sigaction == libc::SIG_IGN) << signal, SeqCst);
+        }
+    }
+    note
+};
+
+/// For the child between `fork` and `exec`.
+pub(super) fn restore_ignored() {
+    for signal in (1..32).filter(|signal| IGNORED.load(SeqCst) >> signal & 1 != 0) {
+        // SAFETY: sets no handler.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+}
+
+extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, _: *mut libc::c_void) {
+    let program = PROGRAM.load(SeqCst);
+    // SAFETY: `kill` is safe in a handler; the word is one that `Signals` keeps mapped.
+    unsafe {
+        // What the terminal sends has reached the program too. What a process sends to us was meant for it.
+        if program != 0
+            && ![SIGCHLD, SIGXFSZ].contains(&signal)
+            && info.si_code <= 0
+            && info.si_pid() != program
+        {
+            libc::kill(program, signal);
+        }
+        ALARM.load(SeqCst).as_ref().inspect(|word| word.store(0, SeqCst));
+    }
+    INTERRUPTED.fetch_or([SIGINT, SIGQUIT, SIGTERM, SIGHUP].contains(&signal), SeqCst);
+}
+
+fn catch(signal: c_int) {
+    // SAFETY: a valid action, whose handler is safe in any context.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) =
+            (handle as *const () as usize, libc::SA_SIGINFO | libc::SA_RESTART);
+        libc::sigaction(signal, &action, std::ptr::null_mut());
+    }
+}
+
+/// Makes a write past the limit on file size an error like any other.
+pub fn survive_file_size_limit() {
+    catch(SIGXFSZ);
+}
+
+/// While this lives, a signal clears `alarm`, so that a sleep on that word ends.
+pub struct Signals<'a>(std::marker::PhantomData<&'a AtomicU32>);
+
+const CAUGHT: [c_int; 7] = [SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGCHLD];
+
+impl<'a> Signals<'a> {
+    pub fn catch(alarm: &'a AtomicU32) -> Signals<'a> {
+        ALARM.store(std::ptr::from_ref(alarm).cast_mut(), SeqCst);
+        // `nohup` must keep working. A shell also ignores SIGINT for `&`, but whoever sends one means it.
+        let wanted = |&signal: &c_int| signal != SIGHUP || IGNORED.load(SeqCst) >> SIGHUP & 1 == 0;
+        CAUGHT.into_iter().filter(wanted).for_each(catch);
+        Signals(std::marker::PhantomData)
+    }
+
+    /// Signals that are sent to this process go on to that one. 0 is none.
+    pub(super) fn forward_to(pid: u32) {
+        PROGRAM.store(pid as i32, SeqCst);
+    }
+
+    /// Whether the user has asked to stop since this was last called.
+    pub fn take_interrupt(&self) -> bool {
+        INTERRUPTED.swap(false, SeqCst)
+    }
+}
+
+impl Drop for Signals<'_> {
+    fn drop(&mut self) {
+        ALARM.store(std::ptr::null_mut(), SeqCst);
+        for signal in CAUGHT {
+            // SAFETY: sets no handler.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Becomes the collector of a run that has none.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tracer_rt::settings::{BLOCKS_FILE, RINGS_FILE};
+
+use super::collector::{Collector, Mode};
+use crate::drain::Rings;
+use crate::open;
+use crate::os::{self, Signals};
+use crate::symbols::Search;
+use crate::text::quoted;
+use crate::trace::Record;
+use crate::trace::directory::Writer;
+
+/// Drains the rings of `trace` into it until `duration` is over, the user interrupts, or the program ends.
+pub fn attach(trace: &Path, duration: Option<Duration>, search: Search, say: &dyn Fn(&str)) -> Result<()> {
+    let rings = take_over(trace).with_context(|| format!("cannot attach to {}", quoted(trace)))?;
+    os::survive_file_size_limit();
+    let (so_far, len) = open::read_blocks(trace, true)?;
+    let mut writer = match len {
+        Some(len) => Writer::resume(trace, len)?,
+        None => Writer::create(trace)?,
+    };
+    os::copy_owner(&trace.join(RINGS_FILE), &trace.join(BLOCKS_FILE));
+    if so_far.run.id == 0 {
+        writer.append([Record::Run(rings.run())])?;
+    }
+
+    let signals = Signals::catch(&rings.region().header().collector.asleep);
+    let mut collector = Collector::new(&rings, &so_far, writer, Mode::Attached, search, say);
+    let (was_paused, start) = (rings.set_paused(false), Instant::now());
+    say(if duration.is_some() { "attached" } else { "attached; Ctrl-C lets go" });
+    let is_running = || rings.has_writers() || rings.expects_program(super::JOIN_TIME);
+    collector.run(Duration::from_millis(10), || {
+        signals.take_interrupt()
+            || duration.is_some_and(|duration| start.elapsed() >= duration)
+            || !is_running()
+    });
+    if is_running() {
+        rings.set_paused(was_paused);
+        collector.detach();
+    } else {
+        collector.finish(trace);
+    }
+    Ok(())
+}
+
+fn take_over(trace: &Path) -> Result<Rings> {
+    open::check_is_trace(trace)?;
+    match Rings::open(trace, true)? {
+        Some(rings) if !rings.become_collector() => {
+            bail!("it has a collector already; read it as it is, or stop that one first")
+        }
+        Some(rings) if rings.has_writers() => Ok(rings),
+        _ => bail!("no program is writing to it any more; it can be read as it is"),
+    }
+}

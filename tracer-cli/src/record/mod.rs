@@ -1,0 +1,164 @@
+//! Running a program under the shim, and attaching to one that has it.
+
+mod attach;
+mod collector;
+mod pipe;
+mod trigger;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tracer_rt::settings::{
+    self, BUFFER_VARIABLE, CRASH_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, RUN_VARIABLE,
+};
+
+pub use attach::attach;
+pub use trigger::Condition;
+
+use crate::drain::Rings;
+use crate::os::{self, Program, Signals};
+use crate::symbols::Search;
+use crate::text::{self, quoted};
+use crate::trace::directory::{self, Writer};
+use crate::trace::{Outcome, Record, Run, Trace};
+use collector::{Collector, Mode};
+use pipe::Pipe;
+
+/// The ring file is sparse. This leaves a chunk for each of some 15,000 threads that run at once.
+const CAPACITY: u64 = 1 << 30;
+/// How long a program that has been started may take to join the run.
+const JOIN_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Options {
+    pub output: PathBuf,
+    pub command: Vec<OsString>,
+    /// The buffer's size, if only the latest events are to be kept.
+    pub flight: Option<u64>,
+    pub triggers: Vec<Condition>,
+    pub drops: bool,
+    pub crash_trace: bool,
+    pub sync: Option<Duration>,
+    pub pipe: Option<OsString>,
+    pub search: Search,
+}
+
+/// The program could not be started.
+#[derive(Debug)]
+pub struct NotStarted {
+    name: String,
+    cause: std::io::Error,
+}
+
+impl NotStarted {
+    /// As a shell would exit.
+    pub fn status(&self) -> u8 {
+        if self.cause.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+}
+
+impl std::fmt::Display for NotStarted {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "cannot run {}: {}", self.name, self.cause)
+    }
+}
+
+impl std::error::Error for NotStarted {}
+
+/// Runs the program to its end, and that of its descendants. `say` tells the user what is going on.
+///
+/// An error means that the program was not started. What goes wrong later is said, and kept in the trace.
+pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)> {
+    let not_started = |cause| NotStarted { name: quoted(Path::new(&options.command[0])), cause };
+    let executable = os::find_program(&options.command[0]).map_err(not_started)?;
+    os::survive_file_size_limit();
+    let library = os::install_library()?;
+    let (path, rings, writer) = create_trace(&options)?;
+    let pipe = options.pipe.as_deref().map(|command| Pipe::start(command, &path)).transpose()?;
+
+    let mode = match options.flight {
+        None => Mode::Everything { drops: options.drops },
+        Some(_) if options.triggers.is_empty() => Mode::Flight,
+        Some(size) => Mode::Triggered(Box::new(trigger::Keeper::new(options.triggers, size)), options.drops),
+    };
+    let mut collector = Collector::new(&rings, &Trace::new(), writer, mode, options.search, say);
+    collector.keep_current(options.sync, pipe.is_some());
+    let token = settings::run_token(rings.run().id, path.as_os_str().as_encoded_bytes());
+    let mut variables = vec![
+        (OUTPUT_VARIABLE, Some(path.clone().into())),
+        (RUN_VARIABLE, Some(format!("{token:032x}").into())),
+        (BUFFER_VARIABLE, None),
+        (PAUSED_VARIABLE, None),
+    ];
+    variables.extend(options.crash_trace.then(|| (CRASH_VARIABLE, Some("1".into()))));
+
+    let signals = Signals::catch(&rings.region().header().collector.asleep);
+    let mut program = Program::start(&options.command, &library, &variables).map_err(not_started)?;
+    collector.status.pid = Some(program.pid());
+    collector.store_status();
+    let outcome = follow(&mut program, &mut collector, &rings, &signals, say);
+    if rings.region().header().programs.load(std::sync::atomic::Ordering::Relaxed) == 0 {
+        collector.status.not_joined = Some(os::why_not_joined(&executable));
+    }
+    collector.status.outcome = Some(outcome);
+    collector.finish(&path);
+    if let Some(Err(error)) = pipe.map(|pipe| pipe.finish(&signals, say)) {
+        say(&format!("{error:#}"));
+    }
+    Ok((path, outcome))
+}
+
+fn create_trace(options: &Options) -> Result<(PathBuf, Rings, Writer)> {
+    let room = directory::make_room(&options.output)?;
+    let buffer = options.flight.unwrap_or(settings::DEFAULT_BUFFER);
+    let rings = Rings::create(&room.path, buffer, options.flight.unwrap_or(CAPACITY))?;
+    let mut writer = Writer::create(&room.path)?;
+    let run = Run {
+        command: options.command.iter().map(|argument| text::decode(argument.as_encoded_bytes())).collect(),
+        host: os::host_name(),
+        synced_in_boot: options.sync.map(|_| os::boot_id()),
+        ..rings.run()
+    };
+    writer.append([Record::Run(run)])?;
+    if options.sync.is_some() {
+        writer.sync()?;
+        os::sync_folder(&room.path).context("cannot sync the trace's folder")?;
+    }
+    Ok((room.path, rings, writer))
+}
+
+/// Collects until the program and all that it started are gone, or the user has had enough of waiting for those.
+fn follow(
+    program: &mut Program,
+    collector: &mut Collector,
+    rings: &Rings,
+    signals: &Signals,
+    say: &dyn Fn(&str),
+) -> Outcome {
+    let (mut outcome, mut interrupted) = (None, None);
+    collector.run(Duration::MAX, || {
+        interrupted = signals.take_interrupt().then(Instant::now).or(interrupted);
+        outcome = program.outcome().unwrap_or(Some(Outcome::Exited(1)));
+        outcome.is_some()
+    });
+    if matches!(outcome, Some(Outcome::Killed { .. })) {
+        rings.note_alive(program.pid());
+    }
+    // A Ctrl-C that the program has just died of was meant for its descendants too.
+    let (ended, mut stop, mut said) =
+        (Instant::now(), interrupted.is_some_and(|at| at.elapsed() < Duration::from_secs(2)), false);
+    collector.run(Duration::from_millis(5), || {
+        let (running, lingering) = (rings.has_writers() || rings.expects_program(JOIN_TIME), ended.elapsed() > Duration::from_millis(200));
+        stop |= signals.take_interrupt();
+        if lingering && !stop && rings.has_writers() && !std::mem::replace(&mut said, true) {
+            say("the program has ended; waiting for the processes that it started (Ctrl-C finishes the trace now)");
+        }
+        !running || (stop && lingering)
+    });
+    if rings.has_writers() {
+        collector.status.warn("recording was stopped while some processes were still running");
+    }
+    outcome.unwrap_or(Outcome::Exited(1))
+}

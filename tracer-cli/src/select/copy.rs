@@ -1,0 +1,40 @@
+//! Selected calls as blocks again.
+
+use super::Query;
+use crate::trace::{Encoder, Ending, Frame, Note, Record, Sink, Thread};
+
+/// Passes blocks on as they fill, so that a thread is never held whole.
+struct Copying<F> {
+    encoder: Encoder,
+    each: F,
+}
+
+impl<F: FnMut(Record)> Sink for Copying<F> {
+    fn enter(&mut self, frame: Frame) {
+        self.encoder.enter(frame);
+    }
+
+    fn exit(&mut self, time: u64, ending: Ending) {
+        self.encoder.exit(time, ending);
+        self.encoder.take_full().into_iter().for_each(&mut self.each);
+    }
+
+    fn note(&mut self, time: u64, note: Note) {
+        self.encoder.note(time, note);
+    }
+}
+
+impl Query<'_> {
+    /// Gives `each` the blocks of one thread, numbered from `sequence`, and then its own record if there were
+    /// any. Returns the number for a later block that does not go on from these.
+    pub fn copy(&self, thread: &Thread, sequence: u64, each: impl FnMut(Record)) -> u64 {
+        let mut copying = Copying { encoder: Encoder::new(thread.id, sequence), each };
+        self.feed(thread, &mut copying);
+        let Copying { mut encoder, mut each } = copying;
+        encoder.flush().into_iter().for_each(&mut each);
+        if encoder.sequence() > sequence {
+            each(Record::Thread(thread.id, thread.info.clone()));
+        }
+        encoder.sequence() + 1
+    }
+}

@@ -1,0 +1,282 @@
+//! The selectors, as stages that calls stream through. None needs more memory than the stack is deep.
+
+use std::collections::VecDeque;
+
+use super::pattern::Pattern;
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sink, Trace};
+
+const HIDDEN: u8 = 1;
+const PRUNED: u8 = 2;
+const FOCUSED: u8 = 4;
+
+/// The selectors that choose among calls.
+#[derive(Clone, Default)]
+pub struct Rules {
+    pub hide: Vec<Pattern>,
+    pub prune: Vec<Pattern>,
+    pub focus: Vec<Pattern>,
+    pub depth: Option<usize>,
+    pub min_duration: u64,
+    /// What the patterns say of each function.
+    classes: Vec<u8>,
+}
+
+impl Rules {
+    pub fn new(hide: Vec<Pattern>, prune: Vec<Pattern>, focus: Vec<Pattern>) -> Rules {
+        Rules { hide, prune, focus, ..Rules::default() }
+    }
+
+    /// Matches the patterns against the functions that they have not seen yet.
+    pub fn classify(&mut self, trace: &Trace) {
+        if self.patterns().next().is_none() {
+            return;
+        }
+        for function in &trace.functions[self.classes.len()..] {
+            let subject = Pattern::subject(trace, function);
+            let lists = [(&mut self.hide, HIDDEN), (&mut self.prune, PRUNED), (&mut self.focus, FOCUSED)];
+            let classes = lists.map(|(patterns, class)| {
+                patterns.iter_mut().fold(0, |any, pattern| if pattern.try_on(&subject) { class } else { any })
+            });
+            self.classes.push(classes.iter().sum());
+        }
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.hide.iter().chain(&self.prune).chain(&self.focus)
+    }
+
+    pub fn keeps_all(&self) -> bool {
+        self.patterns().next().is_none() && self.depth.is_none() && self.min_duration == 0
+    }
+
+    /// Whether a call's fate can depend on what comes after its entry.
+    pub fn looks_ahead(&self) -> bool {
+        !self.focus.is_empty() || self.min_duration > 0
+    }
+
+    fn is(&self, function: FunctionId, class: u8) -> bool {
+        self.classes.get(function as usize).is_some_and(|classes| classes & class != 0)
+    }
+}
+
+/// The state of all stages, for one thread.
+#[derive(Default)]
+pub struct Filter {
+    drop: Dropping,
+    duration: Timing,
+    focus: Focusing,
+    depth: Depth,
+}
+
+impl Filter {
+    pub fn through<'a>(&'a mut self, rules: &'a Rules, out: impl Sink + 'a) -> impl Sink + 'a {
+        let out = Through((&mut self.depth, rules), out);
+        let out = Through((&mut self.focus, rules), out);
+        let out = Through((&mut self.duration, rules), out);
+        Through((&mut self.drop, rules), out)
+    }
+}
+
+/// A stage in front of a sink.
+pub struct Through<T, S>(pub T, pub S);
+
+/// `--hide` and `--prune`.
+#[derive(Default)]
+struct Dropping {
+    kept: Vec<bool>,
+    /// The depth below the outermost pruned frame, that frame included.
+    pruned: usize,
+}
+
+impl<S: Sink> Sink for Through<(&mut Dropping, &Rules), S> {
+    fn enter(&mut self, frame: Frame) {
+        let Through((state, rules), out) = self;
+        if state.pruned > 0 || rules.is(frame.function, PRUNED) {
+            return state.pruned += 1;
+        }
+        let kept = !rules.is(frame.function, HIDDEN);
+        state.kept.push(kept);
+        if kept {
+            out.enter(frame);
+        }
+    }
+
+    fn exit(&mut self, time: u64, ending: Ending) {
+        let Through((state, _), out) = self;
+        if state.pruned > 0 {
+            state.pruned -= 1;
+        } else if state.kept.pop() == Some(true) {
+            out.exit(time, ending);
+        }
+    }
+
+    fn note(&mut self, time: u64, note: Note) {
+        self.1.note(time, note);
+    }
+}
+
+/// `--min-duration`. An entry is held back until the call is old enough, and so are the notes after it.
+#[derive(Default)]
+struct Timing {
+    young: VecDeque<Frame>,
+    notes: VecDeque<(u64, Note)>,
+}
+
+impl Timing {
+    fn release(&mut self, now: u64, min_duration: u64, out: &mut impl Sink) {
+        loop {
+            let held_from = self.young.front().map_or(u64::MAX, |frame| frame.start);
+            while let Some((time, note)) = self.notes.pop_front_if(|(time, _)| *time < held_from) {
+                out.note(time, note);
+            }
+            match self.young.pop_front_if(|frame| frame.age(now) >= min_duration) {
+                Some(frame) => out.enter(frame),
+                None => return,
+            }
+        }
+    }
+}
+
+impl<S: Sink> Sink for Through<(&mut Timing, &Rules), S> {
+    fn enter(&mut self, frame: Frame) {
+        let Through((state, rules), out) = self;
+        if rules.min_duration == 0 { out.enter(frame) } else { state.young.push_back(frame) }
+    }
+
+    fn exit(&mut self, time: u64, ending: Ending) {
+        let Through((state, rules), out) = self;
+        // A suspended call may yet become long.
+        let min_duration = if ending == Ending::Suspended { 0 } else { rules.min_duration };
+        state.release(time, min_duration, out);
+        match state.young.pop_back() {
+            Some(_) if state.notes.is_empty() => {}
+            Some(_) => state.release(time, min_duration, out),
+            None => out.exit(time, ending),
+        }
+    }
+
+    fn note(&mut self, time: u64, note: Note) {
+        let Through((state, rules), out) = self;
+        state.notes.push_back((time, note));
+        state.release(time, rules.min_duration, out);
+    }
+}
+
+/// `--focus`. Callers are held back until a function in focus shows that they are needed.
+#[derive(Default)]
+struct Focusing {
+    held: Vec<Frame>,
+    /// The depth within the outermost function in focus.
+    inside: usize,
+}
+
+impl<S: Sink> Sink for Through<(&mut Focusing, &Rules), S> {
+    fn enter(&mut self, frame: Frame) {
+        let Through((state, rules), out) = self;
+        if state.inside == 0 && !rules.focus.is_empty() && !rules.is(frame.function, FOCUSED) {
+            return state.held.push(frame);
+        }
+        state.held.drain(..).for_each(|caller| out.enter(Frame { context: true, ..caller }));
+        state.inside += 1;
+        out.enter(frame);
+    }
+
+    fn exit(&mut self, time: u64, ending: Ending) {
+        let Through((state, _), out) = self;
+        if state.held.pop().is_none() {
+            state.inside = state.inside.saturating_sub(1);
+            out.exit(time, ending);
+        }
+    }
+
+    fn note(&mut self, time: u64, note: Note) {
+        let Through((state, rules), out) = self;
+        let is_break = matches!(note, Note::Lost { .. } | Note::Paused) && state.held.is_empty();
+        if state.inside > 0 || rules.focus.is_empty() || is_break {
+            out.note(time, note);
+        }
+    }
+}
+
+/// `--depth`, which counts from the function in focus if there is one.
+#[derive(Default)]
+struct Depth(usize);
+
+impl<S: Sink> Sink for Through<(&mut Depth, &Rules), S> {
+    fn enter(&mut self, frame: Frame) {
+        let Through((Depth(depth), rules), out) = self;
+        *depth += usize::from(!frame.context);
+        if rules.depth.is_none_or(|limit| *depth <= limit) {
+            out.enter(frame);
+        }
+    }
+
+    fn exit(&mut self, time: u64, ending: Ending) {
+        let Through((Depth(depth), rules), out) = self;
+        if rules.depth.is_none_or(|limit| *depth <= limit) {
+            out.exit(time, ending);
+        }
+        *depth = depth.saturating_sub(1);
+    }
+
+    fn note(&mut self, time: u64, note: Note) {
+        self.1.note(time, note);
+    }
+}
+
+/// `--from` and `--to`. Calls that reach over either end are cut there.
+pub struct Window {
+    from: u64,
+    to: u64,
+    /// The open frames until the window begins; `None` from then on.
+    before: Option<Vec<Frame>>,
+    /// How many frames have been passed on and are open.
+    shown: usize,
+}
+
+impl Window {
+    pub fn new(from: u64, to: u64) -> Window {
+        Window { from, to, before: Some(Vec::new()), shown: 0 }
+    }
+
+    /// Returns whether `time` is in the window.
+    fn reach(&mut self, time: u64, out: &mut impl Sink) -> bool {
+        for frame in self.before.take_if(|_| time >= self.from).into_iter().flatten() {
+            out.enter(frame.from(self.from, Origin::Continued));
+            self.shown += 1;
+        }
+        if time > self.to {
+            (0..std::mem::take(&mut self.shown)).for_each(|_| out.exit(self.to, Ending::Cut));
+        }
+        (self.from..=self.to).contains(&time)
+    }
+}
+
+impl<S: Sink> Sink for Through<&mut Window, S> {
+    fn enter(&mut self, frame: Frame) {
+        let Through(window, out) = self;
+        if window.reach(frame.start, out) {
+            window.shown += 1;
+            out.enter(frame);
+        } else if let Some(before) = &mut window.before {
+            before.push(frame);
+        }
+    }
+
+    fn exit(&mut self, time: u64, ending: Ending) {
+        let Through(window, out) = self;
+        if window.reach(time, out) {
+            window.shown -= 1;
+            out.exit(time, ending);
+        } else if let Some(before) = &mut window.before {
+            before.pop();
+        }
+    }
+
+    fn note(&mut self, time: u64, note: Note) {
+        let Through(window, out) = self;
+        if window.reach(time, out) {
+            out.note(time, note);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Which part of a trace to look at, and the walks over it.
+//!
+//! Calls flow from the blocks through the [`filter`] stages and the time window to a [`Visitor`].
+
+mod copy;
+mod filter;
+mod pattern;
+mod visit;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+pub use filter::Rules;
+pub use pattern::{Pattern, glob_matches, suggestions};
+pub use visit::{Accounts, Call, Visitor};
+
+use crate::trace::{Sink, Thread, Trace};
+use filter::{Filter, Through, Window};
+
+/// Work is handed out in pieces of about this many events.
+const SLICE_EVENTS: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Query<'a> {
+    pub trace: &'a Trace,
+    /// In the order of their first events.
+    pub threads: Vec<&'a Thread>,
+    /// Both ends count as inside.
+    pub from: u64,
+    pub to: u64,
+    pub rules: Rules,
+    /// Told how many events each piece of a walk had.
+    pub progress: &'a (dyn Fn(u64) + Sync),
+}
+
+impl<'a> Query<'a> {
+    pub fn all(trace: &'a Trace) -> Query<'a> {
+        let mut threads: Vec<_> = trace.threads.values().filter(|thread| !thread.blocks.is_empty()).collect();
+        threads.sort_by_key(|thread| thread.start());
+        Query { trace, threads, from: 0, to: u64::MAX, rules: Rules::default(), progress: &|_| {} }
+    }
+
+    /// Whether it takes every call of its threads.
+    pub fn is_unfiltered(&self) -> bool {
+        (self.from, self.to) == (0, u64::MAX) && self.rules.keeps_all()
+    }
+
+    /// The times that it covers.
+    pub fn span(&self) -> Range<u64> {
+        let whole = self.trace.span();
+        let start = self.from.max(self.threads.iter().map(|thread| thread.start()).min().unwrap_or(0));
+        start..self.to.min(whole.end).max(start)
+    }
+
+    /// The blocks that a walk needs. Whether a call is long enough may only show after the window.
+    fn blocks(&self, thread: &Thread) -> Range<usize> {
+        // The block before may end with calls that are still open.
+        let first = thread
+            .blocks
+            .partition_point(|block| block.end < self.from)
+            .min(thread.blocks.len().saturating_sub(1));
+        let until = self.to.saturating_add(self.rules.min_duration);
+        first..thread.blocks.partition_point(|block| block.start <= until).max(first)
+    }
+
+    fn events(thread: &Thread, blocks: Range<usize>) -> u64 {
+        thread.blocks.range(blocks).fold(0, |sum, block| sum.saturating_add(block.counts.events()))
+    }
+
+    /// How many events a walk of all threads reads.
+    pub fn work(&self) -> u64 {
+        self.threads
+            .iter()
+            .fold(0, |sum, thread| sum.saturating_add(Self::events(thread, self.blocks(thread))))
+    }
+
+    fn feed_blocks(&self, thread: &Thread, blocks: Range<usize>, sink: &mut impl Sink) {
+        if self.is_unfiltered() {
+            return self.trace.walk(thread, blocks, self.progress, sink);
+        }
+        let mut window = Window::new(self.from, self.to);
+        let mut windowed = Through(&mut window, sink as &mut dyn Sink);
+        self.trace.walk(
+            thread,
+            blocks,
+            self.progress,
+            &mut Filter::default().through(&self.rules, &mut windowed),
+        );
+    }
+
+    /// Gives `sink` the selected calls of one thread.
+    pub fn feed(&self, thread: &Thread, sink: &mut impl Sink) {
+        self.feed_blocks(thread, self.blocks(thread), sink);
+    }
+
+    /// Shows `visitor` one thread, in order and in one piece.
+    pub fn walk(&self, thread: &Thread, visitor: &mut impl Visitor) {
+        self.feed(thread, &mut visit::Accounts::new(visitor));
+    }
+
+    /// Shows all threads to as many visitors as there are cores, and returns those.
+    ///
+    /// A thread may come in pieces, between which its open calls are cut and continued. Each piece begins with
+    /// [`Visitor::begin`].
+    pub fn fold<V: Visitor + Send>(&self, make: impl Fn() -> V + Sync) -> Vec<V> {
+        let mut slices = Vec::new();
+        for (index, thread) in self.threads.iter().enumerate() {
+            let (blocks, mut events) = (self.blocks(thread), 0u64);
+            let mut start = blocks.start;
+            for block in blocks.clone() {
+                events = events.saturating_add(thread.blocks[block].counts.events());
+                if block + 1 == blocks.end || (events >= SLICE_EVENTS && !self.rules.looks_ahead()) {
+                    slices.push((index, start..block + 1));
+                    (start, events) = (block + 1, 0);
+                }
+            }
+        }
+        let next = AtomicUsize::new(0);
+        let work = || {
+            let mut visitor = make();
+            while let Some((index, blocks)) = slices.get(next.fetch_add(1, Relaxed)) {
+                visitor.begin(*index);
+                self.feed_blocks(
+                    self.threads[*index],
+                    blocks.clone(),
+                    &mut visit::Accounts::new(&mut visitor),
+                );
+            }
+            visitor
+        };
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        std::thread::scope(|scope| {
+            let helpers: Vec<_> = (1..cores.min(slices.len()))
+                .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok())
+                .collect();
+            let own = work();
+            let joined = helpers
+                .into_iter()
+                .map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            joined.chain([own]).collect()
+        })
+    }
+}

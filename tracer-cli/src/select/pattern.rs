@@ -1,0 +1,176 @@
+//! Patterns that choose functions, by name, source path or module.
+
+use crate::symbols::{Names, Spellings};
+use crate::trace::{Function, Trace};
+
+const MAX_PATTERN_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    /// As the user gave it.
+    pub text: String,
+    scope: Scope,
+    glob: String,
+    /// Whether [`Pattern::try_on`] has ever said yes.
+    pub matched: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Scope {
+    Name,
+    File,
+    Module,
+    Any,
+}
+
+/// All that a pattern can match of one function.
+pub struct Subject<'a> {
+    spellings: Spellings,
+    function: &'a Function,
+    module: Option<String>,
+}
+
+impl std::str::FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Pattern, String> {
+        // In `file::open`, `file` is a namespace.
+        let (scope, glob) = match text.split_once(':').filter(|(_, rest)| !rest.starts_with(':')) {
+            Some(("name", glob)) => (Scope::Name, glob),
+            Some(("file", glob)) => (Scope::File, glob),
+            Some(("module", glob)) => (Scope::Module, glob),
+            // Otherwise `sqlite*` would take every function of a program named sqlite.
+            _ if text.contains(['/', '.']) => (Scope::Any, text),
+            _ => (Scope::Name, text),
+        };
+        match glob.len() {
+            0 => Err("a pattern cannot be empty".into()),
+            1..=MAX_PATTERN_BYTES => {
+                Ok(Pattern { text: text.into(), scope, glob: glob.into(), matched: false })
+            }
+            _ => Err(format!("a pattern can have at most {MAX_PATTERN_BYTES} bytes")),
+        }
+    }
+}
+
+impl Pattern {
+    pub fn subject<'a>(trace: &Trace, function: &'a Function) -> Subject<'a> {
+        let module = trace.module_of(function).map(|module| module.display_path());
+        Subject { spellings: Names::spellings(trace, function), function, module }
+    }
+
+    pub fn try_on(&mut self, subject: &Subject) -> bool {
+        let Subject { spellings, function, module } = subject;
+        let name = |glob: &str| {
+            let whole = [&spellings.with_parameters, &spellings.full].into_iter().chain(&function.symbol);
+            // A wildcard is for names, and must not stray into parameter lists unless it spells one.
+            let spelled_out = glob.contains(['(', '<']) || glob.starts_with('_');
+            matches_tail(glob, &spellings.short, "::")
+                || (spelled_out && whole.into_iter().any(|name| matches_tail(glob, name, "::")))
+        };
+        let path = |glob: &str, path: &Option<String>| {
+            let glob = glob.strip_prefix("./").unwrap_or(glob);
+            let glob = if glob.ends_with('/') { format!("{glob}*") } else { glob.to_owned() };
+            path.as_ref().is_some_and(|path| matches_tail(&glob, path, "/"))
+        };
+        // The form in which functions of one name are shown: `helper [a.c]`.
+        let tagged = || {
+            let (glob, tag) = self.glob.strip_suffix(']')?.rsplit_once(" [")?;
+            Some(name(glob) && path(tag, &function.file))
+        };
+        let is = |scope| self.scope == scope || self.scope == Scope::Any;
+        let matches = (is(Scope::Name) && (name(&self.glob) || tagged() == Some(true)))
+            || (is(Scope::File) && path(&self.glob, &function.file))
+            || (is(Scope::Module) && path(&self.glob, module));
+        self.matched |= matches;
+        matches
+    }
+
+    /// For each function of the trace, whether it matches.
+    pub fn select(&mut self, trace: &Trace) -> Vec<bool> {
+        trace.functions.iter().map(|function| self.try_on(&Pattern::subject(trace, function))).collect()
+    }
+}
+
+/// Whether `glob` matches all of `text`, or all that follows one of its separators.
+fn matches_tail(glob: &str, text: &str, separator: &str) -> bool {
+    let tails = text.match_indices(separator).map(|(index, _)| &text[index + separator.len()..]);
+    [text].into_iter().chain(tails).any(|tail| glob_matches(glob, tail))
+}
+
+/// `*` stands for any text, but not as the name of an operator.
+pub fn glob_matches(glob: &str, text: &str) -> bool {
+    let (glob, text) = (glob.as_bytes(), text.as_bytes());
+    let is_wild = |index: usize| glob.get(index) == Some(&b'*') && !glob[..index].ends_with(b"operator");
+    let (mut at, mut read, mut retry) = (0, 0, None);
+    while read < text.len() {
+        if is_wild(at) {
+            at += 1;
+            retry = Some((at, read));
+        } else if glob.get(at) == Some(&text[read]) {
+            (at, read) = (at + 1, read + 1);
+        } else if let Some((after_star, from)) = retry {
+            (at, read, retry) = (after_star, from + 1, Some((after_star, from + 1)));
+        } else {
+            return false;
+        }
+    }
+    (at..glob.len()).all(is_wild)
+}
+
+/// Says that a pattern matched nothing, and what it may have meant.
+pub fn suggestions(pattern: &Pattern, trace: &Trace) -> String {
+    let wanted = pattern.glob.replace('*', "").to_lowercase();
+    let names = trace.functions.iter().skip(1).map(|function| Names::spellings(trace, function).short);
+    let scored = names.filter(|name| name.len().max(wanted.len()) <= 256).map(|name| {
+        let lower = name.to_lowercase();
+        let last = lower.rsplit("::").next().unwrap_or(&lower);
+        let likeness = [&lower, last].map(|text| strsim::normalized_damerau_levenshtein(text, &wanted));
+        (likeness[0].max(likeness[1]) + if lower.contains(&wanted) { 0.5 } else { 0.0 }, name)
+    });
+    let mut near: Vec<_> = scored.filter(|(score, _)| *score >= 0.55).collect();
+    near.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
+    near.dedup();
+    let near: Vec<_> = near.iter().take(3).map(|(_, name)| crate::text::printable(name)).collect();
+    let hint = if near.is_empty() { String::new() } else { format!("; the nearest are {}", near.join(", ")) };
+    format!("no function in the trace matches {}{hint}", crate::text::shell_word(&pattern.text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::{Module, Place};
+
+    #[test]
+    fn patterns_match_names_paths_and_modules() {
+        let mut trace = Trace::new();
+        trace.modules.push(Module { path: b"/opt/lib/libbox.so.1".to_vec(), ..Module::default() });
+        let function = Function {
+            symbol: Some("_ZNK2ns3BoxIiE3putEi".into()),
+            file: Some("/src/util/box.h".into()),
+            line: Some(1),
+            place: Place::Module { module: 0, offset: 16 },
+        };
+        let matches =
+            |text: &str| text.parse::<Pattern>().unwrap().try_on(&Pattern::subject(&trace, &function));
+        let hits = [
+            "put",
+            "Box::put",
+            "ns::*",
+            "*ut",
+            "Box::put(int) const",
+            "_ZNK2ns*",
+            "box.h",
+            "util/",
+            "/src/*",
+        ];
+        for text in hits.into_iter().chain(["libbox.so*", "module:libbox*", "file:box*", "put [box.h]"]) {
+            assert!(matches(text), "{text}");
+        }
+        for text in
+            ["ut", "Box", "*int*", "box*", "libbox*", "ox.h", "name:box.h", "file::put", "put [other.h]"]
+        {
+            assert!(!matches(text), "{text}");
+        }
+    }
+}

@@ -1,0 +1,404 @@
+//! Raw slots in, balanced calls out. This is the only place that repairs stacks, and it does no I/O.
+//!
+//! The basic rules are in [`tracer_rt::rules`]. [`repair`] adds those that need the program's code.
+
+mod repair;
+#[cfg(test)]
+mod tests;
+
+use tracer_rt::clock::{Rate, Reading};
+use tracer_rt::mark::{Cause, Mark};
+use tracer_rt::record::{ENTRY, EXIT, JUMP_POINT, Slot, Sp, UNKNOWN};
+use tracer_rt::rules::{self, AltStack, OpenFrame};
+use tracer_rt::shadow;
+
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION};
+
+/// Deeper frames than this are left out. It bounds memory if a program never returns from what it enters.
+pub const MAX_DEPTH: usize = 4 << 20;
+
+/// What the code of a function says about its entries.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Known {
+    pub id: FunctionId,
+    /// The site of the hook call in its own prologue. Entries from other sites are inlined copies.
+    pub site: u16,
+    pub shape: Shape,
+    /// At least this many bytes lie between its caller's stack pointer and its own at that call.
+    pub frame_bytes: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Shape {
+    /// The code could not be read.
+    #[default]
+    Unread,
+    Prologue,
+    Span,
+}
+
+/// The traced program, as far as rebuilding needs it. Addresses are under the last layout that was set.
+pub trait Code {
+    fn set_layout(&mut self, layout: u32);
+    fn function(&mut self, address: u64) -> Known;
+    /// Whether a function's compiler may skip the exit hooks of frames that an exception unwinds.
+    fn skips_exits(&mut self, function: u64) -> bool;
+    /// The names of the functions that are active just before `address`, outermost first, by debug information.
+    fn inline_chain(&mut self, address: u64) -> Vec<String>;
+    fn mark_name(&mut self, id: u32) -> String;
+}
+
+/// Where calls go.
+pub trait Output: Sink {
+    /// The calls that follow are of a new thread. The last one has no open calls.
+    fn begin_thread(&mut self, pid: u32, tid: u32);
+    fn name_thread(&mut self, name: [u8; 16]);
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Open {
+    function: u64,
+    /// When it was entered. For an unknown frame, how many callers it stands for.
+    since: u64,
+    sp: Sp,
+    id: FunctionId,
+    site: u16,
+    inlined: bool,
+    /// It is inlined into a frame that an exception has landed in, and may have been unwound.
+    doubted: bool,
+    older: bool,
+}
+
+impl OpenFrame for Open {
+    fn function(&self) -> u64 {
+        self.function
+    }
+
+    fn sp(&self) -> Sp {
+        self.sp
+    }
+
+    fn is_inlined(&self) -> bool {
+        self.inlined
+    }
+}
+
+/// How a ring's slots become nanoseconds since the start of the run.
+#[derive(Clone, Copy)]
+pub struct Timebase {
+    pub rate: Rate,
+    pub start_ns: u64,
+}
+
+/// Rebuilds the stacks of one ring, chunk by chunk.
+#[derive(Default)]
+pub struct Rebuilder {
+    frames: Vec<Open>,
+    thread: Option<(u32, u32)>,
+    sync: Reading,
+    layout: u32,
+    time: u64,
+    alt: AltStack,
+    /// Whether `frames` follow from the slots so far. If not, the next list of frames replaces them.
+    in_step: bool,
+    /// Events lost before the next list of frames.
+    lost: u64,
+    /// The list of frames that is being read: how many are still to come, and whether they are needed.
+    listing: (u32, Option<Origin>),
+    /// Whether the last landing was in the machine frame of the doubted ones, for certain.
+    landed_in_host: bool,
+    /// The whole addresses that go with the next entry.
+    caller: Option<u64>,
+    hook_site: Option<u64>,
+    /// Entries past [`MAX_DEPTH`] that have not exited.
+    too_deep: u64,
+}
+
+/// The surroundings of one call to [`Rebuilder::feed`].
+struct Feed<'a, C, O> {
+    code: &'a mut C,
+    out: &'a mut O,
+    lap: u64,
+    timebase: Timebase,
+}
+
+impl Rebuilder {
+    /// The time of the last event.
+    pub fn time(&self) -> u64 {
+        self.time
+    }
+
+    /// Goes on after `time`, where another rebuilder has left the thread.
+    pub fn resuming(thread: Option<(u32, u32)>, time: u64) -> Rebuilder {
+        Rebuilder { thread, time, ..Rebuilder::default() }
+    }
+
+    /// Says that slots are missing before those that come next.
+    pub fn skip(&mut self, lost_events: u64, out: &mut impl Output) {
+        self.unwind_to(0, Ending::Cut, out);
+        self.in_step = false;
+        self.lost = self.lost.saturating_add(lost_events);
+    }
+
+    /// Enters the open frames again at `time`, for an output that has not seen them.
+    pub fn restate(&mut self, time: u64, out: &mut impl Output) {
+        self.time = time;
+        self.frames.iter().for_each(|open| emit(open, self.time, Origin::Restored, out));
+    }
+
+    /// Ends the calls that are still open, at `time` or at the last event if that is later.
+    pub fn finish(&mut self, time: u64, out: &mut impl Output) {
+        self.time = self.time.max(time);
+        self.unwind_to(0, Ending::Unfinished, out);
+    }
+
+    /// Reads `slots[from..]`, which are one chunk's. Returns the number of entries and exits among them.
+    pub fn feed(
+        &mut self,
+        slots: &[Slot],
+        from: usize,
+        lap: u64,
+        timebase: Timebase,
+        code: &mut impl Code,
+        out: &mut impl Output,
+    ) -> u64 {
+        code.set_layout(self.layout);
+        let (mut feed, mut others) = (Feed { code, out, lap, timebase }, 0);
+        let mut index = from;
+        while index < slots.len() {
+            if self.in_step && self.caller.is_none() && self.too_deep == 0 {
+                index = self.feed_plain(slots, index, &mut feed);
+            }
+            let Some(&slot) = slots.get(index) else { break };
+            let ahead = &slots[index + 1..];
+            if !slot.is_written(lap) || slot.kind() > EXIT {
+                others += 1;
+                let before =
+                    index.checked_sub(1).map(|before| slots[before]).filter(|before| before.is_written(lap));
+                if let Some(mark) =
+                    Mark::decode(before.unwrap_or_default(), slot).filter(|_| slot.is_written(lap))
+                {
+                    self.mark(mark, slot, ahead, &mut feed);
+                }
+            } else if !self.in_step {
+                self.lost += 1;
+            } else {
+                self.advance(slot, timebase);
+                match slot.kind() {
+                    ENTRY => self.enter(slot, ahead, &mut feed),
+                    _ => self.exit(slot.function(), feed.out),
+                }
+            }
+            index += 1;
+        }
+        (slots.len().saturating_sub(from) - others) as u64
+    }
+
+    /// The loop that nearly all slots go through. It stops at the first that needs any thought.
+    #[inline(never)]
+    fn feed_plain(&mut self, slots: &[Slot], from: usize, feed: &mut Feed<impl Code, impl Output>) -> usize {
+        let sync = Reading { ns: self.sync.ns.wrapping_sub(feed.timebase.start_ns), ..self.sync };
+        let (mut time, rate, lap) = (self.time as i64, feed.timebase.rate, feed.lap);
+        let mut index = from;
+        for &slot in &slots[from..] {
+            let Some(top) = self.frames.last() else { break };
+            let now = time.max(sync.resolve(slot.clock(), rate) as i64);
+            if slot.tag & 0xf == lap | EXIT && slot.function() == top.function && top.function > UNKNOWN {
+                self.frames.pop();
+                feed.out.exit(now as u64, Ending::Returned);
+            } else if slot.tag & 0xf == lap | ENTRY && slot.function() > UNKNOWN {
+                let known = feed.code.function(slot.function());
+                let open = Open::entered(slot, known, now as u64);
+                if repair::may_follow_dead(top, &open, known) || self.frames.len() >= MAX_DEPTH {
+                    break;
+                }
+                self.frames.push(open);
+                feed.out.enter(Frame::called(known.id, now as u64));
+            } else {
+                break;
+            }
+            (time, index) = (now, index + 1);
+        }
+        self.time = time as u64;
+        index
+    }
+
+    fn advance(&mut self, slot: Slot, timebase: Timebase) {
+        let now = self.sync.resolve(slot.clock(), timebase.rate).wrapping_sub(timebase.start_ns);
+        self.time = (self.time as i64).max(now as i64) as u64;
+    }
+
+    fn enter(&mut self, slot: Slot, ahead: &[Slot], feed: &mut Feed<impl Code, impl Output>) {
+        if self.frames.len() >= MAX_DEPTH || slot.function() <= UNKNOWN {
+            self.too_deep += u64::from(slot.function() > UNKNOWN);
+            return feed.out.note(self.time, Note::Lost { events: 1 });
+        }
+        let known = feed.code.function(slot.function());
+        let open = Open::entered(slot, known, self.time);
+        self.repair_before_entry(&open, known, ahead, feed);
+        self.frames.push(open);
+        feed.out.enter(Frame::called(known.id, self.time));
+    }
+
+    fn exit(&mut self, function: u64, out: &mut impl Output) {
+        if self.too_deep > 0 {
+            self.too_deep -= 1;
+            return out.note(self.time, Note::Lost { events: 1 });
+        }
+        let Some(index) = rules::exiting(&self.frames, function).filter(|_| function > UNKNOWN) else {
+            return out.note(self.time, Note::StrayExit);
+        };
+        self.unwind_to(index + 1, Ending::Guessed, out);
+        let frame = &mut self.frames[index];
+        if frame.function == UNKNOWN && frame.since > 1 {
+            frame.since -= u64::from(frame.since != shadow::Frame::UNCOUNTED);
+            let frame = *frame;
+            out.exit(self.time, Ending::Returned);
+            return out.enter(Frame { origin: Origin::Continued, ..frame.to_frame(self.time) });
+        }
+        self.unwind_to(index, Ending::Returned, out);
+    }
+
+    fn unwind_to(&mut self, depth: usize, ending: Ending, out: &mut impl Output) {
+        for frame in self.frames.drain(depth..).rev() {
+            self.too_deep = 0;
+            if frame.function != JUMP_POINT {
+                out.exit(self.time, ending);
+            }
+        }
+    }
+
+    fn mark(&mut self, mark: Mark, slot: Slot, ahead: &[Slot], feed: &mut Feed<impl Code, impl Output>) {
+        match mark {
+            Mark::Pad => return,
+            Mark::Sync { now, layout } => {
+                (self.sync, self.layout) = (now, layout);
+                return feed.code.set_layout(layout);
+            }
+            Mark::Thread { pid, tid, starts } if starts || self.thread != Some((pid, tid)) => {
+                self.unwind_to(0, Ending::Unfinished, feed.out);
+                (self.thread, self.in_step) = (Some((pid, tid)), false);
+                return feed.out.begin_thread(pid, tid);
+            }
+            Mark::Name(name) if self.thread.is_some() => return feed.out.name_thread(name),
+            Mark::AltStack(alt) => return self.alt = alt,
+            Mark::Stack { cause, frames } if self.thread.is_some() => {
+                return self.begin_list(cause, frames, slot, feed);
+            }
+            Mark::Frame(frame) => return self.list(frame, ahead, feed),
+            _ if !self.in_step => return,
+            _ => self.advance(slot, feed.timebase),
+        }
+        match mark {
+            Mark::JumpPoint(sp)
+                if !rules::repeats_jump_point(&self.frames, Sp::of(sp)) && self.frames.len() < MAX_DEPTH =>
+            {
+                self.frames.push(Open::placeholder(JUMP_POINT, 0, Sp::of(sp)));
+            }
+            Mark::Jump(sp) => {
+                self.unwind_to(rules::after_jump(&self.frames, sp, self.alt), Ending::Unwound, feed.out)
+            }
+            Mark::Landing(sp) => self.land(sp, ahead, feed),
+            Mark::Catch(address) => self.catch(address, ahead, feed),
+            Mark::Caller(address) => self.caller = Some(address),
+            Mark::HookSite(address) => self.hook_site = Some(address),
+            Mark::ThreadEnd => self.unwind_to(0, Ending::Unwound, feed.out),
+            Mark::Pause => {
+                self.skip(0, feed.out);
+                feed.out.note(self.time, Note::Paused);
+            }
+            Mark::Waited(ns) => feed.out.note(self.time, Note::Waited { ns }),
+            Mark::User { name, value } => {
+                let name = feed.code.mark_name(name);
+                feed.out.note(self.time, Note::Mark { name, value });
+            }
+            _ => {}
+        }
+    }
+
+    fn begin_list(&mut self, cause: Cause, frames: u32, slot: Slot, feed: &mut Feed<impl Code, impl Output>) {
+        let origin = match cause {
+            // The writer may know the frames that stand behind an unknown one by now.
+            Cause::ChunkHead if self.in_step && !self.has_counted_unknown() => {
+                return self.listing = (frames, None);
+            }
+            Cause::ChunkHead | Cause::Restart => Origin::Restored,
+            Cause::Switch => Origin::Resumed,
+            Cause::Fork => Origin::Inherited,
+        };
+        if cause == Cause::Restart {
+            self.unwind_to(0, Ending::Cut, feed.out);
+        }
+        self.advance(slot, feed.timebase);
+        self.unwind_to(0, if cause == Cause::Switch { Ending::Suspended } else { Ending::Cut }, feed.out);
+        if self.lost > 0 {
+            feed.out.note(self.time, Note::Lost { events: std::mem::take(&mut self.lost) });
+        }
+        (self.listing, self.in_step, self.caller) = ((frames, Some(origin)), true, None);
+    }
+
+    /// Such a frame comes from a list of frames, so it is never deeper than the longest of those.
+    fn has_counted_unknown(&self) -> bool {
+        self.frames
+            .iter()
+            .take(4096)
+            .any(|frame| frame.function == UNKNOWN && frame.since != shadow::Frame::UNCOUNTED)
+    }
+
+    /// Takes one frame of a list, and enters them all at the last.
+    fn list(&mut self, frame: shadow::Frame, ahead: &[Slot], feed: &mut Feed<impl Code, impl Output>) {
+        let (1.., origin) = self.listing else { return };
+        self.listing.0 -= 1;
+        let Some(origin) = origin else { return };
+        if frame.is_call() {
+            let slot = Slot { value: frame.value, tag: frame.sp.0.into() };
+            let known = feed.code.function(slot.function());
+            let mut open = Open::entered(slot, known, frame.since.saturating_sub(feed.timebase.start_ns));
+            open.older = frame.flags & shadow::Frame::OLDER != 0 || origin == Origin::Inherited;
+            open.doubted = frame.flags & shadow::Frame::LANDED != 0 && feed.code.skips_exits(open.function);
+            // The writer cannot read code, so it may have kept frames that this one shows to be dead.
+            self.frames.truncate(self.depth_for_entry(&open, known));
+            self.frames.push(open);
+        } else {
+            self.frames.push(Open::placeholder(frame.function(), frame.since, frame.sp));
+        }
+        if self.listing.0 == 0 {
+            self.doubt_listed(ahead, feed.lap);
+            self.frames.iter().for_each(|open| emit(open, self.time, origin, feed.out));
+        }
+    }
+}
+
+fn emit(open: &Open, time: u64, origin: Origin, out: &mut impl Output) {
+    if open.function != JUMP_POINT {
+        out.enter(Frame { origin, ..open.to_frame(time) });
+    }
+}
+
+impl Open {
+    #[inline(always)]
+    fn entered(slot: Slot, known: Known, since: u64) -> Open {
+        let inlined =
+            known.shape != Shape::Unread && (known.site != slot.site() || known.shape == Shape::Span);
+        let (function, sp, site) = (slot.function(), slot.sp(), slot.site());
+        Open { function, since, sp, id: known.id, site, inlined, doubted: false, older: false }
+    }
+
+    fn placeholder(function: u64, since: u64, sp: Sp) -> Open {
+        Open {
+            function,
+            since,
+            sp,
+            id: UNKNOWN_FUNCTION,
+            site: 0,
+            inlined: false,
+            doubted: false,
+            older: true,
+        }
+    }
+
+    fn to_frame(self, time: u64) -> Frame {
+        let earlier = if self.function == UNKNOWN { 0 } else { time.saturating_sub(self.since) };
+        Frame { older: self.older, earlier, ..Frame::called(self.id, time) }
+    }
+}

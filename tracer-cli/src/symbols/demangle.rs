@@ -1,0 +1,112 @@
+//! The ways to spell one symbol.
+
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
+use crate::text::MAX_NAME_BYTES;
+
+pub struct Spellings {
+    /// `ns::Box::put`
+    pub short: String,
+    /// `ns::Box::put(int) const`
+    pub with_parameters: String,
+    /// `void ns::Box<int>::put(int) const`
+    pub full: String,
+}
+
+impl Spellings {
+    pub fn of(symbol: &str) -> Spellings {
+        rust(symbol).or_else(|| cpp(symbol)).unwrap_or_else(|| Spellings::plain(symbol))
+    }
+
+    pub fn plain(name: &str) -> Spellings {
+        Spellings { short: name.into(), with_parameters: name.into(), full: name.into() }
+    }
+}
+
+fn rust(symbol: &str) -> Option<Spellings> {
+    // The older Rust scheme is also valid C++, but for the hash at its end.
+    let has_hash = symbol.rfind("17h").is_some_and(|start| symbol.as_bytes().get(start + 19) == Some(&b'E'));
+    let demangled =
+        rustc_demangle::try_demangle(symbol).ok().filter(|_| symbol.starts_with("_R") || has_hash)?;
+    let name = format!("{demangled:#}");
+    Some(Spellings {
+        short: without_template_arguments(&name),
+        with_parameters: name,
+        full: demangled.to_string(),
+    })
+}
+
+/// A short symbol can expand without bound, through back references.
+struct Bounded(String);
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_NAME_BYTES { Err(std::fmt::Error) } else { Ok(()) }
+    }
+}
+
+fn cpp(symbol: &str) -> Option<Spellings> {
+    const NESTING: u32 = 400;
+    // Without the check, a C function named `i` would be shown as `int`.
+    let mangled = Some(symbol).filter(|symbol| symbol.starts_with("_Z"))?;
+    let symbol = Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(NESTING)).ok()?;
+    let spell = |options: DemangleOptions| {
+        let mut text = Bounded(String::new());
+        symbol.structured_demangle(&mut text, &options.recursion_limit(NESTING)).ok().map(|()| text.0)
+    };
+    let name = spell(DemangleOptions::new().no_return_type().no_params())?;
+    let signature = spell(DemangleOptions::new().no_return_type())?;
+    let short = without_template_arguments(&name);
+    let with_parameters =
+        signature.strip_prefix(&name).map_or_else(|| signature.clone(), |rest| format!("{short}{rest}"));
+    Some(Spellings { short, with_parameters, full: spell(DemangleOptions::new())? })
+}
+
+fn without_template_arguments(name: &str) -> String {
+    const OPERATORS: [&str; 11] = ["<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "<", ">"];
+    let (mut short, mut rest, mut depth) = (String::new(), name, 0usize);
+    while let Some(character) = rest.chars().next() {
+        let before = &name[..name.len() - rest.len()];
+        let operator = OPERATORS
+            .iter()
+            .find(|it| rest.starts_with(**it) && (before.ends_with("operator") || **it == "->"));
+        let (token, after) = rest.split_at(operator.map_or(character.len_utf8(), |operator| operator.len()));
+        match token {
+            // Rust's `<T as Trait>::method` is no list of arguments.
+            "<" if operator.is_none() && !before.is_empty() => depth += 1,
+            ">" if operator.is_none() && depth > 0 => depth -= 1,
+            _ if depth == 0 => short.push_str(token),
+            _ => {}
+        }
+        rest = after;
+    }
+    if depth > 0 { name.to_owned() } else { short.trim_end_matches([' ', ':']).to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn symbols_are_spelled_three_ways() {
+        let symbols = [
+            "i",
+            "_ZNK2ns3BoxIiE3putEi",
+            "_ZN2ns3addIiEET_S1_S1_",
+            "_ZStlsISt11char_traitsIcEERSt13basic_ostreamIcT_ES5_PKc",
+            "_ZNK3PtrI3FooEptEv",
+            "_ZltRK1AS1_",
+            "_ZZ4mainENKUliE_clEi",
+            "_ZN12_GLOBAL__N_16hiddenEv",
+            "_ZN4demo4work17h0123456789abcdefE",
+            "_RINvCs1234_4demo4sortlEB2_",
+            "_Zbroken",
+        ];
+        let spell = |symbol| {
+            let Spellings { short, with_parameters, full } = Spellings::of(symbol);
+            format!("{short}  |  {with_parameters}  |  {full}")
+        };
+        insta::assert_snapshot!(symbols.map(spell).join("\n"));
+    }
+}

@@ -1,0 +1,155 @@
+//! Finds a module's files, and only those of the build that was traced.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use memmap2::Mmap;
+use object::Object;
+
+use crate::os;
+use crate::text::{hex, quoted};
+use crate::trace::Module;
+
+/// Where to look besides the paths in the trace.
+#[derive(Clone, Default)]
+pub struct Search {
+    pub sysroot: Option<PathBuf>,
+    pub debug_dirs: Vec<PathBuf>,
+}
+
+pub struct Found {
+    pub path: PathBuf,
+    pub bytes: Mmap,
+}
+
+impl Found {
+    fn open(path: &Path) -> Option<Found> {
+        let file = path.is_file().then(|| File::open(path).ok())??;
+        // SAFETY: linkers replace a binary and do not rewrite it. If something does, we read wrong bytes as
+        // a debugger would, through parsers that check them.
+        let bytes = unsafe { Mmap::map(&file) }.ok()?;
+        object::File::parse(&*bytes).ok()?;
+        Some(Found { path: path.to_owned(), bytes })
+    }
+
+    pub fn object(&self) -> object::File<'_> {
+        object::File::parse(&*self.bytes).expect("it was parsed when it was opened")
+    }
+
+    fn build_id(&self) -> Vec<u8> {
+        self.object().build_id().ok().flatten().unwrap_or_default().to_vec()
+    }
+
+    fn is_build_of(&self, module: &Module) -> bool {
+        let modified =
+            || Some(self.path.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos());
+        // Archives and some file systems keep only whole seconds.
+        let unchanged = || {
+            let same_time = modified().is_some_and(|ns| {
+                [1, 1_000_000_000].iter().any(|unit| ns == u128::from(module.modified_ns / unit * unit))
+            });
+            self.bytes.len() as u64 == module.size && same_time
+        };
+        self.build_id() == module.build_id && (!module.build_id.is_empty() || unchanged())
+    }
+}
+
+impl Search {
+    pub fn is_default(&self) -> bool {
+        self.sysroot.is_none() && self.debug_dirs.is_empty()
+    }
+
+    fn rooted(&self, path: &Path) -> Vec<PathBuf> {
+        self.sysroot.iter().map(|root| below(root, path)).chain([path.to_owned()]).collect()
+    }
+
+    fn debug_roots(&self) -> Vec<PathBuf> {
+        self.debug_dirs.iter().cloned().chain(self.rooted(Path::new("/usr/lib/debug"))).collect()
+    }
+
+    fn by_build_id(&self, build_id: &[u8]) -> Vec<PathBuf> {
+        let Some((first, rest)) = build_id.split_at_checked(1) else { return Vec::new() };
+        let name = format!(".build-id/{}/{}.debug", hex(first), hex(rest));
+        self.debug_roots().iter().map(|root| root.join(&name)).collect()
+    }
+
+    /// The module's own file, or failing that its debug file. The error says where we looked.
+    pub fn binary(&self, module: &Module) -> Result<Found, String> {
+        let path = os::path_from_bytes(&module.path);
+        let name = Path::new(path.file_name().unwrap_or_default());
+        let copies = self.debug_dirs.iter().flat_map(|dir| [dir.join(name), below(dir, &path)]);
+        let mut places: Vec<_> = self.rooted(&path).into_iter().chain(copies).collect();
+        let said = places.iter().map(|place| quoted(place)).collect::<Vec<_>>().join(", ");
+        places.extend(self.debug_places(module, None));
+        let mut other_build = None;
+        for found in places.iter().filter_map(|place| Found::open(place)) {
+            if found.is_build_of(module) {
+                return Ok(found);
+            }
+            other_build.get_or_insert(found.path);
+        }
+        let evidence = if module.build_id.is_empty() { "size or time" } else { "build id" };
+        let cure = "give the folder of the traced build with --debug-dir or --sysroot";
+        Err(match other_build {
+            Some(other) => format!(
+                "{} is another build than the traced one: its {evidence} does not match; {cure}",
+                quoted(&other)
+            ),
+            None => format!("its file was not found (looked for {said}, and by build id); {cure}"),
+        })
+    }
+
+    fn debug_places(&self, module: &Module, link: Option<&Path>) -> Vec<PathBuf> {
+        let path = os::path_from_bytes(&module.path);
+        let (folder, name) =
+            (path.parent().unwrap_or(&path), Path::new(path.file_name().unwrap_or_default()));
+        let names = [link.unwrap_or(&name.with_added_extension("debug")).to_owned(), name.to_owned()];
+        let beside = self.rooted(folder).into_iter().flat_map(|folder| [folder.join(".debug"), folder]);
+        let in_roots = self.debug_roots().into_iter().flat_map(|root| [below(&root, folder), root]);
+        let by_name = beside.chain(in_roots).flat_map(|folder| names.clone().map(|name| folder.join(name)));
+        self.by_build_id(&module.build_id).into_iter().chain(by_name).collect()
+    }
+
+    /// A separate file with what has been stripped from `binary`. The error tells of one that is of no use.
+    pub fn debug_file(&self, module: &Module, binary: &Found) -> Result<Option<Found>, String> {
+        let link = binary
+            .object()
+            .gnu_debuglink()
+            .ok()
+            .flatten()
+            .map(|(name, crc)| (os::path_from_bytes(name), crc));
+        let places = self.debug_places(module, link.as_ref().map(|(name, _)| name.as_path()));
+        let mut unfit = None;
+        for found in
+            places.iter().filter(|place| **place != binary.path).filter_map(|place| Found::open(place))
+        {
+            let fits = match &link {
+                Some((_, crc)) if module.build_id.is_empty() => crc32fast::hash(&found.bytes) == *crc,
+                _ => found.is_build_of(module),
+            };
+            if !fits {
+                unfit.get_or_insert(format!("the debug file {} is of another build", quoted(&found.path)));
+            } else if found.object().has_debug_symbols() || found.object().symbols().next().is_some() {
+                return Ok(Some(found));
+            }
+        }
+        let missing = link.map(|(name, _)| format!("its debug file {} was not found", quoted(&name)));
+        unfit.or(missing).map_or(Ok(None), Err)
+    }
+
+    /// The file that `dwz` has moved shared debug information to.
+    pub fn supplement(&self, debug: &Found) -> Option<PathBuf> {
+        let (name, build_id) = debug.object().gnu_debugaltlink().ok()??;
+        let named = debug.path.parent()?.join(os::path_from_bytes(name));
+        let places = self.rooted(&named).into_iter().chain(self.by_build_id(build_id));
+        places
+            .filter_map(|place| Found::open(&place))
+            .find(|found| found.build_id() == build_id)
+            .map(|found| found.path)
+    }
+}
+
+fn below(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}

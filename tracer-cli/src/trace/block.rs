@@ -1,0 +1,307 @@
+//! Calls as three compressed columns.
+//!
+//! Each event has a 16-bit *token* and an 8-bit *gap* since the event before. Token 0 is a return, 1 says that
+//! the event is among the *extras*, and any other is a call of function `token - 2`. Gap 255 says that the true
+//! gap is among the extras, ahead of any event.
+
+use std::cell::RefCell;
+
+use serde::{Deserialize, Serialize};
+use zstd::zstd_safe::{CCtx, CParameter, DCtx, ParamSwitch};
+
+use super::calls::{Ending, Frame, Note, Origin, Sink};
+use super::records::{BlockHead, Counts, Record};
+
+const RETURN: u16 = 0;
+const EXTRA: u16 = 1;
+const LONG_GAP: u8 = u8::MAX;
+
+/// An encoder ends a block at this many events, or bytes of extras.
+const BLOCK_EVENTS: usize = 1 << 18;
+const BLOCK_EXTRAS: usize = 1 << 20;
+/// A reader refuses a column that would be larger than this.
+const MAX_COLUMN_BYTES: u64 = 16 << 20;
+/// A stack up to this deep is stored whole, so that its block does not depend on the one before.
+const WHOLE_STACK: usize = 256;
+
+#[derive(Serialize, Deserialize)]
+enum Extra {
+    Call(u32),
+    /// With `start` 0, as the gap gives it.
+    Enter(Frame),
+    Exit(Ending),
+    Note(Note),
+}
+
+#[derive(Default)]
+struct Columns {
+    tokens: Vec<[u8; 2]>,
+    gaps: Vec<u8>,
+    extras: Vec<u8>,
+}
+
+thread_local! {
+    static COMPRESSORS: RefCell<[CCtx<'static>; 2]> = RefCell::new([compressor(1), gap_compressor()]);
+    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
+    /// Threads take turns at being encoded, so they can share the large buffers.
+    static SPARE: RefCell<Columns> = RefCell::default();
+}
+
+fn compressor(level: i32) -> CCtx<'static> {
+    let mut context = CCtx::create();
+    context.set_parameter(CParameter::CompressionLevel(level)).expect("a valid level");
+    context
+}
+
+/// Gaps are noise with a skewed distribution. Searching them for repeats takes long and gains nothing.
+fn gap_compressor() -> CCtx<'static> {
+    let mut context = compressor(-1000);
+    context.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable)).expect("a valid switch");
+    context
+}
+
+/// Turns one thread's calls into blocks.
+pub struct Encoder {
+    thread: u32,
+    sequence: u64,
+    columns: Columns,
+    counts: Counts,
+    /// When the block began, and its last event.
+    start: Option<u64>,
+    time: u64,
+    stack: Vec<Frame>,
+    /// The stack at the block's start, as its head stores it.
+    shared: usize,
+    first_frames: Vec<Frame>,
+    /// The least depth within the block.
+    lowest: usize,
+    blocks: Vec<Record>,
+}
+
+impl Encoder {
+    pub fn new(thread: u32, sequence: u64) -> Encoder {
+        Encoder {
+            thread,
+            sequence,
+            columns: Columns::default(),
+            counts: Counts::default(),
+            start: None,
+            time: 0,
+            stack: Vec::new(),
+            shared: 0,
+            first_frames: Vec::new(),
+            lowest: 0,
+            blocks: Vec::new(),
+        }
+    }
+
+    /// The number that its next block will have.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// Ends the present block, and returns those that have not been taken yet.
+    pub fn flush(&mut self) -> Vec<Record> {
+        self.end_block();
+        self.take_full()
+    }
+
+    pub fn take_full(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.blocks)
+    }
+
+    #[inline(always)]
+    fn event(&mut self, time: u64, token: u16) {
+        let (len, gap) = (self.columns.gaps.len(), time.wrapping_sub(self.time));
+        if gap >= u64::from(LONG_GAP) || len.wrapping_sub(1) >= BLOCK_EVENTS - 1 {
+            return self.rare_event(time, token);
+        }
+        self.time = time;
+        self.columns.gaps.push(gap as u8);
+        self.columns.tokens.push(token.to_le_bytes());
+    }
+
+    #[inline(never)]
+    fn rare_event(&mut self, time: u64, token: u16) {
+        if self.columns.gaps.len() >= BLOCK_EVENTS || self.columns.extras.len() >= BLOCK_EXTRAS {
+            self.end_block();
+        }
+        if self.columns.gaps.is_empty() {
+            self.columns = SPARE.take();
+        }
+        if self.start.is_none() {
+            (self.start, self.time) = (Some(time), time);
+        }
+        let gap = time.saturating_sub(self.time);
+        self.time += gap;
+        self.columns.gaps.push(gap.min(LONG_GAP.into()) as u8);
+        self.columns.tokens.push(token.to_le_bytes());
+        if gap >= u64::from(LONG_GAP) {
+            self.append(&gap);
+        }
+    }
+
+    #[inline(never)]
+    fn extra(&mut self, time: u64, extra: Extra) {
+        self.rare_event(time, EXTRA);
+        self.append(&extra);
+    }
+
+    fn append(&mut self, value: &impl Serialize) {
+        postcard::to_io(value, &mut self.columns.extras).expect("writing to memory cannot fail");
+    }
+
+    fn end_block(&mut self) {
+        let Some(start) = self.start.filter(|_| !self.columns.gaps.is_empty()) else { return };
+        let mut body = Vec::new();
+        COMPRESSORS.with_borrow_mut(|compressors| {
+            let Columns { tokens, gaps, extras } = &self.columns;
+            for (column, compressor) in [(tokens.as_flattened(), 0), (gaps, 1), (extras, 0)] {
+                let mut packed = Vec::with_capacity(zstd::zstd_safe::compress_bound(column.len()));
+                compressors[compressor].compress2(&mut packed, column).expect("the buffer is large enough");
+                body.extend_from_slice(&packed);
+            }
+        });
+        let head = BlockHead {
+            thread: self.thread,
+            sequence: self.sequence,
+            start,
+            end: self.time,
+            counts: std::mem::take(&mut self.counts),
+            shared: self.shared as u32,
+            frames: std::mem::take(&mut self.first_frames),
+        };
+        self.blocks.push(Record::Block(head, body));
+        self.sequence += 1;
+        self.start = Some(self.time);
+        self.shared = if self.stack.len() > WHOLE_STACK { self.lowest } else { 0 };
+        self.first_frames = self.stack[self.shared..].to_vec();
+        self.lowest = self.stack.len();
+        let mut columns = std::mem::take(&mut self.columns);
+        columns.tokens.clear();
+        columns.gaps.clear();
+        columns.extras.clear();
+        SPARE.set(columns);
+    }
+}
+
+impl Sink for Encoder {
+    #[inline(always)]
+    fn enter(&mut self, frame: Frame) {
+        if frame.origin != Origin::Called || frame.older || frame.context || frame.earlier != 0 {
+            self.extra(frame.start, Extra::Enter(Frame { start: 0, ..frame }));
+        } else if frame.function < u32::from(u16::MAX) - 1 {
+            self.event(frame.start, frame.function as u16 + 2);
+        } else {
+            self.extra(frame.start, Extra::Call(frame.function));
+        }
+        self.counts.entered(&frame);
+        self.stack.push(frame);
+    }
+
+    #[inline(always)]
+    fn exit(&mut self, time: u64, ending: Ending) {
+        match ending {
+            Ending::Returned => self.event(time, RETURN),
+            _ => self.extra(time, Extra::Exit(ending)),
+        }
+        self.counts.exited(ending);
+        self.stack.pop();
+        self.lowest = self.lowest.min(self.stack.len());
+    }
+
+    fn note(&mut self, time: u64, note: Note) {
+        self.rare_event(time, EXTRA);
+        self.counts.noted(&note);
+        self.append(&Extra::Note(note));
+    }
+}
+
+/// Reads blocks, and keeps its buffers from one to the next.
+#[derive(Default)]
+pub struct Decoder {
+    columns: [Vec<u8>; 3],
+}
+
+/// Where a walk stands.
+pub struct Cursor {
+    pub time: u64,
+    pub depth: usize,
+}
+
+impl Decoder {
+    pub fn load(&mut self, mut body: &[u8]) -> Option<()> {
+        for column in &mut self.columns {
+            let (packed, rest) =
+                body.split_at_checked(zstd::zstd_safe::find_frame_compressed_size(body).ok()?)?;
+            let len = zstd::zstd_safe::get_frame_content_size(packed).ok()??;
+            column.clear();
+            column.reserve(Some(len).filter(|&len| len <= MAX_COLUMN_BYTES)? as usize);
+            DECOMPRESSOR.with_borrow_mut(|context| context.decompress(column, packed)).ok()?;
+            body = rest;
+        }
+        (self.columns[0].len() == 2 * self.columns[1].len()).then_some(())
+    }
+
+    /// Feeds the loaded block to `sink`. It stops with `None` at an event that makes no sense, such as one that
+    /// is past `end` or has no function among the first `functions`.
+    #[inline(always)]
+    pub fn replay(
+        &self,
+        cursor: &mut Cursor,
+        end: u64,
+        functions: &[u32],
+        sink: &mut impl Sink,
+    ) -> Option<()> {
+        let [tokens, gaps, extras] = &self.columns;
+        let (mut extras, mut time, mut depth) = (extras.as_slice(), cursor.time, cursor.depth);
+        let function = |id: u32| functions.get(id as usize).copied().unwrap_or(super::UNKNOWN_FUNCTION);
+        let mut step = |token: u16, gap: u8| {
+            let gap = if gap == LONG_GAP { take(&mut extras)? } else { u64::from(gap) };
+            time = time.checked_add(gap).filter(|&time| time <= end)?;
+            if token > EXTRA {
+                depth += 1;
+                sink.enter(Frame::called(function(u32::from(token) - 2), time));
+            } else if token == RETURN {
+                depth = depth.checked_sub(1)?;
+                sink.exit(time, Ending::Returned);
+            } else {
+                depth = replay_extra(take(&mut extras)?, time, depth, function, sink)?;
+            }
+            Some(())
+        };
+        let result = (tokens.as_chunks().0.iter().zip(gaps))
+            .try_for_each(|(&token, &gap)| step(u16::from_le_bytes(token), gap));
+        *cursor = Cursor { time, depth };
+        result
+    }
+}
+
+#[inline(never)]
+fn take<T: serde::de::DeserializeOwned>(bytes: &mut &[u8]) -> Option<T> {
+    let (value, rest) = postcard::take_from_bytes(bytes).ok()?;
+    *bytes = rest;
+    Some(value)
+}
+
+/// Returns the new depth.
+#[inline(never)]
+fn replay_extra(
+    extra: Extra,
+    time: u64,
+    depth: usize,
+    function: impl Fn(u32) -> u32,
+    sink: &mut impl Sink,
+) -> Option<usize> {
+    let frame = match extra {
+        Extra::Call(id) => Frame::called(id, time),
+        Extra::Enter(frame) => frame,
+        Extra::Exit(ending) => return depth.checked_sub(1).inspect(|_| sink.exit(time, ending)),
+        Extra::Note(note) => {
+            sink.note(time, note);
+            return Some(depth);
+        }
+    };
+    sink.enter(Frame { function: function(frame.function), start: time, ..frame });
+    Some(depth + 1)
+}

@@ -1,0 +1,160 @@
+//! Records as bytes: the `blocks` file, which is also what `record --pipe` sends.
+//!
+//! After the file's magic and version, each record is `marker, head length, body length, body CRC, head CRC,
+//! head, body`, with 32-bit little-endian numbers. The head's CRC covers the three numbers before it.
+
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+
+use anyhow::{Result, bail};
+use tracer_rt::FORMAT_VERSION;
+use tracer_rt::settings::BLOCKS_MAGIC;
+
+use super::records::Record;
+
+const MARKER: [u8; 4] = *b"\xf5rec";
+const FRAME_BYTES: usize = 20;
+pub const START_BYTES: usize = 12;
+/// Heads and bodies that claim to be larger count as damage.
+pub const MAX_PART_BYTES: u32 = 256 << 20;
+
+/// The first bytes of a file.
+pub fn start() -> Vec<u8> {
+    [&BLOCKS_MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat()
+}
+
+/// Checks the first bytes of either file of a trace.
+pub fn check_start(bytes: &[u8], magic: [u8; 8]) -> Result<()> {
+    let version = bytes
+        .strip_prefix(&magic)
+        .and_then(|rest| rest.first_chunk())
+        .map(|bytes| u32::from_le_bytes(*bytes));
+    match version {
+        Some(FORMAT_VERSION) => Ok(()),
+        Some(newer) if newer > FORMAT_VERSION => {
+            bail!(
+                "it has format version {newer}, and this tracer-cli reads up to {FORMAT_VERSION}; upgrade tracer-cli"
+            )
+        }
+        _ => bail!("it is not a trace, or its first bytes are damaged"),
+    }
+}
+
+pub fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
+    let head = postcard::to_stdvec(record).map_err(io::Error::other)?;
+    let body = if let Record::Block(_, body) = record { body.as_slice() } else { &[] };
+    if head.len().max(body.len()) > MAX_PART_BYTES as usize {
+        return Err(io::Error::other("a record is larger than the format allows"));
+    }
+    let numbers = [head.len() as u32, body.len() as u32, crc32fast::hash(body)].map(u32::to_le_bytes);
+    let check = head_crc(numbers.as_flattened(), &head).to_le_bytes();
+    [&MARKER, numbers.as_flattened(), &check, &head, body]
+        .into_iter()
+        .try_for_each(|part| out.write_all(part))
+}
+
+fn head_crc(numbers: &[u8], head: &[u8]) -> u32 {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(numbers);
+    crc.update(head);
+    crc.finalize()
+}
+
+/// Where a block's body is.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub offset: u64,
+    pub len: u32,
+    pub crc: u32,
+}
+
+impl Extent {
+    pub fn end(&self) -> u64 {
+        self.offset + u64::from(self.len)
+    }
+}
+
+pub enum Item {
+    /// A block's body is left unread.
+    Record(Record, Extent),
+    /// The input ends inside a record.
+    Cut,
+    Damaged,
+    End,
+}
+
+/// Reads the record at `offset`, which is where `input` stands, up to its body.
+pub fn read_head(input: &mut impl Read, offset: u64) -> io::Result<Item> {
+    let mut frame = Vec::with_capacity(FRAME_BYTES);
+    input.take(FRAME_BYTES as u64).read_to_end(&mut frame)?;
+    let &[marker, head_len, len, crc, check] = frame.as_chunks::<4>().0 else {
+        return Ok(if frame.is_empty() { Item::End } else { Item::Cut });
+    };
+    let [head_len, len, crc, check] = [head_len, len, crc, check].map(u32::from_le_bytes);
+    if marker != MARKER || head_len.max(len) > MAX_PART_BYTES {
+        return Ok(Item::Damaged);
+    }
+    let mut head = Vec::new();
+    if input.take(head_len.into()).read_to_end(&mut head)? < head_len as usize {
+        return Ok(Item::Cut);
+    }
+    let record =
+        (head_crc(&frame[4..16], &head) == check).then(|| postcard::from_bytes(&head).ok()).flatten();
+    let offset = offset + FRAME_BYTES as u64 + u64::from(head_len);
+    Ok(record.map_or(Item::Damaged, |record| Item::Record(record, Extent { offset, len, crc })))
+}
+
+/// What a scan had to pass over.
+#[derive(Default)]
+pub struct Flaws {
+    pub damaged_places: u64,
+    pub cut: bool,
+}
+
+/// Calls `each` with every sound record of a file, looking for the next marker after damage.
+pub fn scan(file: impl Read + Seek, mut each: impl FnMut(Record, Extent)) -> Result<Flaws> {
+    let mut input = BufReader::with_capacity(4096, file);
+    let len = input.seek(SeekFrom::End(0))?;
+    input.rewind()?;
+    let mut first = Vec::new();
+    input.by_ref().take(START_BYTES as u64).read_to_end(&mut first)?;
+    check_start(&first, BLOCKS_MAGIC)?;
+    let (mut offset, mut flaws, mut searching) = (START_BYTES as u64, Flaws::default(), false);
+    // Input that is full of false markers must not be read over and over.
+    let mut retries = 1000;
+    while offset < len {
+        let item = read_head(&mut input, offset)?;
+        match item {
+            Item::End => break,
+            Item::Record(record, body) if body.end() <= len => {
+                input.seek_relative(body.len.into())?;
+                (offset, searching) = (body.end(), false);
+                each(record, body);
+            }
+            Item::Record(..) => {
+                flaws.cut = true;
+                break;
+            }
+            Item::Cut | Item::Damaged => {
+                retries -= u32::from(searching);
+                let next = find_marker(&mut input, offset + 1)?.filter(|_| retries > 0);
+                flaws.cut = next.is_none() && matches!(item, Item::Cut);
+                flaws.damaged_places += u64::from(!searching && !flaws.cut);
+                let Some(next) = next else { break };
+                (offset, searching) = (input.seek(SeekFrom::Start(next))?, true);
+            }
+        }
+    }
+    Ok(flaws)
+}
+
+fn find_marker(input: &mut (impl BufRead + Seek), mut offset: u64) -> io::Result<Option<u64>> {
+    loop {
+        input.seek(SeekFrom::Start(offset))?;
+        let buffer = input.fill_buf()?;
+        match memchr::memmem::find(buffer, &MARKER) {
+            Some(index) => return Ok(Some(offset + index as u64)),
+            None if buffer.len() < MARKER.len() => return Ok(None),
+            None => offset += (buffer.len() + 1 - MARKER.len()) as u64,
+        }
+    }
+}

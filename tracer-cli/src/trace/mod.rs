@@ -1,0 +1,17 @@
+//! The format on disk, and a trace in memory. docs/format.md describes the bytes.
+//!
+//! A trace is a sequence of [`Record`]s. Most are blocks, each a run of one thread's balanced calls.
+
+mod block;
+mod calls;
+pub mod directory;
+pub mod file;
+mod index;
+mod records;
+#[cfg(test)]
+mod tests;
+
+pub use block::Encoder;
+pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION};
+pub use index::{Thread, Trace};
+pub use records::*;

@@ -1,0 +1,245 @@
+//! What a trace is made of. The order of variants and fields is the format: only add to the end of [`Record`].
+
+use serde::{Deserialize, Serialize};
+
+use super::calls::{Ending, Frame, FunctionId, Note, Origin};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record {
+    Run(Run),
+    /// A later record with the same id replaces an earlier one, here and below.
+    Module(u32, Module),
+    Function(FunctionId, Function),
+    Thread(u32, ThreadInfo),
+    /// The head, and the compressed calls.
+    Block(BlockHead, #[serde(skip)] Vec<u8>),
+    /// All before this is complete, and these streams have been drained so far.
+    Commit(Vec<Progress>),
+    Status(Status),
+    Crash(Crash),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub id: u64,
+    /// Time 0, by `CLOCK_MONOTONIC` and by `CLOCK_REALTIME`.
+    pub start_ns: u64,
+    pub start_wall_ns: u64,
+    pub command: Vec<String>,
+    pub host: String,
+    /// Set by `record --sync`. After the machine has restarted, only the blocks can be trusted.
+    pub synced_in_boot: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Module {
+    pub path: Vec<u8>,
+    pub build_id: Vec<u8>,
+    /// The file's size and time of change, where it has no build id.
+    pub size: u64,
+    pub modified_ns: u64,
+    /// Why some of its functions have no name or source line.
+    pub problem: Option<String>,
+}
+
+impl Module {
+    pub fn display_path(&self) -> String {
+        crate::text::decode(&self.path)
+    }
+
+    pub fn file_name(&self) -> String {
+        crate::text::file_name(&self.display_path()).to_owned()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    /// As in the symbol table.
+    pub symbol: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Place {
+    #[default]
+    Unknown,
+    /// `offset` is the address as `nm` prints it.
+    Module { module: u32, offset: u64 },
+    /// In no known module.
+    Address(u64),
+    /// It is a span from `tracer.h`.
+    Span,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ThreadInfo {
+    pub pid: u32,
+    pub tid: u32,
+    pub name: String,
+}
+
+impl ThreadInfo {
+    /// Such as `thread 12 (worker) of process 10`, safe to print.
+    pub fn describe(&self) -> String {
+        format!("thread {} ({}) of process {}", self.tid, crate::text::printable(&self.name), self.pid)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BlockHead {
+    pub thread: u32,
+    /// A block goes on from the thread's last if its number is the next. If not, all open calls were cut.
+    pub sequence: u64,
+    pub start: u64,
+    pub end: u64,
+    pub counts: Counts,
+    /// The stack at `start` is this many frames of the last block's, then `frames`.
+    pub shared: u32,
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    pub calls: u64,
+    pub returns: u64,
+    pub unwound: u64,
+    pub guessed: u64,
+    pub unfinished: u64,
+    pub stray_exits: u64,
+    pub lost: u64,
+    pub pauses: u64,
+    pub waited_ns: u64,
+    /// Times that callers which were never seen had to stand on the stack.
+    pub unknown_callers: u64,
+}
+
+impl Counts {
+    /// Calls of the hooks that were kept.
+    pub fn events(&self) -> u64 {
+        self.calls.saturating_add(self.returns).saturating_add(self.stray_exits)
+    }
+
+    #[inline(always)]
+    pub fn entered(&mut self, frame: &Frame) {
+        self.calls += u64::from(frame.origin == Origin::Called);
+        if frame.origin != Origin::Called && frame.origin != Origin::Continued {
+            self.unknown_callers += u64::from(frame.function == super::UNKNOWN_FUNCTION);
+        }
+    }
+
+    #[inline(always)]
+    pub fn exited(&mut self, ending: Ending) {
+        match ending {
+            Ending::Returned => self.returns += 1,
+            Ending::Unwound => self.unwound += 1,
+            Ending::Guessed => self.guessed += 1,
+            Ending::Unfinished => self.unfinished += 1,
+            Ending::Suspended | Ending::Cut => {}
+        }
+    }
+
+    pub fn noted(&mut self, note: &Note) {
+        match *note {
+            Note::Mark { .. } => {}
+            Note::Waited { ns } => self.waited_ns = self.waited_ns.saturating_add(ns),
+            Note::Lost { events } => self.lost = self.lost.saturating_add(events),
+            Note::Paused => self.pauses += 1,
+            Note::StrayExit => self.stray_exits += 1,
+        }
+    }
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Counts>>(all: I) -> Counts {
+        all.fold(Counts::default(), |a, b| Counts {
+            calls: a.calls.saturating_add(b.calls),
+            returns: a.returns.saturating_add(b.returns),
+            unwound: a.unwound.saturating_add(b.unwound),
+            guessed: a.guessed.saturating_add(b.guessed),
+            unfinished: a.unfinished.saturating_add(b.unfinished),
+            stray_exits: a.stray_exits.saturating_add(b.stray_exits),
+            lost: a.lost.saturating_add(b.lost),
+            pauses: a.pauses.saturating_add(b.pauses),
+            waited_ns: a.waited_ns.saturating_add(b.waited_ns),
+            unknown_callers: a.unknown_callers.saturating_add(b.unknown_callers),
+        })
+    }
+}
+
+/// How far a ring has been turned into blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub stream: u64,
+    /// The chunk and slot to go on from. Chunk `u64::MAX` means that the stream is over.
+    pub chunk: u64,
+    pub slot: u32,
+    /// Events before that place, lost ones included.
+    pub events: u64,
+    /// The thread that was running there, and the time.
+    pub thread: Option<u32>,
+    pub time: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    Exited(i32),
+    /// `main_thread` says whether that was the thread which got the signal, where the system tells.
+    Killed {
+        signal: u32,
+        main_thread: Option<bool>,
+    },
+}
+
+/// What is known of the run as a whole. The last one holds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    /// Nothing more will be added, and rings are of no use.
+    pub finished: bool,
+    /// Every thread's events up to this time are in the blocks.
+    pub complete_until: u64,
+    /// The first process, and how it ended.
+    pub pid: Option<u32>,
+    pub outcome: Option<Outcome>,
+    /// Lost events that no block accounts for.
+    pub lost: u64,
+    /// Events that `--trigger` left out.
+    pub skipped: u64,
+    pub programs: u32,
+    pub programs_with_hooks: u32,
+    pub programs_untraced: u32,
+    pub paused: bool,
+    /// Why the first program did not join the run, if it did not.
+    pub not_joined: Option<String>,
+    /// What went wrong or was left out, in words for the user.
+    pub warnings: Vec<String>,
+}
+
+impl Status {
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        let warning = warning.into();
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Crash {
+    pub pid: u32,
+    pub tid: u32,
+    pub signal: u32,
+    pub time: u64,
+    pub address: Option<u64>,
+    /// Innermost first.
+    pub frames: Vec<CrashFrame>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CrashFrame {
+    /// The function, with the line and place of the instruction in it.
+    pub at: Function,
+    /// How many more frames like it follow.
+    pub repeats: u32,
+}
