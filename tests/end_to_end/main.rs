@@ -1,0 +1,7 @@
+//! Builds real programs, traces them with the real `tracer-cli`, and checks what a user would see.
+//!
+//! A test that needs more than Rust and gcc is `#[ignore]`d here, and `tests/run` runs it.
+
+mod harness;
+
+mod recording;
