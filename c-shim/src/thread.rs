@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use tracer_rt::lane::Lane;
 use tracer_rt::mark::Mark;
-use tracer_rt::record::Position;
+use tracer_rt::record::{ENTRY, EXIT, Position};
 use tracer_rt::region::{Region, Trouble};
 
 use crate::process::{self, UNFORKED};
@@ -23,6 +23,9 @@ pub struct Local {
     pub fast_epoch: AtomicU32,
     /// Not 0 while some interrupted hook has had its slot voided.
     pub has_holes: AtomicU32,
+    /// The position's lap plus each kind of event, ready for the assembly hooks. If a handler changes chunks
+    /// after a hook has reserved its slot, that slot is void, and its lap does not matter.
+    pub tags: [AtomicU32; 2],
     /// The clock's high half plus the salt, as of the last sync mark.
     pub epoch: AtomicU32,
     /// How many more entries get their whole addresses written. See [`Local::watch`].
@@ -87,7 +90,11 @@ pub fn exclusively<T>(action: impl FnOnce(&'static Region, &mut Writer) -> T) ->
     };
     writer.generation = generation;
     let result = action(region, writer);
-    local.position.store(writer.lane.position(region).0, Relaxed);
+    let position = writer.lane.position(region);
+    local.position.store(position.0, Relaxed);
+    [ENTRY, EXIT]
+        .into_iter()
+        .for_each(|kind| local.tags[kind as usize].store((position.lap() | kind) as u32, Relaxed));
     local.has_holes.store(u32::from(writer.lane.has_holes()), Relaxed);
     if writer.lane.is_writing() {
         local.paused.store(null_mut(), Relaxed);

@@ -13,11 +13,14 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// The time at which the clock's low half was 0.
+    pub fn origin(self, rate: Rate) -> u64 {
+        self.ns.wrapping_sub(rate.scale(self.ticks as u32))
+    }
+
     /// The time of a slot that was written under this reading.
-    #[inline(always)]
     pub fn resolve(self, clock: u32, rate: Rate) -> u64 {
-        let ticks = i64::from(clock) - i64::from(self.ticks as u32);
-        self.ns.wrapping_add(((i128::from(ticks) * i128::from(rate.0 as i64)) >> 32) as u64)
+        self.origin(rate).wrapping_add(rate.scale(clock))
     }
 }
 
@@ -27,6 +30,11 @@ pub struct Rate(pub u64);
 
 impl Rate {
     pub const ONE: Rate = Rate(1 << 32);
+
+    #[inline(always)]
+    pub fn scale(self, ticks: u32) -> u64 {
+        ((u128::from(u64::from(ticks) << 32) * u128::from(self.0)) >> 64) as u64
+    }
 }
 
 /// The best rate that any process has measured: `microseconds measured over:24 | rate:40`.

@@ -8,10 +8,12 @@
 
 pub mod clock;
 pub mod collector;
+mod cpu;
 pub mod entries;
 pub mod lane;
 pub mod log;
 pub mod mark;
+mod nesting;
 pub mod pool;
 pub mod record;
 pub mod region;
@@ -28,4 +30,12 @@ pub const FORMAT_VERSION: u32 = 1;
 /// The loom model compiles `pool` against its own module of this name.
 mod sync {
     pub use core::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+
+    /// Copies the slots of a sealed chunk, which only change if it is reused.
+    pub fn copy_settled(from: &[crate::pool::SharedSlot], to: &mut [crate::record::Slot]) {
+        assert_eq!(from.len(), to.len());
+        // SAFETY: the two types have one layout, and any bytes are valid. As with a sequence lock, the caller
+        // throws the copy away if a writer has been at the source.
+        unsafe { core::ptr::copy_nonoverlapping(from.as_ptr().cast(), to.as_mut_ptr(), to.len()) };
+    }
 }

@@ -23,7 +23,7 @@
 
 use crate::record::{LAP_MASK, Slot};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::sync::{AtomicU32, AtomicU64, fence};
+use crate::sync::{AtomicU32, AtomicU64, copy_settled, fence};
 
 /// The most slots that one chunk can have voided.
 pub const MAX_VOIDS: usize = 4;
@@ -378,8 +378,10 @@ impl<'a> Pool<'a> {
     pub fn copy(&self, chunk: &Described, filler: Slot, out: &mut [Slot]) -> Option<usize> {
         // Finding the end first means that an unwritten slot before it is a true hole, and not a race.
         let extent = self.extent(chunk);
-        for (to, from) in out[..extent].iter_mut().zip(self.slots_of(chunk.index)) {
-            *to = from.read();
+        let slots = &self.slots_of(chunk.index)[..extent];
+        match chunk.used {
+            Some(_) => copy_settled(slots, &mut out[..extent]),
+            None => out.iter_mut().zip(slots).for_each(|(to, from)| *to = from.read()),
         }
         let voids = self.chunks[chunk.index as usize].voids.load(Relaxed);
         for field in 0..MAX_VOIDS {

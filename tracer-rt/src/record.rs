@@ -2,8 +2,10 @@
 //!
 //! ```text
 //!            63            48 47      32 31          10 9     4 3   2 1    0
-//! value     | hook's site    | function                                      |  entry, exit
+//! value     | hook's site    | function                                      |  entry
 //! tag       | clock, low half           | stack pointer >> 4   | lap | kind |
+//! value     | minus the function                                             |  exit
+//! tag       | clock, low half           | unused               | lap | kind |
 //! value     | as the mark says                                               |  mark
 //! tag       | clock, or more payload    | aux          | code  | lap | kind |
 //! ```
@@ -42,7 +44,10 @@ impl Slot {
     /// An entry or exit, without clock or lap. `site` is the hook's return address.
     #[inline(always)]
     pub fn event(kind: u64, function: u64, site: u64, sp: Sp) -> Slot {
-        Slot { value: function | site << 48, tag: u64::from(sp.0) | kind }
+        match kind {
+            ENTRY => Slot { value: function | site << 48, tag: u64::from(sp.0) | ENTRY },
+            _ => Slot { value: function.wrapping_neg(), tag: EXIT },
+        }
     }
 
     #[inline(always)]
@@ -62,7 +67,13 @@ impl Slot {
 
     #[inline(always)]
     pub fn function(self) -> u64 {
-        self.value & ADDRESS_MASK
+        (if self.kind() == EXIT { self.value.wrapping_neg() } else { self.value }) & ADDRESS_MASK
+    }
+
+    /// Whether this exit is of the function in an entry's value.
+    #[inline(always)]
+    pub fn exits(self, entry: u64) -> bool {
+        self.value.wrapping_add(entry) << 16 == 0
     }
 
     #[inline(always)]

@@ -34,7 +34,7 @@ impl Geometry {
     pub fn plan(buffer: u64, capacity: u64) -> Option<Geometry> {
         let buffer = buffer.min(capacity);
         // Each thread needs a chunk, so a small buffer gets small ones.
-        let chunk_bytes = 1 << (buffer / 256).clamp(4 << 10, 64 << 10).ilog2();
+        let chunk_bytes = 1 << (buffer / 128).clamp(4 << 10, 64 << 10).ilog2();
         let log_bytes = (capacity / 16).clamp(PAGE * 2, log::MAX_BYTES as u64) / PAGE * PAGE;
         let chunks_in = |bytes: u64, log_bytes: u64| {
             let tables = (size_of::<Ring>() + size_of::<Chunk>()) as u64;

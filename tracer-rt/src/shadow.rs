@@ -7,7 +7,8 @@ use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use crate::clock::{Rate, Reading};
 use crate::mark::Mark;
-use crate::record::{ADDRESS_MASK, ENTRY, EXIT, JUMP_POINT, LAP_MASK, MARK, Slot, Sp, UNKNOWN, span_name};
+use crate::nesting::Nesting;
+use crate::record::{ADDRESS_MASK, ENTRY, EXIT, JUMP_POINT, Slot, Sp, UNKNOWN, span_name};
 use crate::rules::{self, AltStack, OpenFrame};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -177,40 +178,20 @@ impl Shadow {
 
     /// Applies `slots` as [`Shadow::step`] would, several times faster, if they are all written entries and
     /// exits that nest properly. Otherwise returns false and changes nothing.
-    ///
-    /// Going backwards, an entry is still open if no later exit is left for it. That takes no stack and no
-    /// branch that is hard to predict. The sum of entered minus exited functions shows that they did pair up.
     pub fn leap(&mut self, slots: &[Slot], lap: u64, sync: Reading, rate: Rate) -> bool {
-        let (mut open, mut open_count) = ([0u16; 128], 0);
-        let (mut spare_exits, mut sum, mut odd) = (0i64, 0u64, 0u64);
-        for (index, slot) in slots.iter().enumerate().rev() {
-            let exit = (slot.tag << 63) as i64 >> 63;
-            odd |= slot.tag ^ lap;
-            sum = sum.wrapping_add((slot.value ^ exit as u64).wrapping_sub(exit as u64));
-            spare_exits -= exit | 1;
-            if spare_exits < 0 {
-                core::hint::cold_path();
-                let Some(place) = open.get_mut(open_count) else { return false };
-                *place = index as u16;
-                open_count += 1;
-                spare_exits = 0;
-                sum = sum.wrapping_sub(slot.value);
-            }
-        }
-        let mut depth = self.depth;
-        while spare_exits > 0 {
+        let Some(nesting) = Nesting::of(slots, lap) else { return false };
+        let (mut depth, mut exits, mut sum) = (self.depth, nesting.spare_exits, nesting.sum);
+        while exits > 0 {
             depth = depth.wrapping_sub(1);
             let Some(frame) = self.frames.get(depth) else { return false };
             sum = sum.wrapping_add(frame.value);
-            spare_exits -= i64::from(frame.function() != JUMP_POINT);
+            exits -= usize::from(frame.function() != JUMP_POINT);
         }
-        if odd & (LAP_MASK | MARK) != 0 || sum & ADDRESS_MASK != 0 {
+        if sum & ADDRESS_MASK != 0 {
             return false;
         }
         self.depth = depth;
-        for &index in open[..open_count].iter().rev() {
-            self.step(slots[usize::from(index)], sync, rate);
-        }
+        nesting.open().for_each(|index| _ = self.step(slots[index], sync, rate));
         true
     }
 

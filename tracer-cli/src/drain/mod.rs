@@ -11,10 +11,10 @@ use tracer_rt::record::Slot;
 
 pub use rings::{RingState, Rings};
 
-use crate::stacks::{Output, Rebuilder};
+use crate::stacks::{Feed, Output, Rebuilder, Scratch};
 use crate::symbols::Search;
 use crate::text;
-use crate::trace::{Encoder, Ending, Frame, Note, Progress, Record, Sink, ThreadInfo, Trace};
+use crate::trace::{Encoder, Ending, Frame, Note, PlainCalls, Progress, Record, Sink, ThreadInfo, Trace};
 use catalog::Catalog;
 
 /// [`Progress::chunk`] for a stream that is over.
@@ -31,6 +31,7 @@ pub struct Drainer<'a> {
     moved: FxHashMap<u64, Progress>,
     crashes_seen: Vec<u32>,
     slots: Vec<Slot>,
+    scratch: Scratch,
 }
 
 struct Stream {
@@ -100,6 +101,10 @@ impl Sink for Encoding<'_> {
     fn note(&mut self, time: u64, note: Note) {
         self.current.encoder.note(time, note);
     }
+
+    fn plain(&mut self, calls: &PlainCalls) {
+        self.current.encoder.plain(calls);
+    }
 }
 
 impl Output for Encoding<'_> {
@@ -166,6 +171,7 @@ impl<'a> Drainer<'a> {
             threads: Threads { next_id, records: Vec::new() },
             moved: FxHashMap::default(),
             crashes_seen: Vec::new(),
+            scratch: Scratch::default(),
             slots: vec![Slot::default(); rings.region().pool().chunk_slots],
         }
     }
@@ -207,7 +213,7 @@ impl<'a> Drainer<'a> {
                 settled(slots, progress.slot as usize * usize::from(label.sequence == progress.chunk), lap);
         }
         let mut from = if label.sequence == progress.chunk { progress.slot as usize } else { 0 };
-        let (code, mut events) = (&mut self.catalog, progress.events);
+        let (code, scratch, mut events) = (&mut self.catalog, &mut self.scratch, progress.events);
         if label.sequence > progress.chunk {
             // The rest of an earlier chunk may have had marks, if no events.
             let lost = label.events_before.saturating_sub(events);
@@ -215,7 +221,11 @@ impl<'a> Drainer<'a> {
             events = label.events_before;
         } else if stream.behind {
             from = from.max(head_len(slots));
-            stream.rebuilder.feed(&slots[..from.min(slots.len())], 0, lap, timebase, code, &mut Silent);
+            stream.rebuilder.feed(
+                &slots[..from.min(slots.len())],
+                0,
+                Feed { code, out: &mut Silent, scratch, lap, timebase },
+            );
             stream.encode(&mut self.threads, |rebuilder, out| rebuilder.restate(progress.time, out));
         }
         if from >= slots.len() && chunk.used.is_none() && !stream.behind {
@@ -223,7 +233,7 @@ impl<'a> Drainer<'a> {
         }
         stream.behind = false;
         let read = stream.encode(&mut self.threads, |rebuilder, out| {
-            rebuilder.feed(slots, from, lap, timebase, code, out)
+            rebuilder.feed(slots, from, Feed { code, out, scratch, lap, timebase })
         });
         let (chunk, slot) = if chunk.used.is_some() {
             (label.sequence + 1, 0)

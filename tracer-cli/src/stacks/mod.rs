@@ -2,6 +2,7 @@
 //!
 //! The basic rules are in [`tracer_rt::rules`]. [`repair`] adds those that need the program's code.
 
+mod plain;
 mod repair;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,8 @@ use tracer_rt::mark::{Cause, Mark};
 use tracer_rt::record::{ENTRY, EXIT, JUMP_POINT, Slot, Sp, UNKNOWN};
 use tracer_rt::rules::{self, AltStack, OpenFrame};
 use tracer_rt::shadow;
+
+pub use plain::Scratch;
 
 use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION};
 
@@ -114,12 +117,13 @@ pub struct Rebuilder {
     too_deep: u64,
 }
 
-/// The surroundings of one call to [`Rebuilder::feed`].
-struct Feed<'a, C, O> {
-    code: &'a mut C,
-    out: &'a mut O,
-    lap: u64,
-    timebase: Timebase,
+/// All that a rebuilder works with while it reads one chunk.
+pub struct Feed<'a, C, O> {
+    pub code: &'a mut C,
+    pub out: &'a mut O,
+    pub scratch: &'a mut Scratch,
+    pub lap: u64,
+    pub timebase: Timebase,
 }
 
 impl Rebuilder {
@@ -153,21 +157,13 @@ impl Rebuilder {
     }
 
     /// Reads `slots[from..]`, which are one chunk's. Returns the number of entries and exits among them.
-    pub fn feed(
-        &mut self,
-        slots: &[Slot],
-        from: usize,
-        lap: u64,
-        timebase: Timebase,
-        code: &mut impl Code,
-        out: &mut impl Output,
-    ) -> u64 {
-        code.set_layout(self.layout);
-        let (mut feed, mut others) = (Feed { code, out, lap, timebase }, 0);
+    pub fn feed(&mut self, slots: &[Slot], from: usize, mut feed: Feed<impl Code, impl Output>) -> u64 {
+        feed.code.set_layout(self.layout);
+        let (lap, timebase, mut others) = (feed.lap, feed.timebase, 0);
         let mut index = from;
         while index < slots.len() {
             if self.in_step && self.caller.is_none() && self.too_deep == 0 {
-                index = self.feed_plain(slots, index, &mut feed);
+                index += self.feed_plain(&slots[index..], &mut feed);
             }
             let Some(&slot) = slots.get(index) else { break };
             let ahead = &slots[index + 1..];
@@ -192,35 +188,6 @@ impl Rebuilder {
             index += 1;
         }
         (slots.len().saturating_sub(from) - others) as u64
-    }
-
-    /// The loop that nearly all slots go through. It stops at the first that needs any thought.
-    #[inline(never)]
-    fn feed_plain(&mut self, slots: &[Slot], from: usize, feed: &mut Feed<impl Code, impl Output>) -> usize {
-        let sync = Reading { ns: self.sync.ns.wrapping_sub(feed.timebase.start_ns), ..self.sync };
-        let (mut time, rate, lap) = (self.time as i64, feed.timebase.rate, feed.lap);
-        let mut index = from;
-        for &slot in &slots[from..] {
-            let Some(top) = self.frames.last() else { break };
-            let now = time.max(sync.resolve(slot.clock(), rate) as i64);
-            if slot.tag & 0xf == lap | EXIT && slot.function() == top.function && top.function > UNKNOWN {
-                self.frames.pop();
-                feed.out.exit(now as u64, Ending::Returned);
-            } else if slot.tag & 0xf == lap | ENTRY && slot.function() > UNKNOWN {
-                let known = feed.code.function(slot.function());
-                let open = Open::entered(slot, known, now as u64);
-                if repair::may_follow_dead(top, &open, known) || self.frames.len() >= MAX_DEPTH {
-                    break;
-                }
-                self.frames.push(open);
-                feed.out.enter(Frame::called(known.id, now as u64));
-            } else {
-                break;
-            }
-            (time, index) = (now, index + 1);
-        }
-        self.time = time as u64;
-        index
     }
 
     fn advance(&mut self, slot: Slot, timebase: Timebase) {

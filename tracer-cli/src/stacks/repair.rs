@@ -17,14 +17,6 @@ const LOOKAHEAD: usize = 2048;
 /// A frame that is further below than this is taken to be on another stack.
 const SAME_STACK: i32 = 256 << 20;
 
-/// The quick form of [`Rebuilder::depth_for_entry`]: false means that nothing is dead.
-#[inline(always)]
-pub(super) fn may_follow_dead(top: &Open, entered: &Open, known: Known) -> bool {
-    (top.sp.below(entered.sp.plus(known.frame_bytes)) > 0)
-        & !entered.inlined
-        & (known.shape == Shape::Prologue)
-}
-
 impl Rebuilder {
     /// The depth of the frames that can be callers of `entered`: their stack pointers are at or above its caller's.
     pub(super) fn depth_for_entry(&self, entered: &Open, known: Known) -> usize {

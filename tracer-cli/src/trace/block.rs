@@ -40,6 +40,61 @@ struct Columns {
     extras: Vec<u8>,
 }
 
+/// Calls and returns that need no extras but long gaps, in the form of a block's columns.
+#[derive(Default)]
+pub struct PlainCalls {
+    /// Only the first `len` of each count.
+    pub tokens: Vec<[u8; 2]>,
+    pub gaps: Vec<u8>,
+    len: usize,
+    long_gaps: Vec<u64>,
+    /// The time that the first gap counts from, and that of the last event.
+    start: u64,
+    end: u64,
+    /// What they do to the stack: leave this many frames that were open before, and leave these open.
+    closed: usize,
+    pub opened: Vec<Frame>,
+}
+
+impl PlainCalls {
+    pub const RETURN_TOKEN: u16 = RETURN;
+    pub const LONG_GAP: u64 = LONG_GAP as u64;
+
+    #[inline(always)]
+    pub fn call_token(function: u32) -> Option<u16> {
+        u16::try_from(function).ok()?.checked_add(2)
+    }
+
+    /// Makes room for at most `capacity` events.
+    pub fn begin(&mut self, start: u64, capacity: usize) {
+        self.tokens.resize(self.tokens.len().max(capacity), [0; 2]);
+        self.gaps.resize(self.tokens.len(), 0);
+        self.long_gaps.clear();
+        self.opened.clear();
+        self.start = start;
+    }
+
+    pub fn set_long_gap(&mut self, index: usize, gap: u64) {
+        self.gaps[index] = LONG_GAP;
+        self.long_gaps.push(gap);
+    }
+
+    pub fn end(&mut self, end: u64, len: usize, closed: usize) {
+        (self.end, self.len, self.closed) = (end, len, closed);
+    }
+
+    pub(super) fn replay(&self, sink: &mut (impl Sink + ?Sized)) {
+        let (mut time, mut long_gaps) = (self.start, self.long_gaps.iter().copied());
+        for (&token, &gap) in self.tokens.iter().zip(&self.gaps).take(self.len) {
+            time += if gap == LONG_GAP { long_gaps.next().unwrap_or(0) } else { gap.into() };
+            match u16::from_le_bytes(token) {
+                RETURN => sink.exit(time, Ending::Returned),
+                token => sink.enter(Frame::called(u32::from(token) - 2, time)),
+            }
+        }
+    }
+}
+
 thread_local! {
     static COMPRESSORS: RefCell<[CCtx<'static>; 2]> = RefCell::new([compressor(1), gap_compressor()]);
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
@@ -190,8 +245,8 @@ impl Sink for Encoder {
     fn enter(&mut self, frame: Frame) {
         if frame.origin != Origin::Called || frame.older || frame.context || frame.earlier != 0 {
             self.extra(frame.start, Extra::Enter(Frame { start: 0, ..frame }));
-        } else if frame.function < u32::from(u16::MAX) - 1 {
-            self.event(frame.start, frame.function as u16 + 2);
+        } else if let Some(token) = PlainCalls::call_token(frame.function) {
+            self.event(frame.start, token);
         } else {
             self.extra(frame.start, Extra::Call(frame.function));
         }
@@ -214,6 +269,26 @@ impl Sink for Encoder {
         self.rare_event(time, EXTRA);
         self.counts.noted(&note);
         self.append(&Extra::Note(note));
+    }
+
+    fn plain(&mut self, calls: &PlainCalls) {
+        let (tokens, gaps) = (&calls.tokens[..calls.len], &calls.gaps[..calls.len]);
+        let mut long_gaps = calls.long_gaps.iter();
+        // The first may begin a block, and its gap counts from another time than ours.
+        let Some(&gap) = gaps.first() else { return };
+        let gap = if gap == LONG_GAP { long_gaps.next().copied().unwrap_or(0) } else { gap.into() };
+        self.rare_event(calls.start + gap, u16::from_le_bytes(tokens[0]));
+        self.columns.tokens.extend_from_slice(&tokens[1..]);
+        self.columns.gaps.extend_from_slice(&gaps[1..]);
+        long_gaps.for_each(|gap| self.append(gap));
+        self.time = calls.end;
+
+        let pairs = (calls.len - calls.closed - calls.opened.len()) / 2;
+        self.counts.calls += (pairs + calls.opened.len()) as u64;
+        self.counts.returns += (pairs + calls.closed) as u64;
+        self.stack.truncate(self.stack.len().saturating_sub(calls.closed));
+        self.lowest = self.lowest.min(self.stack.len());
+        self.stack.extend_from_slice(&calls.opened);
     }
 }
 

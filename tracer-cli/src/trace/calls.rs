@@ -98,6 +98,11 @@ pub trait Sink {
     /// Ends the innermost frame.
     fn exit(&mut self, time: u64, ending: Ending);
     fn note(&mut self, time: u64, note: Note);
+
+    /// Many ordinary calls and returns at once, for sinks that can take them faster so.
+    fn plain(&mut self, calls: &super::PlainCalls) {
+        calls.replay(self);
+    }
 }
 
 impl<S: Sink + ?Sized> Sink for &mut S {

@@ -11,7 +11,7 @@ mod records;
 #[cfg(test)]
 mod tests;
 
-pub use block::Encoder;
+pub use block::{Encoder, PlainCalls};
 pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION};
 pub use index::{Thread, Trace};
 pub use records::*;

@@ -3,7 +3,7 @@
 use core::arch::{asm, global_asm, naked_asm};
 use core::mem::offset_of;
 
-use tracer_rt::record::{ENTRY, EXIT, LAP_MASK, Position};
+use tracer_rt::record::{ENTRY, EXIT, Position};
 
 use crate::hooks;
 use crate::process::{GATE, UNFORKED, Unforked};
@@ -66,26 +66,31 @@ macro_rules! hook {
                 "add edx, [rip + {unforked} + {salt}]",
                 "cmp edx, fs:[r9 + {fast_epoch}]",
                 "jne 4f",
-                "mov rdx, [rsp]",
-                "shl rdx, 48",
-                "or rdx, rdi",
-                "shl rax, 32",
+                "and r8, [rip + {slot_mask}]",
+                ".if {kind} == {entry}",
+                "mov edx, [rsp]",
+                "mov [r8], rdi",
+                "mov [r8 + 6], dx",
                 "lea ecx, [rsp + 8]",
                 "and ecx, -16",
-                "or rax, rcx",
-                "mov ecx, r8d",
-                "and ecx, {lap_mask}",
-                "lea rax, [rax + rcx + {kind}]",
-                "and r8, [rip + {slot_mask}]",
-                "mov [r8], rdx",
-                "mov [r8 + 8], rax",
+                "or ecx, fs:[r9 + {tags}]",
+                ".else",
+                // A reader or an earlier lap has had these lines. Asking for them early measured 1.5% faster.
+                "prefetchw [r8 + 1024]",
+                "neg rdi",
+                "mov [r8], rdi",
+                "mov ecx, fs:[r9 + {tags} + 4]",
+                ".endif",
+                "mov [r8 + 12], eax",
+                "mov [r8 + 8], ecx",
                 "cmp dword ptr fs:[r9 + {has_holes}], 0",
                 "jne 5f",
                 "ret",
                 "2: mov rdx, [rsp]; lea rcx, [rsp + 8]; jmp {gated}",
                 "3: mov rdx, [rsp]; lea rcx, [rsp + 8]; jmp {unwritten}",
                 "4: mov rdx, [rsp]; lea rcx, [rsp + 8]; jmp {stale}",
-                "5: mov rdx, [rsp]; lea rcx, [rsp + 8]; jmp {written}",
+                "5: .if {kind} != {entry}; neg rdi; .endif",
+                "mov rdx, [rsp]; lea rcx, [rsp + 8]; jmp {written}",
                 ".cfi_endproc",
                 gate = sym GATE,
                 unforked = sym UNFORKED,
@@ -95,8 +100,9 @@ macro_rules! hook {
                 fast_epoch = const offset_of!(Local, fast_epoch),
                 has_holes = const offset_of!(Local, has_holes),
                 step = const Position::STEP,
-                lap_mask = const LAP_MASK,
+                tags = const offset_of!(Local, tags),
                 kind = const $kind,
+                entry = const ENTRY,
                 gated = sym hooks::gated::<{ $kind }>,
                 unwritten = sym hooks::unwritten::<{ $kind }>,
                 stale = sym hooks::stale::<{ $kind }>,

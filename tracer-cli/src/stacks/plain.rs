@@ -1,0 +1,181 @@
+//! The loop that nearly all slots go through: entries and exits that nest, and need no repair.
+//!
+//! It decides whether the collector keeps up. So it keeps raw slots on a stack of its own, writes a block's
+//! columns directly, and only makes frames of what is still open when it stops.
+
+use tracer_rt::record::{ENTRY, EXIT, Slot, Sp, UNKNOWN};
+
+use super::{Code, Feed, Known, MAX_DEPTH, Open, Output, Rebuilder, Shape};
+use crate::trace::{Frame, PlainCalls};
+
+const SITES: usize = 1 << 13;
+/// The loop stops at this many frames of its own.
+const STACK: usize = 256;
+/// And takes this many of the rebuilder's along, which it may leave.
+const BORROWED: usize = 32;
+
+/// What the loop needs to know of an entry from one hook call.
+#[derive(Clone, Copy, Default)]
+struct Site {
+    value: u64,
+    layout: u32,
+    token: u16,
+    /// In units of 16 bytes, how far above the entry's sp its caller's must be.
+    clearance: i16,
+}
+
+/// Memory that all rings can share.
+pub struct Scratch {
+    sites: Box<[Site; SITES]>,
+    stack: Box<[Slot; STACK]>,
+    calls: PlainCalls,
+}
+
+impl Default for Scratch {
+    fn default() -> Scratch {
+        // No entry has value 0 and gets this far, so an unused site matches nothing.
+        let unused = Site { layout: u32::MAX, ..Site::default() };
+        Scratch {
+            sites: Box::new([unused; SITES]),
+            stack: Box::new([Slot::default(); STACK]),
+            calls: PlainCalls::default(),
+        }
+    }
+}
+
+#[inline(always)]
+fn site_index(value: u64) -> usize {
+    (value.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SITES.ilog2())) as usize
+}
+
+impl Site {
+    fn new(slot: Slot, layout: u32, known: Known) -> Option<Site> {
+        let in_prologue = known.shape == Shape::Prologue && known.site == slot.site();
+        let clearance = if in_prologue { known.frame_bytes.div_ceil(16).try_into().ok()? } else { i16::MIN };
+        Some(Site { value: slot.value, layout, token: PlainCalls::call_token(known.id)?, clearance })
+    }
+}
+
+/// Where the loop stands.
+struct Walk {
+    index: usize,
+    depth: usize,
+    /// The least depth so far.
+    lowest: usize,
+    /// The last event's time, less the chunk's origin.
+    time: u64,
+}
+
+impl Walk {
+    /// Goes on until a slot needs more than this can give it, or the gap before it is long.
+    #[inline(never)]
+    fn advance(
+        &mut self,
+        slots: &[Slot],
+        scratch: &mut Scratch,
+        lap: u64,
+        layout: u32,
+        rate: tracer_rt::clock::Rate,
+    ) {
+        let Scratch { sites, stack, calls } = scratch;
+        let (sites, stack, len) = (&**sites, &mut **stack, slots.len());
+        let (tokens, gaps) = (&mut calls.tokens[..len], &mut calls.gaps[..len]);
+        let Walk { mut index, mut depth, mut lowest, mut time } = *self;
+        while index < len {
+            let (slot, top) = (slots[index], &stack[depth % STACK]);
+            let now = rate.scale(slot.clock());
+            let gap = now.wrapping_sub(time);
+            if gap >= PlainCalls::LONG_GAP {
+                break;
+            }
+            if (slot.tag ^ lap) & 0xf == ENTRY {
+                let site = &sites[site_index(slot.value)];
+                let caller_sp = Sp(slot.sp().0.wrapping_add_signed(i32::from(site.clearance) * 16));
+                if site.value != slot.value
+                    || site.layout != layout
+                    || Sp(top.tag as u32).below(caller_sp) > 0
+                    || depth == STACK - 1
+                {
+                    break;
+                }
+                depth += 1;
+                stack[depth % STACK] = slot;
+                tokens[index] = site.token.to_le_bytes();
+            } else {
+                if (slot.tag ^ lap) & 0xf != EXIT || !slot.exits(top.value) || depth == 0 {
+                    break;
+                }
+                depth -= 1;
+                lowest = lowest.min(depth);
+                tokens[index] = PlainCalls::RETURN_TOKEN.to_le_bytes();
+            }
+            gaps[index] = gap as u8;
+            (index, time) = (index + 1, now);
+        }
+        *self = Walk { index, depth, lowest, time };
+    }
+}
+
+impl Rebuilder {
+    /// Takes the slots at the start that need no thought, and returns how many those are.
+    pub(super) fn feed_plain(&mut self, slots: &[Slot], feed: &mut Feed<impl Code, impl Output>) -> usize {
+        let (lap, rate, scratch) = (feed.lap, feed.timebase.rate, &mut *feed.scratch);
+        if self.frames.is_empty() || self.frames.len() + STACK > MAX_DEPTH || slots[0].kind() > EXIT {
+            return 0;
+        }
+        // The frame at depth 0 is there to be compared with, and is never left.
+        let borrowed = self.frames.iter().rev().take(BORROWED.min(self.frames.len() - 1));
+        let depth = borrowed.take_while(|frame| frame.function > UNKNOWN).count();
+        let base = self.frames.len() - 1 - depth;
+        for (place, frame) in scratch.stack.iter_mut().zip(&self.frames[base..]) {
+            *place = Slot { value: frame.function, tag: frame.sp.0.into() };
+        }
+        let origin = self.sync.origin(rate).wrapping_sub(feed.timebase.start_ns);
+        let mut walk = Walk { index: 0, depth, lowest: depth, time: self.time.wrapping_sub(origin) };
+        scratch.calls.begin(self.time, slots.len());
+        loop {
+            walk.advance(slots, scratch, lap, self.layout, rate);
+            let (index, Some(&slot)) = (walk.index, slots.get(walk.index)) else { break };
+            if slot.kind() > EXIT || !slot.is_written(lap) {
+                break;
+            }
+            let site = &mut scratch.sites[site_index(slot.value)];
+            if slot.kind() == ENTRY && (site.value, site.layout) != (slot.value, self.layout) {
+                let known = (slot.function() > UNKNOWN).then(|| feed.code.function(slot.function()));
+                let Some(learned) = known.and_then(|known| Site::new(slot, self.layout, known)) else {
+                    break;
+                };
+                *site = learned;
+                continue;
+            }
+            // If it was only the gap, the slot goes through as if there had been none.
+            let (before, now) = (walk.time, rate.scale(slot.clock()));
+            let gap = now.wrapping_sub(before);
+            if gap < PlainCalls::LONG_GAP || (gap as i64) < 0 || (origin.wrapping_add(now) as i64) < 0 {
+                break;
+            }
+            walk.time = now;
+            walk.advance(&slots[..=index], scratch, lap, self.layout, rate);
+            if walk.index == index {
+                walk.time = before;
+                break;
+            }
+            scratch.calls.set_long_gap(index, gap);
+        }
+        if walk.index == 0 {
+            return 0;
+        }
+
+        self.time = origin.wrapping_add(walk.time);
+        self.frames.truncate(base + 1 + walk.lowest);
+        for &slot in &scratch.stack[walk.lowest + 1..=walk.depth] {
+            let (known, start) =
+                (feed.code.function(slot.function()), origin.wrapping_add(rate.scale(slot.clock())));
+            self.frames.push(Open::entered(slot, known, start));
+            scratch.calls.opened.push(Frame::called(known.id, start));
+        }
+        scratch.calls.end(self.time, walk.index, depth - walk.lowest);
+        feed.out.plain(&scratch.calls);
+        walk.index
+    }
+}
