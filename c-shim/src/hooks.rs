@@ -123,7 +123,7 @@ fn discard(local: &Local, position: Position) {
 
 fn was_voided(local: &Local, address: u64) -> bool {
     // SAFETY: `hole_at` only reads, and `settle` asks again with signals blocked.
-    let suspect = || Some(unsafe { local.writer() }?.lane.hole_at(process::region()?, address)?);
+    let suspect = || unsafe { local.writer() }?.lane.hole_at(process::region()?, address);
     local.has_holes.load(Relaxed) != 0
         && suspect().is_some()
         && thread::exclusively(|region, writer| writer.lane.settle(region, address)).unwrap_or(false)

@@ -97,9 +97,8 @@ def memory(folder: Path) -> None:
 def fixed_cost(folder: Path) -> None:
     trivial = [workloads.calls(), "1"]
     times = timing.side_by_side({"alone": trivial, "record": [CLI, "record", "--", *trivial]}, 21, folder)
-    print(
-        f"\n`record` adds {(times.median('record') - times.median('alone')) * 1e3:.1f} ms to a trivial program."
-    )
+    added = times.median("record") - times.median("alone")
+    print(f"\n`record` adds {added * 1e3:.1f} ms to a trivial program.")
 
 
 def main() -> None:

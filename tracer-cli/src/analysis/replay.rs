@@ -37,7 +37,7 @@ enum Item {
 
 impl Folded {
     fn is_like(&self, other: &Folded) -> bool {
-        let same = |pair| matches!(pair, (&Item::Calls(ref a), &Item::Calls(ref b)) if a.repeats == b.repeats && a.is_like(b));
+        let same = |pair: (&Item, &Item)| matches!(pair, (Item::Calls(a), Item::Calls(b)) if a.repeats == b.repeats && a.is_like(b));
         (self.frame.function, self.frame.origin, self.ending)
             == (other.frame.function, other.frame.origin, other.ending)
             && self.inner.len() == other.inner.len()

@@ -66,8 +66,10 @@ impl Rings {
             header.vanished_events.load(Relaxed).saturating_add(header.unbuffered_events.load(Relaxed));
         status.programs = header.programs.load(Relaxed);
         status.programs_with_hooks = header.programs_with_hooks.load(Relaxed);
+        // A program that is linked with the shim joins without LD_PRELOAD.
+        let started = [&header.programs_expected, &header.programs_escaped].map(|count| count.load(Relaxed));
         status.programs_untraced =
-            self.programs_missing().saturating_add(header.programs_escaped.load(Relaxed));
+            started.into_iter().fold(1, u32::saturating_add).saturating_sub(status.programs);
         status.paused = header.gate.load(Relaxed) & gate::PAUSED != 0;
         let troubles = TROUBLES
             .iter()

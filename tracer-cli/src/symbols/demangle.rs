@@ -56,10 +56,12 @@ fn cpp(symbol: &str) -> Option<Spellings> {
         symbol.structured_demangle(&mut text, &options.recursion_limit(NESTING)).ok().map(|()| text.0)
     };
     let name = spell(DemangleOptions::new().no_return_type().no_params())?;
+    // A member of a local class keeps its qualifier.
+    let name = name.strip_suffix(" const").unwrap_or(&name);
     let signature = spell(DemangleOptions::new().no_return_type())?;
-    let short = without_template_arguments(&name);
+    let short = without_template_arguments(name);
     let with_parameters =
-        signature.strip_prefix(&name).map_or_else(|| signature.clone(), |rest| format!("{short}{rest}"));
+        signature.strip_prefix(name).map_or_else(|| signature.clone(), |rest| format!("{short}{rest}"));
     Some(Spellings { short, with_parameters, full: spell(DemangleOptions::new())? })
 }
 

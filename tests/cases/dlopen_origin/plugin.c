@@ -1,0 +1,1 @@
+void run(void (*callback)(void)) { callback(); }
