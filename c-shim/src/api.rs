@@ -8,7 +8,7 @@ use tracer_rt::record::{ENTRY, EXIT, SPAN_BASE, Slot, Sp};
 use tracer_rt::region::Region;
 use tracer_rt::settings::SNAPSHOT_MARK;
 
-use crate::{cpu, hooks, jumps, os, process};
+use crate::{cpu, hooks, jumps, os, process, run};
 
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -81,7 +81,7 @@ unsafe extern "C" fn tracer_shim_snapshot(path: *const c_char) -> c_int {
     }
     process::note_alive(region);
     // SAFETY: the header asks for a C string.
-    os::write_snapshot(region, unsafe { CStr::from_ptr(path) }.to_bytes()).err().unwrap_or(0)
+    run::write_snapshot(region, unsafe { CStr::from_ptr(path) }.to_bytes()).err().unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]

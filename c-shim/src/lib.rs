@@ -9,6 +9,8 @@ mod api;
 #[cfg(preloaded)]
 mod cpu;
 #[cfg(preloaded)]
+mod directory;
+#[cfg(preloaded)]
 mod hooks;
 #[cfg(preloaded)]
 mod jumps;
@@ -16,6 +18,8 @@ mod jumps;
 mod os;
 #[cfg(preloaded)]
 mod process;
+#[cfg(preloaded)]
+mod run;
 #[cfg(preloaded)]
 mod suspended;
 #[cfg(preloaded)]

@@ -8,8 +8,8 @@ use tracer_rt::clock::Reading;
 use tracer_rt::pool::{Owner, Ring};
 use tracer_rt::region::{Region, gate};
 
-use crate::os;
 use crate::thread::Writer;
+use crate::{os, run};
 
 /// A gate bit of our own: this process has not started tracing, or never will.
 pub const OFF: u32 = 1 << 8;
@@ -83,7 +83,7 @@ fn start() {
     let _blocked = os::block_signals();
     os::prepare();
     let anchor = os::read_clocks();
-    let region = os::join_or_start_run();
+    let region = run::join_or_start_run();
     // SAFETY: see `OnceRegion`.
     unsafe { *REGION.0.get() = region };
     STATE.store(STARTED, Release);

@@ -141,6 +141,19 @@ pub fn retire() {
     });
 }
 
+/// Puts the name where readers find it, even if that thread never makes another call.
+pub fn renamed(tid: u32, name: [u8; 16]) {
+    let Some(region) = process::region().filter(|_| process::has_hooks()) else { return };
+    let this = os::current_thread();
+    // SAFETY: only asks whether there is one.
+    if tid == this.tid && unsafe { cpu::local().writer() }.is_some() {
+        exclusively(|region, writer| writer.lane.rename(region, name));
+    }
+    process::rings_of(region, this.pid)
+        .filter(|(_, owner)| owner.tid == tid)
+        .for_each(|(ring, _)| ring.set_name(name));
+}
+
 /// Adds a chain of writers to the retired ones.
 fn push_retired(first: *mut Writer) {
     if UNFORKED.retired.compare_exchange(null_mut(), first, Release, Relaxed).is_ok() {

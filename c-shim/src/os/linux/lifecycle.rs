@@ -9,8 +9,8 @@ use tracer_rt::record::Sp;
 use tracer_rt::rules::AltStack;
 
 use super::wrappers::note_before;
-use super::{crash, real, run, sys};
-use crate::{cpu, hooks, process, thread};
+use super::{crash, real, sys};
+use crate::{cpu, hooks, process, run, thread};
 
 type Destructor = unsafe extern "C" fn(*mut c_void);
 
@@ -145,19 +145,6 @@ unsafe extern "C" fn run_destructor(object: *mut c_void) {
     }
 }
 
-/// Puts the name where readers find it, even if that thread never makes another call.
-fn renamed(tid: u32, name: [u8; 16]) {
-    let Some(region) = process::region().filter(|_| process::has_hooks()) else { return };
-    let this = super::current_thread();
-    // SAFETY: only asks whether there is one.
-    if tid == this.tid && unsafe { cpu::local().writer() }.is_some() {
-        thread::exclusively(|region, writer| writer.lane.rename(region, name));
-    }
-    process::rings_of(region, this.pid)
-        .filter(|(_, owner)| owner.tid == tid)
-        .for_each(|(ring, _)| ring.set_name(name));
-}
-
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pthread_setname_np(thread: usize, name: *const c_char) -> c_int {
     let mut clock = 0;
@@ -167,7 +154,7 @@ unsafe extern "C" fn pthread_setname_np(thread: usize, name: *const c_char) -> c
         if result == 0 && pthread_getcpuclockid(thread, &raw mut clock) == 0 {
             let name = CStr::from_ptr(name).to_bytes();
             // The kernel makes a thread's clock id from its thread id in this way.
-            renamed(
+            thread::renamed(
                 !(clock >> 3) as u32,
                 core::array::from_fn(|index| name.get(index).copied().unwrap_or(0)),
             );
@@ -183,7 +170,7 @@ unsafe extern "C" fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize
     let result =
         unsafe { real::PRCTL.function::<unsafe extern "C" fn(c_int, ...) -> c_int>()(option, a, b, c, d) };
     if option == SET_NAME && result == 0 {
-        renamed(super::current_thread().tid, sys::thread_name());
+        thread::renamed(super::current_thread().tid, sys::thread_name());
     }
     result
 }

@@ -2,32 +2,30 @@
 
 mod clock;
 mod crash;
-mod directory;
 mod elf;
-mod environment;
+pub mod environment;
 mod exec;
+mod files;
 mod lifecycle;
 mod modules;
 mod real;
-mod run;
 mod symbol_table;
-mod sys;
+pub mod sys;
 mod wrappers;
 
-use core::fmt::{self, Write};
 use core::sync::atomic::AtomicU32;
 
 use tracer_rt::Host;
 use tracer_rt::clock::Reading;
 use tracer_rt::pool::Owner;
 
-use crate::text::Text;
+use super::{complain, say};
 use crate::{cpu, process};
 
-pub use clock::{counter_is_trusted, monotonic_ns, read_clocks};
+pub use clock::{counter_is_trusted, monotonic_ns, read_clocks, wall_ns};
+pub use files::{lock_parent, make_absolute, map_rings, size_rings};
 pub use lifecycle::{PerThread, begin_thread, watch_process};
 pub use modules::{check_module, scan_modules};
-pub use run::{is_in_other_namespace, join_or_start_run, write_snapshot};
 pub use sys::{free, thread_name};
 
 /// Finds what is needed whether or not this process gets traced.
@@ -46,18 +44,13 @@ pub fn current_thread() -> Owner {
     Owner { pid, tid }
 }
 
-/// Writes a line to stderr.
-pub fn say(message: fmt::Arguments) {
-    let mut line = Text::<1024>::new();
-    let _ = line.write_fmt(message);
-    line.truncate(line.bytes().len().min(1022));
-    line.push(b"\n");
-    sys::write_stderr(line.bytes());
+pub fn pid_namespace() -> u64 {
+    sys::status(c"/proc/self/ns/pid").map_or(0, |status| status.inode)
 }
 
-/// Tells the user of something that no trace can.
-pub fn complain(message: fmt::Arguments) {
-    say(format_args!("tracer: {message}"));
+/// A process that cannot tell, as in a chroot, counts as being in another.
+pub fn is_in_other_namespace(namespace: u64) -> bool {
+    pid_namespace() != namespace
 }
 
 pub struct BlockedSignals(u64);

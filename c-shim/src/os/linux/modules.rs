@@ -107,7 +107,7 @@ fn log_file(region: &Region, module: &Module) -> Option<u32> {
         }
         // The vDSO is the one module whose name is no path.
         name if !name.contains(&b'/') && name.starts_with(b"linux-") => path.push(name),
-        name => super::directory::make_absolute(&mut path, name),
+        name => super::make_absolute(&mut path, name),
     }
     let (build_id, (start, end)) = (module.build_id(), module.range());
     let status = build_id.is_empty().then(|| sys::status(path.c_str()).ok()).flatten();
@@ -120,5 +120,5 @@ fn log_file(region: &Region, module: &Module) -> Option<u32> {
 /// Where there is no `/proc`. A wrong guess fails the reader's check of the build id.
 fn program_argument(path: &mut Path) -> bool {
     let name = super::environment::arguments().next();
-    name.map(|name| super::directory::make_absolute(path, name.to_bytes())).is_some()
+    name.map(|name| super::make_absolute(path, name.to_bytes())).is_some()
 }

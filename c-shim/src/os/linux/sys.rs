@@ -12,9 +12,17 @@ pub struct Errno(pub i32);
 pub const ENOENT: Errno = Errno(2);
 pub const ESRCH: Errno = Errno(3);
 pub const EEXIST: Errno = Errno(17);
+pub const ENOTDIR: Errno = Errno(20);
 pub const EINVAL: Errno = Errno(22);
 pub const EFBIG: Errno = Errno(27);
 pub const ENOSPC: Errno = Errno(28);
+
+impl Errno {
+    /// The value for C's `errno`.
+    pub fn number(self) -> i32 {
+        self.0
+    }
+}
 
 impl fmt::Display for Errno {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {

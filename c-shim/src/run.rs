@@ -9,9 +9,9 @@ use tracer_rt::log::Kind;
 use tracer_rt::region::{Geometry, HEADER_BYTES, Preface, Region, gate};
 use tracer_rt::settings::{self, BUFFER_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, RUN_VARIABLE};
 
-use super::directory::{self, Refusal};
-use super::sys::{self, Advice, File, Limit};
-use super::{System, clock, complain, environment};
+use crate::directory::{self, Refusal};
+use crate::os::sys::{self, Errno, File, Limit};
+use crate::os::{self, System, complain, environment};
 use crate::text::{Path, Printable, Text};
 use crate::{cpu, process};
 
@@ -50,10 +50,7 @@ fn join(trace: &Path, run_id: u64) -> Option<Region> {
 }
 
 fn map(file: &File, len: u64, preface: Preface) -> sys::Result<Region> {
-    // Without locks, as on some network file systems, others cannot tell that the run is live. It works still.
-    let _ = file.share_byte(settings::WRITERS_LOCK);
-    let base = file.map(len, true)?;
-    let _ = sys::advise(base.addr(), len as usize, Advice::NoCoreDump);
+    let base = os::map_rings(file, len)?;
     // SAFETY: a mapping of that length, which stays once there is a region.
     unsafe { Region::new(base, len, preface) }
         .ok_or(sys::EINVAL)
@@ -70,12 +67,12 @@ fn start(output: &[u8]) -> Option<Region> {
     });
     let buffer = buffer.unwrap_or(settings::DEFAULT_BUFFER);
     // SAFETY: zeroed memory is an empty path, and this memory is never freed.
-    let trace = unsafe { &mut *sys::allocate(size_of::<Path>())?.cast::<Path>() };
-    directory::make_absolute(trace, output);
-    let _lock = directory::lock_parent(trace);
+    let trace = unsafe { &mut *os::allocate(size_of::<Path>())?.cast::<Path>() };
+    os::make_absolute(trace, output);
+    let _lock = os::lock_parent(trace);
     let mut room = directory::make_room(trace);
     if let Err(Refusal::Live) = room {
-        let _ = write!(trace, ".{}", super::current_thread().pid);
+        let _ = write!(trace, ".{}", os::current_thread().pid);
         complain(format_args!("{}, so this run goes to {}", Refusal::Live, Printable(trace.bytes())));
         room = directory::make_room(trace);
     }
@@ -98,19 +95,15 @@ fn start(output: &[u8]) -> Option<Region> {
 fn create(trace: &Path, buffer: u64) -> sys::Result<Region> {
     let limit = settings::size_limit(sys::limit(Limit::FileSize), sys::limit(Limit::AddressSpace));
     let geometry = Geometry::plan(buffer, buffer.min(limit)).ok_or(sys::EFBIG)?;
-    let (start_ns, start_wall_ns) = (clock::monotonic_ns(), clock::wall_ns());
-    let run_id =
-        start_wall_ns ^ cpu::counter().rotate_left(32) ^ u64::from(super::current_thread().pid) << 40;
-    let preface = Preface::new(geometry, run_id, start_ns, start_wall_ns, pid_namespace());
+    let (start_ns, start_wall_ns) = (os::monotonic_ns(), os::wall_ns());
+    let run_id = start_wall_ns ^ cpu::counter().rotate_left(32) ^ u64::from(os::current_thread().pid) << 40;
+    let preface = Preface::new(geometry, run_id, start_ns, start_wall_ns, os::pid_namespace());
 
     let file = directory::open_rings(trace, sys::CREATE_NEW)?;
     let mut header = [0; HEADER_BYTES];
     header[..64].copy_from_slice(&preface.to_bytes());
     file.write_at(0, header.as_ptr(), header.len())?;
-    file.set_len(geometry.file_bytes())?;
-    if sys::advise(header.as_ptr().addr(), 1, Advice::PopulateWrite) == Err(sys::EINVAL) {
-        file.allocate(geometry.file_bytes())?;
-    }
+    os::size_rings(&file, geometry.file_bytes())?;
     map(&file, geometry.file_bytes(), preface)
 }
 
@@ -137,21 +130,12 @@ pub fn export_to_descendants() {
     environment::set(&[(OUTPUT_VARIABLE, trace.bytes()), (RUN_VARIABLE, token.bytes())]);
 }
 
-fn pid_namespace() -> u64 {
-    sys::status(c"/proc/self/ns/pid").map_or(0, |status| status.inode)
-}
-
-/// A process that cannot tell, as in a chroot, counts as being in another.
-pub fn is_in_other_namespace(namespace: u64) -> bool {
-    pid_namespace() != namespace
-}
-
 /// Copies the rings into a new trace. The error is an `errno` value.
 pub fn write_snapshot(region: &Region, path: &[u8]) -> Result<(), i32> {
     let (trace, len) = (Path::of(&[path]), region.geometry().file_bytes());
     // Going past the limit would raise SIGXFSZ.
     let fits = if len <= sys::limit(Limit::FileSize) { Ok(()) } else { Err(sys::EFBIG) };
-    fits.and_then(|()| sys::make_private_folder(trace.c_str())).map_err(|error| error.0)?;
+    fits.and_then(|()| sys::make_private_folder(trace.c_str())).map_err(Errno::number)?;
     let written = directory::open_rings(&trace, sys::CREATE_NEW).and_then(|file| {
         let mut result = file.set_len(len);
         region.copy_out(|offset, bytes, len| {
@@ -160,5 +144,5 @@ pub fn write_snapshot(region: &Region, path: &[u8]) -> Result<(), i32> {
         });
         result
     });
-    written.inspect_err(|_| directory::remove(&trace)).map_err(|error| error.0)
+    written.inspect_err(|_| directory::remove(&trace)).map_err(Errno::number)
 }

@@ -5,7 +5,7 @@ use core::fmt;
 
 use tracer_rt::settings::{BLOCKS_FILE, BLOCKS_MAGIC, RINGS_FILE, RINGS_MAGIC};
 
-use super::sys::{self, Errno, File};
+use crate::os::sys::{self, Errno, File};
 use crate::text::{Path, Text};
 
 pub enum Refusal {
@@ -34,14 +34,6 @@ impl fmt::Display for Refusal {
     }
 }
 
-pub fn make_absolute(path: &mut Path, name: &[u8]) {
-    if !name.starts_with(b"/") && path.fill(sys::current_folder) && path.bytes() != b"/" {
-        path.push(b"/");
-    }
-    let name = name.strip_prefix(b"./").unwrap_or(name);
-    path.push(&name[..name.iter().rposition(|&byte| byte != b'/').map_or(name.len(), |last| last + 1)]);
-}
-
 pub fn open_rings(trace: &Path, flags: usize) -> sys::Result<File> {
     File::open(trace.c_str(), sys::FOLDER)?
         .open_inside(Text::<16>::of(&[RINGS_FILE.as_bytes()]).c_str(), flags)
@@ -51,7 +43,7 @@ pub fn open_rings(trace: &Path, flags: usize) -> sys::Result<File> {
 fn earlier_trace(path: &CStr) -> Result<Option<File>, Refusal> {
     let folder = match File::open(path, sys::FOLDER) {
         Err(sys::ENOENT) => return Ok(None),
-        Err(Errno(20)) if sys::status(path).is_ok() => return Err(Refusal::NotATrace),
+        Err(sys::ENOTDIR) if sys::status(path).is_ok() => return Err(Refusal::NotATrace),
         other => other?,
     };
     let (mut files, mut foreign, mut live) = (0, false, false);
@@ -69,19 +61,6 @@ fn earlier_trace(path: &CStr) -> Result<Option<File>, Refusal> {
         (_, true) => Err(Refusal::NotATrace),
         _ => Ok((files > 0).then_some(folder)),
     }
-}
-
-/// Keeps two runs that start at once from moving each other's traces. A lock that stays busy is done without.
-pub fn lock_parent(trace: &Path) -> Option<File> {
-    let end = trace.bytes().iter().rposition(|&byte| byte == b'/')?;
-    let parent = File::open(Path::of(&[&trace.bytes()[..=end]]).c_str(), sys::FOLDER).ok()?;
-    for _ in 0..100 {
-        if parent.try_lock_whole() != Err(Errno(11)) {
-            break;
-        }
-        sys::sleep(2_000_000);
-    }
-    Some(parent)
 }
 
 /// Leaves an empty folder at `trace`. An earlier trace there becomes `.old`.
