@@ -1,6 +1,7 @@
 """Builds the programs that are measured. Builds are kept in target/bench."""
 
 import hashlib
+import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,6 +45,21 @@ def lua(compiler: Sequence[str] = GCC_WITH_HOOKS) -> str:
     folder = SOURCES / "lua-src/lua-5.4.9"
     sources = [*sorted(folder.glob("*.c")), WORKLOADS / "lua_driver.c"]
     return build("lua", compiler, sources, [f"-I{folder}", "-DLUA_USE_LINUX", "-lm"])
+
+
+def json(compiler: Sequence[str]) -> str:
+    """The library is reached by a path outside the system's folders, as a project's own copy would be.
+    Otherwise `tracer-cli cc g++` would give it no hooks, and there would be nothing to measure."""
+    headers = BUILDS / "include"
+    shutil.copytree("/usr/include/nlohmann", headers / "nlohmann", dirs_exist_ok=True)
+    return build("json", compiler, [WORKLOADS / "json_driver.cpp"], [f"-I{headers}"])
+
+
+def zstd(compiler: Sequence[str]) -> str:
+    folder = SOURCES / "zstd-sys/zstd/lib"
+    sources = [path for part in ("common", "compress") for path in sorted((folder / part).glob("*.c"))]
+    flags = [f"-I{folder}", "-DZSTD_MULTITHREAD", "-pthread"]
+    return build("zstd", compiler, [*sources, WORKLOADS / "zstd_driver.c"], flags)
 
 
 def shim() -> str:

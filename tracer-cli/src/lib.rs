@@ -10,6 +10,7 @@ mod analysis;
 mod api;
 mod caveats;
 mod commands;
+mod compiler;
 mod drain;
 mod export;
 mod import;

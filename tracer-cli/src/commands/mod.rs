@@ -1,6 +1,7 @@
 //! Arguments and printing, with one file for each command.
 
 mod attach;
+mod cc;
 mod export;
 mod flamegraph;
 mod import;
@@ -42,6 +43,7 @@ enum Command {
     Import(import::Arguments),
     Snapshot(snapshot::Arguments),
     Attach(attach::Arguments),
+    Cc(cc::Arguments),
     Shim(shim::Arguments),
 }
 
@@ -59,6 +61,7 @@ pub fn main() -> ExitCode {
         Command::Import(arguments) => done(arguments.run()),
         Command::Snapshot(arguments) => done(arguments.run()),
         Command::Attach(arguments) => done(arguments.run()),
+        Command::Cc(arguments) => arguments.run(),
         Command::Shim(arguments) => done(arguments.run()),
     };
     result.unwrap_or_else(|error| {

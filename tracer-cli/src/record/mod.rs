@@ -53,6 +53,10 @@ pub struct NotStarted {
 }
 
 impl NotStarted {
+    pub fn new(program: &std::ffi::OsStr, cause: std::io::Error) -> NotStarted {
+        NotStarted { name: quoted(Path::new(program)), cause }
+    }
+
     /// As a shell would exit.
     pub fn status(&self) -> u8 {
         if self.cause.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }
@@ -71,7 +75,7 @@ impl std::error::Error for NotStarted {}
 ///
 /// An error means that the program was not started. What goes wrong later is said, and kept in the trace.
 pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)> {
-    let not_started = |cause| NotStarted { name: quoted(Path::new(&options.command[0])), cause };
+    let not_started = |cause| NotStarted::new(&options.command[0], cause);
     let executable = os::find_program(&options.command[0]).map_err(not_started)?;
     os::survive_file_size_limit();
     let library = os::install_library()?;

@@ -1,0 +1,41 @@
+use std::ffi::OsString;
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+
+use super::output;
+use crate::record::NotStarted;
+use crate::{compiler, text};
+
+/// Run gcc or clang with the flags that suit tracing best
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tracer-cli cc clang -O2 program.c -o program
+  make CC='tracer-cli cc gcc' CXX='tracer-cli cc g++'
+  cmake -B build -DCMAKE_C_COMPILER_LAUNCHER='tracer-cli;cc' -DCMAKE_CXX_COMPILER_LAUNCHER='tracer-cli;cc'
+
+clang gets hooks in the functions that are left after inlining, and gcc in all but those of system
+headers. Both get -g, unless the arguments choose a level.")]
+pub struct Arguments {
+    /// Print the command, and do not run it
+    #[arg(long)]
+    dry_run: bool,
+    /// The compiler and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMPILER")]
+    command: Vec<OsString>,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<ExitCode> {
+        let command = compiler::with_hooks(&self.command)?;
+        if self.dry_run {
+            let words = command.iter().map(|word| text::quoted(word.as_ref()));
+            output::print(|out| Ok(writeln!(out, "{}", words.collect::<Vec<_>>().join(" "))?))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let status = Command::new(&command[0]).args(&command[1..]).status();
+        let status = status.map_err(|cause| NotStarted::new(&command[0], cause))?;
+        anyhow::ensure!(status.code().is_some(), "the compiler ended with {status}");
+        Ok(status.code().and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+    }
+}
