@@ -201,6 +201,17 @@ impl Sandbox {
         run(if flags.contains(&"-o") { &mut command } else { command.args(["-o", "program"]) }).ok();
     }
 
+    /// Builds stock Lua, with hooks, as `./lua`.
+    pub fn build_lua(&self, compiler: &str, flags: &[&str]) {
+        let folder = tool("sources/lua-src/lua-5.4.9");
+        let sources = self.list(&folder).into_iter().filter(|name| name.ends_with(".c"));
+        let sources: Vec<_> = sources.map(|name| format!("{folder}/{name}")).collect();
+        let own = ["-g", HOOKS, "-DLUA_USE_LINUX", "-I", &folder, "-lm", "-o", "lua"];
+        let flags: Vec<_> =
+            sources.iter().map(String::as_str).chain(flags.iter().copied()).chain(own).collect();
+        self.build(compiler, "tests/workloads/lua_driver.c", &flags);
+    }
+
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.0.path().join(name)
     }
@@ -283,6 +294,23 @@ impl Sandbox {
         rows.filter_map(|row| Some((row["name"].as_str()?.into(), row[key].as_u64()?))).collect()
     }
 
+    /// The open calls of the first thread that is selected, outermost first.
+    #[track_caller]
+    pub fn open_calls(&self, arguments: &[&str]) -> Vec<String> {
+        let mut frames = names(&self.json(&[&["stack"], arguments].concat())["threads"][0]["frames"]);
+        frames.reverse();
+        frames
+    }
+
+    /// Every reading command works on the trace.
+    #[track_caller]
+    pub fn read_every_way(&self, trace: &str) {
+        for command in ["info", "report", "tree", "replay", "stack", "flamegraph", "export --format folded"] {
+            let arguments: Vec<_> = command.split(' ').chain([trace]).collect();
+            self.cli(&arguments).ok();
+        }
+    }
+
     /// Calls by function.
     #[track_caller]
     pub fn calls(&self, arguments: &[&str]) -> Counts {
@@ -300,4 +328,16 @@ pub fn parse_folded(text: &str) -> Counts {
 #[track_caller]
 pub fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| panic!("{value} is not a count"))
+}
+
+/// The `name` of each object in a list.
+#[track_caller]
+pub fn names(list: &Value) -> Vec<String> {
+    list.as_array().unwrap().iter().map(|item| item["name"].as_str().unwrap().into()).collect()
+}
+
+/// The whole numbers in a program's output.
+#[track_caller]
+pub fn numbers<const N: usize>(text: &str) -> [u64; N] {
+    text.split_whitespace().map(|word| word.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
 }

@@ -4,5 +4,15 @@
 
 mod harness;
 
+mod bad_input;
 mod cases;
+mod crashes;
+mod flight;
+mod header;
+mod hosts;
+mod library;
+mod naming;
+mod reading;
 mod recording;
+mod trouble;
+mod unwinder;

@@ -22,7 +22,7 @@
 //! The owner then *voids* that slot and *pins* the chunk, which keeps it from reuse until the late write is done.
 
 use crate::record::{LAP_MASK, Slot};
-use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
 use crate::sync::{AtomicU32, AtomicU64, copy_settled, fence};
 
 /// The most slots that one chunk can have voided.
@@ -44,7 +44,12 @@ impl SharedSlot {
 
     #[inline(always)]
     pub fn read(&self) -> Slot {
-        let tag = self.tag.load(Acquire);
+        self.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub fn load(&self, order: Ordering) -> Slot {
+        let tag = self.tag.load(order);
         Slot { value: self.value.load(Relaxed), tag }
     }
 }

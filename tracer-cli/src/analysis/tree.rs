@@ -24,6 +24,8 @@ pub struct Node {
     pub parent: u32,
     pub calls: u64,
     pub self_ns: u64,
+    /// It is only there as a caller of what is in focus.
+    pub context: bool,
     /// The children that were entered first in it and next after it, the last time. Programs repeat themselves,
     /// so these spare most lookups.
     likely_child: u32,
@@ -103,6 +105,7 @@ impl Visitor for Builder<'_> {
         };
         if nodes[child as usize].label != label {
             child = self.tree.child(self.current, label);
+            self.tree.nodes[child as usize].context = frame.context;
             match self.left {
                 ROOT => self.tree.nodes[self.current as usize].likely_child = child,
                 left => self.tree.nodes[left as usize].likely_next = child,
@@ -132,7 +135,7 @@ impl Default for Tree {
 
 impl Node {
     fn new(label: Label, parent: u32) -> Node {
-        Node { label, parent, calls: 0, self_ns: 0, likely_child: ROOT, likely_next: ROOT }
+        Node { label, parent, calls: 0, self_ns: 0, context: false, likely_child: ROOT, likely_next: ROOT }
     }
 }
 
@@ -168,6 +171,7 @@ impl Tree {
         for node in &other.nodes[1..] {
             let own = self.child(ours[node.parent as usize], node.label);
             self.add(own, node.calls, node.self_ns);
+            self.nodes[own as usize].context = node.context;
             ours.push(own);
         }
         self.cut_calls += other.cut_calls;

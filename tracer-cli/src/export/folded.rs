@@ -21,6 +21,7 @@ impl Weight {
     pub fn of(self, node: &Node) -> u64 {
         match self {
             Weight::Time => node.self_ns,
+            Weight::Calls if node.context => 0,
             Weight::Calls => node.calls,
         }
     }

@@ -17,7 +17,7 @@ use crate::drain::{Drainer, RingState, Rings};
 use crate::os;
 use crate::symbols::Search;
 use crate::trace::directory::Writer;
-use crate::trace::{Outcome, Record, Status, Trace};
+use crate::trace::{Outcome, Progress, Record, Status, Trace};
 
 /// Writers wait when this much is ready for the collector, and wake it at an eighth of that.
 const BACKLOG_BYTES: u64 = 16 << 20;
@@ -59,8 +59,8 @@ pub struct Collector<'a> {
     current_every: Option<(Duration, bool)>,
     last_tick: Instant,
     last_current: Instant,
-    /// Rings that have been read from: their place, their stream, and the first chunk to keep.
-    to_release: Vec<(usize, u64, u64)>,
+    /// Rings that have been read from, by their place, and how far.
+    to_release: Vec<(usize, Progress)>,
     say: &'a dyn Fn(&str),
 }
 
@@ -200,10 +200,7 @@ impl<'a> Collector<'a> {
                 let last = left == 0 || next.is_none_or(|next| !whole && next.used.is_none());
                 if last || unwritten >= batch {
                     self.drainer.flush(state.stream, Some(&state));
-                    if let Some(progress) = self.drainer.progress(state.stream) {
-                        ring.drained.store(progress.events, Relaxed);
-                        self.to_release.push((index, state.stream, progress.chunk));
-                    }
+                    self.to_release.extend(self.drainer.progress(state.stream).map(|far| (index, far)));
                 }
                 if unwritten >= batch {
                     unwritten = 0;
@@ -212,9 +209,12 @@ impl<'a> Collector<'a> {
             }
             ended.extend(gone.then_some((index, state)));
         }
+        for &(index, RingState { stream, .. }) in &ended {
+            let far = self.drainer.progress(stream).unwrap_or_default();
+            self.to_release.push((index, Progress { stream, chunk: u64::MAX, ..far }));
+        }
         self.drainer
             .finish(&ended.iter().map(|(_, state)| (state.stream, Some(state.clone()))).collect::<Vec<_>>());
-        self.to_release.extend(ended.iter().map(|(index, state)| (*index, state.stream, u64::MAX)));
         if !ended.is_empty() || reach != Reach::FullChunks {
             self.drainer.take_crashes();
         }
@@ -230,8 +230,11 @@ impl<'a> Collector<'a> {
         }
         self.write(records);
         let (pool, shared) = (self.rings.region().pool(), &self.rings.region().header().collector);
-        for (ring, stream, keep) in self.to_release.drain(..).filter(|_| self.writer.is_some()) {
-            let pop = || pool.pop(ring, |label| label.stream == stream && label.sequence < keep);
+        for (ring, far) in self.to_release.drain(..).filter(|_| self.writer.is_some()) {
+            if pool.rings[ring].stream.load(Relaxed) == far.stream {
+                pool.rings[ring].drained.fetch_max(far.events, Relaxed);
+            }
+            let pop = || pool.pop(ring, |label| label.stream == far.stream && label.sequence < far.chunk);
             let freed =
                 std::iter::from_fn(pop).take(pool.chunks.len()).filter(|popped| pool.unpin(popped.index));
             freed.for_each(|popped| pool.give_back(popped.index));

@@ -1,0 +1,160 @@
+//! From addresses to names, and never to a wrong one.
+
+use crate::harness::*;
+
+const CALLS: [(&str, u64); 4] = [("main", 1), ("worker", 1), ("pair", 1), ("leaf", 2)];
+
+/// Runs `./program` with no collector, so that it is the reader that needs its files.
+fn run_preloaded(sandbox: &Sandbox) {
+    run(&mut sandbox.preloaded(&["./program", "1", "1"])).clean();
+}
+
+/// The line that the report gives for `leaf`, having checked the names.
+#[track_caller]
+fn line_of_leaf(sandbox: &Sandbox, options: &[&str]) -> Option<u64> {
+    assert_eq!(sandbox.calls(options), counts(&CALLS));
+    let leaf = &sandbox.json(&[&["report", "--sort", "calls"], options].concat())["functions"][0];
+    assert!(leaf["line"].is_null() || leaf["file"].as_str().unwrap().ends_with("tests/programs/busy.c"));
+    leaf["line"].as_u64()
+}
+
+#[track_caller]
+fn has_only_offsets(sandbox: &Sandbox, warning: &str) {
+    let calls = sandbox.calls(&[]);
+    assert!(calls.len() == 4 && calls.keys().all(|name| name.starts_with("program+0x")), "{calls:?}");
+    sandbox.cli(&["report"]).ok().says(warning);
+}
+
+fn resolve_when_built_with(compiler: &str, builds: &[&str]) {
+    for flags in builds {
+        let (sandbox, flags) =
+            (Sandbox::new(), flags.split(' ').chain(["-O2", "-g", HOOKS]).collect::<Vec<_>>());
+        sandbox.build(compiler, "tests/programs/busy.c", &flags);
+        run_preloaded(&sandbox);
+        assert_eq!(line_of_leaf(&sandbox, &[]), Some(10), "{flags:?}");
+        sandbox.record(&["./program", "1", "1"]).clean();
+        assert_eq!(line_of_leaf(&sandbox, &[]), Some(10), "{flags:?}");
+    }
+}
+
+#[test]
+fn gcc_builds_of_every_kind_resolve() {
+    let builds = [
+        "-pie",
+        "-no-pie -fno-pie",
+        "-gsplit-dwarf",
+        "-gdwarf-4",
+        "-gz",
+        "-flto",
+        "-fno-plt",
+        "-Wl,--build-id=none",
+    ];
+    resolve_when_built_with("gcc", &builds);
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn lld_builds_of_every_kind_resolve() {
+    let builds =
+        ["-fuse-ld=lld", "-fuse-ld=lld -no-pie -fno-pie", "-fuse-ld=lld -gsplit-dwarf -Wl,--build-id"];
+    resolve_when_built_with("clang", &builds);
+}
+
+#[test]
+fn a_symbol_table_alone_gives_names_without_lines() {
+    let sandbox = Sandbox::with("busy.c");
+    sandbox.shell("strip --strip-debug program").ok();
+    run_preloaded(&sandbox);
+    assert_eq!(line_of_leaf(&sandbox, &[]), None);
+}
+
+#[test]
+fn a_stripped_program_is_named_from_its_debug_file_wherever_that_is() {
+    let sandbox = Sandbox::with("busy.c");
+    sandbox.shell("objcopy --only-keep-debug program symbols && strip program").ok();
+    sandbox.record(&["./program", "1", "1"]).ok();
+    has_only_offsets(&sandbox, "stripped");
+
+    let id = sandbox.json(&["info"])["modules"][0]["build_id"].as_str().unwrap().to_owned();
+    sandbox.shell(&format!("install -D symbols store/.build-id/{}/{}.debug", &id[..2], &id[2..])).ok();
+    assert_eq!(line_of_leaf(&sandbox, &["--debug-dir", "store"]), Some(10));
+
+    sandbox.shell("objcopy --add-gnu-debuglink=symbols program").ok();
+    assert_eq!(line_of_leaf(&sandbox, &[]), Some(10));
+    sandbox.shell("mkdir .debug && mv symbols .debug").ok();
+    assert_eq!(line_of_leaf(&sandbox, &[]), Some(10));
+
+    sandbox.build("gcc", "tests/programs/shapes.c", &["-g", HOOKS, "-o", ".debug/symbols"]);
+    has_only_offsets(&sandbox, "another build");
+}
+
+#[test]
+fn a_program_that_is_elsewhere_is_found_by_sysroot_or_debug_dir() {
+    let sandbox = Sandbox::with("busy.c");
+    run_preloaded(&sandbox);
+    sandbox.shell("install -D program root/$(pwd -P)/program && mkdir flat && mv program flat").ok();
+    has_only_offsets(&sandbox, "--sysroot");
+    assert_eq!(line_of_leaf(&sandbox, &["--sysroot", "root"]), Some(10));
+    assert_eq!(line_of_leaf(&sandbox, &["--debug-dir", "flat"]), Some(10));
+    sandbox.cli(&["report", "--sysroot", "missing"]).refuses("not a folder");
+}
+
+#[test]
+fn another_build_never_lends_its_names() {
+    for (flag, evidence) in
+        [("-Wl,--build-id", "build id does not match"), ("-Wl,--build-id=none", "size or time")]
+    {
+        let sandbox = Sandbox::new();
+        sandbox.build("gcc", "tests/programs/busy.c", &["-g", HOOKS, flag]);
+        run_preloaded(&sandbox);
+        sandbox.build("gcc", "tests/programs/shapes.c", &["-g", HOOKS, flag]);
+        has_only_offsets(&sandbox, evidence);
+    }
+}
+
+#[test]
+fn functions_with_one_short_name_stay_apart() {
+    let sandbox = Sandbox::new();
+    sandbox.build("gcc", "tests/programs/names_other.c", &["-g", HOOKS, "-c", "-o", "other.o"]);
+    sandbox.build("gcc", "tests/programs/names.cpp", &["-g", HOOKS, "other.o"]);
+    sandbox.record(&["./program"]).clean();
+    let spelled = |style| sandbox.calls(&["--names", style]).into_keys().collect::<Vec<_>>().join(" | ");
+    let both = "helper [names.cpp] | helper [names_other.c] | main";
+    assert_eq!(spelled("short"), format!("{both} | ns::Box::put | other | scale(double) | scale(int)"));
+    assert_eq!(
+        spelled("full"),
+        format!("{both} | ns::Box<int>::put(int) | other | scale(double) | scale(int)")
+    );
+    assert_eq!(spelled("raw"), format!("_Z5scaled | _Z5scalei | _ZN2ns3BoxIiE3putEi | {both} | other"));
+}
+
+#[test]
+fn rust_functions_that_call_the_hooks_are_demangled() {
+    let sandbox = Sandbox::new();
+    let source = "unsafe extern \"C\" { safe fn __cyg_profile_func_enter(f: usize, c: usize); }
+        mod shop { #[inline(never)] pub fn order<T>(_: T) { super::__cyg_profile_func_enter(order::<T> as fn(T) as usize, 0) } }
+        fn main() { shop::order(1u8) }";
+    sandbox.write("demo.rs", source);
+    for scheme in ["", "-C symbol-mangling-version=v0"] {
+        sandbox.shell(&format!("rustc --edition 2024 -g {scheme} demo.rs && $CLI record -- ./demo")).ok();
+        assert_eq!(sandbox.calls(&[]), counts(&[("demo::shop::order", 1)]));
+    }
+}
+
+/// Functions in a library have other addresses in a program that is not position-independent.
+#[test]
+fn a_library_is_named_in_a_program_that_takes_its_addresses() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.c",
+        "void other(void); void (*volatile kept)(void); int main(void) { kept = other; kept(); }",
+    );
+    sandbox.build(
+        "gcc",
+        "tests/programs/names_other.c",
+        &["-g", HOOKS, "-shared", "-fPIC", "-o", "libother.so"],
+    );
+    sandbox.shell(&format!("gcc -g -no-pie -fno-pie {HOOKS} main.c ./libother.so -o program")).ok();
+    sandbox.record(&["./program"]).clean();
+    assert_eq!(sandbox.stacks(&[]), counts(&[("main", 1), ("main;other", 1), ("main;other;helper", 1)]));
+}
