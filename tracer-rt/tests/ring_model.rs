@@ -176,11 +176,13 @@ fn two_takers_never_get_the_same_chunk() {
         let mut writer = Writer::new(&memory);
         assert!(writer.advance(false) && memory.rings[0].end(OWNER));
         let take = |memory: Arc<Memory>| {
-            release_front(memory.pool()).unwrap();
+            release_front(memory.pool());
             memory.pool().take_free()
         };
         let other = thread::spawn(move || take(writer.memory));
         let mut taken: Vec<_> = [take(memory.clone()), other.join().unwrap()].into_iter().flatten().collect();
+        // One that loses a race may find nothing.
+        release_front(memory.pool());
         taken.extend(std::iter::from_fn(|| memory.pool().take_free()));
         taken.sort();
         assert_eq!((taken, memory.rings[0].owner(), memory.pool().backlog()), (vec![0, 1], None, 0));

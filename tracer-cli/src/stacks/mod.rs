@@ -106,8 +106,6 @@ pub struct Rebuilder {
     in_step: bool,
     /// Events lost before the next list of frames.
     lost: u64,
-    /// The list of frames that is being read: how many are still to come, and whether they are needed.
-    listing: (u32, Option<Origin>),
     /// Whether the last landing was in the machine frame of the doubted ones, for certain.
     landed_in_host: bool,
     /// The whole addresses that go with the next entry.
@@ -237,7 +235,7 @@ impl Rebuilder {
 
     fn mark(&mut self, mark: Mark, slot: Slot, ahead: &[Slot], feed: &mut Feed<impl Code, impl Output>) {
         match mark {
-            Mark::Pad => return,
+            Mark::Pad | Mark::Frame(_) => return,
             Mark::Sync { now, layout } => {
                 (self.sync, self.layout) = (now, layout);
                 return feed.code.set_layout(layout);
@@ -250,9 +248,8 @@ impl Rebuilder {
             Mark::Name(name) if self.thread.is_some() => return feed.out.name_thread(name),
             Mark::AltStack(alt) => return self.alt = alt,
             Mark::Stack { cause, frames } if self.thread.is_some() => {
-                return self.begin_list(cause, frames, slot, feed);
+                return self.list(cause, frames, slot, ahead, feed);
             }
-            Mark::Frame(frame) => return self.list(frame, ahead, feed),
             _ if !self.in_step => return,
             _ => self.advance(slot, feed.timebase),
         }
@@ -283,16 +280,31 @@ impl Rebuilder {
         }
     }
 
-    fn begin_list(&mut self, cause: Cause, frames: u32, slot: Slot, feed: &mut Feed<impl Code, impl Output>) {
+    /// Takes the list of `count` frames that `ahead` starts with.
+    fn list(
+        &mut self,
+        cause: Cause,
+        count: u32,
+        slot: Slot,
+        ahead: &[Slot],
+        feed: &mut Feed<impl Code, impl Output>,
+    ) {
         let origin = match cause {
             // The writer may know the frames that stand behind an unknown one by now.
-            Cause::ChunkHead if self.in_step && !self.has_counted_unknown() => {
-                return self.listing = (frames, None);
-            }
+            Cause::ChunkHead if self.in_step && !self.has_counted_unknown() => return,
             Cause::ChunkHead | Cause::Restart => Origin::Restored,
             Cause::Switch => Origin::Resumed,
             Cause::Fork => Origin::Inherited,
         };
+        let frame = |pair: &[Slot]| match Mark::decode(pair[0], pair[1]) {
+            Some(Mark::Frame(frame)) if pair.iter().all(|slot| slot.is_written(feed.lap)) => Some(frame),
+            _ => None,
+        };
+        let listed: Vec<_> = ahead.chunks_exact(2).take(count as usize).map_while(frame).collect();
+        if listed.len() < count as usize {
+            // The writer was killed in the middle of it, or it has been written over.
+            return self.skip(0, feed.out);
+        }
         if cause == Cause::Restart {
             self.unwind_to(0, Ending::Cut, feed.out);
         }
@@ -301,7 +313,10 @@ impl Rebuilder {
         if self.lost > 0 {
             feed.out.note(self.time, Note::Lost { events: std::mem::take(&mut self.lost) });
         }
-        (self.listing, self.in_step, self.caller) = ((frames, Some(origin)), true, None);
+        (self.in_step, self.caller) = (true, None);
+        listed.iter().for_each(|&frame| self.push_listed(frame, origin, feed));
+        self.doubt_listed(&ahead[2 * listed.len()..], feed.lap);
+        self.frames.iter().for_each(|open| emit(open, self.time, origin, feed.out));
     }
 
     /// Such a frame comes from a list of frames, so it is never deeper than the longest of those.
@@ -312,11 +327,7 @@ impl Rebuilder {
             .any(|frame| frame.function == UNKNOWN && frame.since != shadow::Frame::UNCOUNTED)
     }
 
-    /// Takes one frame of a list, and enters them all at the last.
-    fn list(&mut self, frame: shadow::Frame, ahead: &[Slot], feed: &mut Feed<impl Code, impl Output>) {
-        let (1.., origin) = self.listing else { return };
-        self.listing.0 -= 1;
-        let Some(origin) = origin else { return };
+    fn push_listed(&mut self, frame: shadow::Frame, origin: Origin, feed: &mut Feed<impl Code, impl Output>) {
         if frame.is_call() {
             let slot = Slot { value: frame.value, tag: frame.sp.0.into() };
             let known = feed.code.function(slot.function());
@@ -328,10 +339,6 @@ impl Rebuilder {
             self.frames.push(open);
         } else {
             self.frames.push(Open::placeholder(frame.function(), frame.since, frame.sp));
-        }
-        if self.listing.0 == 0 {
-            self.doubt_listed(ahead, feed.lap);
-            self.frames.iter().for_each(|open| emit(open, self.time, origin, feed.out));
         }
     }
 }
