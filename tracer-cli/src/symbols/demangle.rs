@@ -59,10 +59,17 @@ fn cpp(symbol: &str) -> Option<Spellings> {
     // A member of a local class keeps its qualifier.
     let name = name.strip_suffix(" const").unwrap_or(&name);
     let signature = spell(DemangleOptions::new().no_return_type())?;
-    let short = without_template_arguments(name);
+    let short = without_abi_tags(&without_template_arguments(name));
     let with_parameters =
         signature.strip_prefix(name).map_or_else(|| signature.clone(), |rest| format!("{short}{rest}"));
     Some(Spellings { short, with_parameters, full: spell(DemangleOptions::new())? })
+}
+
+/// Every function that returns a `std::string` has one: `name[abi:cxx11]`.
+fn without_abi_tags(name: &str) -> String {
+    let mut parts = name.split("[abi:");
+    let first = parts.next();
+    first.into_iter().chain(parts.map(|part| part.split_once(']').map_or(part, |(_, rest)| rest))).collect()
 }
 
 fn without_template_arguments(name: &str) -> String {
@@ -103,6 +110,7 @@ mod tests {
             "_ZN12_GLOBAL__N_16hiddenEv",
             "_ZN4demo4work17h0123456789abcdefE",
             "_RINvCs1234_4demo4sortlEB2_",
+            "_ZN6Server6handleB5cxx11Ei",
             "_Zbroken",
         ];
         let spell = |symbol| {
