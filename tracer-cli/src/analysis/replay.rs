@@ -4,7 +4,7 @@
 //! are held until they end. A call with more lines than [`HELD_LINES`] is passed on as it comes.
 
 use crate::select::{Call, Visitor};
-use crate::trace::{Ending, Frame, Note};
+use crate::trace::{Ending, Frame, Note, Probed, Waiting};
 
 const HELD_LINES: usize = 1000;
 
@@ -12,7 +12,7 @@ pub enum Line<'a> {
     /// A call that made none.
     Leaf(&'a Folded),
     /// A call's first line. Its time and ending are known here if it was held.
-    Open(&'a Frame, Option<&'a Folded>),
+    Open(&'a Frame, Option<&'a Probed>, Option<&'a Folded>),
     /// Its last, with what was not known at the first.
     Close(&'a Frame, Option<&'a Folded>),
     Note(u64, &'a Note),
@@ -27,6 +27,8 @@ pub struct Folded {
     pub repeats: u64,
     /// Over all of them, and all repeats of their callers.
     pub total_ns: u64,
+    pub waiting: Waiting,
+    pub probed: Option<Box<Probed>>,
     inner: Vec<Item>,
 }
 
@@ -40,12 +42,14 @@ impl Folded {
         let same = |pair: (&Item, &Item)| matches!(pair, (Item::Calls(a), Item::Calls(b)) if a.repeats == b.repeats && a.is_like(b));
         (self.frame.function, self.frame.origin, self.ending)
             == (other.frame.function, other.frame.origin, other.ending)
+            && self.probed == other.probed
             && self.inner.len() == other.inner.len()
             && self.inner.iter().zip(&other.inner).all(same)
     }
 
     fn add_times(&mut self, other: &Folded) {
         self.total_ns += other.total_ns;
+        self.waiting = self.waiting.plus(other.waiting);
         for pair in self.inner.iter_mut().zip(&other.inner) {
             if let (Item::Calls(own), Item::Calls(other)) = pair {
                 own.add_times(other);
@@ -56,6 +60,7 @@ impl Folded {
 
 struct Level {
     frame: Option<Frame>,
+    probed: Option<Box<Probed>>,
     items: Vec<Item>,
     lines: usize,
 }
@@ -74,7 +79,7 @@ impl<F: FnMut(usize, Line)> Replay<F> {
     /// `each` gets a depth and a line.
     pub fn new(each: F) -> Self {
         Replay {
-            levels: vec![Level { frame: None, items: Vec::new(), lines: 0 }],
+            levels: vec![Level { frame: None, probed: None, items: Vec::new(), lines: 0 }],
             opened: 1,
             held_lines: 0,
             each,
@@ -90,7 +95,7 @@ impl<F: FnMut(usize, Line)> Replay<F> {
             Item::Note(time, note) => (self.each)(depth, Line::Note(*time, note)),
             Item::Calls(calls) if calls.inner.is_empty() => (self.each)(depth, Line::Leaf(calls)),
             Item::Calls(calls) => {
-                (self.each)(depth, Line::Open(&calls.frame, Some(calls)));
+                (self.each)(depth, Line::Open(&calls.frame, calls.probed.as_deref(), Some(calls)));
                 calls.inner.iter().for_each(|item| self.emit(depth + 1, item));
                 (self.each)(depth, Line::Close(&calls.frame, None));
             }
@@ -127,7 +132,7 @@ impl<F: FnMut(usize, Line)> Replay<F> {
             let level = self.opened;
             self.flush(level - 1, 0);
             if let Some(frame) = &self.levels[level].frame {
-                (self.each)(level - 1, Line::Open(frame, None));
+                (self.each)(level - 1, Line::Open(frame, self.levels[level].probed.as_deref(), None));
             }
             self.flush(level, 1);
             self.held_lines -= self.levels[level].lines;
@@ -138,7 +143,7 @@ impl<F: FnMut(usize, Line)> Replay<F> {
 
 impl<F: FnMut(usize, Line)> Visitor for Replay<F> {
     fn enter(&mut self, frame: &Frame) {
-        self.levels.push(Level { frame: Some(*frame), items: Vec::new(), lines: 1 });
+        self.levels.push(Level { frame: Some(*frame), probed: None, items: Vec::new(), lines: 1 });
         self.hold(1);
     }
 
@@ -154,6 +159,8 @@ impl<F: FnMut(usize, Line)> Visitor for Replay<F> {
             ending: call.ending,
             repeats: 1,
             total_ns: call.total_ns,
+            waiting: call.waiting,
+            probed: level.probed,
             inner: level.items,
         };
         if was_opened {
@@ -164,6 +171,11 @@ impl<F: FnMut(usize, Line)> Visitor for Replay<F> {
     }
 
     fn note(&mut self, time: u64, note: Note) {
-        self.add(Item::Note(time, note), 1);
+        match self.levels.last_mut().filter(|level| level.frame.is_some()) {
+            Some(level) if note.is_of_call() => _ = level.probed.get_or_insert_default().take(note),
+            // The call tells of it. A line of its own would keep runs of calls from being folded.
+            Some(_) if matches!(note, Note::OffCpu { .. }) => {}
+            _ => self.add(Item::Note(time, note), 1),
+        }
     }
 }

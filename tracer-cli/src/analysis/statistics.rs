@@ -2,7 +2,7 @@
 
 use super::histogram::Histogram;
 use crate::select::{Call, Query, Visitor};
-use crate::trace::{Ending, Frame, FunctionId};
+use crate::trace::{Ending, Frame, FunctionId, Waiting};
 
 #[derive(Clone, Default)]
 pub struct Statistics {
@@ -10,6 +10,9 @@ pub struct Statistics {
     /// Time within a recursive call is counted once.
     pub total_ns: u64,
     pub self_ns: u64,
+    /// The parts of those two that were spent off the CPU.
+    pub waiting: Waiting,
+    pub self_waiting: Waiting,
     pub unwound: u64,
     pub unfinished: u64,
     /// Of the calls that ended, and whose start is known.
@@ -35,6 +38,12 @@ impl Visitor for Tally {
         function.self_ns = function.self_ns.saturating_add(call.self_ns);
         function.total_ns =
             function.total_ns.saturating_add(if function.open == 0 { call.total_ns } else { 0 });
+        if call.waiting != Waiting::default() {
+            function.self_waiting = function.self_waiting.plus(call.self_waiting);
+            if function.open == 0 {
+                function.waiting = function.waiting.plus(call.waiting);
+            }
+        }
         if call.ending != Ending::Returned {
             function.unwound += u64::from(call.ending.completes());
             function.unfinished += u64::from(call.ending == Ending::Unfinished);
@@ -54,6 +63,8 @@ pub fn by_function(query: &Query) -> Vec<(FunctionId, Statistics)> {
             all.calls += more.calls;
             all.total_ns = all.total_ns.saturating_add(more.total_ns);
             all.self_ns = all.self_ns.saturating_add(more.self_ns);
+            all.waiting = all.waiting.plus(more.waiting);
+            all.self_waiting = all.self_waiting.plus(more.self_waiting);
             all.unwound += more.unwound;
             all.unfinished += more.unfinished;
             all.durations.merge(more.durations);

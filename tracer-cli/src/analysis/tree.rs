@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::select::{Call, Query, Visitor};
 use crate::symbols::Names;
-use crate::trace::{Frame, FunctionId};
+use crate::trace::{Frame, FunctionId, Note};
 
 /// Paths stop here unless `--depth` says otherwise. Viewers cannot draw much more.
 pub const DEFAULT_DEPTH: usize = 1000;
@@ -24,6 +24,8 @@ pub struct Node {
     pub parent: u32,
     pub calls: u64,
     pub self_ns: u64,
+    /// The part of `self_ns` that was spent off the CPU.
+    pub wait_ns: u64,
     /// It is only there as a caller of what is in focus.
     pub context: bool,
     /// The children that were entered first in it and next after it, the last time. Programs repeat themselves,
@@ -125,6 +127,13 @@ impl Visitor for Builder<'_> {
         node.calls += u64::from(call.counts());
         (self.current, self.left) = (node.parent, self.current);
     }
+
+    fn note(&mut self, _: u64, note: Note) {
+        let node = &mut self.tree.nodes[self.current as usize];
+        if let (Note::OffCpu { ns, .. }, Label::Function(_)) = (note, node.label) {
+            node.wait_ns = node.wait_ns.saturating_add(ns);
+        }
+    }
 }
 
 impl Default for Tree {
@@ -135,7 +144,16 @@ impl Default for Tree {
 
 impl Node {
     fn new(label: Label, parent: u32) -> Node {
-        Node { label, parent, calls: 0, self_ns: 0, context: false, likely_child: ROOT, likely_next: ROOT }
+        Node {
+            label,
+            parent,
+            calls: 0,
+            self_ns: 0,
+            wait_ns: 0,
+            context: false,
+            likely_child: ROOT,
+            likely_next: ROOT,
+        }
     }
 }
 
@@ -171,7 +189,8 @@ impl Tree {
         for node in &other.nodes[1..] {
             let own = self.child(ours[node.parent as usize], node.label);
             self.add(own, node.calls, node.self_ns);
-            self.nodes[own as usize].context = node.context;
+            let merged = &mut self.nodes[own as usize];
+            (merged.context, merged.wait_ns) = (node.context, merged.wait_ns.saturating_add(node.wait_ns));
             ours.push(own);
         }
         self.cut_calls += other.cut_calls;

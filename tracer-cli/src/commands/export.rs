@@ -44,6 +44,7 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         self.reading.run(|query, names| match self.format {
             Format::Folded => {
+                self.paths.weight.check(query.trace)?;
                 let (tree, labels) =
                     (reading::call_tree(query, self.paths.per_thread), Labels::new(query, names));
                 output::write_file(&self.output, |out| {

@@ -10,7 +10,6 @@ use super::reading::{self, Reading};
 use crate::analysis::tree::Labels;
 use crate::caveats;
 use crate::export::flamegraph::Picture;
-use crate::export::folded::Weight;
 use crate::record::Options;
 use crate::select::Query;
 use crate::symbols::Names;
@@ -74,7 +73,8 @@ impl Arguments {
             text::duration(span.end - span.start)
         )];
         facts.extend((trace.lost() > 0).then(|| format!("{} lost", counted(trace.lost(), "event"))));
-        facts.push(if weight == Weight::Time { "width is wall-clock time" } else { "width is calls" }.into());
+        weight.check(trace)?;
+        facts.push(format!("width is {}", weight.meaning()));
         let labels = Labels::new(query, names);
         let mut picture = Picture {
             title: self.title.as_ref().unwrap_or(&command),

@@ -127,6 +127,9 @@ impl<'a> Facts<'a> {
         )?;
         let waited = (all.waited_ns > 0).then(|| format!("{} for the collector", duration(all.waited_ns)));
         line("waited", &waited.unwrap_or_default())?;
+        let [blocked, preempted] = [all.waiting.blocked_ns, all.waiting.preempted_ns].map(duration);
+        let off_cpu = (all.waiting.ns() > 0).then(|| format!("{blocked} blocked, {preempted} preempted"));
+        line("off CPU", &off_cpu.unwrap_or_default())?;
         line("size", &text::bytes(self.bytes))?;
         for module in &trace.modules {
             line(
@@ -190,6 +193,7 @@ impl<'a> Facts<'a> {
             "events": all.events(), "lost": all.lost, "skipped": trace.status.skipped,
             "calls": all.calls, "unwound": all.unwound.saturating_add(all.guessed), "guessed": all.guessed,
             "unfinished": all.unfinished, "stray_exits": all.stray_exits, "waited_ns": all.waited_ns,
+            "blocked_ns": all.waiting.blocked_ns, "preempted_ns": all.waiting.preempted_ns, "hits": all.hits,
             "start_ns": self.span.start, "end_ns": self.span.end, "run_start_unix_ns": trace.run.start_wall_ns,
             "state": self.state(), "exit_status": exit_status, "signal": signal,
             "command": trace.run.command, "host": trace.run.host, "bytes": self.bytes,

@@ -8,7 +8,7 @@ use crate::analysis::replay::{Folded, Line, Replay};
 use crate::select::Query;
 use crate::symbols::Names;
 use crate::text::{count, counted, duration, moment, printable};
-use crate::trace::{Ending, Frame, Note, Origin};
+use crate::trace::{Argument, Ending, Frame, Note, Origin, Probed, Value, Wait};
 
 /// Show each thread's calls in order, indented, with their durations
 #[derive(clap::Args)]
@@ -27,6 +27,7 @@ impl Arguments {
         self.reading.run(|query, names| {
             // A progress bar would get in the way of the lines.
             let query = Query { progress: &|_| {}, ..query.clone() };
+            let split = query.trace.has_waiting();
             output::print(|out| {
                 for thread in &query.threads {
                     let (mut written, mut heading) = (Ok(()), Some(thread.info.describe()));
@@ -34,13 +35,14 @@ impl Arguments {
                         let heading = heading.take().map_or(Ok(()), |heading| {
                             writeln!(
                                 out,
-                                "{HEADING}{heading}\n{:>14} {:>10}  CALL{HEADING:#}",
-                                "START", "DURATION"
+                                "{HEADING}{heading}\n{:>14} {}  CALL{HEADING:#}",
+                                "START",
+                                time_columns(["DURATION", "RUNNING", "BLOCKED", "PREEMPTED"], split)
                             )
                         });
                         written = std::mem::replace(&mut written, Ok(()))
                             .and(heading)
-                            .and_then(|()| write_line(out, names, depth, line));
+                            .and_then(|()| write_line(out, names, split, depth, line));
                     });
                     query.walk(thread, &mut replay);
                     replay.finish();
@@ -59,6 +61,10 @@ pub fn describe_note(note: &Note) -> String {
         Note::Lost { events } => format!("{} lost", counted(*events, "event")),
         Note::Paused => "paused".into(),
         Note::StrayExit => "return from a call that was not seen".into(),
+        Note::OffCpu { ns, why } => format!("{} for {}", Wait::word(*why), duration(*ns)),
+        Note::Arguments(arguments) => format!("arguments {}", Argument::list(arguments)),
+        Note::Result(value) => format!("returns {}", Value::to_string(value)),
+        Note::Hit(registers) => format!("hit with {}", Argument::list(registers)),
     }
 }
 
@@ -82,27 +88,55 @@ fn origin_word(frame: &Frame) -> Option<&'static str> {
     }
 }
 
-fn write_line(out: &mut dyn Write, names: &Names, depth: usize, line: Line) -> io::Result<()> {
+/// The duration, and its parts if they are known.
+fn time_columns(cells: [impl std::fmt::Display; 4], split: bool) -> String {
+    let [all, running, blocked, preempted] = cells;
+    match split {
+        true => format!("{all:>10} {running:>10} {blocked:>10} {preempted:>10}"),
+        false => format!("{all:>10}"),
+    }
+}
+
+fn times(calls: Option<&Folded>, split: bool) -> String {
+    let Some(&Folded { total_ns, waiting, .. }) = calls else { return time_columns([""; 4], split) };
+    let part = |ns| if split && ns > 0 { duration(ns) } else { String::new() };
+    let running = part(total_ns.saturating_sub(waiting.ns()));
+    time_columns([duration(total_ns), running, part(waiting.blocked_ns), part(waiting.preempted_ns)], split)
+}
+
+fn write_line(out: &mut dyn Write, names: &Names, split: bool, depth: usize, line: Line) -> io::Result<()> {
     let name = |frame: &Frame| format!("{NAME}{}{NAME:#}", printable(&names[frame.function]));
+    let called = |frame, probed: Option<&Probed>| {
+        name(frame) + &probed.map(Probed::arguments_text).unwrap_or_default()
+    };
+    let result = |calls: Option<&Folded>| {
+        calls.and_then(|calls| calls.probed.as_deref()).map(Probed::result_text).unwrap_or_default()
+    };
     let (first, calls, text): (Option<&Frame>, Option<&Folded>, _) = match line {
         Line::Note(time, note) => {
             return writeln!(
                 out,
-                "{FAINT}{:>14}{FAINT:#} {:10}  {}{NOTICE}-- {}{NOTICE:#}",
+                "{FAINT}{:>14}{FAINT:#} {}  {}{NOTICE}-- {}{NOTICE:#}",
                 moment(time),
-                "",
+                times(None, split),
                 indent(depth),
                 describe_note(note)
             );
         }
-        Line::Leaf(calls) => (Some(&calls.frame), Some(calls), name(&calls.frame)),
-        Line::Open(frame, calls) => (Some(frame), calls, name(frame) + " {"),
-        Line::Close(frame, calls @ Some(_)) => (None, calls, format!("}} {}", name(frame))),
+        Line::Leaf(calls) => (
+            Some(&calls.frame),
+            Some(calls),
+            called(&calls.frame, calls.probed.as_deref()) + &result(Some(calls)),
+        ),
+        Line::Open(frame, probed, calls) => {
+            (Some(frame), calls, called(frame, probed) + &result(calls) + " {")
+        }
+        Line::Close(frame, calls @ Some(_)) => (None, calls, format!("}} {}{}", name(frame), result(calls))),
         Line::Close(_, None) => (None, None, "}".into()),
     };
     let start = first.map(|frame| moment(frame.start)).unwrap_or_default();
-    let time = calls.map(|calls| duration(calls.total_ns)).unwrap_or_default();
-    write!(out, "{FAINT}{start:>14}{FAINT:#} {time:>10}  {}{text}", indent(depth))?;
+    let time = times(calls.filter(|calls| !calls.probed.as_ref().is_some_and(|it| it.is_hit)), split);
+    write!(out, "{FAINT}{start:>14}{FAINT:#} {time}  {}{text}", indent(depth))?;
     if let Some(calls) = calls.filter(|calls| calls.repeats > 1) {
         write!(out, " {HEADING}x{}{HEADING:#}", count(calls.repeats))?;
     }

@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
@@ -18,7 +18,7 @@ use crate::text::{self, count, counted, printable};
   tracer-cli report --focus handle_request --csv > functions.csv
 
 Total time includes callees, and counts recursion once. Min, mean, max and the percentiles are of
-the calls that ended.")]
+the calls that ended. After `record --sched`, total time is split into running, blocked and preempted.")]
 pub struct Arguments {
     /// The column to sort by
     #[arg(long, value_enum, default_value_t = Column::SelfTime, value_name = "COLUMN")]
@@ -51,6 +51,9 @@ enum Column {
     P50,
     P90,
     P99,
+    Running,
+    Blocked,
+    Preempted,
     Name,
 }
 
@@ -71,6 +74,13 @@ struct Row {
     file: Option<String>,
     line: Option<u32>,
     module: Option<String>,
+    /// The parts of `total_ns` and `self_ns`, where the trace tells.
+    running_ns: Option<u64>,
+    blocked_ns: Option<u64>,
+    preempted_ns: Option<u64>,
+    self_running_ns: Option<u64>,
+    self_blocked_ns: Option<u64>,
+    self_preempted_ns: Option<u64>,
 }
 
 impl Column {
@@ -85,6 +95,9 @@ impl Column {
             Column::P50 => row.p50_ns,
             Column::P90 => row.p90_ns,
             Column::P99 => row.p99_ns,
+            Column::Running => row.running_ns,
+            Column::Blocked => row.blocked_ns,
+            Column::Preempted => row.preempted_ns,
             Column::Name => None,
         }
     }
@@ -93,8 +106,15 @@ impl Column {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         self.reading.run(|query, names| {
+            let split = query.trace.has_waiting();
+            ensure!(
+                split || !matches!(self.sort, Column::Running | Column::Blocked | Column::Preempted),
+                "the trace has no time off the CPU to sort by; `record --sched` records it"
+            );
             let rows = statistics::by_function(query).into_iter().map(|(id, statistics)| {
                 let (function, durations) = (&query.trace.functions[id as usize], &statistics.durations);
+                let (waiting, own, known) =
+                    (statistics.waiting, statistics.self_waiting, |ns| split.then_some(ns));
                 Row {
                     name: names[id].to_owned(),
                     calls: statistics.calls,
@@ -111,6 +131,12 @@ impl Arguments {
                     file: function.file.clone(),
                     line: function.line,
                     module: query.trace.module_of(function).map(|module| module.display_path()),
+                    running_ns: known(statistics.total_ns.saturating_sub(waiting.ns())),
+                    blocked_ns: known(waiting.blocked_ns),
+                    preempted_ns: known(waiting.preempted_ns),
+                    self_running_ns: known(statistics.self_ns.saturating_sub(own.ns())),
+                    self_blocked_ns: known(own.blocked_ns),
+                    self_preempted_ns: known(own.preempted_ns),
                 }
             });
             let mut rows: Vec<_> = rows.collect();
@@ -149,6 +175,11 @@ fn write_csv(rows: impl Iterator<Item = Row>, out: &mut dyn Write) -> Result<()>
     Ok(out.flush()?)
 }
 
+fn without_waiting<T>(cells: [T; 13]) -> [T; 10] {
+    let [calls, total, _, _, _, own, share, min, mean, p50, p99, max, name] = cells;
+    [calls, total, own, share, min, mean, p50, p99, max, name]
+}
+
 fn write_table(rows: &[Row], limit: usize, out: &mut dyn Write) -> Result<()> {
     let all_ns = rows.iter().map(|row| row.self_ns as f64).sum::<f64>().max(1.0);
     let time = |ns: Option<u64>| ns.map_or_else(|| "-".into(), text::duration);
@@ -169,9 +200,14 @@ fn write_table(rows: &[Row], limit: usize, out: &mut dyn Write) -> Result<()> {
         ]
         .map(time);
         let (share, name) = (format!("{:.1}", row.self_ns as f64 * 100.0 / all_ns), printable(&row.name));
+        let parts = [row.running_ns, row.blocked_ns, row.preempted_ns];
+        let [running, blocked, preempted] = parts.map(|ns| time(ns.filter(|&ns| ns > 0)));
         [
             count(row.calls),
             total,
+            running,
+            blocked,
+            preempted,
             own,
             share,
             min,
@@ -182,11 +218,26 @@ fn write_table(rows: &[Row], limit: usize, out: &mut dyn Write) -> Result<()> {
             format!("{NAME}{name}{NAME:#}{remarks}"),
         ]
     });
-    output::table(
-        out,
-        ["CALLS", "TOTAL", "SELF", "SELF%", "MIN", "MEAN", "P50", "P99", "MAX", "FUNCTION"],
-        &cells.collect::<Vec<_>>(),
-    )?;
+    let headings = [
+        "CALLS",
+        "TOTAL",
+        "RUNNING",
+        "BLOCKED",
+        "PREEMPTED",
+        "SELF",
+        "SELF%",
+        "MIN",
+        "MEAN",
+        "P50",
+        "P99",
+        "MAX",
+        "FUNCTION",
+    ];
+    if rows.iter().any(|row| row.running_ns.is_some()) {
+        output::table(out, headings, &cells.collect::<Vec<_>>())?;
+    } else {
+        output::table(out, without_waiting(headings), &cells.map(without_waiting).collect::<Vec<_>>())?;
+    }
     if limit < rows.len() {
         writeln!(
             out,

@@ -26,8 +26,11 @@ impl Picture<'_> {
     fn draw(&self, mut options: Options, lines: &[u8], out: &mut dyn Write) -> io::Result<()> {
         options.title = printable(self.title).into();
         options.subtitle = Some(self.subtitle.clone());
-        options.count_name = if self.weight == Weight::Time { "ns" } else { "calls" }.into();
+        options.count_name = if self.weight == Weight::Calls { "calls" } else { "ns" }.into();
         options.min_width = 100.0 / RESOLUTION as f64;
+        if self.weight == Weight::Wait {
+            options.colors = flamegraph::Palette::Basic(flamegraph::color::BasicPalette::Io);
+        }
         options.deterministic = true;
         options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
         flamegraph::from_lines(&mut options, String::from_utf8_lossy(lines).lines(), out)

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::tree::{Label, Labels, Node, Tree};
 use crate::text::printable;
+use crate::trace::Trace;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Weight {
@@ -15,12 +16,32 @@ pub enum Weight {
     Time,
     /// The number of calls
     Calls,
+    /// Self time off the CPU, in nanoseconds; needs `record --sched`
+    Wait,
 }
 
 impl Weight {
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Weight::Time => "wall-clock time",
+            Weight::Calls => "calls",
+            Weight::Wait => "time off the CPU",
+        }
+    }
+
+    /// Whether `trace` can be weighed so.
+    pub fn check(self, trace: &Trace) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self != Weight::Wait || trace.has_waiting(),
+            "the trace has no time off the CPU for --weight wait; `record --sched` records it"
+        );
+        Ok(())
+    }
+
     pub fn of(self, node: &Node) -> u64 {
         match self {
             Weight::Time => node.self_ns,
+            Weight::Wait => node.wait_ns,
             Weight::Calls if node.context => 0,
             Weight::Calls => node.calls,
         }

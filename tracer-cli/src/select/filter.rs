@@ -111,28 +111,43 @@ impl<S: Sink> Sink for Through<(&mut Dropping, &Rules), S> {
     }
 
     fn note(&mut self, time: u64, note: Note) {
-        self.1.note(time, note);
+        let Through((state, _), out) = self;
+        if !note.is_of_call() || (state.pruned == 0 && state.kept.last() == Some(&true)) {
+            out.note(time, note);
+        }
     }
 }
 
 /// `--min-duration`. An entry is held back until the call is old enough, and so are the notes after it.
 #[derive(Default)]
 struct Timing {
-    young: VecDeque<Frame>,
-    notes: VecDeque<(u64, Note)>,
+    /// Each with the number of notes that came before it.
+    young: VecDeque<(Frame, usize)>,
+    /// Those of calls that were too short are `None`.
+    notes: VecDeque<Option<(u64, Note)>>,
+    released_notes: usize,
 }
 
 impl Timing {
     fn release(&mut self, now: u64, min_duration: u64, out: &mut impl Sink) {
         loop {
-            let held_from = self.young.front().map_or(u64::MAX, |frame| frame.start);
-            while let Some((time, note)) = self.notes.pop_front_if(|(time, _)| *time < held_from) {
-                out.note(time, note);
+            let held_from = self.young.front().map_or(usize::MAX, |&(_, notes_before)| notes_before);
+            while let Some(note) = self.notes.pop_front_if(|_| self.released_notes < held_from) {
+                self.released_notes += 1;
+                note.into_iter().for_each(|(time, note)| out.note(time, note));
             }
-            match self.young.pop_front_if(|frame| frame.age(now) >= min_duration) {
-                Some(frame) => out.enter(frame),
+            match self.young.pop_front_if(|(frame, _)| frame.age(now) >= min_duration) {
+                Some((frame, _)) => out.enter(frame),
                 None => return,
             }
+        }
+    }
+
+    /// A call's own notes are the first and the last within it.
+    fn drop_notes_of_call(&mut self, notes_before: usize) {
+        let within = notes_before - self.released_notes..self.notes.len();
+        for index in [within.clone().next(), within.last()].into_iter().flatten() {
+            self.notes[index].take_if(|(_, note)| note.is_of_call());
         }
     }
 }
@@ -140,7 +155,10 @@ impl Timing {
 impl<S: Sink> Sink for Through<(&mut Timing, &Rules), S> {
     fn enter(&mut self, frame: Frame) {
         let Through((state, rules), out) = self;
-        if rules.min_duration == 0 { out.enter(frame) } else { state.young.push_back(frame) }
+        match rules.min_duration {
+            0 => out.enter(frame),
+            _ => state.young.push_back((frame, state.released_notes + state.notes.len())),
+        }
     }
 
     fn exit(&mut self, time: u64, ending: Ending) {
@@ -150,14 +168,17 @@ impl<S: Sink> Sink for Through<(&mut Timing, &Rules), S> {
         state.release(time, min_duration, out);
         match state.young.pop_back() {
             Some(_) if state.notes.is_empty() => {}
-            Some(_) => state.release(time, min_duration, out),
+            Some((_, notes_before)) => {
+                state.drop_notes_of_call(notes_before);
+                state.release(time, min_duration, out);
+            }
             None => out.exit(time, ending),
         }
     }
 
     fn note(&mut self, time: u64, note: Note) {
         let Through((state, rules), out) = self;
-        state.notes.push_back((time, note));
+        state.notes.push_back(Some((time, note)));
         state.release(time, rules.min_duration, out);
     }
 }
@@ -220,7 +241,10 @@ impl<S: Sink> Sink for Through<(&mut Depth, &Rules), S> {
     }
 
     fn note(&mut self, time: u64, note: Note) {
-        self.1.note(time, note);
+        let Through((Depth(depth), rules), out) = self;
+        if !note.is_of_call() || rules.depth.is_none_or(|limit| *depth <= limit) {
+            out.note(time, note);
+        }
     }
 }
 
@@ -275,7 +299,12 @@ impl<S: Sink> Sink for Through<&mut Window, S> {
 
     fn note(&mut self, time: u64, note: Note) {
         let Through(window, out) = self;
-        if window.reach(time, out) {
+        if let Note::OffCpu { ns, why } = note {
+            let (start, end) = (time.saturating_sub(ns).max(window.from), time.min(window.to));
+            if start < end && window.reach(end, out) {
+                out.note(end, Note::OffCpu { ns: end - start, why });
+            }
+        } else if window.reach(time, out) {
             out.note(time, note);
         }
     }

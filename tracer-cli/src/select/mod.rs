@@ -4,6 +4,8 @@
 
 mod copy;
 mod filter;
+#[cfg(test)]
+mod note_tests;
 mod pattern;
 mod visit;
 

@@ -1,6 +1,6 @@
 //! Adds up the times of calls, for those who want a call at a time.
 
-use crate::trace::{Ending, Frame, Note, Origin, Sink};
+use crate::trace::{Ending, Frame, Note, Origin, Sink, Waiting};
 
 /// A call that has left the stack, or a stretch of one.
 pub struct Call {
@@ -11,6 +11,9 @@ pub struct Call {
     pub depth: usize,
     pub total_ns: u64,
     pub self_ns: u64,
+    /// The parts of `total_ns` and of `self_ns` that the thread was off the CPU.
+    pub waiting: Waiting,
+    pub self_waiting: Waiting,
 }
 
 impl Call {
@@ -40,11 +43,50 @@ pub struct Accounts<'a, V> {
     /// Each open frame, and its caller's time in callees before it.
     stack: Vec<(Frame, u64)>,
     in_callees: u64,
+    /// Only for the open frames that have waited, which keeps the cost away from all others.
+    waited: Vec<Waited>,
+    /// The `frames` of the last of those, or 0.
+    waited_frames: usize,
 }
 
-impl<'a, V> Accounts<'a, V> {
+#[derive(Default)]
+struct Waited {
+    /// The height of the stack, with that frame on top.
+    frames: usize,
+    total: Waiting,
+    own: Waiting,
+}
+
+impl<'a, V: Visitor> Accounts<'a, V> {
     pub fn new(visitor: &'a mut V) -> Self {
-        Accounts { visitor, stack: Vec::new(), in_callees: 0 }
+        Accounts { visitor, stack: Vec::new(), in_callees: 0, waited: Vec::new(), waited_frames: 0 }
+    }
+
+    #[inline(always)]
+    fn leave(&mut self, end: u64, ending: Ending, waiting: Waiting, self_waiting: Waiting) {
+        let Some((frame, in_earlier_callees)) = self.stack.pop() else { return };
+        let total_ns = if frame.context { self.in_callees } else { end - frame.start };
+        let self_ns = total_ns - self.in_callees;
+        self.in_callees = in_earlier_callees + total_ns;
+        let depth = self.stack.len();
+        self.visitor.exit(&Call { frame, end, ending, depth, total_ns, self_ns, waiting, self_waiting });
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn leave_after_waiting(&mut self, end: u64, ending: Ending) {
+        let Waited { total, own, .. } = self.waited.pop().unwrap_or_default();
+        self.leave(end, ending, total, own);
+        self.add_waiting(total, Waiting::default());
+    }
+
+    fn add_waiting(&mut self, total: Waiting, own: Waiting) {
+        let frames = self.stack.len();
+        match self.waited.last_mut().filter(|waited| waited.frames == frames) {
+            Some(waited) => (waited.total, waited.own) = (waited.total.plus(total), waited.own.plus(own)),
+            None => self.waited.push(Waited { frames, total, own }),
+        }
+        self.waited_frames = frames;
     }
 }
 
@@ -57,14 +99,17 @@ impl<V: Visitor> Sink for Accounts<'_, V> {
 
     #[inline(always)]
     fn exit(&mut self, end: u64, ending: Ending) {
-        let Some((frame, in_earlier_callees)) = self.stack.pop() else { return };
-        let total_ns = if frame.context { self.in_callees } else { end - frame.start };
-        let self_ns = total_ns - self.in_callees;
-        self.in_callees = in_earlier_callees + total_ns;
-        self.visitor.exit(&Call { frame, end, ending, depth: self.stack.len(), total_ns, self_ns });
+        // This takes the place of the test for an empty stack.
+        if self.stack.len() <= self.waited_frames {
+            return self.leave_after_waiting(end, ending);
+        }
+        self.leave(end, ending, Waiting::default(), Waiting::default());
     }
 
     fn note(&mut self, time: u64, note: Note) {
+        if let Note::OffCpu { ns, why } = note {
+            self.add_waiting(Waiting::of(why, ns), Waiting::of(why, ns));
+        }
         self.visitor.note(time, note);
     }
 }

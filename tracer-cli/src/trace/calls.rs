@@ -4,6 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::values::{Argument, Value};
+
 /// An index into a trace's functions.
 pub type FunctionId = u32;
 /// Stands for callers that were never seen.
@@ -90,6 +92,68 @@ pub enum Note {
     Paused,
     /// A function returned whose entry is not on the stack.
     StrayExit,
+    /// The thread has been off the CPU for the last `ns`, all of them since its last entry or exit.
+    OffCpu { ns: u64, why: Wait },
+    /// Of the probed call that has just been entered.
+    Arguments(Vec<Argument>),
+    /// Of the probed call that is about to return.
+    Result(Value),
+    /// The frame that has just been entered is an instant: it is named after an instruction with a probe on it,
+    /// and ends at once. These are the registers there.
+    Hit(Vec<Argument>),
+}
+
+impl Note {
+    /// Whether it is about the innermost call alone, and so means nothing without that call.
+    pub fn is_of_call(&self) -> bool {
+        matches!(self, Note::Arguments(_) | Note::Result(_) | Note::Hit(_))
+    }
+}
+
+/// Why a thread is off the CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wait {
+    /// It went to sleep. The time from being woken to running again is part of that.
+    Blocked,
+    /// It could have gone on running.
+    Preempted,
+}
+
+impl Wait {
+    pub fn word(self) -> &'static str {
+        match self {
+            Wait::Blocked => "blocked",
+            Wait::Preempted => "preempted",
+        }
+    }
+}
+
+/// Time off the CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub blocked_ns: u64,
+    pub preempted_ns: u64,
+}
+
+impl Waiting {
+    pub fn of(why: Wait, ns: u64) -> Waiting {
+        match why {
+            Wait::Blocked => Waiting { blocked_ns: ns, preempted_ns: 0 },
+            Wait::Preempted => Waiting { blocked_ns: 0, preempted_ns: ns },
+        }
+    }
+
+    pub fn ns(self) -> u64 {
+        self.blocked_ns.saturating_add(self.preempted_ns)
+    }
+
+    #[inline(always)]
+    pub fn plus(self, more: Waiting) -> Waiting {
+        Waiting {
+            blocked_ns: self.blocked_ns.saturating_add(more.blocked_ns),
+            preempted_ns: self.preempted_ns.saturating_add(more.preempted_ns),
+        }
+    }
 }
 
 /// Takes one thread's calls in order.

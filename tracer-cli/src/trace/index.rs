@@ -186,6 +186,11 @@ impl Trace {
         self.threads.values().map(Thread::counts).sum()
     }
 
+    /// Whether it tells when threads were off the CPU, as after `record --sched`.
+    pub fn has_waiting(&self) -> bool {
+        self.counts().waiting.ns() > 0
+    }
+
     /// All events that the program made and the trace does not have.
     pub fn lost(&self) -> u64 {
         self.counts().lost.saturating_add(self.status.lost)

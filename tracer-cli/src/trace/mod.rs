@@ -10,8 +10,10 @@ mod index;
 mod records;
 #[cfg(test)]
 mod tests;
+mod values;
 
 pub use block::{Encoder, PlainCalls};
-pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION};
+pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION, Wait, Waiting};
 pub use index::{Thread, Trace};
 pub use records::*;
+pub use values::{Argument, Probed, Value};

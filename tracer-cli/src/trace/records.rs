@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::calls::{Ending, Frame, FunctionId, Note, Origin};
+use super::calls::{Ending, Frame, FunctionId, Note, Origin, Waiting};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
@@ -113,12 +113,15 @@ pub struct Counts {
     pub waited_ns: u64,
     /// Times that callers which were never seen had to stand on the stack.
     pub unknown_callers: u64,
+    /// The calls, and the returns, that stand for instants.
+    pub hits: u64,
+    pub waiting: Waiting,
 }
 
 impl Counts {
-    /// Calls of the hooks that were kept.
+    /// Calls of the hooks, and hits of probes, that were kept.
     pub fn events(&self) -> u64 {
-        self.calls.saturating_add(self.returns).saturating_add(self.stray_exits)
+        self.calls.saturating_add(self.returns).saturating_add(self.stray_exits).saturating_sub(self.hits)
     }
 
     #[inline(always)]
@@ -142,7 +145,9 @@ impl Counts {
 
     pub fn noted(&mut self, note: &Note) {
         match *note {
-            Note::Mark { .. } => {}
+            Note::Mark { .. } | Note::Arguments(_) | Note::Result(_) => {}
+            Note::Hit(_) => self.hits += 1,
+            Note::OffCpu { ns, why } => self.waiting = self.waiting.plus(Waiting::of(why, ns)),
             Note::Waited { ns } => self.waited_ns = self.waited_ns.saturating_add(ns),
             Note::Lost { events } => self.lost = self.lost.saturating_add(events),
             Note::Paused => self.pauses += 1,
@@ -164,6 +169,8 @@ impl std::iter::Sum for Counts {
             pauses: a.pauses.saturating_add(b.pauses),
             waited_ns: a.waited_ns.saturating_add(b.waited_ns),
             unknown_callers: a.unknown_callers.saturating_add(b.unknown_callers),
+            hits: a.hits.saturating_add(b.hits),
+            waiting: a.waiting.plus(b.waiting),
         })
     }
 }
