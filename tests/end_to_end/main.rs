@@ -7,6 +7,7 @@ mod harness;
 mod bad_input;
 mod cases;
 mod crashes;
+mod exports;
 mod flight;
 mod header;
 mod hosts;

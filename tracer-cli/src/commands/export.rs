@@ -1,20 +1,32 @@
-use std::path::PathBuf;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail, ensure};
 
-use super::output;
+use super::output::{self, say, warn};
 use super::reading::{self, Reading};
 use crate::analysis::tree::Labels;
 use crate::export::folded::{self, Weight};
+use crate::export::{chrome, ctf, parquet, perfetto, pprof, viewers};
+use crate::select::Query;
+use crate::symbols::Names;
+use crate::text::{counted, quoted};
+
+/// Most systems let a process open 1,024 files unless it asks for more.
+const MANY_FILES: usize = 1000;
 
 /// Write a trace in another tool's format
 #[derive(clap::Args)]
-#[command(after_help = "Example:
+#[command(after_help = "Examples:
+  tracer-cli export --format ctf -o trace.ctf                               # for Trace Compass
+  tracer-cli export --format perfetto --min-duration 1us -o trace.pftrace
   tracer-cli export --format folded --weight calls -o - | sort -k2 -n | tail")]
 pub struct Arguments {
+    /// The format to write
     #[arg(long, value_enum)]
     format: Format,
-    /// Where to write; - is stdout
+    /// Where to write: a folder for ctf, else a file; - is stdout
     #[arg(short, long, value_name = "PATH", default_value = "-")]
     output: PathBuf,
     #[command(flatten)]
@@ -23,10 +35,20 @@ pub struct Arguments {
     reading: Reading,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     /// A line for each path, as flamegraph tools take
     Folded,
+    /// An LTTng-UST trace with names, for Trace Compass and babeltrace2
+    Ctf,
+    /// A timeline for ui.perfetto.dev
+    Perfetto,
+    /// A timeline as JSON, for speedscope, the Firefox Profiler and Perfetto
+    Chrome,
+    /// Calls and time by path, for pprof and continuous-profiling servers
+    Pprof,
+    /// A row for each call, for DuckDB, Spark or ClickHouse
+    Parquet,
 }
 
 /// The options of folded stacks and flamegraphs.
@@ -42,15 +64,137 @@ pub struct Paths {
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
-        self.reading.run(|query, names| match self.format {
-            Format::Folded => {
-                self.paths.weight.check(query.trace)?;
-                let (tree, labels) =
-                    (reading::call_tree(query, self.paths.per_thread), Labels::new(query, names));
-                output::write_file(&self.output, |out| {
-                    Ok(folded::write(&tree, &labels, self.paths.weight, 0, out)?)
-                })
-            }
-        })
+        self.check()?;
+        self.reading.run(|query, names| self.export(query, names))
     }
+
+    fn check(&self) -> Result<()> {
+        let format = self.format;
+        let usual_path = match format {
+            Format::Ctf if output::is_stdout(&self.output) => {
+                bail!("a CTF trace is a folder; name one, as with -o trace.ctf")
+            }
+            Format::Folded | Format::Chrome | Format::Ctf => None,
+            Format::Perfetto => Some("trace.pftrace"),
+            Format::Pprof => Some("profile.pb.gz"),
+            Format::Parquet => Some("calls.parquet"),
+        };
+        if let Some(path) =
+            usual_path.filter(|_| output::is_stdout(&self.output) && io::stdout().is_terminal())
+        {
+            bail!("this format is not text; name a file, as with -o {path}");
+        }
+        ensure!(
+            self.paths.weight == Weight::default() || format == Format::Folded,
+            "--weight is for --format folded; the other formats have both calls and time"
+        );
+        ensure!(
+            !self.paths.per_thread || matches!(format, Format::Folded | Format::Pprof),
+            "--per-thread is for --format folded and pprof; the other formats always keep threads apart"
+        );
+        Ok(())
+    }
+
+    fn export(&self, query: &Query, names: &Names) -> Result<()> {
+        self.paths.weight.check(query.trace)?;
+        let (path, tree) = (&self.output, || reading::call_tree(query, self.paths.per_thread));
+        let viewer = match self.format {
+            Format::Ctf => return export_ctf(query, names, path),
+            Format::Perfetto => Some(viewers::PERFETTO),
+            Format::Chrome => Some(viewers::JSON_VIEWERS),
+            Format::Folded | Format::Pprof | Format::Parquet => None,
+        };
+        viewer.and_then(|viewer| viewer.too_many_calls(query, names)).into_iter().for_each(warn);
+        let mut depth = 0;
+        output::write_file(path, |out| match self.format {
+            Format::Folded => {
+                Ok(folded::write(&tree(), &Labels::new(query, names), self.paths.weight, 0, out)?)
+            }
+            Format::Perfetto => Ok(perfetto::write(query, names, out).map(|deepest| depth = deepest)?),
+            Format::Chrome => Ok(chrome::write(query, names, out).map(|deepest| depth = deepest)?),
+            Format::Pprof => Ok(pprof::write(query, &tree(), names, out)?),
+            Format::Parquet => parquet::write(query, names, out),
+            Format::Ctf => unreachable!("it is a folder"),
+        })?;
+        viewers::PERFETTO.too_deep(depth).into_iter().for_each(warn);
+        let (shown, size) =
+            (quoted(path), path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len()));
+        let next = match self.format {
+            Format::Perfetto => "open it at https://ui.perfetto.dev".into(),
+            Format::Chrome => "open it in speedscope, the Firefox Profiler or Perfetto".into(),
+            Format::Pprof => format!("try `pprof -top {shown}`"),
+            Format::Parquet => "query it with DuckDB, Spark or ClickHouse".into(),
+            Format::Folded | Format::Ctf => return Ok(()),
+        };
+        if let Some(size) = size.filter(|_| !output::is_stdout(path)) {
+            say(format!("wrote {shown} ({}); {next}", crate::text::bytes(size)));
+        }
+        Ok(())
+    }
+}
+
+fn export_ctf(query: &Query, names: &Names, path: &Path) -> Result<()> {
+    let write = |folder: &Path, home: &Path| {
+        viewers::TRACE_COMPASS.too_many_calls(query, names).into_iter().for_each(warn);
+        ctf::write(query, names, folder, home)
+    };
+    let (summary, home) =
+        write_folder(path, write).with_context(|| format!("cannot write {}", quoted(path)))?;
+    viewers::TRACE_COMPASS.too_deep(summary.depth).into_iter().for_each(warn);
+    if summary.stream_files > MANY_FILES {
+        let files = counted(summary.stream_files as u64, "file");
+        warn(format!("readers open all {files} at once, one for each thread; raise `ulimit -n` for them"));
+    }
+    if home.to_str().is_none() {
+        warn("the path is not UTF-8, so Trace Compass will not find the names; export to another");
+    }
+    if summary.lengthened > 0 {
+        say(format!(
+            "{} of no length got 1 ns, so that viewers show them",
+            counted(summary.lengthened, "call")
+        ));
+    }
+    let (folder, names) = (quoted(&home), home.join(ctf::NAMES_FILE));
+    say(format!(
+        "wrote {} ({})
+  In Trace Compass: File > Open Trace, and choose {}
+  Then under the trace: Views > LTTng-UST CallStack > Flame Chart, or Flame Graph
+  Names are read from {}
+  After moving the trace: put that file at the same path, or at that path below any folder, and
+  give the folder as the root directory in the Flame Chart's \"Configure how the addresses are mapped\"
+  As text: babeltrace2 {folder}",
+        quoted(path),
+        crate::text::bytes(crate::os::size_on_disk(&home)),
+        quoted(&home.join("metadata")),
+        quoted(&names),
+    ));
+    Ok(())
+}
+
+/// Fills a folder that appears only when it is complete, in place of nothing but an earlier export. `fill`
+/// gets the folder to write in, and its absolute path to be, which is also returned.
+fn write_folder<T>(path: &Path, fill: impl FnOnce(&Path, &Path) -> Result<T>) -> Result<(T, PathBuf)> {
+    crate::os::survive_file_size_limit();
+    let home: PathBuf = path.canonicalize().or_else(|_| std::path::absolute(path))?.components().collect();
+    let is_taken = || home.symlink_metadata().is_ok();
+    let check = || {
+        let is_empty = fs::read_dir(&home).is_ok_and(|mut entries| entries.next().is_none());
+        ensure!(
+            !is_taken() || is_empty || ctf::is_export(&home),
+            "something that is not an earlier export is there; choose another path with -o"
+        );
+        Ok(())
+    };
+    check()?;
+    let scratch =
+        tempfile::tempdir_in(home.parent().unwrap_or(&home)).map_err(|it| io::Error::from(it.kind()))?;
+    let (new, old) = (scratch.path().join("new"), scratch.path().join("old"));
+    fs::create_dir(&new)?;
+    let result = fill(&new, &home)?;
+    check()?;
+    if is_taken() {
+        fs::rename(&home, &old)?;
+    }
+    fs::rename(new, &home).inspect_err(|_| _ = fs::rename(old, &home))?;
+    Ok((result, home))
 }

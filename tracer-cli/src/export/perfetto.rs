@@ -1,0 +1,302 @@
+//! Perfetto's protobuf format.
+//!
+//! Each thread is a packet sequence with its own interned names, default track and incremental clock. A usual
+//! packet then differs from others of its function only by a small time, so the rest is encoded once.
+
+use std::io::{self, Write};
+
+use prost::Message;
+use prost::encoding::{encode_varint, encoded_len_varint};
+
+use super::timeline::{self, Row, Spool};
+use crate::select::Query;
+use crate::symbols::Names;
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sink, Trace};
+use proto::*;
+
+/// The fields that we use of `perfetto.protos`.
+mod proto {
+    use crate::export::protobuf::messages;
+
+    /// The keys of `Trace.packet` and of `TracePacket.timestamp`.
+    pub const PACKET_KEY: u8 = 1 << 3 | 2;
+    pub const TIMESTAMP_KEY: u8 = 8 << 3;
+
+    pub const STATE_CLEARED: u32 = 1;
+    pub const NEEDS_STATE: u32 = 2;
+    pub const SLICE_BEGIN: u32 = 1;
+    pub const SLICE_END: u32 = 2;
+    pub const INSTANT: u32 = 3;
+    pub const REALTIME: u32 = 1;
+    pub const MONOTONIC: u32 = 3;
+    pub const SEQUENCE_CLOCK: u32 = 64;
+
+    messages! {
+        TracePacket {
+            6 => clock_snapshot: Option<ClockSnapshot> as message,
+            10 => trusted_packet_sequence_id: u32 as uint32,
+            11 => track_event: Option<TrackEvent> as message,
+            12 => interned_data: Option<InternedData> as message,
+            13 => sequence_flags: u32 as uint32,
+            59 => trace_packet_defaults: Option<TracePacketDefaults> as message,
+            60 => track_descriptor: Option<TrackDescriptor> as message,
+        }
+        ClockSnapshot {
+            1 => clocks: Vec<Clock> as message repeated,
+            2 => primary_trace_clock: u32 as uint32,
+        }
+        Clock {
+            1 => clock_id: u32 as uint32,
+            2 => timestamp: Option<u64> as uint64 optional,
+            3 => is_incremental: bool as bool,
+        }
+        TracePacketDefaults {
+            11 => track_event_defaults: Option<TrackEventDefaults> as message,
+            58 => timestamp_clock_id: u32 as uint32,
+        }
+        TrackEventDefaults {
+            11 => track_uuid: u64 as uint64,
+        }
+        TrackDescriptor {
+            1 => uuid: u64 as uint64,
+            3 => process: Option<ProcessDescriptor> as message,
+            4 => thread: Option<ThreadDescriptor> as message,
+        }
+        ProcessDescriptor {
+            1 => pid: Option<u32> as uint32 optional,
+            6 => process_name: String as string,
+        }
+        ThreadDescriptor {
+            1 => pid: Option<u32> as uint32 optional,
+            2 => tid: Option<u32> as uint32 optional,
+            5 => thread_name: String as string,
+        }
+        TrackEvent {
+            4 => debug_annotations: Vec<DebugAnnotation> as message repeated,
+            9 => kind: u32 as uint32,
+            10 => name_iid: u64 as uint64,
+            23 => name: Option<String> as string optional,
+            34 => source_location_iid: u64 as uint64,
+        }
+        DebugAnnotation {
+            3 => uint_value: Option<u64> as uint64 optional,
+            6 => string_value: Option<String> as string optional,
+            10 => name: String as string,
+        }
+        InternedData {
+            2 => event_names: Option<EventName> as message,
+            4 => source_locations: Option<SourceLocation> as message,
+        }
+        EventName {
+            1 => iid: u64 as uint64,
+            2 => name: String as string,
+        }
+        SourceLocation {
+            1 => iid: u64 as uint64,
+            2 => file_name: String as string,
+            3 => function_name: String as string,
+            4 => line_number: u32 as uint32,
+        }
+    }
+}
+
+/// An encoded packet without its time, and the sequence that it is for.
+#[derive(Clone, Default)]
+struct Prepared {
+    sequence: u32,
+    bytes: Vec<u8>,
+}
+
+struct Packets<'a> {
+    out: Spool<'a>,
+    trace: &'a Trace,
+    names: &'a Names,
+    sequence: u32,
+    time: u64,
+    /// By function. One that is for this sequence shows that the function has been interned there.
+    entries: Vec<Prepared>,
+    exit: Vec<u8>,
+    depth: usize,
+    deepest: usize,
+}
+
+#[inline(always)]
+fn write_timed(out: &mut Spool, delta: u64, rest: &[u8]) {
+    out.bytes.push(PACKET_KEY);
+    encode_varint((1 + encoded_len_varint(delta) + rest.len()) as u64, &mut out.bytes);
+    out.bytes.push(TIMESTAMP_KEY);
+    encode_varint(delta, &mut out.bytes);
+    out.bytes.extend_from_slice(rest);
+    out.spill_if_full();
+}
+
+fn label(name: &str, text: &str) -> Vec<DebugAnnotation> {
+    vec![DebugAnnotation { name: name.into(), string_value: Some(text.into()), uint_value: None }]
+}
+
+impl Packets<'_> {
+    fn write_untimed(&mut self, packet: TracePacket) {
+        let packet = TracePacket { trusted_packet_sequence_id: self.sequence, ..packet };
+        self.out.bytes.push(PACKET_KEY);
+        self.out.bytes.extend(packet.encode_length_delimited_to_vec());
+        self.out.spill_if_full();
+    }
+
+    fn encode(&self, event: TrackEvent, interned_data: Option<InternedData>) -> Vec<u8> {
+        let packet = TracePacket {
+            trusted_packet_sequence_id: self.sequence,
+            sequence_flags: NEEDS_STATE,
+            track_event: Some(event),
+            interned_data,
+            ..TracePacket::default()
+        };
+        packet.encode_to_vec()
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, time: u64) -> u64 {
+        let delta = time.saturating_sub(self.time);
+        self.time += delta;
+        delta
+    }
+
+    fn write_event(&mut self, time: u64, event: TrackEvent, interned: Option<InternedData>) {
+        let (delta, packet) = (self.advance(time), self.encode(event, interned));
+        write_timed(&mut self.out, delta, &packet);
+    }
+
+    fn snapshot(&self, other: Clock) -> Option<ClockSnapshot> {
+        let start =
+            Clock { clock_id: MONOTONIC, timestamp: Some(self.trace.run.start_ns), is_incremental: false };
+        Some(ClockSnapshot { clocks: vec![start, other], primary_trace_clock: MONOTONIC })
+    }
+
+    fn begin_thread(&mut self, row: &Row) {
+        (self.sequence, self.time) = (self.sequence + 1, 0);
+        let uuid = u64::from(self.sequence);
+        let defaults = TracePacketDefaults {
+            track_event_defaults: Some(TrackEventDefaults { track_uuid: uuid }),
+            timestamp_clock_id: SEQUENCE_CLOCK,
+        };
+        let thread = ThreadDescriptor {
+            pid: Some(row.pid),
+            tid: Some(row.tid),
+            thread_name: row.thread.info.name.clone(),
+        };
+        self.write_untimed(TracePacket {
+            track_descriptor: Some(TrackDescriptor { uuid, thread: Some(thread), process: None }),
+            ..TracePacket::default()
+        });
+        self.write_untimed(TracePacket {
+            sequence_flags: STATE_CLEARED,
+            trace_packet_defaults: Some(defaults),
+            clock_snapshot: self.snapshot(Clock {
+                clock_id: SEQUENCE_CLOCK,
+                timestamp: Some(0),
+                is_incremental: true,
+            }),
+            ..TracePacket::default()
+        });
+        self.exit = self.encode(TrackEvent { kind: SLICE_END, ..TrackEvent::default() }, None);
+    }
+
+    fn entry(&self, function: FunctionId) -> TrackEvent {
+        let name_iid = u64::from(function) + 1;
+        let source_location_iid =
+            name_iid * u64::from(self.trace.functions[function as usize].file.is_some());
+        TrackEvent { kind: SLICE_BEGIN, name_iid, source_location_iid, ..TrackEvent::default() }
+    }
+
+    fn intern(&mut self, id: FunctionId) -> InternedData {
+        let (event, function) = (self.entry(id), &self.trace.functions[id as usize]);
+        let (iid, name) = (event.name_iid, &self.names[id]);
+        self.entries[id as usize] = Prepared { sequence: self.sequence, bytes: self.encode(event, None) };
+        let source_locations = function.file.clone().map(|file_name| SourceLocation {
+            iid,
+            file_name,
+            function_name: name.into(),
+            line_number: function.line.unwrap_or(0),
+        });
+        InternedData { event_names: Some(EventName { iid, name: name.into() }), source_locations }
+    }
+
+    #[inline(never)]
+    fn enter_unprepared(&mut self, frame: Frame) {
+        let is_new = self.entries[frame.function as usize].sequence != self.sequence;
+        let (interned, mut event) = (is_new.then(|| self.intern(frame.function)), self.entry(frame.function));
+        if frame.origin != Origin::Called {
+            event.debug_annotations = label("origin", timeline::origin_label(frame.origin));
+        }
+        self.write_event(frame.start, event, interned);
+    }
+}
+
+impl Sink for Packets<'_> {
+    #[inline(always)]
+    fn enter(&mut self, frame: Frame) {
+        self.depth += 1;
+        self.deepest = self.deepest.max(self.depth);
+        if frame.origin != Origin::Called || self.entries[frame.function as usize].sequence != self.sequence {
+            return self.enter_unprepared(frame);
+        }
+        let delta = self.advance(frame.start);
+        write_timed(&mut self.out, delta, &self.entries[frame.function as usize].bytes);
+    }
+
+    #[inline(always)]
+    fn exit(&mut self, time: u64, ending: Ending) {
+        self.depth -= 1;
+        if ending != Ending::Returned {
+            let debug_annotations = label("ending", timeline::ending_label(ending));
+            let event = TrackEvent { kind: SLICE_END, debug_annotations, ..TrackEvent::default() };
+            return self.write_event(time, event, None);
+        }
+        let delta = self.advance(time);
+        write_timed(&mut self.out, delta, &self.exit);
+    }
+
+    fn note(&mut self, time: u64, note: Note) {
+        let Some((name, argument)) = timeline::instant(&note) else { return };
+        let annotation = |(name, value): (&str, u64)| DebugAnnotation {
+            name: name.into(),
+            uint_value: Some(value),
+            string_value: None,
+        };
+        let debug_annotations = argument.map(annotation).into_iter().collect();
+        let event =
+            TrackEvent { kind: INSTANT, name: Some(name.into()), debug_annotations, ..TrackEvent::default() };
+        self.write_event(time, event, None);
+    }
+}
+
+/// Times are those of `CLOCK_MONOTONIC`, with a snapshot that ties them to the date. Returns the depth of the
+/// deepest stack.
+pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> io::Result<usize> {
+    let trace = query.trace;
+    let entries = vec![Prepared::default(); trace.functions.len()];
+    // Sequence 1 is the tracing service's own.
+    let mut packets = Packets {
+        out: Spool::new(out),
+        trace,
+        names,
+        sequence: 2,
+        time: 0,
+        entries,
+        exit: Vec::new(),
+        depth: 0,
+        deepest: 0,
+    };
+    let date = Clock { clock_id: REALTIME, timestamp: Some(trace.run.start_wall_ns), is_incremental: false };
+    packets.write_untimed(TracePacket { clock_snapshot: packets.snapshot(date), ..TracePacket::default() });
+    for (pid, name) in timeline::process_names(query) {
+        let process = Some(ProcessDescriptor { pid: Some(pid), process_name: name.into() });
+        let track = TrackDescriptor { uuid: 1 << 32 | u64::from(pid), process, thread: None };
+        packets.write_untimed(TracePacket { track_descriptor: Some(track), ..TracePacket::default() });
+    }
+    for row in timeline::rows(query) {
+        packets.begin_thread(&row);
+        query.feed(row.thread, &mut packets);
+        packets.out.flush()?;
+    }
+    packets.out.flush().map(|()| packets.deepest)
+}
