@@ -22,11 +22,24 @@ const RETRY_AFTER: u32 = 16 * 1024;
 pub extern "C" fn gated<const KIND: u64>(function: u64, caller: u64, site: u64, sp: u64, gate: u32) {
     // SAFETY: the thread's own writer. The two methods allow for signal handlers.
     match unsafe { cpu::local().paused.load(Relaxed).as_mut() } {
-        Some(writer) if gate & gate::PAUSED != 0 => match KIND {
+        Some(writer) if gate & (gate::PAUSED | gate::LTTNG) == gate::PAUSED => match KIND {
             ENTRY => writer.lane.shadow.enter_unseen(function | site << 48, Sp::of(sp)),
             _ => writer.lane.shadow.exit(function),
         },
+        _ if gate & gate::LTTNG != 0 => forwarded::<KIND>(function, caller, site, sp),
         _ => unwritten::<KIND>(function, caller, site, sp),
+    }
+}
+
+/// LTTng gets the call even during a pause, as nothing would mend its stacks. Its time goes to the caller.
+#[inline(never)]
+extern "C" fn forwarded<const KIND: u64>(function: u64, caller: u64, site: u64, sp: u64) {
+    if KIND == ENTRY {
+        os::forward_to_lttng(KIND, function, caller);
+    }
+    unwritten::<KIND>(function, caller, site, sp);
+    if KIND == EXIT {
+        os::forward_to_lttng(KIND, function, caller);
     }
 }
 

@@ -185,8 +185,8 @@ pub fn found_hooks(region: &Region) -> bool {
 
 /// Overrules the run's gate for this process.
 pub fn set_paused(region: &Region, paused: bool) {
-    let clock = if region.uses_system_clock() { gate::SYSTEM_CLOCK } else { 0 };
-    OWN_GATE.store(clock | if paused { gate::PAUSED } else { 0 }, SeqCst);
+    let others = region.header().gate.load(Relaxed) & !gate::PAUSED;
+    OWN_GATE.store(others | if paused { gate::PAUSED } else { 0 }, SeqCst);
     GATE.store((&raw const OWN_GATE).cast_mut(), SeqCst);
 }
 

@@ -130,6 +130,8 @@ pub mod gate {
     pub const PAUSED: u32 = 1;
     /// The CPU's counter is not to be trusted, so ticks are `CLOCK_MONOTONIC` nanoseconds.
     pub const SYSTEM_CLOCK: u32 = 2;
+    /// Hooks also pass each call on to LTTng.
+    pub const LTTNG: u32 = 1 << 4;
 }
 
 #[repr(C)]

@@ -22,6 +22,13 @@ use crate::{caveats, open, os};
   tracer-cli record --flight 64M --trigger 'handle>50ms' -- ./server
   tracer-cli record --pipe 'ssh host tracer-cli import - -o trace' -- ./server
 
+With LTTng:
+  lttng create
+  lttng enable-event --userspace 'lttng_ust_cyg_profile:*,lttng_ust_statedump:*,lttng_ust_lib:*'
+  lttng add-context --userspace --type=vpid --type=vtid --type=procname
+  lttng start
+  tracer-cli record --lttng -- ./server
+
 The program must be compiled with -finstrument-functions. The exit status is the program's.")]
 pub struct Arguments {
     /// The trace to write; an earlier one there becomes TRACE.old
@@ -45,6 +52,9 @@ pub struct Arguments {
     /// Also stream the trace to this shell command, which can end in `tracer-cli import - -o TRACE`
     #[arg(long, value_name = "COMMAND")]
     pipe: Option<OsString>,
+    /// Also pass each call on to LTTng, as lttng_ust_cyg_profile events in the sessions that are running
+    #[arg(long)]
+    lttng: bool,
     /// Print no summary
     #[arg(short, long)]
     quiet: bool,
@@ -79,6 +89,7 @@ impl Arguments {
             triggers: self.trigger,
             drops: self.on_full == OnFull::Drop,
             crash_trace: self.crash_trace,
+            lttng: self.lttng,
             sync: self.sync.map(Duration::from_nanos),
             pipe: self.pipe,
             search: search.clone(),

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use tracer_rt::region::gate;
 use tracer_rt::settings::{
     self, BUFFER_VARIABLE, CRASH_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, RUN_VARIABLE,
 };
@@ -40,6 +41,7 @@ pub struct Options {
     pub triggers: Vec<Condition>,
     pub drops: bool,
     pub crash_trace: bool,
+    pub lttng: bool,
     pub sync: Option<Duration>,
     pub pipe: Option<OsString>,
     pub search: Search,
@@ -79,6 +81,7 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
     let executable = os::find_program(&options.command[0]).map_err(not_started)?;
     os::survive_file_size_limit();
     let library = os::install_library()?;
+    let lttng = options.lttng.then(|| os::lttng_variables(&library, say)).transpose()?;
     let (path, rings, writer) = create_trace(&options)?;
     let pipe = options.pipe.as_deref().map(|command| Pipe::start(command, &path)).transpose()?;
 
@@ -97,6 +100,10 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
         (PAUSED_VARIABLE, None),
     ];
     variables.extend(options.crash_trace.then(|| (CRASH_VARIABLE, Some("1".into()))));
+    if let Some(lttng) = lttng {
+        variables.extend(lttng);
+        rings.region().header().gate.fetch_or(gate::LTTNG, std::sync::atomic::Ordering::Relaxed);
+    }
 
     let signals = Signals::catch(&rings.region().header().collector.asleep);
     let mut program = Program::start(&options.command, &library, &variables).map_err(not_started)?;

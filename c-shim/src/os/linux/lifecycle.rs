@@ -49,6 +49,7 @@ static CONSTRUCTOR: extern "C" fn() = {
         // These wait for the C library to be ready, which it need not be when the first hook runs.
         run::export_to_descendants();
         crash::install_if_asked();
+        super::lttng::connect();
     }
     constructor
 };

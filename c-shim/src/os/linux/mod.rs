@@ -7,6 +7,7 @@ pub mod environment;
 mod exec;
 mod files;
 mod lifecycle;
+mod lttng;
 mod modules;
 mod real;
 mod symbol_table;
@@ -25,6 +26,7 @@ use crate::{cpu, process};
 pub use clock::{counter_is_trusted, monotonic_ns, read_clocks, wall_ns};
 pub use files::{lock_parent, make_absolute, map_rings, size_rings};
 pub use lifecycle::{PerThread, begin_thread, watch_process};
+pub use lttng::forward_to_lttng;
 pub use modules::{check_module, scan_modules};
 pub use sys::{free, thread_name};
 

@@ -26,6 +26,7 @@ static LOADING: AtomicBool = AtomicBool::new(false);
 extern "C" fn __gmon_start__() {
     process::ensure_started();
     scan_modules();
+    super::lttng::update_modules();
 }
 
 // A wrapper that returned here would change whose RUNPATH and `$ORIGIN` apply.
@@ -39,6 +40,7 @@ unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the same type, and the program's own argument.
     let result = unsafe { real::DLCLOSE.function::<unsafe extern "C" fn(_) -> c_int>()(handle) };
     scan_modules();
+    super::lttng::update_modules();
     result
 }
 

@@ -3,6 +3,7 @@
 mod files;
 mod install;
 mod launch;
+mod lttng;
 mod signals;
 
 use std::sync::atomic::AtomicU32;
@@ -15,6 +16,7 @@ use tracer_rt::pool::Owner;
 pub use files::*;
 pub use install::{install_headers, install_library};
 pub use launch::{Program, find_program, shell, trace_of_process, why_not_joined};
+pub use lttng::lttng_variables;
 pub use signals::{Signals, survive_file_size_limit};
 
 fn clock(id: libc::clockid_t) -> u64 {
