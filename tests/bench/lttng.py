@@ -31,7 +31,7 @@ def session(home: Path) -> Iterator[list[str]]:
             for line in [
                 f"create bench --output={home}/trace",
                 "enable-channel -u --subbuf-size=4M --num-subbuf=8 --blocking-timeout=inf calls",
-                "enable-event -u -c calls lttng_ust_cyg_profile:*",
+                "enable-event -u -c calls lttng_ust_cyg_profile:*,lttng_ust_statedump:*",
                 "add-context -u -c calls -t vpid -t vtid -t procname",
                 "start",
             ]:

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use tracer_rt::settings::{BLOCKS_FILE, DEFAULT_TRACE, RINGS_FILE};
 
 use crate::drain::{Drainer, Rings};
+use crate::import::ctf::Folders;
 use crate::os;
 use crate::symbols::{self, Search};
 use crate::text::quoted;
@@ -30,12 +31,16 @@ pub fn check_is_trace(path: &Path) -> Result<()> {
         }
         Err(error) => Err(error.into()),
         Ok(_) if [RINGS_FILE, BLOCKS_FILE].iter().any(|name| path.join(name).is_file()) => Ok(()),
-        Ok(_) => bail!("it is not a trace: it has no file named {BLOCKS_FILE} or {RINGS_FILE}"),
+        Ok(_) => bail!(
+            "it is not a trace: it has no file named {BLOCKS_FILE} or {RINGS_FILE}, and no CTF metadata"
+        ),
     }
 }
 
 fn read(path: &Path, search: &Search) -> Result<Trace> {
-    check_is_trace(path)?;
+    if let Err(error) = check_is_trace(path) {
+        return Folders::find(path)?.ok_or(error)?.open(search);
+    }
     // The rings come first: whatever a collector takes from them meanwhile is in the blocks by then.
     let rings = Rings::open(path, false);
     let surveyed = rings.as_ref().ok().and_then(Option::as_ref).map(|rings| (rings, rings.survey()));

@@ -138,7 +138,7 @@ impl Selectors {
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Reading {
-    /// The trace [default: tracer.data]
+    /// The trace, or a folder of CTF such as an LTTng session's [default: tracer.data]
     pub trace: Option<PathBuf>,
     #[command(flatten)]
     pub selectors: Selectors,

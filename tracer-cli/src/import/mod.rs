@@ -1,3 +1,4 @@
 //! Makes traces from other forms.
 
+pub mod ctf;
 pub mod stream;

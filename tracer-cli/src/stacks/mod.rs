@@ -2,6 +2,7 @@
 //!
 //! The basic rules are in [`tracer_rt::rules`]. [`repair`] adds those that need the program's code.
 
+pub mod pairs;
 mod plain;
 mod repair;
 #[cfg(test)]

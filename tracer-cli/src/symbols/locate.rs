@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use memmap2::Mmap;
-use object::Object;
+use object::{Object, ObjectSegment};
 
 use crate::os;
 use crate::text::{hex, quoted};
@@ -41,12 +41,14 @@ impl Found {
         self.object().build_id().ok().flatten().unwrap_or_default().to_vec()
     }
 
+    fn modified_ns(&self) -> Option<u128> {
+        Some(self.path.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos())
+    }
+
     fn is_build_of(&self, module: &Module) -> bool {
-        let modified =
-            || Some(self.path.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos());
         // Archives and some file systems keep only whole seconds.
         let unchanged = || {
-            let same_time = modified().is_some_and(|ns| {
+            let same_time = self.modified_ns().is_some_and(|ns| {
                 [1, 1_000_000_000].iter().any(|unit| ns == u128::from(module.modified_ns / unit * unit))
             });
             self.bytes.len() as u64 == module.size && same_time
@@ -98,6 +100,25 @@ impl Search {
             ),
             None => format!("its file was not found (looked for {said}, and by build id); {cure}"),
         })
+    }
+
+    /// For a module of which only the size in memory is known, and a time at which it was loaded: takes its
+    /// build id, or size and time, from a file that fits. One in a folder that the user has named may be newer.
+    pub fn identify(&self, path: &Path, memory_bytes: u64, loaded_unix_ns: u64, module: &mut Module) {
+        let name = path.file_name().unwrap_or_default();
+        let copies = self.debug_dirs.iter().flat_map(|dir| [dir.join(name), below(dir, path)]);
+        let fitting = |found: Found| {
+            let object = found.object();
+            let start = object.segments().map(|it| it.address()).min()?;
+            let end = object.segments().map(|it| it.address().saturating_add(it.size())).max()?;
+            let modified = u64::try_from(found.modified_ns()?).ok()?;
+            let fits = end - start == memory_bytes && (modified <= loaded_unix_ns || found.path != path);
+            fits.then(|| (found.build_id(), found.bytes.len() as u64, modified))
+        };
+        let mut places = self.rooted(path).into_iter().chain(copies);
+        if let Some(identity) = places.find_map(|place| fitting(Found::open(&place)?)) {
+            (module.build_id, module.size, module.modified_ns) = identity;
+        }
     }
 
     fn debug_places(&self, module: &Module, link: Option<&Path>) -> Vec<PathBuf> {

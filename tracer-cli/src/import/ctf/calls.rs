@@ -1,0 +1,150 @@
+//! The second pass over an LTTng trace, which writes its calls.
+
+use anyhow::Result;
+
+use super::blocks::Blocks;
+use super::events::Event;
+use super::fields::Field;
+use super::functions::Functions;
+use super::packets::Index;
+use super::survey::Survey;
+use super::threads::{Before, Thread, Threads, Visitor};
+use crate::stacks::pairs::{Callers, Hook, Stretch};
+use crate::text::decode_padded;
+use crate::trace::{Ending, Note, Sink, ThreadInfo};
+
+#[derive(Default)]
+struct State {
+    stretch: Stretch,
+    number: u64,
+    /// The function that the thread began with, if that was seen.
+    root: Option<u64>,
+    name: Vec<u8>,
+}
+
+pub struct Calls<'a, 'b> {
+    pub blocks: &'a mut Blocks<'b>,
+    pub functions: &'a mut Functions,
+    pub survey: &'a Survey,
+    /// The date that times count from.
+    pub zero: u64,
+    /// Its images are numbered from here, among those of all traces.
+    pub first_image: usize,
+}
+
+struct Writing<'a, 'b> {
+    calls: Calls<'a, 'b>,
+    /// By thread.
+    states: Vec<State>,
+    /// By image: whether `main` has been entered, so that the process was seen from its start.
+    began: Vec<bool>,
+    /// By stream: discarded events that no thread has been told of.
+    unnoted: Vec<u64>,
+    /// For threads whose events do not have one.
+    process_name: &'a str,
+}
+
+impl<'a> Calls<'a, '_> {
+    /// Returns the number of discarded events that no note accounts for.
+    pub fn write(self, index: &'a Index) -> Result<u64> {
+        let (began, unnoted) = (vec![false; self.survey.mappings.len()], vec![0; index.streams.len()]);
+        let process_name = index.source.setting("procname");
+        let mut writing = Writing { calls: self, states: Vec::new(), began, unnoted, process_name };
+        let all = Threads::walk(index, &mut writing)?;
+        let Writing { calls: Calls { blocks, functions, zero, .. }, states, unnoted, .. } = writing;
+        for ((thread, state), (info, encoder)) in all.threads.iter().zip(states).zip(&mut blocks.threads) {
+            let (end, ending) = match all.images[thread.image].end {
+                end if all.gap_until > thread.last && end > thread.last => (thread.last, Ending::Cut),
+                end => (end, Ending::Unfinished),
+            };
+            state.stretch.end(end - zero, ending, encoder);
+            if !state.name.is_empty() {
+                info.name = decode_padded(&state.name);
+            }
+        }
+        blocks.end_threads(&mut functions.records)?;
+        Ok(unnoted.into_iter().fold(0, u64::saturating_add))
+    }
+}
+
+impl Writing<'_, '_> {
+    #[inline(never)]
+    fn begin_stretch(&mut self, index: usize, thread: &Thread, before: Before, hook: Hook, stream: usize) {
+        let Calls { blocks, functions, survey, zero, first_image } = &mut self.calls;
+        if before != Before::Gap {
+            let name = self.process_name.into();
+            blocks.add_thread(ThreadInfo { pid: thread.pid, tid: thread.tid, name });
+            self.states.push(State::default());
+        }
+        let (state, out, time) = (&mut self.states[index], &mut blocks.threads[index].1, hook.time - *zero);
+        std::mem::take(&mut state.stretch).end(thread.last - *zero, Ending::Cut, out);
+        if let events @ 1.. = std::mem::take(&mut self.unnoted[stream]) {
+            out.note(time, Note::Lost { events });
+        }
+        state.number += u64::from(before == Before::Gap);
+        let (none, mappings) = (Callers::default(), &survey.mappings[thread.image]);
+        let callers = survey.callers.get(&(index, state.number)).unwrap_or(&none);
+        let mut name =
+            |hook: &Hook| functions.at(*first_image + thread.image, mappings, hook.function, hook.time);
+        let known: Vec<_> = callers.known.iter().rev().map(&mut name).collect();
+
+        // Is the outermost frame that is known a root? A thread's start routine is called by another binary.
+        let outermost = callers.known.last().unwrap_or(&hook);
+        let binary = mappings.find(outermost.function, outermost.time).filter(|_| outermost.site != 0);
+        let is_called_from_outside = binary.map(|binary| !binary.addresses.contains(&outermost.site));
+        let is_first = before != Before::Gap && callers.is_empty();
+        let is_root = match is_called_from_outside {
+            _ if callers.has_more => false,
+            _ if known.first().is_some_and(|&function| functions.is_main(function)) => true,
+            _ if state.root == Some(outermost.function) => true,
+            Some(true) => is_first || callers.end_it,
+            Some(false) => is_first && before == Before::Nothing && self.began[thread.image],
+            None => is_first && before == Before::Nothing,
+        };
+        let enters_main = known.is_empty() && hook.is_entry && !callers.has_more && {
+            let function = functions.at(*first_image + thread.image, mappings, hook.function, hook.time);
+            functions.is_main(function)
+        };
+        state.root = state.root.or((is_first && is_root).then_some(hook.function));
+        state.stretch = Stretch::begin(time, !is_root && !enters_main, &known, out);
+    }
+}
+
+impl Visitor for Writing<'_, '_> {
+    #[inline(always)]
+    fn hook(
+        &mut self,
+        index: usize,
+        thread: &Thread,
+        before: Before,
+        hook: Hook,
+        event: &Event,
+    ) -> Result<()> {
+        if before != Before::Event {
+            self.begin_stretch(index, thread, before, hook, event.stream_index);
+        }
+        let Calls { blocks, functions, survey, zero, first_image } = &mut self.calls;
+        let (state, out, time) = (&mut self.states[index], &mut blocks.threads[index].1, hook.time - *zero);
+        if hook.is_entry {
+            let mappings = &survey.mappings[thread.image];
+            let function = functions.at(*first_image + thread.image, mappings, hook.function, hook.time);
+            if state.stretch.is_at_root() && functions.is_main(function) {
+                self.began[thread.image] = true;
+                state.stretch.drop_unknown(time, out);
+            }
+            state.stretch.enter(hook.function, function, time, out);
+        } else {
+            state.stretch.exit(hook.function, time, out);
+        }
+        let name = event.bytes(Field::ThreadName);
+        if state.name != name {
+            state.name = name.into();
+        }
+        blocks.count_event(&mut functions.records)
+    }
+
+    fn gap(&mut self, event: &Event) {
+        let unnoted = &mut self.unnoted[event.stream_index];
+        *unnoted = unnoted.saturating_add(event.gap.events);
+    }
+}

@@ -1,0 +1,86 @@
+//! Traces in the Common Trace Format: LTTng's with function events, and our own exports.
+//!
+//! The format is read by [`metadata`], [`layout`], [`packets`] and [`events`]. What LTTng's events mean is for
+//! [`lttng`], in two passes: [`survey`] and [`calls`]. docs/lttng.md has the rules.
+
+mod blocks;
+mod calls;
+mod decode;
+mod events;
+mod exported;
+mod fields;
+mod folder;
+mod functions;
+mod json;
+mod layout;
+mod lttng;
+mod mappings;
+mod metadata;
+mod packets;
+mod schema;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod tokens;
+mod tsdl;
+
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::export::ctf::START_KEY;
+use crate::symbols::Search;
+use crate::trace::directory::{self, Writer};
+use crate::trace::{Record, Trace, file};
+use blocks::Blocks;
+
+/// The CTF traces at or under a path.
+pub struct Folders(Vec<PathBuf>);
+
+impl Folders {
+    pub fn find(path: &Path) -> Result<Option<Folders>> {
+        Ok(Some(Folders(folder::find(path)?)).filter(|folders| !folders.0.is_empty()))
+    }
+
+    /// `store` gets no record unless the traces are fit to be imported.
+    fn convert(&self, search: &Search, mut store: impl FnMut(Vec<Record>) -> Result<()>) -> Result<()> {
+        let (sources, mut blocks) = (folder::sources(&self.0)?, Blocks::new(&mut store));
+        match sources.iter().find(|source| source.environment.contains_key(START_KEY)) {
+            Some(export) => {
+                ensure!(self.0.len() == 1, "it holds an export and other traces; name the folder of one");
+                exported::write(&packets::Index::new(export)?, &mut blocks)
+            }
+            None => lttng::Session::survey(&sources)?.write(search, &mut blocks),
+        }
+    }
+
+    pub fn import(&self, search: &Search, output: &Path) -> Result<()> {
+        let mut writer = None;
+        self.convert(search, |records| {
+            let writer = match &mut writer {
+                Some(writer) => writer,
+                None => writer.insert(Writer::create(&directory::make_room(output)?.path)?),
+            };
+            writer.append(records)
+        })
+    }
+
+    /// Imports into a file with no name, so that memory does not grow with the calls.
+    pub fn open(&self, search: &Search) -> Result<Trace> {
+        const NO_ROOM: &str = "cannot write a temporary file; set TMPDIR, or use `tracer-cli import`";
+        crate::os::survive_file_size_limit();
+        let scratch = tempfile::tempfile().context(NO_ROOM)?;
+        let (mut out, mut trace) = (BufWriter::new(&scratch), Trace::new());
+        out.write_all(&file::start()).context(NO_ROOM)?;
+        self.convert(search, |records| {
+            let written = records.iter().try_for_each(|record| file::write(&mut out, record));
+            written.and_then(|()| out.flush()).context(NO_ROOM)
+        })?;
+        drop(out);
+        file::scan(&scratch, |record, extent| trace.add(record, Some(extent)))?;
+        trace.file = Some(scratch);
+        Ok(trace)
+    }
+}
