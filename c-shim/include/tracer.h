@@ -1,6 +1,7 @@
 /* Lets a program steer its own trace. For C99 and C++.
  *
  * There is nothing to link: without the shim, each call is a test of a pointer and does nothing.
+ * Windows is the exception: there, link with tracer.lib.
  * All calls are safe from any thread and from signal handlers, and leave errno alone.
  * Names are copied, up to 1,024 bytes. Each distinct one is kept for the whole run, so put what varies,
  * such as a request id, in a mark's value.
@@ -11,6 +12,32 @@
 
 #include <stdint.h>
 
+#ifdef _WIN32
+#ifdef __cplusplus
+extern "C" {
+#endif
+__declspec(dllimport) void tracer_shim_set_paused(int paused);
+__declspec(dllimport) void tracer_shim_span_begin(const char *name);
+__declspec(dllimport) void tracer_shim_span_end(const char *name);
+__declspec(dllimport) void tracer_shim_mark(const char *name, uint64_t value);
+__declspec(dllimport) int tracer_shim_snapshot(const char *path);
+__declspec(dllimport) void tracer_shim_fiber_switch(const void *from, const void *to);
+__declspec(dllimport) void tracer_shim_fiber_forget(const void *fiber);
+#ifdef __cplusplus
+}
+#endif
+
+/* The functions that are described below. MSVC cannot keep hooks out of an inline function, so these are macros. */
+#define tracer_pause() tracer_shim_set_paused(1)
+#define tracer_resume() tracer_shim_set_paused(0)
+#define tracer_span_begin tracer_shim_span_begin
+#define tracer_span_end tracer_shim_span_end
+#define tracer_mark tracer_shim_mark
+#define tracer_snapshot tracer_shim_snapshot
+#define tracer_fiber_switch tracer_shim_fiber_switch
+#define tracer_fiber_forget tracer_shim_fiber_forget
+#else
+
 #define TRACER_INLINE_ static __inline__ __attribute__((always_inline, no_instrument_function, unused))
 
 /* Sets `pointer` to a function of the shim, or to null. Only a load from the GOT leaves that open until run
@@ -18,6 +45,9 @@
 #if defined(__x86_64__) && defined(__ELF__)
 #define TRACER_FIND_(pointer, name) \
     __asm__(".weak " #name "\n\t{movq " #name "@GOTPCREL(%%rip), %0|mov %0, [rip + " #name "@GOTPCREL]}" : "=r"(pointer))
+#elif defined(__aarch64__) && defined(__ELF__)
+#define TRACER_FIND_(pointer, name) \
+    __asm__(".weak " #name "\n\tadrp %0, :got:" #name "\n\tldr %0, [%0, :got_lo12:" #name "]" : "=r"(pointer))
 #else
 #define TRACER_FIND_(pointer, name) ((pointer) = 0)
 #endif
@@ -48,7 +78,8 @@ TRACER_INLINE_ void tracer_mark(const char *name, uint64_t value) {
     TRACER_CALL_(tracer_shim_mark, (const char *, uint64_t), (name, value));
 }
 
-/* Saves what the run's buffer holds as a new trace at `path`, before it returns. It needs 16 KiB of stack.
+/* Saves what the run's buffer holds as a new trace at `path`, before it returns. It needs 16 KiB of stack, and
+ * 32 KiB on Windows.
  * Under `record --trigger` it also keeps this moment as a slow call would, and `path` may be null.
  * Returns 0, or -1 if nothing is being traced, or else an errno value: EEXIST if something is at `path`. */
 TRACER_INLINE_ int tracer_snapshot(const char *path) {
@@ -68,6 +99,7 @@ TRACER_INLINE_ void tracer_fiber_switch(const void *from, const void *to) {
 TRACER_INLINE_ void tracer_fiber_forget(const void *fiber) {
     TRACER_CALL_(tracer_shim_fiber_forget, (const void *), (fiber));
 }
+#endif
 
 #ifdef __cplusplus
 namespace tracer {
@@ -75,10 +107,15 @@ namespace tracer {
 /* A span that lasts as long as this object. `name` must last as long too. */
 class Span {
   public:
+#ifdef _MSC_VER
+    __declspec(dllimport) explicit Span(const char *name) noexcept;
+    __declspec(dllimport) ~Span();
+#else
     __attribute__((always_inline, no_instrument_function)) explicit Span(const char *name) : name_(name) {
         tracer_span_begin(name_);
     }
     __attribute__((always_inline, no_instrument_function)) ~Span() { tracer_span_end(name_); }
+#endif
     Span(const Span &) = delete;
     Span &operator=(const Span &) = delete;
 

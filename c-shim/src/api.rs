@@ -52,13 +52,13 @@ extern "C" fn tracer_shim_set_paused(paused: c_int) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn tracer_shim_span_begin(name: *const c_char) {
+pub unsafe extern "C" fn tracer_shim_span_begin(name: *const c_char) {
     // SAFETY: the header asks for a C string.
     unsafe { span(ENTRY, name) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn tracer_shim_span_end(name: *const c_char) {
+pub unsafe extern "C" fn tracer_shim_span_end(name: *const c_char) {
     // SAFETY: the header asks for a C string.
     unsafe { span(EXIT, name) }
 }

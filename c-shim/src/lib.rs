@@ -27,9 +27,15 @@ mod text;
 #[cfg(preloaded)]
 mod thread;
 
-/// The built library.
+/// The shared library: its file name and contents.
 #[cfg(not(preloaded))]
-pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library"));
+pub const LIBRARY: (&str, &[u8]) =
+    (env!("LIBRARY"), include_bytes!(concat!(env!("OUT_DIR"), "/", env!("LIBRARY"))));
+
+/// The static library on Linux, and the import library on Windows.
+#[cfg(not(preloaded))]
+pub const ARCHIVE: (&str, &[u8]) =
+    (env!("ARCHIVE"), include_bytes!(concat!(env!("OUT_DIR"), "/", env!("ARCHIVE"))));
 
 /// The C headers, by file name.
 #[cfg(not(preloaded))]

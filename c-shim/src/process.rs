@@ -9,7 +9,7 @@ use tracer_rt::pool::{Owner, Ring};
 use tracer_rt::region::{Region, gate};
 
 use crate::thread::Writer;
-use crate::{os, run};
+use crate::{cpu, os, run};
 
 /// A gate bit of our own: this process has not started tracing, or never will.
 pub const OFF: u32 = 1 << 8;
@@ -25,7 +25,7 @@ pub fn gate() -> u32 {
 }
 
 /// A page that the kernel zeroes in a fork child, however the fork was made.
-#[repr(C, align(4096))]
+#[repr(C)]
 pub struct Unforked {
     /// Hooks add this to the clock's high half before they compare it with their thread's. Changing it
     /// sends every thread through its slow path.
@@ -36,6 +36,7 @@ pub struct Unforked {
     foreign: AtomicBool,
     /// Writers whose threads have begun to exit.
     pub retired: AtomicPtr<Writer>,
+    _alignment: cpu::PageAligned,
 }
 
 pub static UNFORKED: Unforked = Unforked {
@@ -44,6 +45,7 @@ pub static UNFORKED: Unforked = Unforked {
     pid: AtomicU32::new(0),
     foreign: AtomicBool::new(false),
     retired: AtomicPtr::new(core::ptr::null_mut()),
+    _alignment: cpu::PageAligned,
 };
 
 struct OnceRegion(UnsafeCell<Option<Region>>);

@@ -23,6 +23,10 @@ pub fn join_or_start_run() -> Option<Region> {
     let token = environment::get(RUN_VARIABLE)
         .and_then(|text| u128::from_str_radix(str::from_utf8(text).ok()?, 16).ok());
     match (token, output) {
+        // Its environment and its folder are those of someone who must not have files made with its rights.
+        _ if os::is_privileged() => {
+            complain(format_args!("not tracing a program that is setuid, or has capabilities"))
+        }
         // A descendant that was given only part of the environment must not start a run in its own folder.
         (Some(_), None) => {}
         (Some(token), Some(path)) if token == settings::run_token((token >> 64) as u64, path) => {

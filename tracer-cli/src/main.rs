@@ -1,3 +1,3 @@
-fn main() -> std::process::ExitCode {
-    tracer_cli::main()
+fn main() {
+    std::process::exit(tracer_cli::main())
 }

@@ -50,7 +50,10 @@ pub fn shell_word(text: &str) -> String {
 }
 
 pub fn quoted(path: &Path) -> String {
-    shell_word(&decode(path.as_os_str().as_encoded_bytes()))
+    let text = decode(path.as_os_str().as_encoded_bytes());
+    // Where a backslash parts folders, it needs no quotes.
+    let with_slashes = text.replace(std::path::MAIN_SEPARATOR, "/");
+    if shell_word(&with_slashes) == with_slashes { text } else { shell_word(&text) }
 }
 
 /// The last part of a path from any system.
@@ -62,8 +65,13 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// Or the code of a Windows exception.
 pub fn signal(number: u32) -> String {
-    tracer_rt::settings::signal_name(number).map_or_else(|| format!("signal {number}"), str::to_owned)
+    match (tracer_rt::settings::signal_name(number), number) {
+        (Some(name), 0..256) => name.into(),
+        (None, 0..256) => format!("signal {number}"),
+        (name, _) => format!("{} ({number:#x})", name.unwrap_or("an exception")),
+    }
 }
 
 /// With thousands separators.

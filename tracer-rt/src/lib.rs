@@ -14,6 +14,7 @@ pub mod lane;
 pub mod log;
 pub mod mark;
 mod nesting;
+pub mod os;
 pub mod pool;
 pub mod record;
 pub mod region;

@@ -123,6 +123,8 @@ pub enum Trouble {
     /// Signal handlers interrupted more hooks at once than a lane can keep track of.
     NestedSignals = 16,
     CollectorCannotWrite = 32,
+    /// Frames with cleanup code were unwound, and only the end of that could be seen.
+    BlindUnwind = 1 << 16,
 }
 
 /// Bits of [`Header::gate`]. Hooks leave their fast path while any is set.

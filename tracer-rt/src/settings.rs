@@ -49,15 +49,33 @@ pub fn parse_buffer(text: &[u8]) -> Option<u64> {
     number.checked_mul(1 << shift).filter(|size| plain && (MIN_BUFFER..=MAX_BUFFER).contains(size))
 }
 
+/// Whether the value of a variable such as [`PAUSED_VARIABLE`] turns it on.
+pub fn means_on(value: &[u8]) -> bool {
+    ![&b"0"[..], b"no", b"off", b"false"].iter().any(|no| value.eq_ignore_ascii_case(no))
+}
+
 /// The most that a ring file may take, given the process's limits on file size and address space.
 pub fn size_limit(file_size: u64, address_space: u64) -> u64 {
     file_size.min(address_space / 16)
 }
 
-/// The name of a signal, by its number on Linux.
+/// The name of a signal by its number on Linux, or of a Windows exception by its code.
 pub fn signal_name(signal: u32) -> Option<&'static str> {
     const NAMES: &str = "SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGUSR1 SIGSEGV SIGUSR2 \
         SIGPIPE SIGALRM SIGTERM SIGSTKFLT SIGCHLD SIGCONT SIGSTOP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGXCPU SIGXFSZ \
         SIGVTALRM SIGPROF SIGWINCH SIGIO SIGPWR SIGSYS";
-    NAMES.split(' ').nth(signal.checked_sub(1)? as usize)
+    Some(match signal {
+        0x8000_0003 => "a breakpoint",
+        0xc000_0005 => "an access violation",
+        0xc000_0006 => "an in-page error",
+        0xc000_001d => "an illegal instruction",
+        0xc000_0094 => "a division by zero",
+        0xc000_00fd => "a stack overflow",
+        0xc000_0135 => "a missing DLL",
+        0xc000_013a => "Ctrl-C",
+        0xc000_0374 => "heap corruption",
+        0xc000_0409 => "abort or a failed security check",
+        0xe06d_7363 => "an unhandled C++ exception",
+        _ => NAMES.split(' ').nth(signal.checked_sub(1)? as usize)?,
+    })
 }

@@ -1,5 +1,5 @@
 use std::ffi::OsString;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use anyhow::Result;
 
@@ -26,16 +26,16 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self) -> Result<i32> {
         let command = compiler::with_hooks(&self.command)?;
         if self.dry_run {
             let words = command.iter().map(|word| text::quoted(word.as_ref()));
             output::print(|out| Ok(writeln!(out, "{}", words.collect::<Vec<_>>().join(" "))?))?;
-            return Ok(ExitCode::SUCCESS);
+            return Ok(0);
         }
         let status = Command::new(&command[0]).args(&command[1..]).status();
         let status = status.map_err(|cause| NotStarted::new(&command[0], cause))?;
         anyhow::ensure!(status.code().is_some(), "the compiler ended with {status}");
-        Ok(status.code().and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+        Ok(status.code().unwrap_or(1))
     }
 }

@@ -1,6 +1,5 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
@@ -47,9 +46,9 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self) -> Result<i32> {
         if self.command.is_empty() {
-            return self.reading.run(|query, names| self.draw(query, names)).map(|()| ExitCode::SUCCESS);
+            return self.reading.run(|query, names| self.draw(query, names)).map(|()| 0);
         }
         let search = self.reading.debug_files.search()?;
         let (output, command) = (self.reading.path().to_owned(), self.command.clone());
@@ -59,7 +58,7 @@ impl Arguments {
             Some(trace) => {
                 self.reading.run_on(&trace, |query, names| self.draw(query, names)).map(|()| status)
             }
-            None => Ok(if status == ExitCode::SUCCESS { ExitCode::FAILURE } else { status }),
+            None => Ok(if status == 0 { 1 } else { status }),
         }
     }
 

@@ -16,8 +16,6 @@ mod snapshot;
 mod stack;
 mod tree;
 
-use std::process::ExitCode;
-
 use clap::Parser;
 
 #[derive(Parser)]
@@ -47,8 +45,9 @@ enum Command {
     Shim(shim::Arguments),
 }
 
-pub fn main() -> ExitCode {
-    let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
+/// Returns the status to exit with. `ExitCode` would cut a Windows program's to eight bits.
+pub fn main() -> i32 {
+    let done = |result: anyhow::Result<()>| result.map(|()| 0);
     let result = match Command::parse() {
         Command::Record(arguments) => arguments.run(),
         Command::Flamegraph(arguments) => arguments.run(),
@@ -66,8 +65,6 @@ pub fn main() -> ExitCode {
     };
     result.unwrap_or_else(|error| {
         output::fail(&error);
-        error
-            .downcast_ref::<crate::record::NotStarted>()
-            .map_or(ExitCode::FAILURE, |error| error.status().into())
+        error.downcast_ref::<crate::record::NotStarted>().map_or(1, |error| error.status().into())
     })
 }

@@ -93,9 +93,7 @@ pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>)
             return buffered(std::fs::File::create(path)?, write);
         }
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let file =
-            tempfile::Builder::new().permissions(crate::os::ordinary_permissions()).tempfile_in(folder);
-        let file = file.map_err(|error| io::Error::from(error.kind()))?;
+        let file = crate::os::ordinary_file_in(folder).map_err(|error| io::Error::from(error.kind()))?;
         buffered(file.as_file(), write)?;
         file.persist(path)?;
         Ok(())

@@ -1,6 +1,5 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -29,7 +28,8 @@ With LTTng:
   lttng start
   tracer-cli record --lttng -- ./server
 
-The program must be compiled with -finstrument-functions. The exit status is the program's.")]
+The program must be compiled with -finstrument-functions. On Windows, /Gh /GH does too, and it must be
+linked with `tracer-cli shim --import-library`. The exit status is the program's.")]
 pub struct Arguments {
     /// The trace to write; an earlier one there becomes TRACE.old
     #[arg(short, long, value_name = "TRACE", default_value = DEFAULT_TRACE)]
@@ -74,7 +74,7 @@ enum OnFull {
 }
 
 impl Arguments {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self) -> Result<i32> {
         let only_at_the_end = self.flight.is_some() && self.trigger.is_empty();
         ensure!(
             !only_at_the_end || (self.sync.is_none() && self.pipe.is_none()),
@@ -103,13 +103,9 @@ impl Arguments {
 }
 
 /// Records, and tells how it went. Returns the status to exit with, and the trace if it can be read.
-pub fn run_program(options: Options, search: &Search, quiet: bool) -> Result<(ExitCode, Option<Trace>)> {
+pub fn run_program(options: Options, search: &Search, quiet: bool) -> Result<(i32, Option<Trace>)> {
     let shown_path = options.output.clone();
     let (path, outcome) = record::record(options, &|text| say(text))?;
-    let status = match outcome {
-        Outcome::Exited(code) => code as u8,
-        Outcome::Killed { signal, .. } => 128 + signal as u8,
-    };
     let mut trace = open::open(&path, search).inspect_err(output::fail).ok();
     if let Some(trace) = &mut trace {
         trace.status.outcome = Some(outcome);
@@ -118,7 +114,7 @@ pub fn run_program(options: Options, search: &Search, quiet: bool) -> Result<(Ex
         }
         summarize(trace, &shown_path, quiet);
     }
-    Ok((status.into(), trace))
+    Ok((os::exit_status(outcome), trace))
 }
 
 pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {

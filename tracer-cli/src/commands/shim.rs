@@ -11,6 +11,8 @@ use crate::os;
   LD_PRELOAD=$(tracer-cli shim) ./program
   TRACER_OUTPUT=/var/tmp/service.trace TRACER_BUFFER=4M LD_PRELOAD=$(tracer-cli shim) ./service
   gcc -finstrument-functions -I$(tracer-cli shim --include-dir) program.c $(tracer-cli shim)
+  gcc -finstrument-functions -static program.c $(tracer-cli shim --static)
+  cl /Zi /MD /Gh /GH program.c (tracer-cli shim --import-library)     # in PowerShell
 
 The library reads these variables:
   TRACER_OUTPUT=TRACE   where to write [default: tracer.data]
@@ -19,13 +21,24 @@ The library reads these variables:
   TRACER_CRASH=1        on a fatal signal, write the whole stack to stderr and the trace")]
 pub struct Arguments {
     /// Print the folder of tracer.h instead
-    #[arg(long)]
+    #[arg(long, group = "instead")]
     include_dir: bool,
+    /// Print the static library instead, for programs that cannot preload (Linux only)
+    #[arg(long = "static", group = "instead")]
+    static_library: bool,
+    /// Print the library that links a program with tracer.dll instead (Windows only)
+    #[arg(long, group = "instead")]
+    import_library: bool,
 }
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
-        let path = if self.include_dir { os::install_headers() } else { os::install_library() }?;
+        let path = match self {
+            Arguments { include_dir: true, .. } => os::install_headers(),
+            Arguments { static_library: true, .. } => os::install_static_library(),
+            Arguments { import_library: true, .. } => os::install_import_library(),
+            _ => os::install_library(),
+        }?;
         output::write_file(Path::new("-"), |out| {
             Ok(out.write_all(&[path.as_os_str().as_encoded_bytes(), b"\n"].concat())?)
         })

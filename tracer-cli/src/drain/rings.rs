@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use anyhow::{Context, Result, anyhow};
@@ -29,6 +30,8 @@ pub struct Rings {
     mapping: MmapRaw,
     file: File,
     pub system: os::System,
+    /// Last, so that it is dropped after the mapping.
+    removal: OnceLock<tempfile::TempPath>,
 }
 
 /// An entry of the ring table.
@@ -95,16 +98,19 @@ impl Rings {
         // SAFETY: the mapping has that length, and lives beside the region.
         let region = unsafe { Region::new(mapping.as_mut_ptr(), mapping.len() as u64, preface) };
         let region = region.ok_or_else(|| anyhow!("its ring file is damaged or has been cut short"))?;
-        Ok(Rings {
-            region,
-            mapping,
-            file,
-            system: os::System { foreign: os::pid_namespace() != preface.pid_namespace },
-        })
+        Ok(Rings { region, mapping, file, system: os::System::of(&preface), removal: OnceLock::new() })
     }
 
     pub fn region(&self) -> &Region {
         &self.region
+    }
+
+    /// Removes the file now or, on a system that keeps a mapped file, when this is dropped.
+    pub fn remove(&self, directory: &Path) {
+        let path = directory.join(RINGS_FILE);
+        if std::fs::remove_file(&path).is_err() {
+            let _ = tempfile::TempPath::try_from_path(path).map(|path| self.removal.set(path));
+        }
     }
 
     /// Whether the file is shorter than its header says.

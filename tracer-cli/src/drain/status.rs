@@ -9,7 +9,11 @@ use super::Rings;
 use crate::text;
 use crate::trace::{Run, Status};
 
-const TROUBLES: [(Trouble, &str); 6] = [
+const TROUBLES: &[(Trouble, &str)] = &[
+    (
+        Trouble::BlindUnwind,
+        "frames were unwound by a C runtime that is linked statically, so any destructors and __finally blocks that ran meanwhile show under the function that caught; link with /MD",
+    ),
     (
         Trouble::CollectorCannotWrite,
         "the collector could not write any more (a full disk, or a limit on file size), so only the latest events were kept from then on",

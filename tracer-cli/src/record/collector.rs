@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tracer_rt::Host;
 use tracer_rt::collector::Terms;
-use tracer_rt::settings::RINGS_FILE;
 
 use super::trigger::Keeper;
 use crate::drain::{Drainer, RingState, Rings};
@@ -323,7 +322,7 @@ impl<'a> Collector<'a> {
             .map_or(Ok(()), Writer::sync);
         self.check(synced);
         if self.writer.is_some() {
-            let _ = std::fs::remove_file(trace.join(RINGS_FILE));
+            self.rings.remove(trace);
         } else {
             self.rings.set_paused(was_paused);
         }

@@ -1,4 +1,5 @@
-//! One module's symbols, debug information and code. Offsets are addresses as `nm` prints them.
+//! One module's symbols, debug information and code. Offsets are addresses as `nm` prints them or, on Windows,
+//! relative to the module.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -8,6 +9,7 @@ use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, Sym
 
 use super::locate::{Found, Search};
 use super::prologue::{self, Prologue};
+use super::windows::Windows;
 use crate::text::{decode, quoted};
 use crate::trace::{Function, Module};
 
@@ -24,6 +26,9 @@ pub struct Binary {
     code: Vec<(u64, Range<usize>)>,
     architecture: Architecture,
     built_by_clang: bool,
+    windows: Option<Windows>,
+    /// What a Windows module's symbols and DWARF add to offsets. Elsewhere, 0.
+    base: u64,
 }
 
 struct Symbol {
@@ -80,6 +85,15 @@ impl Binary {
                 Some((section.address(), start as usize..start.checked_add(len)? as usize))
             });
         let comment = object.section_by_name(".comment").and_then(|section| section.data().ok());
+        // MinGW's gcc leaves its name among the constants, and so does its C runtime.
+        let by_mingw = || {
+            object
+                .section_by_name(".rdata")?
+                .data()
+                .ok()
+                .filter(|it| memchr::memmem::find(it, b"GCC: (").is_some())
+        };
+        let comment = comment.or_else(by_mingw);
         Ok(Binary {
             supplement: search.supplement(debug.as_ref().unwrap_or(&file)),
             dwarf: OnceCell::new(),
@@ -87,6 +101,8 @@ impl Binary {
             code: code.collect(),
             architecture: object.architecture(),
             built_by_clang: comment.is_none_or(|text| memchr::memmem::find(text, b"clang").is_some()),
+            windows: Windows::open(module, &file, search),
+            base: object.relative_address_base(),
             file,
             debug,
             debug_problem,
@@ -114,11 +130,22 @@ impl Binary {
             let cause = self.debug_problem.as_deref().unwrap_or("it has been stripped");
             format!("{cause}; give the folder of its debug file or of an unstripped copy with --debug-dir")
         };
-        unreadable.or_else(|| name_is_missing.then(stripped))
+        unreadable.or_else(|| match &self.windows {
+            Some(windows) if self.debug_problem.is_none() => windows.problem(name_is_missing),
+            _ => name_is_missing.then(stripped),
+        })
+    }
+
+    pub fn describe(&self, offset: u64, at_start: bool) -> Function {
+        let by_symbols = |offset: u64| self.describe_address(offset.wrapping_add(self.base), at_start);
+        match &self.windows {
+            Some(windows) => windows.describe(&self.file.bytes, offset, at_start, by_symbols),
+            None => by_symbols(offset),
+        }
     }
 
     /// A function's address must be a symbol's: the nearest one before it may be another function.
-    pub fn describe(&self, offset: u64, at_start: bool) -> Function {
+    fn describe_address(&self, offset: u64, at_start: bool) -> Function {
         let before = self.symbols[..self.symbols.partition_point(|symbol| symbol.address <= offset)].last();
         let symbol = before.filter(|it| it.address == offset || (!at_start && offset - it.address < it.size));
         let name = symbol.and_then(|symbol| {
@@ -127,7 +154,7 @@ impl Binary {
         });
         let location = self.dwarf().and_then(|dwarf| dwarf.find_location(offset).ok()?);
         Function {
-            symbol: name.or_else(|| self.inline_chain(offset).into_iter().next()),
+            symbol: name.or_else(|| self.dwarf_chain(offset).into_iter().next()),
             file: location.as_ref().and_then(|it| it.file).map(|file| decode(file.as_bytes())),
             line: location.and_then(|it| it.line),
             ..Function::default()
@@ -136,6 +163,11 @@ impl Binary {
 
     /// The linkage names of the functions that are active at `offset`, outermost first.
     pub fn inline_chain(&self, offset: u64) -> Vec<String> {
+        let from_pdb = self.windows.as_ref().and_then(|windows| windows.inline_chain(offset));
+        from_pdb.unwrap_or_else(|| self.dwarf_chain(offset.wrapping_add(self.base)))
+    }
+
+    fn dwarf_chain(&self, offset: u64) -> Vec<String> {
         let Some(mut frames) = self.dwarf().and_then(|dwarf| dwarf.find_frames(offset).ok()) else {
             return Vec::new();
         };
@@ -147,6 +179,9 @@ impl Binary {
     }
 
     pub fn prologue(&self, offset: u64) -> Option<Prologue> {
+        if let Some(windows) = &self.windows {
+            return windows.prologue(&self.file.bytes, offset);
+        }
         let code = self.code.iter().find_map(|(start, range)| {
             self.file
                 .bytes

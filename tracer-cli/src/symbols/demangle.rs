@@ -15,7 +15,18 @@ pub struct Spellings {
 
 impl Spellings {
     pub fn of(symbol: &str) -> Spellings {
-        rust(symbol).or_else(|| cpp(symbol)).unwrap_or_else(|| Spellings::plain(symbol))
+        rust(symbol)
+            .or_else(|| cpp(symbol))
+            .or_else(|| msvc(symbol))
+            .or_else(|| undecorated(symbol))
+            .unwrap_or_else(|| Spellings::plain(symbol))
+    }
+
+    fn from_parts(name: &str, signature: &str, full: String) -> Spellings {
+        let short = without_abi_tags(&without_template_arguments(name));
+        let with_parameters =
+            signature.strip_prefix(name).map_or_else(|| signature.into(), |rest| format!("{short}{rest}"));
+        Spellings { short, with_parameters, full }
     }
 
     pub fn plain(name: &str) -> Spellings {
@@ -59,10 +70,49 @@ fn cpp(symbol: &str) -> Option<Spellings> {
     // A member of a local class keeps its qualifier.
     let name = name.strip_suffix(" const").unwrap_or(&name);
     let signature = spell(DemangleOptions::new().no_return_type())?;
-    let short = without_abi_tags(&without_template_arguments(name));
-    let with_parameters =
-        signature.strip_prefix(name).map_or_else(|| signature.clone(), |rest| format!("{short}{rest}"));
-    Some(Spellings { short, with_parameters, full: spell(DemangleOptions::new())? })
+    Some(Spellings::from_parts(name, &signature, spell(DemangleOptions::new())?))
+}
+
+fn msvc(symbol: &str) -> Option<Spellings> {
+    use msvc_demangler::DemangleFlags as Flags;
+    /// MSVC replaces a longer name by its hash.
+    const MAX_BYTES: usize = 4096;
+    let spell = || {
+        let parsed = msvc_demangler::parse(symbol).ok()?;
+        let plain = Flags::NO_ACCESS_SPECIFIERS
+            | Flags::NO_MS_KEYWORDS
+            | Flags::NO_MEMBER_TYPE
+            | Flags::NO_CLASS_TYPE;
+        let spell = |flags| {
+            msvc_demangler::serialize(&parsed, flags | plain | Flags::SPACE_AFTER_COMMA | Flags::HUG_TYPE)
+        };
+        let tidy = |text: String| text.replace("(void)", "()").replace(")const", ") const").trim().to_owned();
+        let [name, signature, full] =
+            [Flags::NAME_ONLY, Flags::NO_FUNCTION_RETURNS, Flags::COMPLETE].map(spell).map(tidy);
+        Some(Spellings::from_parts(&name, &signature, full))
+    };
+    match symbol.len() {
+        _ if !symbol.starts_with('?') => None,
+        ..256 => spell(),
+        // The parser recurses without a limit.
+        256..=MAX_BYTES => std::thread::scope(|scope| {
+            std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, spell).ok()?.join().ok()?
+        }),
+        _ => None,
+    }
+}
+
+/// A PDB has no decorated name for a static function, but one such as `ns::f(int)`.
+fn undecorated(symbol: &str) -> Option<Spellings> {
+    let mut depth = 0;
+    let opens = |character| {
+        depth += i32::from(character == ')') - i32::from(character == '(');
+        depth == 0
+    };
+    let signature = Some(symbol.trim_end_matches(" const")).filter(|it| it.ends_with(')'))?;
+    let name =
+        Some(&symbol[..signature.rfind(opens)?]).filter(|name| !name.is_empty() && !name.ends_with(' '))?;
+    Some(Spellings::from_parts(name, symbol, symbol.into()))
 }
 
 /// Every function that returns a `std::string` has one: `name[abi:cxx11]`.
@@ -96,6 +146,22 @@ fn without_template_arguments(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn names_from_a_pdb_are_spelled_like_the_others() {
+        let spell = |symbol: &str| {
+            let Spellings { short, with_parameters, full } = Spellings::of(symbol);
+            [short, with_parameters, full]
+        };
+        assert_eq!(
+            spell("?put@?$Box@H@ns@@QEBAXH@Z"),
+            ["ns::Box::put", "ns::Box::put(int) const", "void ns::Box<int>::put(int) const"]
+        );
+        assert_eq!(spell("??1Guard@@QEAA@XZ"), ["Guard::~Guard", "Guard::~Guard()", "Guard::~Guard()"]);
+        assert_eq!(spell("each<int>(void (*)(int))")[..2], ["each", "each(void (*)(int))"]);
+        assert_eq!(spell("?broken")[0], "?broken");
+        assert_eq!(spell(&format!("?f@@YAX{}H@Z", "PEA".repeat(1300)))[0], "f");
+    }
 
     #[test]
     fn symbols_are_spelled_three_ways() {

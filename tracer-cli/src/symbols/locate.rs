@@ -1,12 +1,13 @@
 //! Finds a module's files, and only those of the build that was traced.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::{Component, MAIN_SEPARATOR, Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use memmap2::Mmap;
 use object::{Object, ObjectSegment};
 
+use super::pe::Image;
 use crate::os;
 use crate::text::{hex, quoted};
 use crate::trace::Module;
@@ -38,7 +39,8 @@ impl Found {
     }
 
     fn build_id(&self) -> Vec<u8> {
-        self.object().build_id().ok().flatten().unwrap_or_default().to_vec()
+        let of_elf = || self.object().build_id().ok().flatten().unwrap_or_default().to_vec();
+        Image::parse(&self.bytes).map_or_else(of_elf, |image| image.build_id())
     }
 
     fn modified_ns(&self) -> Option<u128> {
@@ -78,9 +80,9 @@ impl Search {
 
     /// The module's own file, or failing that its debug file. The error says where we looked.
     pub fn binary(&self, module: &Module) -> Result<Found, String> {
-        let path = os::path_from_bytes(&module.path);
+        let path = local_path(&module.path);
         let name = Path::new(path.file_name().unwrap_or_default());
-        let copies = self.debug_dirs.iter().flat_map(|dir| [dir.join(name), below(dir, &path)]);
+        let copies = self.debug_dirs.iter().flat_map(|dir| [in_any_case(dir, name), below(dir, &path)]);
         let mut places: Vec<_> = self.rooted(&path).into_iter().chain(copies).collect();
         let said = places.iter().map(|place| quoted(place)).collect::<Vec<_>>().join(", ");
         places.extend(self.debug_places(module, None));
@@ -122,7 +124,7 @@ impl Search {
     }
 
     fn debug_places(&self, module: &Module, link: Option<&Path>) -> Vec<PathBuf> {
-        let path = os::path_from_bytes(&module.path);
+        let path = local_path(&module.path);
         let (folder, name) =
             (path.parent().unwrap_or(&path), Path::new(path.file_name().unwrap_or_default()));
         let names = [link.unwrap_or(&name.with_added_extension("debug")).to_owned(), name.to_owned()];
@@ -159,6 +161,21 @@ impl Search {
         unfit.or(missing).map_or(Ok(None), Err)
     }
 
+    /// Where the PDB may be that the linker wrote to `linked`: there, beside the module, or in a symbol store.
+    pub fn pdb_places(&self, module: &Module, binary: &Found, linked: &[u8]) -> Vec<PathBuf> {
+        let linked = local_path(linked);
+        let name = Path::new(linked.file_name().unwrap_or_default());
+        let stored = module.build_id.split_first_chunk::<16>().and_then(|(guid, age)| {
+            let guid = [3, 2, 1, 0, 5, 4, 7, 6, 8, 9, 10, 11, 12, 13, 14, 15].map(|index| guid[index]);
+            let key = format!("{}{:X}", hex(&guid).to_uppercase(), u32::from_le_bytes(*age.first_chunk()?));
+            Some(name.join(key).join(name))
+        });
+        let folders = binary.path.parent().into_iter().chain(self.debug_dirs.iter().map(PathBuf::as_path));
+        let in_folders = folders
+            .flat_map(|folder| [Some(in_any_case(folder, name)), stored.as_ref().map(|it| folder.join(it))]);
+        in_folders.flatten().chain(self.rooted(&linked)).collect()
+    }
+
     /// The file that `dwz` has moved shared debug information to.
     pub fn supplement(&self, debug: &Found) -> Option<PathBuf> {
         let (name, build_id) = debug.object().gnu_debugaltlink().ok()??;
@@ -172,5 +189,22 @@ impl Search {
 }
 
 fn below(root: &Path, path: &Path) -> PathBuf {
-    root.join(path.strip_prefix("/").unwrap_or(path))
+    let is_drive = |part: &Component| matches!(part.as_os_str().as_encoded_bytes(), [_, b':']);
+    let is_root =
+        |part: &Component| matches!(part, Component::Prefix(_) | Component::RootDir) || is_drive(part);
+    root.join(path.components().skip_while(is_root).collect::<PathBuf>())
+}
+
+/// A path from any system, with this one's separators.
+fn local_path(bytes: &[u8]) -> PathBuf {
+    let separator = |&byte: &u8| if byte == b'\\' && bytes[0] != b'/' { MAIN_SEPARATOR as u8 } else { byte };
+    os::path_from_bytes(&bytes.iter().map(separator).collect::<Vec<_>>())
+}
+
+/// Windows knows a module by the spelling that it was asked for.
+fn in_any_case(folder: &Path, name: &Path) -> PathBuf {
+    let exact = folder.join(name);
+    let mut entries =
+        (!exact.exists()).then(|| folder.read_dir().ok()).flatten().into_iter().flatten().flatten();
+    entries.find(|entry| entry.file_name().eq_ignore_ascii_case(name)).map_or(exact, |entry| entry.path())
 }

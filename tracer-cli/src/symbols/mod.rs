@@ -4,7 +4,10 @@ mod binary;
 mod demangle;
 mod locate;
 mod names;
+mod pdb;
+mod pe;
 mod prologue;
+mod windows;
 
 use rustc_hash::FxHashMap;
 

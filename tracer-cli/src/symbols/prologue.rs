@@ -13,9 +13,55 @@ pub struct Prologue {
 
 /// `None` unless the code runs straight into a call.
 pub fn read(architecture: Architecture, code: &[u8], address: u64) -> Option<Prologue> {
-    if architecture != Architecture::X86_64 {
-        return None;
+    match architecture {
+        Architecture::X86_64 => read_x86_64(code, address),
+        Architecture::Aarch64 => read_aarch64(code, address),
+        _ => None,
     }
+}
+
+/// Only constant moves of the stack pointer are followed. Any other can only add to the frame.
+fn read_aarch64(code: &[u8], address: u64) -> Option<Prologue> {
+    const SP: u32 = 31;
+    let mut frame_bytes = 0i64;
+    for (index, word) in
+        (1..).zip(code.as_chunks().0.iter().take(256).map(|bytes| u32::from_le_bytes(*bytes)))
+    {
+        let (from_sp, to_sp) = (word >> 5 & 31 == SP, word & 31 == SP);
+        let signed = |first: u32, bits: u32| i64::from((word << (32 - first - bits)) as i32 >> (32 - bits));
+        let constant = i64::from(word >> 10 & 0xfff) << (12 * (word >> 22 & 1));
+        match word {
+            // bl, blr
+            _ if word >> 26 == 0x25 || word >> 10 == 0x35_8fc0 => {
+                return Some(Prologue {
+                    site: address + 4 * index,
+                    frame_bytes: frame_bytes.try_into().ok()?,
+                });
+            }
+            // Hints, such as those that sign the return address.
+            _ if word >> 12 == 0xd_5032 => {}
+            // Any other branch.
+            _ if word >> 26 & 7 == 5 && word >> 24 != 0xd5 => return None,
+            // sub and add, with a constant
+            _ if word >> 23 == 0x1a2 && from_sp && to_sp => frame_bytes += constant,
+            _ if word >> 23 == 0x122 && from_sp && to_sp => frame_bytes -= constant,
+            // stp and str of x and d registers, which move the stack pointer first
+            _ if matches!(word >> 22, 0x2a6 | 0x1b6) && from_sp => frame_bytes -= signed(15, 7) * 8,
+            _ if word & 0xfbe0_0c00 == 0xf800_0c00 && from_sp => frame_bytes -= signed(12, 9),
+            // `mov x12, constant` comes just before `sub sp, sp, x12`.
+            _ if word & 0xffe0_ffff == 0xcb20_63ff && index > 1 => {
+                let before = u32::from_le_bytes(code.as_chunks().0[index as usize - 2]);
+                if before & 0xffe0_001f == 0xd280_0000 | word >> 16 & 31 {
+                    frame_bytes += i64::from(before >> 5 & 0xffff);
+                }
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+fn read_x86_64(code: &[u8], address: u64) -> Option<Prologue> {
     let mut frame_bytes = 8i64;
     for instruction in Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().take(256) {
         let moves_sp = instruction.op0_register() == Register::RSP;

@@ -3,7 +3,7 @@
 //! The shim follows the same rules when it starts a run by itself.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, ErrorKind, Read, Write};
+use std::io::{BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -54,7 +54,7 @@ fn occupant(path: &Path) -> Result<Occupant> {
 pub struct Room {
     /// Absolute.
     pub path: PathBuf,
-    _lock: Option<File>,
+    _lock: Option<os::FolderLock>,
 }
 
 /// Leaves an empty, private directory at `path`. An earlier trace there becomes `.old`.
@@ -84,6 +84,8 @@ fn keep_as_old(path: &Path) -> Result<()> {
             quoted(&old)
         ),
     }
+    // Not every system lets a folder replace an empty one.
+    let _ = fs::remove_dir(&old);
     Ok(fs::rename(path, old)?)
 }
 
@@ -110,8 +112,10 @@ impl Writer {
     /// Goes on with a file after its first `len` bytes.
     pub fn resume(directory: &Path, len: u64) -> Result<Writer> {
         let path = directory.join(BLOCKS_FILE);
-        let open =
-            || File::options().append(true).open(&path).and_then(|file| file.set_len(len).map(|()| file));
+        let open = || {
+            let mut file = File::options().write(true).open(&path)?;
+            file.set_len(len).and_then(|()| file.seek(SeekFrom::End(0))).map(|_| file)
+        };
         let file = open().with_context(|| format!("cannot append to {}", quoted(&path)))?;
         Ok(Writer { out: BufWriter::with_capacity(256 << 10, file), path })
     }

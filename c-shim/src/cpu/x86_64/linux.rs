@@ -1,6 +1,8 @@
-//! Where Linux and glibc meet x86-64: system calls, saved contexts, and wrappers that must leave no frame.
+//! Where Linux and its C libraries meet x86-64: system calls, saved contexts, and wrappers that must leave no frame.
 
 use core::arch::asm;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 pub mod call {
     pub const READ: usize = 0;
@@ -62,16 +64,32 @@ pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> isize {
     result
 }
 
-/// The stack pointer that glibc has scrambled into a `jmp_buf`.
+const SAVED_SP: usize = 6;
+/// glibc scrambles that word, and musl does not.
+static IS_PLAIN: AtomicBool = AtomicBool::new(false);
+
+/// # Safety
+/// `setjmp` is the C library's `_setjmp`.
+pub unsafe fn learn_jump_buffers(setjmp: usize) {
+    let mut buffer = [0u64; 32];
+    // SAFETY: the buffer is large enough, and nothing jumps to it.
+    unsafe { asm!("call {}", in(reg) setjmp, in("rdi") buffer.as_mut_ptr(), clobber_abi("C")) };
+    IS_PLAIN.store(buffer[SAVED_SP] == super::stack_pointer(), Relaxed);
+}
+
+/// The stack pointer in a `jmp_buf`.
 ///
 /// # Safety
 /// `buffer` points to a `jmp_buf`.
 pub unsafe fn jump_buffer_sp(buffer: *const u64) -> u64 {
     let guard: u64;
-    // SAFETY: the pointer guard is at this place in every thread's control block; the rest is the caller's promise.
+    // SAFETY: glibc has its pointer guard at this place in every thread's block; the rest is the caller's promise.
     unsafe {
+        if IS_PLAIN.load(Relaxed) {
+            return buffer.add(SAVED_SP).read();
+        }
         asm!("mov {}, fs:[0x30]", out(reg) guard, options(nostack, readonly, preserves_flags));
-        buffer.add(6).read().rotate_right(17) ^ guard
+        buffer.add(SAVED_SP).read().rotate_right(17) ^ guard
     }
 }
 

@@ -6,11 +6,32 @@ pub mod linux;
 mod memory;
 #[cfg(target_os = "linux")]
 mod sysv_hooks;
+#[cfg(windows)]
+pub mod windows;
+#[cfg(windows)]
+mod windows_hooks;
 
 use core::arch::asm;
 
+use tracer_rt::record::Position;
+
 #[cfg(target_os = "linux")]
-pub use sysv_hooks::{local, reserve};
+pub use sysv_hooks::local;
+#[cfg(windows)]
+pub use windows_hooks::local;
+
+/// Aligns what holds it to a page.
+#[repr(align(4096))]
+pub struct PageAligned;
+
+/// Steps the thread's position in one instruction, and returns what it was.
+#[inline(always)]
+pub fn reserve() -> Position {
+    let mut word = Position::STEP;
+    // SAFETY: the word is this thread's own, so the instruction needs no lock.
+    unsafe { asm!("xadd [{}], {}", in(reg) local().position.as_ptr(), inout(reg) word, options(nostack)) };
+    Position(word)
+}
 
 #[inline(always)]
 pub fn counter() -> u64 {

@@ -36,15 +36,6 @@ pub fn local() -> &'static Local {
     }
 }
 
-/// Steps the thread's position in one instruction, and returns what it was.
-#[inline(always)]
-pub fn reserve() -> Position {
-    let mut word = Position::STEP;
-    // SAFETY: the word is this thread's own, so the instruction needs no lock.
-    unsafe { asm!("xadd [{}], {}", in(reg) local().position.as_ptr(), inout(reg) word, options(nostack)) };
-    Position(word)
-}
-
 /// The same steps as [`hooks::write`]. Each way out passes function, caller, site, sp and one more value.
 macro_rules! hook {
     ($name:ident, $kind:expr) => {

@@ -99,10 +99,11 @@ impl Module {
     }
 
     fn segments(&self, kind: u32) -> impl Iterator<Item = &Segment> {
-        // SAFETY: the loader gives that many.
-        unsafe { from_raw_parts(self.segments, self.segment_count.into()) }
-            .iter()
-            .filter(move |it| it.kind == kind)
+        // A static glibc calls `malloc`, which may have hooks, before it has filled in the program's own.
+        let listed = (!self.segments.is_null()).then_some((self.segments.addr(), self.segment_count.into()));
+        let (first, count) = listed.unwrap_or_else(super::c_library::program_headers);
+        // SAFETY: the loader or the kernel gives that many.
+        unsafe { from_raw_parts(first as *const Segment, count) }.iter().filter(move |it| it.kind == kind)
     }
 
     /// The start and end of its segments, without the bias.

@@ -2,13 +2,14 @@
 
 use core::ffi::{CStr, c_char};
 
+use super::{c_library, sys};
+
 /// A null-terminated array of C strings.
 pub type Strings = *const *const c_char;
 
 unsafe extern "C" {
     static mut environ: Strings;
-    /// Points to the argument count, which the arguments and the first environment follow.
-    static __libc_stack_end: *const usize;
+    static program_invocation_name: *const c_char;
 }
 
 /// # Safety
@@ -23,7 +24,25 @@ pub unsafe fn each(strings: Strings) -> impl Iterator<Item = &'static CStr> + Cl
 
 pub fn arguments() -> impl Iterator<Item = &'static CStr> {
     // SAFETY: the kernel's first stack, as the loader found it.
-    unsafe { each(__libc_stack_end.add(1).cast()) }
+    let on_stack = c_library::first_stack().map(|count| unsafe { each(count.add(1).cast()) });
+    let listed = if on_stack.is_some() { &[] } else { command_line() };
+    let listed =
+        listed.split_inclusive(|&byte| byte == 0).filter_map(|word| CStr::from_bytes_with_nul(word).ok());
+    on_stack.into_iter().flatten().chain(listed)
+}
+
+/// The first page of the arguments, each ended by a zero. Without `/proc`, only the program's name.
+fn command_line() -> &'static [u8] {
+    let read = || {
+        let file = sys::File::open(c"/proc/self/cmdline", sys::READ).ok()?;
+        // SAFETY: new memory of that length, which is never freed.
+        let page = unsafe { core::slice::from_raw_parts_mut(sys::allocate(4096)?, 4096) };
+        file.read(page).ok().map(|len| &page[..len])
+    };
+    // SAFETY: null, or the C string that the C library has kept.
+    read().unwrap_or_else(|| unsafe {
+        program_invocation_name.as_ref().map_or(&[], |name| CStr::from_ptr(name).to_bytes_with_nul())
+    })
 }
 
 /// Null after `clearenv`, and before the C library has started.
@@ -47,15 +66,13 @@ fn value_of(entry: &'static CStr, name: &str) -> Option<&'static [u8]> {
 pub fn get(name: &str) -> Option<&'static [u8]> {
     // SAFETY: either array is valid until the program changes it, and it is not running yet.
     unsafe {
-        let first = __libc_stack_end.add(*__libc_stack_end + 2).cast();
-        find(if current().is_null() { first } else { current() }, name)
+        let first = c_library::first_stack().filter(|_| current().is_null());
+        find(first.map_or(current(), |count| count.add(*count + 2).cast()), name)
     }
 }
 
 pub fn is_on(name: &str) -> bool {
-    get(name).is_some_and(|value| {
-        ![&b"0"[..], b"no", b"off", b"false"].iter().any(|no| value.eq_ignore_ascii_case(no))
-    })
+    get(name).is_some_and(tracer_rt::settings::means_on)
 }
 
 /// Sets variables while the process starts, by giving it a new array.
@@ -66,7 +83,7 @@ pub fn set(variables: &[(&str, &[u8])]) {
     let kept = unsafe { each(current()) }.filter(|entry| !is_replaced(entry));
     let count = kept.clone().count() + variables.len() + 1;
     let text_len: usize = variables.iter().map(|(name, value)| name.len() + value.len() + 2).sum();
-    let Some(memory) = super::sys::allocate(count * 8 + text_len) else { return };
+    let Some(memory) = sys::allocate(count * 8 + text_len) else { return };
     // SAFETY: the zeroed memory has room for the array and then for the new strings, and is never freed.
     unsafe {
         let (array, mut text) = (memory.cast::<*const c_char>(), memory.add(count * 8));

@@ -8,22 +8,13 @@ use tracer_rt::mark::Mark;
 use tracer_rt::record::Sp;
 use tracer_rt::rules::AltStack;
 
+use super::c_library::{self, Destructor, pthread_key_create, pthread_setspecific};
 use super::wrappers::note_before;
 use super::{crash, real, sys};
 use crate::{cpu, hooks, process, run, thread};
 
-type Destructor = unsafe extern "C" fn(*mut c_void);
-
 unsafe extern "C" {
-    fn pthread_key_create(key: *mut u32, destructor: Destructor) -> c_int;
-    safe fn pthread_setspecific(key: u32, value: usize) -> c_int;
     fn pthread_getcpuclockid(thread: usize, clock: *mut i32) -> c_int;
-    safe fn __register_atfork(
-        prepare: extern "C" fn(),
-        parent: usize,
-        child: extern "C" fn(),
-        module: usize,
-    ) -> c_int;
 }
 
 /// glibc stores this many keys without allocating.
@@ -79,7 +70,7 @@ pub fn watch_process() {
     }
     let unforked = (&raw const process::UNFORKED).addr();
     let _ = sys::advise(unforked, size_of::<process::Unforked>(), sys::Advice::WipeOnFork);
-    __register_atfork(before_fork, 0, in_child, 0);
+    c_library::on_fork(before_fork, None, in_child);
     let mut key = 0;
     // SAFETY: a place for the key.
     if unsafe { pthread_key_create(&raw mut key, thread_ending) } == 0 {
@@ -95,7 +86,7 @@ pub fn alt_stack() -> AltStack {
 /// Returns the thread's alternate stack.
 pub fn begin_thread(state: &mut PerThread) -> AltStack {
     let key = KEY.load(Relaxed);
-    if key < INLINE_KEYS {
+    if key < INLINE_KEYS || (key != u32::MAX && !c_library::is_glibc()) {
         pthread_setspecific(key, 1);
     }
     state.destructor_count = 0;
@@ -122,11 +113,11 @@ unsafe extern "C" fn __cxa_thread_atexit_impl(
     });
     // SAFETY: the same type, and the program's own arguments.
     unsafe {
-        real::THREAD_ATEXIT.function::<unsafe extern "C" fn(_, _, _) -> c_int>()(
-            deferred.unwrap_or(destructor),
-            object,
-            module,
-        )
+        let register: unsafe extern "C" fn(_, _, _) -> c_int = match c_library::is_glibc() {
+            true => real::THREAD_ATEXIT.function(),
+            false => c_library::register_thread_destructor,
+        };
+        register(deferred.unwrap_or(destructor), object, module)
     }
 }
 

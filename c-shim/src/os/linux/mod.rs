@@ -1,5 +1,6 @@
-//! Linux with glibc.
+//! Linux, with glibc or musl.
 
+mod c_library;
 mod clock;
 mod crash;
 mod elf;
@@ -23,6 +24,7 @@ use tracer_rt::pool::Owner;
 use super::{complain, say};
 use crate::{cpu, process};
 
+pub use c_library::is_privileged;
 pub use clock::{counter_is_trusted, monotonic_ns, read_clocks, wall_ns};
 pub use files::{lock_parent, make_absolute, map_rings, size_rings};
 pub use lifecycle::{PerThread, begin_thread, watch_process};
@@ -33,6 +35,8 @@ pub use sys::{free, thread_name};
 /// Finds what is needed whether or not this process gets traced.
 pub fn prepare() {
     real::find_all();
+    // SAFETY: it is the C library's own.
+    real::UNDERSCORE_SETJMP.at_start().inspect(|&setjmp| unsafe { cpu::linux::learn_jump_buffers(setjmp) });
     clock::find_vdso();
 }
 

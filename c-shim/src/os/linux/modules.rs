@@ -1,7 +1,7 @@
 //! Keeps the log's list of this process's modules up to date.
 
 use core::ffi::{c_int, c_void};
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use tracer_rt::entries::{File, Mapping};
@@ -9,8 +9,7 @@ use tracer_rt::log::{self, Kind};
 use tracer_rt::region::Region;
 
 use super::elf::{Module, find_module};
-use super::wrappers::note_before;
-use super::{System, crash, real, sys};
+use super::{System, c_library, crash, real, sys};
 use crate::text::Path;
 use crate::{cpu, jumps, process};
 
@@ -29,11 +28,21 @@ extern "C" fn __gmon_start__() {
     super::lttng::update_modules();
 }
 
-// A wrapper that returned here would change whose RUNPATH and `$ORIGIN` apply.
-note_before!(dlopen, DLOPEN, |_, _, _, _| {
+/// With glibc, a wrapper that returned here would change whose RUNPATH and `$ORIGIN` apply. musl does not ask
+/// who called, and its modules do not announce themselves.
+extern "C" fn before_dlopen(_: usize, _: usize, _: u64, caller: usize) -> usize {
+    unsafe extern "C" fn open_and_scan(path: usize, flags: c_int) -> usize {
+        // SAFETY: the same type, and the program's own arguments.
+        let handle = unsafe { real::DLOPEN.function::<unsafe extern "C" fn(_, _) -> usize>()(path, flags) };
+        scan_modules();
+        handle
+    }
+    let real = real::DLOPEN.for_caller(caller);
     LOADING.store(true, Relaxed);
     cpu::local().watch(jumps::WATCHED_ENTRIES);
-});
+    if c_library::is_glibc() { real } else { open_and_scan as *const () as usize }
+}
+cpu::linux::jump_wrapper!(dlopen, before_dlopen);
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
@@ -77,6 +86,11 @@ pub fn scan_modules() {
             LOADING.store(false, Relaxed);
             process::generation(region);
             process::set_layout(log_layout(region));
+            // musl holds no lock, so this may have replaced the layout of a scan that began later.
+            if LOGGED_CHANGES.load(SeqCst) != changes {
+                LOGGED_CHANGES.store(u64::MAX, SeqCst);
+                scan_modules();
+            }
         }
         Some(())
     });
@@ -104,7 +118,7 @@ fn log_layout(region: &Region) -> u32 {
 fn log_file(region: &Region, module: &Module) -> Option<u32> {
     let mut path = Path::new();
     match module.name() {
-        [] => {
+        [] | b"/proc/self/exe" => {
             _ = path.fill(|buffer| sys::read_link(c"/proc/self/exe", buffer)) || program_argument(&mut path)
         }
         // The vDSO is the one module whose name is no path.

@@ -27,6 +27,7 @@ functions! {
     SETJMP = "setjmp",
     UNDERSCORE_SETJMP = "_setjmp",
     SIGSETJMP = "__sigsetjmp",
+    MUSL_SIGSETJMP = "sigsetjmp",
     LONGJMP = "longjmp",
     UNDERSCORE_LONGJMP = "_longjmp",
     SIGLONGJMP = "siglongjmp",
@@ -69,13 +70,16 @@ impl Real {
         })
     }
 
+    pub fn at_start(&self) -> Option<usize> {
+        Some(self.address.load(Relaxed)).filter(|&address| address != 0)
+    }
+
     /// The function that code at `caller` would have reached without us.
     ///
     /// A C++ runtime may come later, with a plugin, and another plugin may bring another. So the caller's own
     /// module is asked first, and then those that it names.
     pub fn for_caller(&self, caller: usize) -> usize {
         crate::process::ensure_started();
-        let at_start = Some(self.address.load(Relaxed)).filter(|&address| address != 0);
         let near_caller = || {
             find_module(|from| {
                 let needed = |module: &Module| module.soname().is_some_and(|name| from.needs(name));
@@ -85,7 +89,7 @@ impl Real {
         };
         let anywhere =
             || find_module(|module| module.lookup(self.name.as_bytes()).filter(|_| !is_us(module)));
-        at_start
+        self.at_start()
             .or_else(near_caller)
             .or_else(|| self.next_after_us(|_| true))
             .or_else(anywhere)

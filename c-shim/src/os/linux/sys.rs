@@ -233,8 +233,9 @@ pub enum Advice {
 }
 
 pub fn advise(address: usize, len: usize, advice: Advice) -> Result<()> {
+    let within_page = address % super::c_library::page_bytes();
     // SAFETY: none of these changes what this process's memory holds.
-    unsafe { raw!(MADVISE, address & !4095, len + address % 4096, advice) }.map(drop)
+    unsafe { raw!(MADVISE, address - within_page, len + within_page, advice) }.map(drop)
 }
 
 pub enum Limit {

@@ -38,6 +38,7 @@ fn before_longjmp(buffer: usize, _: usize, _: u64, _: usize) {
 note_before!(setjmp, SETJMP, before_setjmp);
 note_before!(_setjmp, UNDERSCORE_SETJMP, before_setjmp);
 note_before!(__sigsetjmp, SIGSETJMP, before_setjmp);
+note_before!(sigsetjmp, MUSL_SIGSETJMP, before_setjmp);
 note_before!(longjmp, LONGJMP, before_longjmp);
 note_before!(_longjmp, UNDERSCORE_LONGJMP, before_longjmp);
 note_before!(siglongjmp, SIGLONGJMP, before_longjmp);

@@ -9,6 +9,8 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, Per
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub type FolderLock = File;
+
 pub fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
@@ -29,9 +31,9 @@ pub fn create_private_file(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create_new(true).mode(0o600).open(path)
 }
 
-/// What a new file gets before the umask applies.
-pub fn ordinary_permissions() -> Permissions {
-    Permissions::from_mode(0o666)
+/// A temporary file with the permissions of any new file.
+pub fn ordinary_file_in(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
+    tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }
 
 /// Gives `path` to the owner of `like`, as when root has added to a user's trace.
@@ -53,7 +55,7 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
 }
 
 /// As the shim does, this goes without a lock that stays busy.
-pub fn lock_folder(folder: &Path) -> Option<File> {
+pub fn lock_folder(folder: &Path) -> Option<FolderLock> {
     let folder = File::open(folder).ok()?;
     for _ in 0..100 {
         match folder.try_lock() {
@@ -84,8 +86,11 @@ pub fn try_lock_byte(file: &File, byte: u64) -> bool {
 
 /// Puts disk space behind part of a mapping. Kernels before 5.14 cannot, and have had it allocated.
 pub(super) fn populate(address: usize, len: usize) -> io::Result<()> {
+    // SAFETY: asks for a constant.
+    let within_page = address % unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     // SAFETY: the advice changes no contents.
-    match unsafe { libc::madvise((address & !4095) as _, len + address % 4096, libc::MADV_POPULATE_WRITE) } {
+    match unsafe { libc::madvise((address - within_page) as _, len + within_page, libc::MADV_POPULATE_WRITE) }
+    {
         0 => Ok(()),
         _ => Some(io::Error::last_os_error())
             .filter(|error| error.kind() != ErrorKind::InvalidInput)

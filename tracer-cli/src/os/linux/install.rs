@@ -15,7 +15,15 @@ use anyhow::{Result, bail, ensure};
 use crate::text::quoted;
 
 pub fn install_library() -> Result<PathBuf> {
-    Ok(install(&[("libtracer.so", c_shim::LIBRARY)])?.join("libtracer.so"))
+    Ok(install(&[c_shim::LIBRARY])?.join(c_shim::LIBRARY.0))
+}
+
+pub fn install_static_library() -> Result<PathBuf> {
+    Ok(install(&[c_shim::ARCHIVE])?.join(c_shim::ARCHIVE.0))
+}
+
+pub fn install_import_library() -> Result<PathBuf> {
+    bail!("--import-library only works on Windows; here, link with the file that `tracer-cli shim` prints")
 }
 
 /// Returns their folder.

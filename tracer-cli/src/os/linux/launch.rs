@@ -117,6 +117,14 @@ fn main_thread_took_fault(pid: u32) -> Option<bool> {
     (flags & PF_DUMPCORE != 0).then_some(true)
 }
 
+/// As a shell gives it.
+pub fn exit_status(outcome: Outcome) -> i32 {
+    match outcome {
+        Outcome::Exited(code) => code,
+        Outcome::Killed { signal, .. } => 128 + signal as i32,
+    }
+}
+
 /// Why the loader would not have put the shim into `program`.
 pub fn why_not_joined(program: &Path) -> String {
     let name = quoted(program);
@@ -132,7 +140,9 @@ pub fn why_not_joined(program: &Path) -> String {
             )
         }
         Some((true, _)) => {
-            format!("{name} is linked statically, so the shim cannot be preloaded; link it without -static")
+            format!(
+                "{name} is linked statically, so the shim cannot be preloaded; link it without -static, or with the file that `tracer-cli shim --static` prints"
+            )
         }
         Some((_, false)) => format!("{name} is a 32-bit program, and only 64-bit ones can be traced"),
         _ => format!(

@@ -12,10 +12,11 @@ use std::time::Duration;
 use tracer_rt::Host;
 use tracer_rt::clock::Reading;
 use tracer_rt::pool::Owner;
+use tracer_rt::region::Preface;
 
 pub use files::*;
-pub use install::{install_headers, install_library};
-pub use launch::{Program, find_program, shell, trace_of_process, why_not_joined};
+pub use install::{install_headers, install_import_library, install_library, install_static_library};
+pub use launch::{Program, exit_status, find_program, shell, trace_of_process, why_not_joined};
 pub use lttng::lttng_variables;
 pub use signals::{Signals, survive_file_size_limit};
 
@@ -68,6 +69,10 @@ pub struct System {
 }
 
 impl System {
+    pub fn of(preface: &Preface) -> System {
+        System { foreign: pid_namespace() != preface.pid_namespace }
+    }
+
     pub fn sleep_on(&self, word: &AtomicU32, seen: u32, time: Duration) {
         self.wait(word, seen, time.as_nanos() as u64);
     }

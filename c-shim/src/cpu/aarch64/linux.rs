@@ -1,0 +1,226 @@
+//! Where Linux and its C libraries meet aarch64: system calls, saved contexts, and wrappers that must leave no frame.
+
+use core::arch::asm;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+pub mod call {
+    pub const GETCWD: usize = 17;
+    pub const FCNTL: usize = 25;
+    pub const FLOCK: usize = 32;
+    pub const MKDIRAT: usize = 34;
+    pub const UNLINKAT: usize = 35;
+    pub const RENAMEAT: usize = 38;
+    pub const FTRUNCATE: usize = 46;
+    pub const FALLOCATE: usize = 47;
+    pub const OPENAT: usize = 56;
+    pub const CLOSE: usize = 57;
+    pub const GETDENTS64: usize = 61;
+    pub const READ: usize = 63;
+    pub const WRITE: usize = 64;
+    pub const PWRITE: usize = 68;
+    pub const READLINKAT: usize = 78;
+    pub const FUTEX: usize = 98;
+    pub const CLOCK_GETTIME: usize = 113;
+    pub const TGKILL: usize = 131;
+    pub const SIGALTSTACK: usize = 132;
+    pub const RT_SIGPROCMASK: usize = 135;
+    pub const UNAME: usize = 160;
+    pub const GETRLIMIT: usize = 163;
+    pub const PRCTL: usize = 167;
+    pub const GETPID: usize = 172;
+    pub const GETTID: usize = 178;
+    pub const MUNMAP: usize = 215;
+    pub const CLONE: usize = 220;
+    pub const MMAP: usize = 222;
+    pub const MADVISE: usize = 233;
+    pub const RT_TGSIGQUEUEINFO: usize = 240;
+    pub const STATX: usize = 291;
+}
+
+pub const O_DIRECTORY: usize = 0o40000;
+/// What the kernel calls its clock source when it trusts the counter.
+pub const COUNTER_CLOCK_SOURCE: &[u8] = b"arch_sys_counter";
+pub const VDSO_CLOCK_GETTIME: &[u8] = b"__kernel_clock_gettime";
+/// The relocation types that bind a call to another module.
+pub const CALL_RELOCATIONS: [u32; 2] = [1025, 1026];
+
+/// # Safety
+/// The arguments must be valid for that call.
+#[inline(always)]
+pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> isize {
+    let result;
+    // SAFETY: the caller's promise. The kernel changes only the result.
+    unsafe {
+        asm!(
+            "svc 0",
+            in("x8") number,
+            inlateout("x0") arguments[0] => result,
+            in("x1") arguments[1], in("x2") arguments[2], in("x3") arguments[3],
+            in("x4") arguments[4], in("x5") arguments[5],
+            options(nostack),
+        );
+    }
+    result
+}
+
+const SAVED_SP: usize = 13;
+/// What glibc has mixed into that word. musl mixes in nothing.
+static POINTER_GUARD: AtomicU64 = AtomicU64::new(0);
+
+/// # Safety
+/// `setjmp` is the C library's `_setjmp`.
+pub unsafe fn learn_jump_buffers(setjmp: usize) {
+    let mut buffer = [0u64; 48];
+    // SAFETY: the buffer is large enough, and nothing jumps to it.
+    let sp = unsafe {
+        asm!("blr {}", in(reg) setjmp, in("x0") buffer.as_mut_ptr(), clobber_abi("C"));
+        super::stack_pointer()
+    };
+    POINTER_GUARD.store(buffer[SAVED_SP] ^ sp, Relaxed);
+}
+
+/// # Safety
+/// `buffer` points to a `jmp_buf`.
+pub unsafe fn jump_buffer_sp(buffer: *const u64) -> u64 {
+    // SAFETY: the caller's promise.
+    POINTER_GUARD.load(Relaxed) ^ unsafe { buffer.add(SAVED_SP).read() }
+}
+
+/// The start of a `ucontext_t`, which the kernel and the C libraries agree on.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Context {
+    flags: u64,
+    link: u64,
+    stack_base: u64,
+    stack_flags: u64,
+    stack_size: u64,
+    signal_mask: [u64; 17],
+    fault_address: u64,
+    pub(super) registers: [u64; 31],
+    pub sp: u64,
+    pub pc: u64,
+    state: u64,
+}
+
+impl Context {
+    /// Whether `makecontext` has just prepared it: then it has no caller's frame, at the very top of its stack.
+    pub fn is_fresh(&self) -> bool {
+        let [.., frame_pointer, return_address] = self.registers;
+        let used = self.stack_base.wrapping_add(self.stack_size).wrapping_sub(self.sp);
+        frame_pointer == 0 && return_address != self.pc && used < 512
+    }
+
+    /// Undoes a call that went to an address with no code, so that an unwinder can start from the caller.
+    ///
+    /// # Safety
+    /// None is needed on this CPU.
+    pub unsafe fn leave_bad_call(&mut self) {
+        self.pc = self.registers[30] - 4;
+    }
+}
+
+/// Defines `$name` to call `$before(first argument, second, caller's sp, return address)`, and to jump to what
+/// that returns with the first three arguments. The real function cannot tell that it was wrapped.
+macro_rules! jump_wrapper {
+    ($name:ident, $before:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                $crate::cpu::linux::call_before!(),
+                "br x16",
+                ".cfi_endproc",
+                before = sym $before,
+            )
+        }
+    };
+}
+
+/// Leaves the result in x16, the register through which a guarded function may be jumped to.
+macro_rules! call_before {
+    () => {
+        "stp x0, x1, [sp, -32]!; .cfi_adjust_cfa_offset 32
+        stp x2, x30, [sp, 16]; .cfi_offset x30, -8
+        add x2, sp, 32
+        mov x3, x30
+        bl {before}
+        mov x16, x0
+        ldp x2, x30, [sp, 16]; .cfi_restore x30
+        ldp x0, x1, [sp], 32; .cfi_adjust_cfa_offset -32"
+    };
+}
+
+/// As [`jump_wrapper`], for `getcontext` and `swapcontext`, and calls `$after(result, caller's sp)` each time that
+/// the saved context runs. That can be more than once, so nothing may stay on the stack: the return address goes
+/// into x18, which a context saves and restores and which no call needs to keep.
+macro_rules! context_wrapper {
+    ($name:ident, $before:path, $after:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                $crate::cpu::linux::call_before!(),
+                "mov x18, x30; .cfi_register x30, x18",
+                "blr x16",
+                "mov x30, x18; .cfi_restore x30",
+                "mov x1, sp",
+                "b {after}",
+                ".cfi_endproc",
+                before = sym $before,
+                after = sym $after,
+            )
+        }
+    };
+}
+
+/// Defines `vfork`. The child writes over the stack, but the return address is in a register.
+macro_rules! vfork_wrapper {
+    ($before:path, $after:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn vfork() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                $crate::cpu::linux::call_before!(),
+                // CLONE_VFORK, CLONE_VM and SIGCHLD.
+                "mov x0, 0x4111",
+                "mov x1, sp",
+                "mov x8, {number}",
+                "svc 0",
+                "mov x1, sp",
+                "b {after}",
+                ".cfi_endproc",
+                before = sym $before,
+                after = sym $after,
+                number = const $crate::cpu::linux::call::CLONE,
+            )
+        }
+    };
+}
+
+/// Defines the variadic `$name(first, ...)` to call `$with_list(first, address of the others in a row)`.
+macro_rules! list_wrapper {
+    ($name:ident, $with_list:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "stp x30, x1, [sp, -64]!; .cfi_adjust_cfa_offset 64; .cfi_offset x30, -64",
+                "stp x2, x3, [sp, 16]; stp x4, x5, [sp, 32]; stp x6, x7, [sp, 48]",
+                "add x1, sp, 8",
+                "bl {with_list}",
+                "ldr x30, [sp], 64; .cfi_adjust_cfa_offset -64; .cfi_restore x30",
+                "ret",
+                ".cfi_endproc",
+                with_list = sym $with_list,
+            )
+        }
+    };
+}
+
+pub(crate) use {call_before, context_wrapper, jump_wrapper, list_wrapper, vfork_wrapper};

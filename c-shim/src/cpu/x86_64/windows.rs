@@ -1,0 +1,242 @@
+//! Where Windows meets x86-64: the thread's block, unwind tables, and stubs that stand in for imports.
+
+use core::arch::x86_64::__cpuid;
+use core::arch::{asm, naked_asm};
+use core::ops::Range;
+
+pub use super::windows_hooks::detect_features;
+
+/// Whether the counter runs at one rate in all power states. Windows keeps such a counter in step on all cores.
+pub fn counter_is_invariant() -> bool {
+    __cpuid(0x8000_0000).eax >= 0x8000_0007 && __cpuid(0x8000_0007).edx & 1 << 8 != 0
+}
+
+fn thread_block_word(offset: usize) -> u64 {
+    let word;
+    // SAFETY: the callers give offsets of fields that every thread's block has.
+    unsafe {
+        asm!("mov {}, gs:[{}]", out(reg) word, in(reg) offset, options(nostack, readonly, preserves_flags))
+    };
+    word
+}
+
+/// The part of the running stack, a thread's or a fiber's, that is in use or has been.
+pub fn stack_range() -> Range<u64> {
+    thread_block_word(0x10)..thread_block_word(0x08)
+}
+
+pub fn current_fiber() -> u64 {
+    thread_block_word(0x20)
+}
+
+pub fn process_and_thread_id() -> (u32, u32) {
+    (thread_block_word(0x40) as u32, thread_block_word(0x48) as u32)
+}
+
+pub fn process_block() -> *const usize {
+    thread_block_word(0x60) as _
+}
+
+/// Puts the thread's last error and last status back when dropped.
+pub struct KeptErrors(u32, u32);
+
+pub fn keep_errors() -> KeptErrors {
+    KeptErrors(thread_block_word(0x68) as u32, thread_block_word(0x1250) as u32)
+}
+
+impl Drop for KeptErrors {
+    fn drop(&mut self) {
+        // SAFETY: two fields of the thread's own block.
+        unsafe {
+            asm!("mov gs:[0x68], {:e}", "mov gs:[0x1250], {:e}", in(reg) self.0, in(reg) self.1, options(nostack))
+        };
+    }
+}
+
+/// A `CONTEXT`.
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+pub struct Context {
+    before_sp: [u64; 19],
+    pub sp: u64,
+    rbp_to_r15: [u64; 11],
+    pub pc: u64,
+    rest: [u64; 122],
+}
+
+/// A `RUNTIME_FUNCTION`. Its addresses are relative to the module.
+#[repr(C)]
+struct TableEntry {
+    start: u32,
+    end: u32,
+    unwind_info: u32,
+}
+
+#[link(name = "ntdll", kind = "raw-dylib")]
+unsafe extern "system" {
+    safe fn RtlLookupFunctionEntry(
+        address: u64,
+        base: &mut u64,
+        history: usize,
+    ) -> Option<&'static TableEntry>;
+    safe fn RtlCaptureContext(context: &mut Context);
+    fn RtlVirtualUnwind(
+        kind: u32,
+        base: u64,
+        address: u64,
+        entry: &TableEntry,
+        context: &mut Context,
+        handler_data: &mut usize,
+        establisher: &mut u64,
+        pointers: usize,
+    ) -> usize;
+}
+
+/// The start of the function that holds `address`, by `.pdata`. A leaf with no frame is not listed there.
+pub fn function_start(address: u64) -> Option<u64> {
+    const CHAINED: u8 = 4 << 3;
+    let mut base = 0;
+    let mut entry = RtlLookupFunctionEntry(address, &mut base, 0)?;
+    // A function's cold or shrink-wrapped parts have entries that lead to its first.
+    for _ in 0..32 {
+        let info = base + u64::from(entry.unwind_info & !1);
+        // SAFETY: tables of a loaded module, laid out as the system's unwinder reads them.
+        entry = unsafe {
+            let [flags, _, codes, _] = *(info as *const [u8; 4]);
+            match entry.unwind_info & 1 {
+                0 if flags & CHAINED == 0 => break,
+                0 => &*((info + 4 + u64::from(codes).next_multiple_of(2) * 2) as *const TableEntry),
+                _ => &*(info as *const TableEntry),
+            }
+        };
+    }
+    Some(base + u64::from(entry.start))
+}
+
+/// The start of the call that returns to `site`: direct, or through the import table.
+///
+/// # Safety
+/// `site` is a return address.
+pub unsafe fn call_before(site: u64) -> u64 {
+    // SAFETY: the caller's promise; both forms of call have this byte.
+    site - if unsafe { *((site - 5) as *const u8) } == 0xe8 { 5 } else { 6 }
+}
+
+/// A `jmp_buf`.
+#[repr(C)]
+pub struct JumpBuffer {
+    /// The frame to unwind to, or 0 to jump without unwinding.
+    pub frame: u64,
+    rbx: u64,
+    pub sp: u64,
+}
+
+/// One frame of a real stack.
+pub struct Frame {
+    pub pc: u64,
+    pub sp: u64,
+    /// What the unwinder knows it by.
+    pub establisher: u64,
+    /// Whether unwinding it may run destructors or `__finally` blocks.
+    pub has_cleanup: bool,
+}
+
+/// Calls `each` with this thread's frames from `start`, or from here, until it returns false.
+/// Returns whether the outermost was reached.
+pub fn walk(start: Option<&Context>, mut each: impl FnMut(Frame) -> bool) -> bool {
+    const UNWIND_HANDLER: u32 = 2;
+    let mut context = Context { before_sp: [0; _], sp: 0, rbp_to_r15: [0; _], pc: 0, rest: [0; _] };
+    match start {
+        Some(start) => context = *start,
+        None => RtlCaptureContext(&mut context),
+    }
+    let (stack, mut is_first) = (stack_range(), true);
+    while stack.contains(&context.sp) && (context.pc != 0 || is_first) {
+        let (mut frame, mut base) =
+            (Frame { pc: context.pc, sp: context.sp, establisher: 0, has_cleanup: false }, 0);
+        // SAFETY: the entry is that of the address, and the stack pointer is in this thread's stack.
+        unsafe {
+            match RtlLookupFunctionEntry(frame.pc, &mut base, 0) {
+                Some(entry) => {
+                    let (pc, establisher) = (frame.pc, &mut frame.establisher);
+                    frame.has_cleanup = RtlVirtualUnwind(
+                        UNWIND_HANDLER,
+                        base,
+                        pc,
+                        entry,
+                        &mut context,
+                        &mut 0,
+                        establisher,
+                        0,
+                    ) != 0;
+                }
+                // A leaf, or a call of an address with no code. Further out, it is code with no tables.
+                None if is_first => (context.pc, context.sp) = (*(frame.sp as *const u64), frame.sp + 8),
+                None => context.sp = 0,
+            }
+        }
+        let goes_outward = context.sp > frame.sp;
+        if !each(frame) || !goes_outward {
+            return false;
+        }
+        is_first = false;
+    }
+    context.pc == 0
+}
+
+/// The register arguments of a call that has reached a stub, and above them its return address.
+#[repr(C)]
+pub struct Call {
+    pub arguments: [usize; 4],
+    pub return_address: u64,
+}
+
+impl Call {
+    pub fn caller_sp(&self) -> u64 {
+        (&raw const self.return_address).addr() as u64 + 8
+    }
+}
+
+pub const STUBS: usize = 64;
+
+/// Code that calls `os::before_import(index, call)`, and jumps to what that returns. It leaves no frame.
+pub fn stub(index: usize) -> usize {
+    #[unsafe(naked)]
+    unsafe extern "C" fn stubs() {
+        naked_asm!(
+            ".set tracer_stub, 0",
+            ".rept {count}",
+            // Written as bytes, so that each takes ten.
+            ".byte 0xb8; .long tracer_stub",
+            ".byte 0xe9; .long {common} - . - 4",
+            ".set tracer_stub, tracer_stub + 1",
+            ".endr",
+            count = const STUBS,
+            common = sym common,
+        )
+    }
+    #[unsafe(naked)]
+    unsafe extern "C" fn common() {
+        naked_asm!(
+            ".seh_proc {this}",
+            ".irp register, r9, r8, rdx, rcx",
+            "push \\register",
+            ".seh_stackalloc 8",
+            ".endr",
+            "sub rsp, 40; .seh_stackalloc 40",
+            ".seh_endprologue",
+            "mov ecx, eax",
+            "lea rdx, [rsp + 40]",
+            "call {before}",
+            "nop",
+            "add rsp, 40",
+            "pop rcx; pop rdx; pop r8; pop r9",
+            // With this prefix, the unwinder knows the jump as the end of an epilogue.
+            ".byte 0x48; jmp rax",
+            ".seh_endproc",
+            this = sym common,
+            before = sym crate::os::before_import,
+        )
+    }
+    stubs as *const () as usize + 10 * index
+}

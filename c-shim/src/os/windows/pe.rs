@@ -1,0 +1,80 @@
+//! Loaded modules, read in memory. Every offset is checked against the module's size.
+
+use core::ffi::CStr;
+use core::sync::atomic::AtomicUsize;
+
+use crate::text::Text;
+
+const IMPORTS: usize = 1;
+const DEBUG: usize = 6;
+
+#[derive(Clone, Copy)]
+pub struct Image {
+    base: usize,
+    size: usize,
+}
+
+impl Image {
+    /// # Safety
+    /// A module is loaded there, and stays while this is used.
+    pub unsafe fn new(base: usize, size: usize) -> Image {
+        Image { base, size }
+    }
+
+    /// For integers and arrays of them.
+    fn read<T: Copy>(self, offset: usize) -> Option<T> {
+        // SAFETY: it lies in the module, in a part that the headers point to.
+        (offset + size_of::<T>() <= self.size)
+            .then(|| unsafe { ((self.base + offset) as *const T).read_unaligned() })
+    }
+
+    fn field(self, offset: usize) -> Option<usize> {
+        self.read::<u32>(offset).map(|value| value as usize)
+    }
+
+    /// Where the headers start, if they are those of a 64-bit module.
+    fn headers(self) -> Option<usize> {
+        self.field(0x3c).filter(|&headers| self.read(headers + 24) == Some(0x20bu16))
+    }
+
+    /// The start of each entry of a directory.
+    fn entries(self, directory: usize, entry_size: usize) -> impl Iterator<Item = usize> {
+        let range = self.headers().filter(|headers| self.field(headers + 132) > Some(directory));
+        let range = range.and_then(|headers| self.read::<[u32; 2]>(headers + 136 + 8 * directory));
+        let [start, len] =
+            range.filter(|range| range[0] != 0).unwrap_or_default().map(|value| value as usize);
+        (0..len / entry_size).map(move |index| start + index * entry_size)
+    }
+
+    /// The GUID and age of its PDB. Failing that, its time stamp, size and checksum.
+    pub fn build_id(self) -> Text<24> {
+        let codeview = self.entries(DEBUG, 28).find_map(|entry| {
+            let record = self.field(entry + 20).filter(|_| self.field(entry + 12) == Some(2))?;
+            self.read::<[u8; 20]>(record + 4).filter(|_| self.read(record) == Some(*b"RSDS"))
+        });
+        let stamps = || {
+            [8, 80, 88].map(|field| self.headers().and_then(|at| self.read(at + field)).unwrap_or([0u8; 4]))
+        };
+        codeview.map_or_else(|| Text::of(&[stamps().as_flattened()]), |id| Text::of(&[&id]))
+    }
+
+    /// The functions that it imports by name, each with its place in the import table.
+    pub fn imports(self) -> impl Iterator<Item = (&'static [u8], &'static AtomicUsize)> {
+        let libraries = self.entries(IMPORTS, 20).map_while(move |entry| {
+            Some((self.field(entry)?, self.field(entry + 16).filter(|&table| table != 0)?))
+        });
+        libraries.filter(|&(names, table)| names != 0 && table % 8 == 0).flat_map(move |(names, table)| {
+            let lookups =
+                (0..).map_while(move |index| self.read::<usize>(names + 8 * index).filter(|&name| name != 0));
+            lookups.enumerate().filter_map(move |(index, name)| {
+                let (name, place) =
+                    (name.checked_add(2).filter(|&name| name < self.size)?, table + 8 * index);
+                self.read::<usize>(place)?;
+                // SAFETY: the loader has read that name, and has written to that aligned word.
+                Some(unsafe {
+                    (CStr::from_ptr((self.base + name) as _).to_bytes(), &*((self.base + place) as *const _))
+                })
+            })
+        })
+    }
+}

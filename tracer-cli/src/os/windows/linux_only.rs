@@ -1,0 +1,18 @@
+//! What only works on Linux. Each says so when it is asked for.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+pub fn install_static_library() -> Result<PathBuf> {
+    bail!("--static only works on Linux; here, link with the file that --import-library prints")
+}
+
+pub fn trace_of_process(_: u32) -> Result<PathBuf> {
+    bail!("attaching by process id only works on Linux; give the path of its trace")
+}
+
+pub fn lttng_variables(_: &Path, _: &dyn Fn(&str)) -> Result<Vec<(&'static str, Option<OsString>)>> {
+    bail!("--lttng only works on Linux")
+}
