@@ -43,6 +43,12 @@ impl Case {
         cases
     }
 
+    /// With more flags after the sources.
+    pub fn with_flags(&self, flags: &[&str]) -> Case {
+        let flags = self.flags.iter().cloned().chain(flags.iter().map(|&flag| flag.into())).collect();
+        Case { flags, ..self.clone() }
+    }
+
     /// The main source, from the root of the repository.
     pub fn source(&self) -> String {
         let c = format!("tests/cases/{}/main.c", self.name);

@@ -191,7 +191,7 @@ impl Sandbox {
     /// Builds a source of the repository as `./program`, unless the flags name another output.
     pub fn build(&self, compiler: &str, source: &str, flags: &[&str]) {
         let compiler = match compiler {
-            "gcc" if source.ends_with(".cpp") => "g++",
+            gcc if gcc.ends_with("gcc") && source.ends_with(".cpp") => &gcc.replace("gcc", "g++"),
             "clang" if source.ends_with(".cpp") => "clang++-19",
             "clang" => "clang-19",
             other => other,

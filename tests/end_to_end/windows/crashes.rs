@@ -1,0 +1,84 @@
+//! Programs that die.
+
+use super::*;
+
+const ACCESS_VIOLATION: u64 = 0xc000_0005;
+
+#[test]
+#[ignore = "needs wine"]
+fn the_trace_shows_where_a_program_died_with_or_without_a_collector() {
+    let sandbox = Windows::with("ends.c", &[]);
+    // Only the low eight bits of a status reach Linux.
+    for (how, status) in [("fault", 5), ("terminate", 1000 % 256)] {
+        for mut way in [sandbox.exe_command(&["record", "program", how]), sandbox.alone(&[how])] {
+            assert_eq!(run(&mut way).status, status);
+            assert_eq!(sandbox.open_calls(), ["die", "outer", "main"]);
+            assert_eq!(sandbox.stacks_on_windows(&[]), calls_before_the_end());
+        }
+    }
+    sandbox.record(&["fault"]).says("killed by an access violation (0xc0000005)").says("ends.c:");
+    assert_eq!(number(&sandbox.json(&["info"])["signal"]), ACCESS_VIOLATION);
+}
+
+#[test]
+#[ignore = "needs wine"]
+fn record_exits_with_the_whole_status() {
+    let sandbox = Windows::with("ends.c", &[]);
+    let exe = format!("Z:{}", EXE.replace('/', "\\"));
+    sandbox.write("status.bat", format!("@\"{exe}\" record -- program terminate\r\n@echo %errorlevel%\r\n"));
+    assert_eq!(run(&mut sandbox.wine(&["cmd", "/c", "status.bat"])).stdout.trim(), "1000");
+}
+
+#[test]
+#[ignore = "needs wine"]
+fn a_crash_trace_has_untraced_frames_and_lines() {
+    let sandbox = Windows::with("ends.c", &[]);
+    let crash = |how: &str| {
+        let ran = sandbox.exe(&["record", "--crash-trace", "--", "program", how]);
+        (ran, sandbox.json(&["stack"])["crashes"][0].clone())
+    };
+    let (ran, fault) = crash("fault");
+    assert_eq!(
+        ran.says("tracer: an access violation at address 0x10 in thread").says("#0 program.exe+0x").status,
+        5
+    );
+    assert_eq!(frame_names(&fault)[..5], ["untraced", "die", "outer", "main", "mainCRTStartup"]);
+    assert!(frame_names(&fault).contains(&"BaseThreadInitThunk".into()), "{fault}");
+    assert_eq!(
+        [&fault["signal"], &fault["address"], &fault["frames"][1]["line"]].map(number),
+        [ACCESS_VIOLATION, 0x10, 22]
+    );
+
+    let (ran, filtered) = crash("filter");
+    assert!(ran.stdout.starts_with("own filter\n") && frame_names(&filtered)[0] == "untraced", "{ran:?}");
+    assert_eq!(frame_names(&crash("abort").1)[..3], ["die", "outer", "main"]);
+
+    let deep = crash("deep").1;
+    assert_eq!(frame_names(&deep)[..5], ["descend", "descend", "die", "outer", "main"]);
+    assert_eq!(deep["frames"][1]["repeats"], 4999);
+}
+
+/// Wine 8 has too little stack left to raise the exception, so there is no crash trace to check.
+#[test]
+#[ignore = "needs wine"]
+fn the_trace_survives_a_stack_overflow() {
+    let sandbox = Windows::with("ends.c", &[]);
+    sandbox.record(&["overflow"]);
+    let calls = sandbox.open_calls();
+    assert!(calls.len() > 5000, "{}", calls.len());
+    assert_eq!(calls[calls.len() - 4..], ["descend", "die", "outer", "main"]);
+}
+
+#[test]
+#[ignore = "needs wine"]
+fn a_crash_at_a_site_with_no_pdb_reads_at_home() {
+    let sandbox = Windows::with("ends.c", &[]);
+    std::fs::create_dir(sandbox.path("home")).unwrap();
+    std::fs::rename(sandbox.path("program.pdb"), sandbox.path("home/program.pdb")).unwrap();
+    run(sandbox.alone(&["fault"]).env("TRACER_CRASH", "1").env("TRACER_BUFFER", "1M"))
+        .says("#3 program.exe+0x");
+    std::fs::rename(sandbox.path("program.exe"), sandbox.path("home/program.exe")).unwrap();
+    let stack = sandbox.json(&["stack", "--debug-dir=home"]);
+    assert_eq!(frame_names(&stack["crashes"][0])[..4], ["untraced", "die", "outer", "main"]);
+    assert_eq!(frame_names(&stack["threads"][0]), ["die", "outer", "main"]);
+}
