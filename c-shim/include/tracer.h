@@ -10,6 +10,7 @@
 #ifndef TRACER_H
 #define TRACER_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef _WIN32
@@ -100,6 +101,40 @@ TRACER_INLINE_ void tracer_fiber_forget(const void *fiber) {
     TRACER_CALL_(tracer_shim_fiber_forget, (const void *), (fiber));
 }
 #endif
+
+/* Names generated code, until it is unregistered. Call it before the code runs. The name is copied, up to 4,096
+ * bytes, and need not be unique. Whatever the range overlaps counts as freed. tracer_llvm.h does this for LLVM. */
+TRACER_INLINE_ void tracer_jit_register(const void *code, size_t size, const char *name) {
+    TRACER_CALL_(tracer_shim_jit_register, (const void *, size_t, const char *), (code, size, name));
+}
+
+/* Makes the .llvm_stackmaps section of generated code known to the trace and to tracer_stackmap.h. Register its
+ * functions first. It may be relocated later, and must stay readable until it is unregistered. */
+TRACER_INLINE_ void tracer_jit_register_stackmaps(const void *section, size_t size) {
+    TRACER_CALL_(tracer_shim_jit_register_stackmaps, (const void *, size_t), (section, size));
+}
+
+/* Forgets all code and all stack maps that the range overlaps. Call it before the memory is freed. */
+TRACER_INLINE_ void tracer_jit_unregister(const void *start, size_t size) {
+    TRACER_CALL_(tracer_shim_jit_unregister, (const void *, size_t), (start, size));
+}
+
+/* Finds the function, generated or not, that holds `address`; for a return address, subtract 1. Returns 1 and gives
+ * its symbol, cut to fit, and the offset in it; or 0 and an empty name. `offset` may be null. It needs 8 KiB of stack. */
+TRACER_INLINE_ int tracer_symbolize(const void *address, char *name, size_t capacity, size_t *offset) {
+    int (*function_)(const void *, char *, size_t, size_t *);
+    TRACER_FIND_(function_, tracer_shim_symbolize);
+    if (function_) return function_(address, name, capacity, offset);
+    if (capacity) name[0] = 0;
+    if (offset) *offset = 0;
+    return 0;
+}
+
+/* Writes this thread's stack to stderr, with names, whether or not anything is instrumented. `context` is the third
+ * argument of an SA_SIGINFO handler, to start where the signal struck, or null, to start here. It needs 16 KiB of stack. */
+TRACER_INLINE_ void tracer_print_stack(const void *context) {
+    TRACER_CALL_(tracer_shim_print_stack, (const void *), (context));
+}
 
 #ifdef __cplusplus
 namespace tracer {

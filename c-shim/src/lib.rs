@@ -39,7 +39,11 @@ pub const ARCHIVE: (&str, &[u8]) =
 
 /// The C headers, by file name.
 #[cfg(not(preloaded))]
-pub const HEADERS: &[(&str, &str)] = &[("tracer.h", include_str!("../include/tracer.h"))];
+pub const HEADERS: &[(&str, &str)] = &[
+    ("tracer.h", include_str!("../include/tracer.h")),
+    ("tracer_llvm.h", include_str!("../include/tracer_llvm.h")),
+    ("tracer_stackmap.h", include_str!("../include/tracer_stackmap.h")),
+];
 
 #[cfg(preloaded)]
 #[panic_handler]

@@ -128,7 +128,9 @@ pub fn generation(region: &Region) -> u32 {
     if UNFORKED.generation.load(Acquire) == 0 {
         UNFORKED.pid.store(os::current_thread().pid, Relaxed);
         UNFORKED.foreign.store(os::is_in_other_namespace(region.preface().pid_namespace), Relaxed);
-        let _ = UNFORKED.generation.compare_exchange(0, interrupt_all_threads(), Release, Relaxed);
+        if UNFORKED.generation.compare_exchange(0, interrupt_all_threads(), Release, Relaxed).is_ok() {
+            os::begin_process(region);
+        }
     }
     UNFORKED.generation.load(Acquire)
 }

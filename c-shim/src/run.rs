@@ -23,6 +23,9 @@ pub fn join_or_start_run() -> Option<Region> {
     let token = environment::get(RUN_VARIABLE)
         .and_then(|text| u128::from_str_radix(str::from_utf8(text).ok()?, 16).ok());
     match (token, output) {
+        _ if os::is_spare_copy() => {}
+        (_, Some(b"/dev/null")) => {}
+        (None, None) if os::is_only_for_stack_maps() => {}
         // Its environment and its folder are those of someone who must not have files made with its rights.
         _ if os::is_privileged() => {
             complain(format_args!("not tracing a program that is setuid, or has capabilities"))

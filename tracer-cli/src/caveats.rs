@@ -50,16 +50,7 @@ pub fn of(trace: &Trace) -> Vec<String> {
             counted(programs, "child program")
         )
     });
-    let homeless = trace
-        .functions
-        .iter()
-        .filter(|function| matches!(function.place, Place::Address(_)) && function.symbol.is_none());
-    say(homeless.count() as u64, &|functions| {
-        format!(
-            "{} in no known module, as generated code is, show as addresses",
-            counted(functions, "function")
-        )
-    });
+    caveats.extend(of_generated_functions(trace));
     for module in &trace.modules {
         if let Some(problem) = &module.problem {
             caveats.push(
@@ -68,6 +59,33 @@ pub fn of(trace: &Trace) -> Vec<String> {
         }
     }
     caveats
+}
+
+fn of_generated_functions(trace: &Trace) -> impl Iterator<Item = String> {
+    let distinct = (0..).zip(&trace.functions).filter(|&(id, _)| trace.canonical()[id as usize] == id);
+    let (mut unnamed, mut reused) = (0, 0);
+    for (_, function) in distinct {
+        unnamed += u64::from(matches!(function.place, Place::Address(_)) && function.symbol.is_none());
+        reused += u64::from(matches!(function.place, Place::Reused(_)));
+    }
+    // A crash at an address that cannot be run says nothing of what was there.
+    unnamed += (trace.crashes.iter())
+        .flat_map(|crash| crash.frames.iter().map(|frame| (frame.at.place, crash.address)))
+        .filter(|(place, fault)| matches!(place, Place::Address(address) if Some(*address) != *fault))
+        .count() as u64;
+    let unnamed = (unnamed > 0).then(|| {
+        format!(
+            "there is no name for {} in no known module. For JIT code, use `record --jit`, or add tracer_llvm.h or tracer_jit_register to the program",
+            counted(unnamed, "function")
+        )
+    });
+    let reused = (reused > 0).then(|| {
+        format!(
+            "the JIT's file gives several names to {}, and does not tell which held at each call; tracer_jit_register would",
+            counted(reused, "address")
+        )
+    });
+    unnamed.into_iter().chain(reused)
 }
 
 /// `None` if the trace has anything to show.

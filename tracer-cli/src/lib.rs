@@ -18,6 +18,7 @@ mod open;
 mod os;
 mod record;
 mod select;
+mod stackmaps;
 mod stacks;
 mod symbols;
 #[cfg(test)]

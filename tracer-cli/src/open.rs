@@ -66,6 +66,7 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
             let mut drainer = Drainer::new(rings, &trace, search.clone());
             drainer
                 .drain_all(survey, |records| records.into_iter().for_each(|record| trace.add(record, None)));
+            drainer.generated().warn(&mut trace.status);
         }
         None => match rings {
             Err(error) if len.is_none() => return Err(error),

@@ -43,6 +43,11 @@ impl Collector {
         self.beat();
     }
 
+    /// Whether there is one, even if it is stuck.
+    pub fn is_announced(&self) -> bool {
+        self.pid.load(SeqCst) != 0
+    }
+
     /// Shows progress. Returns whether any writer needs waking.
     pub fn beat(&self) -> bool {
         self.progress.fetch_add(1, SeqCst);

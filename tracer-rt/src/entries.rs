@@ -71,19 +71,33 @@ pub struct Crash {
     pub time: u64,
     /// The address that could not be accessed, for signals that have one.
     pub address: Option<u64>,
+    /// The time by the event clock, for the names of generated code.
+    pub ticks: u64,
+    /// The first of the frames that rest on a guess.
+    pub guessed_from: Option<u32>,
 }
 
 impl Crash {
-    pub const WORDS: usize = 5;
+    pub const WORDS: usize = 7;
 
     pub fn encode(self) -> [[u8; 8]; Self::WORDS] {
         let thread = u64::from(self.pid) << 32 | u64::from(self.tid);
         let cause = u64::from(self.signal) << 32 | u64::from(self.layout);
-        pack([thread, cause, self.time, u64::from(self.address.is_some()), self.address.unwrap_or(0)])
+        let (has_address, address) = (u64::from(self.address.is_some()), self.address.unwrap_or(0));
+        pack([
+            thread,
+            cause,
+            self.time,
+            has_address,
+            address,
+            self.ticks,
+            self.guessed_from.map_or(u64::MAX, u64::from),
+        ])
     }
 
     pub fn decode(entry: &Entry) -> Crash {
-        let [thread, cause, time, has_address, address] = core::array::from_fn(|index| entry.word(index));
+        let [thread, cause, time, has_address, address, ticks, guessed_from] =
+            core::array::from_fn(|index| entry.word(index));
         Crash {
             pid: (thread >> 32) as u32,
             tid: thread as u32,
@@ -91,6 +105,8 @@ impl Crash {
             layout: cause as u32,
             time,
             address: (has_address != 0).then_some(address),
+            ticks,
+            guessed_from: guessed_from.try_into().ok(),
         }
     }
 }

@@ -10,6 +10,7 @@ pub mod clock;
 pub mod collector;
 mod cpu;
 pub mod entries;
+pub mod jit;
 pub mod lane;
 pub mod log;
 pub mod mark;
@@ -21,6 +22,7 @@ pub mod region;
 pub mod rules;
 pub mod settings;
 pub mod shadow;
+pub mod stackmap;
 mod supply;
 
 pub use supply::Host;

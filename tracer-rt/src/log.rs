@@ -25,6 +25,8 @@ pub enum Kind {
     /// The first process's arguments, each ended by a zero byte.
     Command = 5,
     Hostname = 6,
+    /// A folder that may have jitdump files. There are such entries if `TRACER_JIT` was on.
+    JitFolder = 7,
 }
 
 #[repr(C, align(64))]

@@ -1,4 +1,4 @@
-//! The ring file: a header, the ring and chunk tables, the log, and the slots. Each starts on a page.
+//! The ring file: a header, the ring and chunk tables, the log, the journal, and the slots. Each starts on a page.
 //!
 //! The file is sparse. Its maker reserves the header; writers reserve the rest as they first reach it.
 
@@ -8,6 +8,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 use crate::FORMAT_VERSION;
 use crate::clock::{Calibration, Rate};
 use crate::collector::Collector;
+use crate::jit::journal::{self, Journal, JournalState};
 use crate::log::{self, Kind, Log, LogState};
 use crate::pool::{Chunk, Pool, PoolState, Ring};
 use crate::settings::RINGS_MAGIC;
@@ -26,6 +27,7 @@ pub struct Geometry {
     pub chunk_count: u32,
     /// How many chunks are used before history is overwritten, when there is no collector.
     pub budget: u32,
+    /// The journal of generated code is as long.
     pub log_bytes: u32,
 }
 
@@ -38,7 +40,7 @@ impl Geometry {
         let log_bytes = (capacity / 16).clamp(PAGE * 2, log::MAX_BYTES as u64) / PAGE * PAGE;
         let chunks_in = |bytes: u64, log_bytes: u64| {
             let tables = (size_of::<Ring>() + size_of::<Chunk>()) as u64;
-            bytes.saturating_sub(HEADER_BYTES as u64 + 2 * PAGE + log_bytes) / (chunk_bytes + tables)
+            bytes.saturating_sub(HEADER_BYTES as u64 + 2 * PAGE + 2 * log_bytes) / (chunk_bytes + tables)
         };
         let chunk_count = u32::try_from(chunks_in(capacity, log_bytes)).ok().filter(|&count| count >= 2)?;
         let budget = chunks_in(buffer, log_bytes.min(buffer / 16)).clamp(2, chunk_count.into()) as u32;
@@ -57,12 +59,12 @@ impl Geometry {
             && u64::from(self.log_bytes).is_multiple_of(PAGE)
     }
 
-    /// Where the chunk table, the log and the slots start.
-    fn offsets(self) -> [u64; 3] {
+    /// Where the chunk table, the log, the journal and the slots start.
+    fn offsets(self) -> [u64; 4] {
         let table = |entry: usize| (u64::from(self.chunk_count) * entry as u64).next_multiple_of(PAGE);
         let chunks = HEADER_BYTES as u64 + table(size_of::<Ring>());
         let log = chunks + table(size_of::<Chunk>());
-        [chunks, log, log + u64::from(self.log_bytes)]
+        [chunks, log, log + u64::from(self.log_bytes), log + 2 * u64::from(self.log_bytes)]
     }
 
     pub fn chunk_bytes(self) -> u64 {
@@ -70,7 +72,7 @@ impl Geometry {
     }
 
     pub fn file_bytes(self) -> u64 {
-        self.offsets()[2] + u64::from(self.chunk_count) * self.chunk_bytes()
+        self.offsets()[3] + u64::from(self.chunk_count) * self.chunk_bytes()
     }
 }
 
@@ -123,6 +125,9 @@ pub enum Trouble {
     /// Signal handlers interrupted more hooks at once than a lane can keep track of.
     NestedSignals = 16,
     CollectorCannotWrite = 32,
+    JournalFull = 64,
+    /// An engine has GDB's JIT interface, and we could not listen to it.
+    JitNotWatched = 128,
     /// Frames with cleanup code were unwound, and only the end of that could be seen.
     BlindUnwind = 1 << 16,
 }
@@ -161,6 +166,7 @@ pub struct Header {
     /// Events of threads that had no chunk to write to.
     pub unbuffered_events: AtomicU64,
     pub log: LogState,
+    pub journal: JournalState,
 }
 
 impl Header {
@@ -183,6 +189,7 @@ pub struct Region {
     header: &'static Header,
     pool: Pool<'static>,
     log: Log<'static>,
+    journal: Journal<'static>,
 }
 
 impl Region {
@@ -195,7 +202,7 @@ impl Region {
         if preface.magic != RINGS_MAGIC || preface.version != FORMAT_VERSION || !geometry.is_sound() {
             return None;
         }
-        let [chunks, log, slots] = geometry.offsets();
+        let [chunks, log, journal, slots] = geometry.offsets();
         let count =
             (len.checked_sub(slots)? / geometry.chunk_bytes()).min(geometry.chunk_count.into()) as usize;
         let chunk_slots = geometry.chunk_slots as usize;
@@ -212,7 +219,17 @@ impl Region {
                 chunk_slots,
             };
             let words = slice(base.add(log as usize).cast(), geometry.log_bytes as usize / 8);
-            Some(Region { preface, header, pool, log: Log { state: &header.log, words } })
+            let cell_bytes = size_of::<journal::Cell>() as u64;
+            let journal = Journal {
+                state: &header.journal,
+                cells: slice(
+                    base.add(journal as usize).cast(),
+                    (u64::from(geometry.log_bytes) / cell_bytes) as _,
+                ),
+                usual_cells: (u64::from(geometry.budget) * geometry.chunk_bytes() / 32).max(8 << 20)
+                    / cell_bytes,
+            };
+            Some(Region { preface, header, pool, log: Log { state: &header.log, words }, journal })
         }
     }
 
@@ -238,6 +255,10 @@ impl Region {
         self.log
     }
 
+    pub fn journal(&self) -> Journal<'_> {
+        self.journal
+    }
+
     pub fn uses_system_clock(&self) -> bool {
         self.header.clock_choice.load(Relaxed) & gate::SYSTEM_CLOCK != 0
     }
@@ -261,7 +282,12 @@ impl Region {
             let slots = bytes(&pool.slots_of(chunk.index)[..pool.extent(&chunk)]);
             put(slots.0, slots) && (!pool.still_holds(&chunk) || put(bytes(entry).0, bytes(&copy)))
         });
-        let tables = [bytes(pool.rings_in_use()), bytes(self.log.used_words()), bytes(self.header)];
+        let tables = [
+            bytes(pool.rings_in_use()),
+            bytes(self.log.used_words()),
+            bytes(self.journal.used_cells()),
+            bytes(self.header),
+        ];
         chunks_copied && tables.into_iter().all(|table| put(table.0, table))
     }
 

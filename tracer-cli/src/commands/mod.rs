@@ -14,6 +14,7 @@ mod report;
 mod shim;
 mod snapshot;
 mod stack;
+mod stackmap;
 mod tree;
 
 use clap::Parser;
@@ -42,6 +43,7 @@ enum Command {
     Snapshot(snapshot::Arguments),
     Attach(attach::Arguments),
     Cc(cc::Arguments),
+    Stackmap(stackmap::Arguments),
     Shim(shim::Arguments),
 }
 
@@ -61,6 +63,7 @@ pub fn main() -> i32 {
         Command::Snapshot(arguments) => done(arguments.run()),
         Command::Attach(arguments) => done(arguments.run()),
         Command::Cc(arguments) => arguments.run(),
+        Command::Stackmap(arguments) => done(arguments.run()),
         Command::Shim(arguments) => done(arguments.run()),
     };
     result.unwrap_or_else(|error| {

@@ -46,6 +46,9 @@ pub struct Arguments {
     /// On a fatal signal, write the whole stack to stderr and the trace, from inside the program
     #[arg(long)]
     crash_trace: bool,
+    /// Name JIT code, from GDB's JIT interface and from jitdump and perf map files
+    #[arg(long)]
+    jit: bool,
     /// Put all events on disk this often, such as 1s, in case the machine goes down
     #[arg(long, value_name = "INTERVAL", value_parser = text::parse_duration)]
     sync: Option<u64>,
@@ -90,6 +93,7 @@ impl Arguments {
             drops: self.on_full == OnFull::Drop,
             crash_trace: self.crash_trace,
             lttng: self.lttng,
+            jit: self.jit,
             sync: self.sync.map(Duration::from_nanos),
             pipe: self.pipe,
             search: search.clone(),
@@ -118,6 +122,13 @@ pub fn run_program(options: Options, search: &Search, quiet: bool) -> Result<(i3
 }
 
 pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
+    if !trace.stack_maps.is_empty() && !quiet {
+        let sections = counted(trace.stack_maps.len() as u64, "section");
+        say(format!(
+            "JIT code registered {sections} of stack maps; see `tracer-cli stackmap {}`",
+            quoted(path)
+        ));
+    }
     if let Some(why) = caveats::why_empty(trace) {
         warn(why);
     } else if !quiet {

@@ -15,12 +15,13 @@ use crate::os;
   cl /Zi /MD /Gh /GH program.c (tracer-cli shim --import-library)     # in PowerShell
 
 The library reads these variables:
-  TRACER_OUTPUT=TRACE   where to write [default: tracer.data]
+  TRACER_OUTPUT=TRACE   where to write; /dev/null is nowhere [default: tracer.data]
   TRACER_BUFFER=SIZE    how much to keep before the oldest events are overwritten [default: 256M]
   TRACER_PAUSED=1       record nothing until `tracer-cli attach`
+  TRACER_JIT=1          name JIT code, as `record --jit` does
   TRACER_CRASH=1        on a fatal signal, write the whole stack to stderr and the trace")]
 pub struct Arguments {
-    /// Print the folder of tracer.h instead
+    /// Print the folder of the headers instead
     #[arg(long, group = "instead")]
     include_dir: bool,
     /// Print the static library instead, for programs that cannot preload (Linux only)

@@ -211,7 +211,14 @@ impl Printer<'_> {
             crash.pid,
             moment(crash.time)
         )?;
-        for frame in &crash.frames {
+        for (index, frame) in (0..).zip(&crash.frames) {
+            if crash.guessed_from == Some(index) {
+                writeln!(
+                    out,
+                    "  {:>6}  {NOTICE}that code has no unwind table, so what follows is a guess{NOTICE:#}",
+                    ""
+                )?;
+            }
             let name = Names::of_one(self.trace, &frame.at, self.style);
             writeln!(
                 out,
@@ -251,9 +258,10 @@ impl Printer<'_> {
     }
 
     fn crash_json(&self, crash: &Crash) -> Value {
-        let frames = crash.frames.iter().map(|frame| {
+        let frames = (0..).zip(&crash.frames).map(|(index, frame)| {
+            let guessed = crash.guessed_from.is_some_and(|first| index >= first);
             let name = Names::of_one(self.trace, &frame.at, self.style);
-            json!({ "name": name, "file": frame.at.file, "line": frame.at.line, "repeats": frame.repeats })
+            json!({ "name": name, "file": frame.at.file, "line": frame.at.line, "repeats": frame.repeats, "guessed": guessed })
         });
         json!({
             "pid": crash.pid, "tid": crash.tid, "signal": crash.signal, "time_ns": crash.time, "address": crash.address,

@@ -10,7 +10,8 @@ use tracer_rt::log::{Entry, Kind};
 use tracer_rt::record::{ADDRESS_MASK, span_name};
 use tracer_rt::region::Region;
 
-use crate::stacks::{Code, Known, Shape};
+use super::generated::{Functions, Generated};
+use crate::stacks::{Code, Known, Moment, Shape};
 use crate::symbols::{Binaries, Binary, Search};
 use crate::text;
 use crate::trace::{Crash, CrashFrame, Function, FunctionId, Module, Place, Record, Trace};
@@ -49,6 +50,7 @@ pub struct Catalog<'a> {
     next_function: FunctionId,
     chains: FxHashMap<Place, Vec<String>>,
     records: Vec<Record>,
+    pub generated: Generated<'a>,
     pub busy: Arc<AtomicBool>,
 }
 
@@ -71,12 +73,19 @@ impl<'a> Catalog<'a> {
             next_function: trace.functions.len() as FunctionId,
             chains: FxHashMap::default(),
             records: Vec::new(),
+            generated: Generated::new(region, &trace.functions),
             busy: Arc::default(),
         }
     }
 
     pub fn take_records(&mut self) -> Vec<Record> {
+        self.generated.catch_up();
+        self.records.extend(self.generated.take_stack_maps());
         std::mem::take(&mut self.records)
+    }
+
+    pub fn revise_generated(&mut self) {
+        self.generated.revise(&mut self.records);
     }
 
     fn loaded(&mut self) -> Rc<[Loaded]> {
@@ -176,6 +185,14 @@ impl<'a> Catalog<'a> {
             return Known { id, shape: Shape::Span, ..Known::default() };
         }
         let place = self.place(address);
+        // Some engines put their code in a static array.
+        if matches!(place, Place::Address(_)) || self.with_binary(place, Binary::is_data) == Some(true) {
+            return Known { shape: Shape::Generated, ..Known::default() };
+        }
+        self.at_place(place, address)
+    }
+
+    fn at_place(&mut self, place: Place, address: u64) -> Known {
         let known = match self.functions.get(&place).copied() {
             Some((_, Some(known))) => known,
             listed => {
@@ -202,14 +219,27 @@ impl<'a> Catalog<'a> {
     }
 
     pub fn crash(&mut self, entry: &Entry) -> Crash {
-        let entries::Crash { pid, tid, signal, layout, time, address } = entries::Crash::decode(entry);
+        let entries::Crash { pid, tid, signal, layout, time, address, ticks, guessed_from } =
+            entries::Crash::decode(entry);
         self.set_layout(layout);
         let frames = (entries::Crash::WORDS..entry.word_count()).map(|index| {
-            let place = self.place(entry.word(index) & ADDRESS_MASK);
-            CrashFrame { at: self.describe(place, false), repeats: (entry.word(index) >> 48) as u32 }
+            let address = entry.word(index) & ADDRESS_MASK;
+            let at = self.generated.holding(pid, address, ticks).unwrap_or_else(|| {
+                let place = self.place(address);
+                self.describe(place, false)
+            });
+            CrashFrame { at, repeats: (entry.word(index) >> 48) as u32 }
         });
         let frames = frames.collect();
-        Crash { pid, tid, signal, time: time.saturating_sub(self.region.preface().start_ns), address, frames }
+        Crash {
+            pid,
+            tid,
+            signal,
+            time: time.saturating_sub(self.region.preface().start_ns),
+            address,
+            frames,
+            guessed_from,
+        }
     }
 }
 
@@ -228,6 +258,20 @@ impl Code for Catalog<'_> {
         let known = self.look_up(address);
         self.cache[index] = Cached { address, layout: self.layout, known };
         known
+    }
+
+    fn generated(&mut self, address: u64, at: Moment) -> (Known, u64) {
+        let functions = Functions { next: &mut self.next_function, records: &mut self.records };
+        let (id, until) = self.generated.identify(address, at, functions);
+        let id = id.unwrap_or_else(|| {
+            let place = self.place(address);
+            self.at_place(place, address).id
+        });
+        (Known { id, ..Known::default() }, until)
+    }
+
+    fn generated_until(&mut self, function: FunctionId, ns: u64) {
+        self.generated.was_called(function, ns);
     }
 
     fn skips_exits(&mut self, function: u64) -> bool {

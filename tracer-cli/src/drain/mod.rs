@@ -1,6 +1,7 @@
 //! Turns chunks into records. The collector and a reader of undrained rings both do it through here.
 
 mod catalog;
+mod generated;
 mod rings;
 mod status;
 
@@ -193,6 +194,7 @@ impl<'a> Drainer<'a> {
 
     pub fn take_copy(&mut self, chunk: &Described, mut slots: &[Slot], may_go_on: bool) {
         let (label, lap, timebase) = (chunk.label, chunk.lap, self.rings.timebase());
+        self.catalog.generated.catch_up();
         let stream = self.streams.entry(label.stream).or_insert_with(|| {
             let fresh = || (Progress { stream: label.stream, ..Progress::default() }, None);
             let (progress, current) = self.inherited.remove(&label.stream).unwrap_or_else(fresh);
@@ -308,15 +310,21 @@ impl<'a> Drainer<'a> {
             .then(|| Record::Commit(self.moved.drain().map(|(_, progress)| progress).collect()))
     }
 
-    /// Adds the crashes that processes have logged since the last call.
+    pub fn generated(&mut self) -> &mut generated::Generated<'a> {
+        &mut self.catalog.generated
+    }
+
+    /// Adds the crashes that processes have logged since the last call, and names that have come late.
     pub fn take_crashes(&mut self) {
         for entry in self.rings.region().log().all(tracer_rt::log::Kind::Crash).take(1000) {
             if !self.crashes_seen.contains(&entry.id) {
                 self.crashes_seen.push(entry.id);
+                self.catalog.generated.catch_up();
                 let crash = self.catalog.crash(&entry);
                 self.threads.records.push(Record::Crash(crash));
             }
         }
+        self.catalog.revise_generated();
     }
 
     /// Reads every chunk once, and leaves the rings as they are. `each` gets the records bit by bit.

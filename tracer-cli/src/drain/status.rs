@@ -26,6 +26,11 @@ const TROUBLES: &[(Trouble, &str)] = &[
         Trouble::LogFull,
         "the log of modules and names was full, so some are missing; use a larger buffer, or fewer distinct span names",
     ),
+    (Trouble::JournalFull, "there was no room for some names or stack maps of JIT code; use a larger buffer"),
+    (
+        Trouble::JitNotWatched,
+        "GDB's JIT interface could not be used: a debugger has it, or its function cannot be patched; add tracer_llvm.h to the program",
+    ),
     (Trouble::CollectorLost, "the collector died or stalled, and the program went on without it"),
     (Trouble::NoMemory, "a thread could not be traced for lack of address space"),
     (

@@ -150,8 +150,10 @@ impl<'a> Collector<'a> {
             return;
         }
         let now = self.rings.now();
-        let latest = due.is_some() || matches!(self.mode, Mode::Triggered(..));
+        let forgettable = self.drainer.generated().forgettable_until();
+        let latest = due.is_some() || forgettable.is_some() || matches!(self.mode, Mode::Triggered(..));
         self.round(if latest { Reach::LatestEvents } else { Reach::FullChunks }, tick);
+        forgettable.inspect(|&ticks| self.drainer.generated().forget_before(ticks));
         if let Mode::Triggered(keeper, _) = &mut self.mode {
             let kept = keeper.advance(now, &self.drainer.running_threads(), false);
             self.write(kept);
@@ -238,6 +240,7 @@ impl<'a> Collector<'a> {
                 std::iter::from_fn(pop).take(pool.chunks.len()).filter(|popped| pool.unpin(popped.index));
             freed.for_each(|popped| pool.give_back(popped.index));
         }
+        self.rings.region().journal().state.collected.store(self.drainer.generated().collected(), Relaxed);
         if shared.beat() {
             self.rings.system.wake(&shared.progress);
         }
@@ -309,6 +312,7 @@ impl<'a> Collector<'a> {
             self.write(kept);
         }
         self.rings.update(&mut self.status);
+        self.drainer.generated().warn(&mut self.status);
         self.write(vec![Record::Status(Status {
             finished: true,
             paused: was_paused,

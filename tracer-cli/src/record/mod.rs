@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tracer_rt::region::gate;
 use tracer_rt::settings::{
-    self, BUFFER_VARIABLE, CRASH_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, RUN_VARIABLE,
+    self, BUFFER_VARIABLE, CRASH_VARIABLE, JIT_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, RUN_VARIABLE,
 };
 
 pub use attach::attach;
@@ -27,7 +27,7 @@ use crate::trace::{Outcome, Record, Run, Trace};
 use collector::{Collector, Mode};
 use pipe::Pipe;
 
-/// The ring file is sparse. This leaves a chunk for each of some 15,000 threads that run at once.
+/// The ring file is sparse. This leaves a chunk for each of some 14,000 threads that run at once.
 const CAPACITY: u64 = 1 << 30;
 /// How long a program that has been started may take to join the run.
 const JOIN_TIME: Duration = Duration::from_secs(1);
@@ -42,6 +42,7 @@ pub struct Options {
     pub drops: bool,
     pub crash_trace: bool,
     pub lttng: bool,
+    pub jit: bool,
     pub sync: Option<Duration>,
     pub pipe: Option<OsString>,
     pub search: Search,
@@ -100,6 +101,7 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
         (PAUSED_VARIABLE, None),
     ];
     variables.extend(options.crash_trace.then(|| (CRASH_VARIABLE, Some("1".into()))));
+    variables.extend(options.jit.then(|| (JIT_VARIABLE, Some("1".into()))));
     if let Some(lttng) = lttng {
         variables.extend(lttng);
         rings.region().header().gate.fetch_or(gate::LTTNG, std::sync::atomic::Ordering::Relaxed);

@@ -103,6 +103,10 @@ impl Keeper {
             match &record {
                 Record::Block(head, _) => self.seen_events += head.counts.events(),
                 Record::Thread(..) => {}
+                Record::StackMaps(_) => {
+                    always.push(record);
+                    continue;
+                }
                 other => always.push(other.clone()),
             }
             self.held.add(record, None);

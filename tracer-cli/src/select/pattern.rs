@@ -1,7 +1,7 @@
 //! Patterns that choose functions, by name, source path or module.
 
-use crate::symbols::{Names, Spellings};
-use crate::trace::{Function, Trace};
+use crate::symbols::{JIT_MODULE, Names, Spellings};
+use crate::trace::{Function, Place, Trace};
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 
@@ -56,6 +56,7 @@ impl std::str::FromStr for Pattern {
 impl Pattern {
     pub fn subject<'a>(trace: &Trace, function: &'a Function) -> Subject<'a> {
         let module = trace.module_of(function).map(|module| module.display_path());
+        let module = module.or_else(|| (function.place == Place::Generated).then(|| JIT_MODULE.into()));
         Subject { spellings: Names::spellings(trace, function), function, module }
     }
 
@@ -76,7 +77,7 @@ impl Pattern {
         // The form in which functions of one name are shown: `helper [a.c]`.
         let tagged = || {
             let (glob, tag) = self.glob.strip_suffix(']')?.rsplit_once(" [")?;
-            Some(name(glob) && path(tag, &function.file))
+            Some(name(glob) && (path(tag, &function.file) || module.as_deref() == Some(tag)))
         };
         let is = |scope| self.scope == scope || self.scope == Scope::Any;
         let matches = (is(Scope::Name) && (name(&self.glob) || tagged() == Some(true)))

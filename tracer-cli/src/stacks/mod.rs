@@ -39,12 +39,29 @@ pub enum Shape {
     Unread,
     Prologue,
     Span,
+    /// It is in no module's code, so only [`Code::generated`] can tell which function it is.
+    Generated,
+}
+
+/// Where and when an event happened.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub pid: u32,
+    pub ticks: u64,
+    /// Since the start of the run.
+    pub ns: u64,
 }
 
 /// The traced program, as far as rebuilding needs it. Addresses are under the last layout that was set.
 pub trait Code {
     fn set_layout(&mut self, layout: u32);
     fn function(&mut self, address: u64) -> Known;
+    /// The function that was at `address` then, and the tick until which it stayed at least.
+    fn generated(&mut self, _address: u64, _at: Moment) -> (Known, u64) {
+        (Known::default(), u64::MAX)
+    }
+    /// Says that calls of a generated function went on until `ns` at most.
+    fn generated_until(&mut self, _function: FunctionId, _ns: u64) {}
     /// Whether a function's compiler may skip the exit hooks of frames that an exception unwinds.
     fn skips_exits(&mut self, function: u64) -> bool;
     /// The names of the functions that are active just before `address`, outermost first, by debug information.
@@ -194,12 +211,31 @@ impl Rebuilder {
         self.time = (self.time as i64).max(now as i64) as u64;
     }
 
+    fn moment(&self, clock: u32, timebase: Timebase) -> Moment {
+        Moment {
+            pid: self.thread.map_or(0, |(pid, _)| pid),
+            ticks: self.sync.ticks >> 32 << 32 | u64::from(clock),
+            ns: self.sync.resolve(clock, timebase.rate).saturating_sub(timebase.start_ns),
+        }
+    }
+
+    /// The function that an entry is of, and for generated code the tick until which its address means that.
+    #[inline(always)]
+    fn identify(&self, slot: Slot, code: &mut impl Code, timebase: Timebase) -> (Known, Option<u64>) {
+        let known = code.function(slot.function());
+        if known.shape != Shape::Generated {
+            return (known, None);
+        }
+        let (known, until) = code.generated(slot.function(), self.moment(slot.clock(), timebase));
+        (known, Some(until))
+    }
+
     fn enter(&mut self, slot: Slot, ahead: &[Slot], feed: &mut Feed<impl Code, impl Output>) {
         if self.frames.len() >= MAX_DEPTH || slot.function() <= UNKNOWN {
             self.too_deep += u64::from(slot.function() > UNKNOWN);
             return feed.out.note(self.time, Note::Lost { events: 1 });
         }
-        let known = feed.code.function(slot.function());
+        let (known, _) = self.identify(slot, feed.code, feed.timebase);
         let open = Open::entered(slot, known, self.time);
         self.repair_before_entry(&open, known, ahead, feed);
         self.frames.push(open);
@@ -331,7 +367,8 @@ impl Rebuilder {
     fn push_listed(&mut self, frame: shadow::Frame, origin: Origin, feed: &mut Feed<impl Code, impl Output>) {
         if frame.is_call() {
             let slot = Slot { value: frame.value, tag: frame.sp.0.into() };
-            let known = feed.code.function(slot.function());
+            // The code of an open frame is still there.
+            let (known, _) = self.identify(slot.at(self.sync.ticks), feed.code, feed.timebase);
             let mut open = Open::entered(slot, known, frame.since.saturating_sub(feed.timebase.start_ns));
             open.older = frame.flags & shadow::Frame::OLDER != 0 || origin == Origin::Inherited;
             open.doubted = frame.flags & shadow::Frame::LANDED != 0 && feed.code.skips_exits(open.function);

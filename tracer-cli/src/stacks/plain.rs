@@ -6,7 +6,7 @@
 use tracer_rt::record::{ENTRY, EXIT, Slot, Sp, UNKNOWN};
 
 use super::{Code, Feed, Known, MAX_DEPTH, Open, Output, Rebuilder, Shape};
-use crate::trace::{Frame, PlainCalls};
+use crate::trace::{Frame, FunctionId, PlainCalls};
 
 const SITES: usize = 1 << 13;
 /// The loop stops at this many frames of its own.
@@ -29,6 +29,8 @@ pub struct Scratch {
     sites: Box<[Site; SITES]>,
     stack: Box<[Slot; STACK]>,
     calls: PlainCalls,
+    /// Sites in generated code, which only hold for one run of the loop, and their functions.
+    passing: Vec<(usize, FunctionId)>,
 }
 
 impl Default for Scratch {
@@ -39,6 +41,7 @@ impl Default for Scratch {
             sites: Box::new([unused; SITES]),
             stack: Box::new([Slot::default(); STACK]),
             calls: PlainCalls::default(),
+            passing: Vec::new(),
         }
     }
 }
@@ -77,7 +80,7 @@ impl Walk {
         layout: u32,
         rate: tracer_rt::clock::Rate,
     ) {
-        let Scratch { sites, stack, calls } = scratch;
+        let Scratch { sites, stack, calls, .. } = scratch;
         let (sites, stack, len) = (&**sites, &mut **stack, slots.len());
         let (tokens, gaps) = (&mut calls.tokens[..len], &mut calls.gaps[..len]);
         let Walk { mut index, mut depth, mut lowest, mut time } = *self;
@@ -118,7 +121,11 @@ impl Walk {
 
 impl Rebuilder {
     /// Takes the slots at the start that need no thought, and returns how many those are.
-    pub(super) fn feed_plain(&mut self, slots: &[Slot], feed: &mut Feed<impl Code, impl Output>) -> usize {
+    pub(super) fn feed_plain(
+        &mut self,
+        mut slots: &[Slot],
+        feed: &mut Feed<impl Code, impl Output>,
+    ) -> usize {
         let (lap, rate, scratch) = (feed.lap, feed.timebase.rate, &mut *feed.scratch);
         if self.frames.is_empty() || self.frames.len() + STACK > MAX_DEPTH || slots[0].kind() > EXIT {
             return 0;
@@ -133,6 +140,8 @@ impl Rebuilder {
         let origin = self.sync.origin(rate).wrapping_sub(feed.timebase.start_ns);
         let mut walk = Walk { index: 0, depth, lowest: depth, time: self.time.wrapping_sub(origin) };
         scratch.calls.begin(self.time, slots.len());
+        // No slot is later than this.
+        let mut last_tick = self.sync.ticks | u64::from(u32::MAX);
         loop {
             walk.advance(slots, scratch, lap, self.layout, rate);
             let (index, Some(&slot)) = (walk.index, slots.get(walk.index)) else { break };
@@ -141,11 +150,19 @@ impl Rebuilder {
             }
             let site = &mut scratch.sites[site_index(slot.value)];
             if slot.kind() == ENTRY && (site.value, site.layout) != (slot.value, self.layout) {
-                let known = (slot.function() > UNKNOWN).then(|| feed.code.function(slot.function()));
-                let Some(learned) = known.and_then(|known| Site::new(slot, self.layout, known)) else {
-                    break;
-                };
+                let found =
+                    (slot.function() > UNKNOWN).then(|| self.identify(slot, feed.code, feed.timebase));
+                let Some((known, until)) = found else { break };
+                let Some(learned) = Site::new(slot, self.layout, known) else { break };
                 *site = learned;
+                scratch.passing.extend(until.map(|_| (site_index(slot.value), known.id)));
+                if let Some(until) = until.filter(|&until| until <= last_tick) {
+                    let tick = |slot: &Slot| last_tick >> 32 << 32 | u64::from(slot.clock());
+                    let is_before =
+                        |slot: &&Slot| slot.is_written(lap) && slot.kind() <= EXIT && tick(slot) < until;
+                    slots = &slots[..=index + slots[index + 1..].iter().take_while(is_before).count()];
+                    last_tick = slots[index..].iter().map(tick).fold(0, u64::max);
+                }
                 continue;
             }
             // If it was only the gap, the slot goes through as if there had been none.
@@ -162,6 +179,10 @@ impl Rebuilder {
             }
             scratch.calls.set_long_gap(index, gap);
         }
+        for (index, function) in scratch.passing.drain(..) {
+            scratch.sites[index].layout = u32::MAX;
+            feed.code.generated_until(function, origin.wrapping_add(walk.time));
+        }
         if walk.index == 0 {
             return 0;
         }
@@ -169,8 +190,10 @@ impl Rebuilder {
         self.time = origin.wrapping_add(walk.time);
         self.frames.truncate(base + 1 + walk.lowest);
         for &slot in &scratch.stack[walk.lowest + 1..=walk.depth] {
-            let (known, start) =
-                (feed.code.function(slot.function()), origin.wrapping_add(rate.scale(slot.clock())));
+            let (known, start) = (
+                self.identify(slot, feed.code, feed.timebase).0,
+                origin.wrapping_add(rate.scale(slot.clock())),
+            );
             self.frames.push(Open::entered(slot, known, start));
             scratch.calls.opened.push(Frame::called(known.id, start));
         }

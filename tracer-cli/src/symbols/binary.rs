@@ -178,6 +178,12 @@ impl Binary {
         names
     }
 
+    /// Whether `offset` is known to be in none of its sections of code.
+    pub fn is_data(&self, offset: u64) -> bool {
+        let is_in = |(start, range): &(u64, Range<usize>)| offset.wrapping_sub(*start) < range.len() as u64;
+        !self.code.is_empty() && !self.code.iter().any(is_in)
+    }
+
     pub fn prologue(&self, offset: u64) -> Option<Prologue> {
         if let Some(windows) = &self.windows {
             return windows.prologue(&self.file.bytes, offset);

@@ -15,6 +15,9 @@ pub struct Spellings {
 
 impl Spellings {
     pub fn of(symbol: &str) -> Spellings {
+        // ORC renames a static function when it splits a module to compile it lazily.
+        let unpromoted = symbol.strip_prefix("__orc_lcl.").and_then(|rest| rest.rsplit_once('.'));
+        let symbol = unpromoted.map_or(symbol, |(name, _)| name);
         rust(symbol)
             .or_else(|| cpp(symbol))
             .or_else(|| msvc(symbol))

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 pub use binary::Binary;
 pub use demangle::Spellings;
 pub use locate::Search;
-pub use names::{NameStyle, Names};
+pub use names::{JIT_MODULE, NameStyle, Names};
 
 use crate::trace::{Function, Module, Place, Trace};
 

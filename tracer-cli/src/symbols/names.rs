@@ -6,6 +6,9 @@ use super::demangle::Spellings;
 use crate::text::file_name;
 use crate::trace::{Function, FunctionId, Place, Trace};
 
+/// Stands for the module of generated code.
+pub const JIT_MODULE: &str = "jit";
+
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum NameStyle {
     /// ns::Box::put, with more only where two functions would have one name
@@ -31,8 +34,11 @@ impl std::ops::Index<FunctionId> for Names {
 fn address(trace: &Trace, function: &Function) -> String {
     match (function.place, trace.module_of(function)) {
         (Place::Module { offset, .. }, Some(module)) => format!("{}+{offset:#x}", module.file_name()),
-        (Place::Module { offset: address, .. } | Place::Address(address), _) => format!("{address:#x}"),
+        (Place::Module { offset: address, .. } | Place::Address(address) | Place::Reused(address), _) => {
+            format!("{address:#x}")
+        }
         (Place::Span, _) => "span".into(),
+        (Place::Generated, _) => JIT_MODULE.into(),
         (Place::Unknown, _) => "[unknown]".into(),
     }
 }
@@ -68,6 +74,7 @@ impl Names {
                 0 if style == NameStyle::Short => Names::spellings(trace, function).with_parameters,
                 1 if style == NameStyle::Short => Names::spellings(trace, function).full,
                 0 | 1 => name.to_owned(),
+                2 if function.place == Place::Generated => tagged(name, Some(JIT_MODULE.into())),
                 2 => tagged(name, function.file.as_deref().map(|file| file_name(file).to_owned())),
                 3 => tagged(name, function.file.clone()),
                 4 => tagged(name, Some(address(trace, function))),

@@ -12,7 +12,7 @@ use super::block::{Cursor, Decoder};
 use super::calls::{Ending, Frame, FunctionId, Origin, Sink, UNKNOWN_FUNCTION};
 use super::file::Extent;
 use super::records::{
-    BlockHead, Counts, Crash, Function, Module, Place, Progress, Record, Run, Status, ThreadInfo,
+    BlockHead, Counts, Crash, Function, Module, Place, Progress, Record, Run, StackMaps, Status, ThreadInfo,
 };
 
 /// How far past the last id a function or module may be. Damage can lose records, but not this many.
@@ -28,6 +28,8 @@ pub struct Trace {
     /// By id, which is the order in which they were first drained.
     pub threads: BTreeMap<u32, Thread>,
     pub crashes: Vec<Crash>,
+    /// By time, process and address.
+    pub stack_maps: BTreeMap<(u64, u32, u64), StackMaps>,
     pub progress: FxHashMap<u64, Progress>,
     /// Whether a program is still writing to it.
     pub live: bool,
@@ -165,6 +167,9 @@ impl Trace {
             Record::Status(status) => self.status = status,
             Record::Crash(crash) if self.crashes.contains(&crash) => {}
             Record::Crash(crash) => self.crashes.push(crash),
+            Record::StackMaps(maps) => {
+                _ = self.stack_maps.entry((maps.ticks, maps.pid, maps.address)).or_insert(maps)
+            }
         }
         *self.damaged.get_mut() += u64::from(added.is_none());
     }
@@ -179,6 +184,7 @@ impl Trace {
         let functions =
             (0..).zip(&self.functions).map(|(id, function)| Record::Function(id, function.clone()));
         let crashes = self.crashes.iter().cloned().map(Record::Crash);
+        let crashes = crashes.chain(self.stack_maps.values().cloned().map(Record::StackMaps));
         [Record::Run(self.run.clone())].into_iter().chain(modules).chain(functions.skip(1)).chain(crashes)
     }
 
@@ -214,9 +220,13 @@ impl Trace {
     /// or library that uses it. Walks give only these ids.
     pub fn canonical(&self) -> &[FunctionId] {
         self.canonical.get_or_init(|| {
-            let mut first = FxHashMap::default();
+            let (mut first, mut generated) = (FxHashMap::default(), FxHashMap::default());
             let ids = (0..).zip(&self.functions).map(|(id, function)| match function {
                 Function { place: Place::Unknown, .. } => UNKNOWN_FUNCTION,
+                Function { place: place @ (Place::Generated | Place::Reused(_)), symbol, .. }
+                | Function { place: place @ Place::Address(_), symbol: symbol @ None, .. } => {
+                    *generated.entry((place, symbol)).or_insert(id)
+                }
                 Function { symbol: Some(symbol), file, line, place }
                     if line.is_some() || *place == Place::Span =>
                 {

@@ -17,6 +17,7 @@ pub enum Record {
     Commit(Vec<Progress>),
     Status(Status),
     Crash(Crash),
+    StackMaps(StackMaps),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,6 +72,10 @@ pub enum Place {
     Address(u64),
     /// It is a span from `tracer.h`.
     Span,
+    /// Code that the program generated, and named. It may have been at many addresses.
+    Generated,
+    /// Generated code at an address that had several names, at times that are not known. The symbol lists them.
+    Reused(u64),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -241,6 +246,8 @@ pub struct Crash {
     pub address: Option<u64>,
     /// Innermost first.
     pub frames: Vec<CrashFrame>,
+    /// The first of the frames that rest on a guess, since the one before it has no unwind table.
+    pub guessed_from: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -249,4 +256,19 @@ pub struct CrashFrame {
     pub at: Function,
     /// How many more frames like it follow.
     pub repeats: u32,
+}
+
+/// A `.llvm_stackmaps` section of generated code.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StackMaps {
+    /// When it was registered, by the event clock.
+    pub ticks: u64,
+    pub pid: u32,
+    pub address: u64,
+    /// Such as `x86_64`.
+    pub cpu: String,
+    /// As relocated.
+    pub bytes: Vec<u8>,
+    /// Those of its functions, by address.
+    pub names: Vec<(u64, String)>,
 }

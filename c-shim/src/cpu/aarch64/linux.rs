@@ -29,10 +29,12 @@ pub mod call {
     pub const GETRLIMIT: usize = 163;
     pub const PRCTL: usize = 167;
     pub const GETPID: usize = 172;
+    pub const GETEUID: usize = 175;
     pub const GETTID: usize = 178;
     pub const MUNMAP: usize = 215;
     pub const CLONE: usize = 220;
     pub const MMAP: usize = 222;
+    pub const MPROTECT: usize = 226;
     pub const MADVISE: usize = 233;
     pub const RT_TGSIGQUEUEINFO: usize = 240;
     pub const STATX: usize = 291;
@@ -110,14 +112,6 @@ impl Context {
         let [.., frame_pointer, return_address] = self.registers;
         let used = self.stack_base.wrapping_add(self.stack_size).wrapping_sub(self.sp);
         frame_pointer == 0 && return_address != self.pc && used < 512
-    }
-
-    /// Undoes a call that went to an address with no code, so that an unwinder can start from the caller.
-    ///
-    /// # Safety
-    /// None is needed on this CPU.
-    pub unsafe fn leave_bad_call(&mut self) {
-        self.pc = self.registers[30] - 4;
     }
 }
 

@@ -1,5 +1,6 @@
 //! 64-bit Arm, on Linux.
 
+pub mod generated;
 mod hooks;
 pub mod linux;
 mod memory;

@@ -9,6 +9,7 @@ pub mod call {
     pub const WRITE: usize = 1;
     pub const CLOSE: usize = 3;
     pub const MMAP: usize = 9;
+    pub const MPROTECT: usize = 10;
     pub const MUNMAP: usize = 11;
     pub const RT_SIGPROCMASK: usize = 14;
     pub const PWRITE: usize = 18;
@@ -21,6 +22,7 @@ pub mod call {
     pub const GETCWD: usize = 79;
     pub const UNAME: usize = 63;
     pub const GETRLIMIT: usize = 97;
+    pub const GETEUID: usize = 107;
     pub const SIGALTSTACK: usize = 131;
     pub const PRCTL: usize = 157;
     pub const GETTID: usize = 186;
@@ -102,7 +104,7 @@ pub struct Context {
     stack_base: u64,
     stack_flags: u64,
     stack_size: u64,
-    registers: [u64; 15],
+    pub(super) registers: [u64; 15],
     pub sp: u64,
     pub pc: u64,
     rest: [u64; 15],
@@ -113,16 +115,6 @@ impl Context {
     /// Whether `makecontext` has just prepared it: then it looks like a call at the very top of its stack.
     pub fn is_fresh(&self) -> bool {
         self.sp % 16 == 8 && self.stack_base.wrapping_add(self.stack_size).wrapping_sub(self.sp) < 512
-    }
-
-    /// Undoes a call that went to an address with no code, so that an unwinder can start from the caller.
-    ///
-    /// # Safety
-    /// The stack must be readable, or the caller ready for a fault.
-    pub unsafe fn leave_bad_call(&mut self) {
-        // SAFETY: the caller's promise.
-        self.pc = unsafe { (self.sp as *const u64).read_volatile() } - 1;
-        self.sp += 8;
     }
 }
 

@@ -1,6 +1,8 @@
 //! x86-64.
 
 #[cfg(target_os = "linux")]
+pub mod generated;
+#[cfg(target_os = "linux")]
 pub mod linux;
 #[cfg(target_os = "linux")]
 mod memory;

@@ -2,6 +2,7 @@
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::slice::from_raw_parts;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::cpu::linux::CALL_RELOCATIONS;
 
@@ -27,6 +28,26 @@ pub struct Symbol {
     pub section: u16,
     pub value: usize,
     pub size: usize,
+}
+
+impl Symbol {
+    pub fn is_function(&self) -> bool {
+        self.info & 0xf == 2
+    }
+}
+
+pub struct Relocation {
+    pub offset: usize,
+    kind: u32,
+    pub symbol: Symbol,
+    pub addend: usize,
+}
+
+impl Relocation {
+    /// Whether it fills a slot of the GOT with the symbol's address.
+    pub fn is_binding(&self) -> bool {
+        CALL_RELOCATIONS.contains(&self.kind)
+    }
 }
 
 /// The start of a `dl_phdr_info`. It only exists while the loader keeps the module in place, and its methods
@@ -79,6 +100,43 @@ pub fn find_module<T>(mut ask: impl FnMut(&Module) -> Option<T>) -> Option<T> {
     answer
 }
 
+/// glibc's `_dl_find_object`, or 0 before version 2.35.
+static OBJECT_FINDER: AtomicUsize = AtomicUsize::new(0);
+
+pub fn find_object_finder() {
+    OBJECT_FINDER.store(find_module(|module| module.lookup(b"_dl_find_object")).unwrap_or(0), Relaxed);
+}
+
+/// Asks the module that holds `address`, which must stay loaded meanwhile. With a recent glibc this takes no lock.
+pub fn with_module_at<T>(address: usize, mut ask: impl FnMut(&Module) -> T) -> Option<T> {
+    type Finder = unsafe extern "C" fn(usize, &mut [usize; 16]) -> c_int;
+    // SAFETY: 0, or a function of this type. It gives the start of the mapping, where an ELF header tells of the
+    // segments, and a `link_map`, which starts with the bias and the name.
+    unsafe {
+        if let Some(find) = core::mem::transmute::<usize, Option<Finder>>(OBJECT_FINDER.load(Relaxed)) {
+            let mut found = [0; _];
+            (find(address, &mut found) == 0).then_some(())?;
+            let (header, [bias, name]) = (found[1] as *const u8, *(found[3] as *const [usize; 2]));
+            if super::sys::is_readable(header.addr(), 64) && from_raw_parts(header, 4) == b"\x7fELF" {
+                let segments = header.wrapping_add(header.add(0x20).cast::<usize>().read()).cast::<Segment>();
+                let segment_count = header.add(0x38).cast::<u16>().read();
+                if super::sys::is_readable(segments.addr(), usize::from(segment_count) * size_of::<Segment>())
+                {
+                    return Some(ask(&Module {
+                        bias,
+                        name: name as _,
+                        segments,
+                        segment_count,
+                        loads: 0,
+                        unloads: 0,
+                    }));
+                }
+            }
+        }
+    }
+    find_module(|module| module.contains(address).then(|| ask(module)))
+}
+
 /// The build id among the notes of a segment or section.
 pub fn build_id_in(mut notes: &[u8], align: usize) -> Option<&[u8]> {
     loop {
@@ -93,17 +151,46 @@ pub fn build_id_in(mut notes: &[u8], align: usize) -> Option<&[u8]> {
 }
 
 impl Module {
-    pub fn name(&self) -> &[u8] {
+    pub fn c_name(&self) -> &CStr {
         // SAFETY: the loader gives a C string, empty for the program.
-        if self.name.is_null() { &[] } else { unsafe { CStr::from_ptr(self.name) }.to_bytes() }
+        if self.name.is_null() { c"" } else { unsafe { CStr::from_ptr(self.name) } }
     }
 
-    fn segments(&self, kind: u32) -> impl Iterator<Item = &Segment> {
+    pub fn name(&self) -> &[u8] {
+        self.c_name().to_bytes()
+    }
+
+    /// It is the one module whose name is no path.
+    pub fn is_vdso(&self) -> bool {
+        !self.name().contains(&b'/') && self.name().starts_with(b"linux-")
+    }
+
+    pub fn segment_bytes(&self) -> &[u8] {
+        let segments = self.all_segments();
+        // SAFETY: the same memory, as bytes.
+        unsafe { from_raw_parts(segments.as_ptr().cast(), size_of_val(segments)) }
+    }
+
+    /// `None` unless the bytes lie in one readable segment.
+    pub fn loaded_bytes(&self, address: usize, len: usize) -> Option<&[u8]> {
+        let holds = |segment: &Segment| {
+            let within = address.wrapping_sub(self.bias).wrapping_sub(segment.address);
+            segment.flags & 4 != 0 && within.checked_add(len).is_some_and(|end| end <= segment.size)
+        };
+        // SAFETY: as just checked.
+        self.segments(PT_LOAD).any(holds).then(|| unsafe { from_raw_parts(address as _, len) })
+    }
+
+    fn all_segments(&self) -> &[Segment] {
         // A static glibc calls `malloc`, which may have hooks, before it has filled in the program's own.
         let listed = (!self.segments.is_null()).then_some((self.segments.addr(), self.segment_count.into()));
         let (first, count) = listed.unwrap_or_else(super::c_library::program_headers);
         // SAFETY: the loader or the kernel gives that many.
-        unsafe { from_raw_parts(first as *const Segment, count) }.iter().filter(move |it| it.kind == kind)
+        unsafe { from_raw_parts(first as *const Segment, count) }
+    }
+
+    fn segments(&self, kind: u32) -> impl Iterator<Item = &Segment> {
+        self.all_segments().iter().filter(move |it| it.kind == kind)
     }
 
     /// The start and end of its segments, without the bias.
@@ -164,6 +251,15 @@ impl Module {
 
     /// The address of the default version of a function that it exports.
     pub fn lookup(&self, name: &[u8]) -> Option<usize> {
+        self.symbol(name).filter(Symbol::is_function).map(|symbol| self.bias.wrapping_add(symbol.value))
+    }
+
+    pub fn name_of(&self, symbol: &Symbol) -> Option<&[u8]> {
+        self.string(symbol.name as usize)
+    }
+
+    /// The default version of anything that it exports.
+    pub fn symbol(&self, name: &[u8]) -> Option<Symbol> {
         let symbols = self.table::<Symbol>(DT_SYMTAB)?;
         let check = |index: u32| {
             // SAFETY: an index from the module's hash table, into the tables that go with that.
@@ -174,9 +270,7 @@ impl Module {
                     versions.is_some_and(|it| *it.add(index as usize) & 0x8000 != 0),
                 )
             };
-            let is_function = symbol.section != 0 && symbol.info & 0xf == 2 && !hidden;
-            (is_function && self.string(symbol.name as usize)? == name)
-                .then(|| self.bias.wrapping_add(symbol.value))
+            (symbol.section != 0 && !hidden && self.name_of(&symbol)? == name).then_some(symbol)
         };
         // SAFETY: both kinds of hash table are laid out as read here, and every chain ends.
         unsafe {
@@ -199,26 +293,38 @@ impl Module {
         }
     }
 
-    /// Whether it calls a function of this name in another module.
-    pub fn imports(&self, name: &CStr) -> bool {
-        let relocations = |tag, size_tag, skip: usize| {
+    /// Those that the loader has applied, but for most that name no symbol.
+    pub fn relocations(&self) -> impl Iterator<Item = Relocation> {
+        let table = |tag, size_tag, skip: usize| {
             let count = self.dynamic(size_tag).next().unwrap_or(0) / 24;
             // SAFETY: the table has that size.
-            let all =
-                self.table::<[u64; 3]>(tag).map_or(&[][..], |table| unsafe { from_raw_parts(table, count) });
+            let all = self
+                .table::<[usize; 3]>(tag)
+                .map_or(&[][..], |table| unsafe { from_raw_parts(table, count) });
             all.iter().skip(skip)
         };
-        let (Some(symbols), Some(strings)) = (self.table::<Symbol>(DT_SYMTAB), self.table::<u8>(DT_STRTAB))
-        else {
-            return false;
-        };
-        let relative = self.dynamic(DT_RELACOUNT).next().unwrap_or(0);
-        let all = relocations(DT_JMPREL, DT_PLTRELSZ, 0).chain(relocations(DT_RELA, DT_RELASZ, relative));
-        all.filter(|relocation| CALL_RELOCATIONS.contains(&(relocation[1] as u32))).any(|relocation| {
-            // SAFETY: indices from the module's own tables. The comparison stops at the end of either string.
+        let (symbols, relative) =
+            (self.table::<Symbol>(DT_SYMTAB), self.dynamic(DT_RELACOUNT).next().unwrap_or(0));
+        let all = table(DT_JMPREL, DT_PLTRELSZ, 0).chain(table(DT_RELA, DT_RELASZ, relative));
+        all.map_while(move |&[offset, info, addend]| {
+            // SAFETY: an index from the module's own table.
+            let symbol = unsafe { *symbols?.add(info >> 32) };
+            Some(Relocation { offset, kind: info as u32, symbol, addend })
+        })
+    }
+
+    /// Whether it calls a function of this name in another module.
+    pub fn imports(&self, name: &CStr) -> bool {
+        self.imports_prefix(name.to_bytes_with_nul())
+    }
+
+    pub fn imports_prefix(&self, prefix: &[u8]) -> bool {
+        let Some(strings) = self.table::<u8>(DT_STRTAB) else { return false };
+        self.relocations().filter(Relocation::is_binding).any(|relocation| {
+            // SAFETY: an offset from the module's own table. The comparison stops at the end of either string.
             unsafe {
-                let found = strings.add((*symbols.add((relocation[1] >> 32) as usize)).name as usize);
-                name.to_bytes_with_nul().iter().enumerate().all(|(index, &byte)| *found.add(index) == byte)
+                let found = strings.add(relocation.symbol.name as usize);
+                prefix.iter().enumerate().all(|(index, &byte)| *found.add(index) == byte)
             }
         })
     }

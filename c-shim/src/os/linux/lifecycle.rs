@@ -10,7 +10,7 @@ use tracer_rt::rules::AltStack;
 
 use super::c_library::{self, Destructor, pthread_key_create, pthread_setspecific};
 use super::wrappers::note_before;
-use super::{crash, real, sys};
+use super::{crash, jit, real, sys};
 use crate::{cpu, hooks, process, run, thread};
 
 unsafe extern "C" {
@@ -39,7 +39,10 @@ static CONSTRUCTOR: extern "C" fn() = {
         process::ensure_started();
         // These wait for the C library to be ready, which it need not be when the first hook runs.
         run::export_to_descendants();
-        crash::install_if_asked();
+        if !super::is_spare_copy() {
+            crash::install_if_asked();
+            jit::begin_program();
+        }
         super::lttng::connect();
     }
     constructor

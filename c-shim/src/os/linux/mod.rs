@@ -1,5 +1,6 @@
 //! Linux, with glibc or musl.
 
+mod backtrace;
 mod c_library;
 mod clock;
 mod crash;
@@ -7,6 +8,7 @@ mod elf;
 pub mod environment;
 mod exec;
 mod files;
+mod jit;
 mod lifecycle;
 mod lttng;
 mod modules;
@@ -27,6 +29,7 @@ use crate::{cpu, process};
 pub use c_library::is_privileged;
 pub use clock::{counter_is_trusted, monotonic_ns, read_clocks, wall_ns};
 pub use files::{lock_parent, make_absolute, map_rings, size_rings};
+pub use jit::{begin_process, is_only_for_stack_maps};
 pub use lifecycle::{PerThread, begin_thread, watch_process};
 pub use lttng::forward_to_lttng;
 pub use modules::{check_module, scan_modules};
@@ -38,6 +41,15 @@ pub fn prepare() {
     // SAFETY: it is the C library's own.
     real::UNDERSCORE_SETJMP.at_start().inspect(|&setjmp| unsafe { cpu::linux::learn_jump_buffers(setjmp) });
     clock::find_vdso();
+    elf::find_object_finder();
+    c_library::on_fork(jit::before_fork, Some(jit::after_fork), jit::after_fork);
+    jit::prepare();
+}
+
+/// Whether another copy of this library comes first, as when a program that links one is started with another.
+pub fn is_spare_copy() -> bool {
+    let is_copy = |module: &elf::Module| real::is_us(module) || module.lookup(b"tracer_shim_mark").is_some();
+    elf::find_module(|module| is_copy(module).then(|| !real::is_us(module))) == Some(true)
 }
 
 pub fn allocate(len: usize) -> Option<*mut u8> {

@@ -24,6 +24,7 @@ static LOADING: AtomicBool = AtomicBool::new(false);
 #[unsafe(no_mangle)]
 extern "C" fn __gmon_start__() {
     process::ensure_started();
+    super::jit::watch_modules();
     scan_modules();
     super::lttng::update_modules();
 }
@@ -34,6 +35,7 @@ extern "C" fn before_dlopen(_: usize, _: usize, _: u64, caller: usize) -> usize 
     unsafe extern "C" fn open_and_scan(path: usize, flags: c_int) -> usize {
         // SAFETY: the same type, and the program's own arguments.
         let handle = unsafe { real::DLOPEN.function::<unsafe extern "C" fn(_, _) -> usize>()(path, flags) };
+        super::jit::watch_modules();
         scan_modules();
         handle
     }
@@ -121,8 +123,7 @@ fn log_file(region: &Region, module: &Module) -> Option<u32> {
         [] | b"/proc/self/exe" => {
             _ = path.fill(|buffer| sys::read_link(c"/proc/self/exe", buffer)) || program_argument(&mut path)
         }
-        // The vDSO is the one module whose name is no path.
-        name if !name.contains(&b'/') && name.starts_with(b"linux-") => path.push(name),
+        name if module.is_vdso() => path.push(name),
         name => super::make_absolute(&mut path, name),
     }
     let (build_id, (start, end)) = (module.build_id(), module.range());

@@ -38,6 +38,7 @@ functions! {
     SIGALTSTACK = "sigaltstack",
     SET_IP = "_Unwind_SetIP",
     GET_CFA = "_Unwind_GetCFA",
+    REGISTER_FRAME = "__register_frame",
     BEGIN_CATCH = "__cxa_begin_catch",
     THREAD_ATEXIT = "__cxa_thread_atexit_impl",
     EXIT = "exit",
@@ -97,6 +98,11 @@ impl Real {
                 super::complain(format_args!("{} was called, but no library has it", self.name));
                 crate::cpu::trap()
             })
+    }
+
+    pub fn exists(&self) -> bool {
+        let in_other = |module: &Module| module.lookup(self.name.as_bytes()).filter(|_| !is_us(module));
+        self.at_start().is_some() || find_module(in_other).is_some()
     }
 
     pub fn address(&self) -> usize {

@@ -63,6 +63,7 @@ pub struct Status {
     pub inode: u64,
     pub size: u64,
     pub modified_ns: u64,
+    owner: u32,
 }
 
 impl File {
@@ -168,11 +169,16 @@ fn statx(folder: isize, path: &CStr, flags: usize) -> Result<Status> {
     // SAFETY: a C string, and 256 bytes for a `struct statx`.
     unsafe { raw!(STATX, folder, path.as_ptr(), flags, 0x7ff, words.as_mut_ptr()) }?;
     let modified_ns = words[14].wrapping_mul(1_000_000_000).wrapping_add(words[15] & 0xffff_ffff);
-    Ok(Status { inode: words[4], size: words[5], modified_ns })
+    Ok(Status { inode: words[4], size: words[5], modified_ns, owner: (words[2] >> 32) as u32 })
 }
 
 pub fn status(path: &CStr) -> Result<Status> {
     statx(CURRENT_FOLDER, path, 0)
+}
+
+pub fn is_own_or_roots(status: &Status) -> bool {
+    // SAFETY: it takes no arguments.
+    status.owner == 0 || unsafe { raw!(GETEUID) } == Ok(status.owner as usize)
 }
 
 pub fn make_private_folder(path: &CStr) -> Result<()> {
@@ -216,6 +222,42 @@ pub fn write_stderr(bytes: &[u8]) {
 pub fn allocate(len: usize) -> Option<*mut u8> {
     // SAFETY: the kernel chooses the address.
     unsafe { raw!(MMAP, 0, len, 3, 0x4022, -1isize, 0) }.ok().map(|address| address as *mut u8)
+}
+
+/// Maps zeroed memory at `address`, if nothing is there.
+pub fn allocate_at(address: usize, len: usize) -> bool {
+    // SAFETY: the address is only a hint.
+    let placed = unsafe { raw!(MMAP, address, len, 5, 0x22, -1isize, 0) };
+    placed.iter().filter(|&&placed| placed != address).for_each(|&placed| free(placed as *mut u8, len));
+    placed == Ok(address)
+}
+
+/// Changes code, in the first way that the system allows.
+///
+/// # Safety
+/// The memory is mapped to be read and run, and it is harmless to change these bytes now.
+pub unsafe fn write_code(address: usize, code: &[u8]) -> bool {
+    let within_page = address % super::c_library::page_bytes();
+    let (page, len) = (address - within_page, within_page + code.len());
+    // SAFETY: the caller's promise. Other threads can run what else is in the pages throughout.
+    unsafe {
+        if raw!(MPROTECT, page, len, 7).is_ok() {
+            (address as *mut u8).copy_from_nonoverlapping(code.as_ptr(), code.len());
+            crate::cpu::generated::publish_code(address, code.len());
+            let _ = raw!(MPROTECT, page, len, 5);
+            return true;
+        }
+    }
+    let memory = File::open(c"/proc/self/mem", READ_WRITE);
+    memory.and_then(|memory| memory.write_at(address as u64, code.as_ptr(), code.len())).is_ok()
+}
+
+/// The kernel reads a signal set before it looks at what to do with it, and so tells of memory without a fault.
+pub fn is_readable(address: usize, len: usize) -> bool {
+    let Some(last) = address.checked_add(len.max(1) - 1) else { return false };
+    // SAFETY: no such action exists, so the call changes nothing.
+    (address >> 12..=last >> 12)
+        .all(|page| unsafe { raw!(RT_SIGPROCMASK, -1isize, page << 12, 0, 8) } == Err(EINVAL))
 }
 
 /// For a mapping that the caller has just made, and of which nothing is in use.

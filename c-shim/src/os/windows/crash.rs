@@ -99,7 +99,16 @@ fn report(signal: u32, address: Option<u64>, start: Option<&Context>, lowest_sp:
         }
     }
     let (time, layout) = (super::monotonic_ns(), process::layout());
-    let crash = Crash { pid: thread.pid, tid: thread.tid, signal, layout, time, address };
+    let crash = Crash {
+        pid: thread.pid,
+        tid: thread.tid,
+        signal,
+        layout,
+        time,
+        address,
+        ticks: 0,
+        guessed_from: None,
+    };
     announce(&crash);
 
     // Each is `repeats:16 | address:48`, innermost first.

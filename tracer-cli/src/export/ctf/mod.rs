@@ -222,6 +222,8 @@ fn write_state(query: &Query, addresses: &Addresses, folder: &Path, home: &Path,
             Place::Span => ("span", 0, 0),
             Place::Module { module, offset } => ("module", module, offset),
             Place::Address(address) => ("address", 0, address),
+            Place::Generated => ("generated", 0, 0),
+            Place::Reused(address) => ("reused", 0, address),
         };
         let fields = Fields::default().number(names::address(index)).text(kind).small(module).number(value);
         let fields = [&function.symbol, &function.file]

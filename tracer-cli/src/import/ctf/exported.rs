@@ -103,6 +103,8 @@ impl Reader<'_, '_> {
         let place = match event.bytes(Field::Kind) {
             b"unknown" => return,
             b"span" => Place::Span,
+            b"generated" => Place::Generated,
+            b"reused" => Place::Reused(value),
             b"module" => Place::Module { module, offset: value },
             _ => Place::Address(value),
         };

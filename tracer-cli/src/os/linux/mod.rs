@@ -2,6 +2,7 @@
 
 mod files;
 mod install;
+mod jit_files;
 mod launch;
 mod lttng;
 mod signals;
@@ -16,6 +17,7 @@ use tracer_rt::region::Preface;
 
 pub use files::*;
 pub use install::{install_headers, install_import_library, install_library, install_static_library};
+pub use jit_files::{jitdump_places, open_jit_file, perf_map_path};
 pub use launch::{Program, exit_status, find_program, shell, trace_of_process, why_not_joined};
 pub use lttng::lttng_variables;
 pub use signals::{Signals, survive_file_size_limit};

@@ -16,3 +16,16 @@ pub fn trace_of_process(_: u32) -> Result<PathBuf> {
 pub fn lttng_variables(_: &Path, _: &dyn Fn(&str)) -> Result<Vec<(&'static str, Option<OsString>)>> {
     bail!("--lttng only works on Linux")
 }
+
+/// Engines only write files for `perf` on Linux.
+pub fn perf_map_path(_pid: u32) -> Option<PathBuf> {
+    None
+}
+
+pub fn jitdump_places(_pid: u32, _folders: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    std::iter::empty()
+}
+
+pub fn open_jit_file(_: &Path, _run_start_wall_ns: u64) -> Option<std::fs::File> {
+    None
+}

@@ -1,0 +1,151 @@
+//! Names from one process's jitdump and perf map, which may still be growing.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::{Range, RangeInclusive};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use tracer_rt::jit::files::{DumpEvent, DumpHeader, DumpRecord, perf_map_line};
+use tracer_rt::jit::journal::LIVE;
+use tracer_rt::region::Preface;
+
+use super::history::{Answer, History};
+use crate::{os, text};
+
+const READ_BYTES: u64 = 1 << 20;
+/// A dump is looked for in folders that can have thousands of others.
+const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
+/// A time that is further into the run than this is of some other clock.
+const LONGEST_RUN_NS: u64 = 10 * 365 * 86_400 * 1_000_000_000;
+/// So many of an address's names are looked at.
+const CANDIDATES: usize = 64;
+
+#[derive(Default)]
+pub struct Files {
+    dump: Option<PathBuf>,
+    searched_at: Option<Instant>,
+    header: Option<DumpHeader>,
+    /// How far each file has been read.
+    dump_offset: u64,
+    map_offset: u64,
+    /// By `code_index`, for moves.
+    dumped_names: FxHashMap<u64, Rc<str>>,
+    /// Times count from the start of the run.
+    timed: History,
+    /// Times only give the order.
+    untimed: History,
+    /// The dump is whole up to this time.
+    pub dumped_until: u64,
+}
+
+/// Feeds `take` what is new in a file. That returns how many bytes it is done with, which may be more than it got.
+fn read_on(mut file: File, mut offset: u64, mut take: impl FnMut(&[u8]) -> usize) -> u64 {
+    let mut bytes = Vec::new();
+    loop {
+        bytes.clear();
+        let read =
+            file.seek(SeekFrom::Start(offset)).and_then(|_| (&file).take(READ_BYTES).read_to_end(&mut bytes));
+        match read.map(|_| take(&bytes)) {
+            Ok(0) | Err(_) => return offset,
+            Ok(taken) => offset += taken as u64,
+        }
+    }
+}
+
+impl Files {
+    /// Returns whether there is news. With `for_certain`, a dump is looked for however lately that was done.
+    pub fn catch_up(&mut self, pid: u32, run: &Preface, folders: &[PathBuf], for_certain: bool) -> bool {
+        let open = |path: &Path| os::open_jit_file(path, run.start_wall_ns);
+        if self.dump.is_none()
+            && (for_certain || self.searched_at.is_none_or(|at| at.elapsed() > SEARCH_INTERVAL))
+        {
+            self.dump = os::jitdump_places(pid, folders).find(|path| open(path).is_some());
+            self.searched_at = Some(Instant::now());
+        }
+        let before = (self.dump_offset, self.map_offset);
+        if let Some(file) = self.dump.as_deref().and_then(open) {
+            self.dump_offset = read_on(file, self.dump_offset, |bytes| self.take_dump(bytes, run.start_ns));
+        }
+        if let Some(file) = os::perf_map_path(pid).as_deref().and_then(open) {
+            self.map_offset = read_on(file, self.map_offset, |bytes| self.take_map(bytes));
+        }
+        before != (self.dump_offset, self.map_offset)
+    }
+
+    fn add_untimed(&mut self, addresses: Range<u64>, name: Rc<str>) {
+        self.untimed.add(0, addresses, self.untimed.len() as u64..LIVE, name);
+    }
+
+    fn take_map(&mut self, bytes: &[u8]) -> usize {
+        let endless_line = if bytes.len() as u64 == READ_BYTES { bytes.len() } else { 0 };
+        let len = memchr::memrchr(b'\n', bytes).map_or(endless_line, |end| end + 1);
+        for (addresses, name) in bytes[..len].split(|&byte| byte == b'\n').filter_map(perf_map_line) {
+            self.add_untimed(addresses, text::decode(name).into());
+        }
+        len
+    }
+
+    fn take_dump(&mut self, bytes: &[u8], start_ns: u64) -> usize {
+        let Some(header) = self.header else {
+            self.header = DumpHeader::parse(bytes);
+            return self.header.map_or(0, |header| header.len);
+        };
+        let mut offset = 0;
+        while let Some(DumpRecord { len, time, event }) = bytes.get(offset..).and_then(DumpRecord::parse) {
+            let named = match event {
+                DumpEvent::Load { addresses, index, name } => {
+                    let name: Rc<str> = text::decode(name).into();
+                    self.dumped_names.insert(index, name.clone());
+                    Some((addresses, name))
+                }
+                DumpEvent::Move { addresses, index } => {
+                    self.dumped_names.get(&index).map(|it| (addresses, it.clone()))
+                }
+                DumpEvent::Other => None,
+                DumpEvent::Damaged => break,
+            };
+            match (
+                named,
+                time.checked_sub(start_ns).filter(|&time| time < LONGEST_RUN_NS && !header.uses_counter),
+            ) {
+                (Some((addresses, name)), Some(time)) => {
+                    self.timed.add(0, addresses, time..LIVE, name);
+                    self.dumped_until = self.dumped_until.max(time);
+                }
+                (Some((addresses, name)), None) => self.add_untimed(addresses, name),
+                (None, _) => {}
+            }
+            offset += len;
+        }
+        offset
+    }
+
+    /// What the dump says so far.
+    pub fn dumped_at(&self, address: u64, time: u64) -> Answer {
+        self.timed.at(0, address, time)
+    }
+
+    /// The names that an address may have had within these times.
+    pub fn names(&self, address: u64, times: RangeInclusive<u64>) -> Vec<String> {
+        let names = |history: &History, times: RangeInclusive<u64>| {
+            let (mut names, mut time) = (Vec::new(), *times.start());
+            while names.len() < CANDIDATES {
+                let Answer { holder, until } = history.at(0, address, time);
+                names.extend(
+                    holder.map(|holder| holder.name_of(address)).filter(|name| !names.contains(name)),
+                );
+                if until == LIVE || !times.contains(&until) {
+                    break;
+                }
+                time = until;
+            }
+            names
+        };
+        Some(names(&self.timed, times))
+            .filter(|it| !it.is_empty())
+            .unwrap_or_else(|| names(&self.untimed, 0..=LIVE))
+    }
+}

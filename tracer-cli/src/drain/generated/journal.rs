@@ -1,0 +1,72 @@
+//! Follows the journal that processes write their registrations to.
+
+use tracer_rt::jit::journal::{Found, Journal, Kind, LIVE};
+
+use super::history::History;
+use crate::text;
+use crate::trace::StackMaps;
+
+#[derive(Default)]
+pub struct Follower {
+    /// Times are ticks.
+    pub history: History,
+    /// The first ticket that has not been looked at, and earlier ones whose writers had not finished.
+    pub next_ticket: u64,
+    unfinished: Vec<u64>,
+    /// The latest time in any record so far.
+    pub latest: u64,
+    /// Sections that have been read, and still lack their functions' names.
+    pub sections: Vec<StackMaps>,
+    /// Whether records were overwritten before they were read.
+    pub has_missed_some: bool,
+}
+
+impl Follower {
+    /// Returns whether there may be news.
+    pub fn catch_up(&mut self, journal: Journal) -> bool {
+        let hand = journal.hand();
+        if hand == self.next_ticket && self.unfinished.is_empty() {
+            return false;
+        }
+        let mut tickets = std::mem::take(&mut self.unfinished);
+        match journal.tickets(self.next_ticket, hand) {
+            Some(new) => tickets.extend(new.into_iter().flatten()),
+            None => {
+                // Frees are among what was missed. What is still live is read again.
+                self.history.end(0..=u32::MAX, self.latest);
+                tickets = journal.heads().collect();
+                tickets.sort_unstable();
+                self.has_missed_some = true;
+            }
+        }
+        tickets.retain(|&ticket| !self.take(journal, ticket) && journal.tickets(ticket, hand).is_some());
+        (self.next_ticket, self.unfinished) = (hand, tickets);
+        true
+    }
+
+    /// False if it must be tried again.
+    fn take(&mut self, journal: Journal, ticket: u64) -> bool {
+        let record = match journal.read(ticket) {
+            Found::Record(record) => record,
+            other => return other == Found::Nothing,
+        };
+        let (mut bytes, pid) = (Vec::new(), record.pid);
+        if journal.payload(ticket, |piece| bytes.extend_from_slice(piece)).is_none() {
+            self.has_missed_some = true;
+            return true;
+        }
+        self.latest = self.latest.max(if record.died == LIVE { record.born } else { record.died });
+        match record.kind {
+            Kind::Code => {
+                self.history.add(pid, record.addresses, record.born..record.died, text::decode(&bytes).into())
+            }
+            Kind::ProcessEnd => self.history.end(pid..=pid, record.died),
+            Kind::StackMaps => {
+                let (ticks, address) = (record.born, record.addresses.start);
+                let cpu = std::env::consts::ARCH.into();
+                self.sections.push(StackMaps { ticks, pid, address, cpu, bytes, names: Vec::new() });
+            }
+        }
+        true
+    }
+}

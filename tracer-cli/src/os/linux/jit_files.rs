@@ -1,0 +1,38 @@
+//! Where JIT engines leave their files for `perf`.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+/// File times come from a coarser clock.
+const FILE_TIME_SLACK: Duration = Duration::from_secs(2);
+
+pub fn perf_map_path(pid: u32) -> Option<PathBuf> {
+    Some(format!("/tmp/perf-{pid}.map").into())
+}
+
+/// An engine keeps its dump mapped. Once it has ended, that can be in one of `folders`, or where LLVM puts it.
+pub fn jitdump_places(pid: u32, folders: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    let name = format!("jit-{pid}.dump");
+    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let lines = maps.split(|&byte| byte == b'\n');
+    let paths = lines.filter_map(|line| Some(super::path_from_bytes(&line[memchr::memchr(b'/', line)?..])));
+    let mapped: Vec<_> = paths.filter(|path| path.ends_with(&name)).collect();
+    let of_llvm =
+        folders.iter().flat_map(|folder| fs::read_dir(folder.join(".debug/jit"))).flatten().flatten();
+    let folders = folders.iter().cloned().chain(["/tmp".into()]).chain(of_llvm.map(|entry| entry.path()));
+    mapped.into_iter().chain(folders.map(move |folder| folder.join(&name)))
+}
+
+/// Anyone can write to /tmp, and an earlier process may have had the same id.
+pub fn open_jit_file(path: &Path, run_start_wall_ns: u64) -> Option<File> {
+    let file =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path).ok()?;
+    // SAFETY: it has no arguments and cannot fail.
+    let (status, user) = (file.metadata().ok()?, unsafe { libc::geteuid() });
+    let is_of_run =
+        status.modified().ok()? + FILE_TIME_SLACK >= UNIX_EPOCH + Duration::from_nanos(run_start_wall_ns);
+    // Root may trace a program that becomes another user.
+    (status.is_file() && is_of_run && (user == 0 || [0, user].contains(&status.uid()))).then_some(file)
+}
