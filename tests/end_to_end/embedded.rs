@@ -95,6 +95,23 @@ fn aarch64_has_the_header_the_static_library_and_either_clock() {
     }
 }
 
+#[test]
+#[ignore = "needs qemu-user and a cross compiler"]
+fn jit_code_is_named_and_unwound_on_aarch64() {
+    let sandbox = Sandbox::new();
+    make_board(&sandbox);
+    sandbox.build(CROSS_GCC, "tests/programs/jit/crash.c", &["-O2"]);
+    let ran = run(&mut on_board(&sandbox, &["./program", "own"]));
+    assert_eq!(crate::jit::printed_stack(&ran.stderr), "inner ~ middle outer host main", "{ran:#?}");
+
+    sandbox.build(CROSS_GCC, "tests/programs/jit/gdb_host.c", &["-O2", "-DPAYLOAD", "-c", "-o", "payload.o"]);
+    sandbox.build(CROSS_GCC, "tests/programs/jit/gdb_host.c", &["-O2"]);
+    let ran =
+        run(on_board(&sandbox, &["./program", "payload.o"]).env("TRACER_JIT", "1").env("TRACER_CRASH", "1"));
+    assert_eq!(crate::jit::printed_stack(&ran.stderr), "payload ~ main", "{ran:#?}");
+    assert!(ran.stdout.starts_with("201 0.25\n"), "{ran:#?}");
+}
+
 const LINKED_OUTPUT: &str = "forked\n";
 
 fn linked_stacks() -> Counts {

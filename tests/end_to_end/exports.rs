@@ -407,3 +407,26 @@ fn too_many_calls_for_a_viewer_get_a_min_duration_that_fits() {
     let kept: u64 = sandbox.calls(&["--min-duration", duration]).values().sum();
     assert!((2..=2_000_000).contains(&kept), "{kept}");
 }
+
+#[test]
+#[ignore = "needs babeltrace2, DuckDB, Go's pprof and Perfetto's trace processor"]
+fn jit_functions_at_one_address_keep_their_names_in_every_format() {
+    let sandbox = Sandbox::with("jit/names.c");
+    sandbox.record(&["./program", "churn", "6", "1"]).clean();
+    let (calls, stacks) = (calls_in(&sandbox, "tracer.data"), sandbox.stacks(&[]));
+    assert_eq!(stacks["main;churn;gen_1;leaf_1"], 4);
+    export(&sandbox, "ctf", "ctf", &[]).clean();
+    assert_same_but_for_nudges(calls_as_in_trace_compass(&sandbox, "ctf"), calls.clone());
+    assert_eq!(sandbox.calls(&["ctf", "--focus", "module:jit"]), sandbox.calls(&["--focus", "module:jit"]));
+    export(&sandbox, "pprof", "out", &[]).clean();
+    assert_eq!(pprof_paths(&sandbox, "calls"), stacks);
+    export(&sandbox, "parquet", "a.parquet", &[]).clean();
+    assert_eq!(duckdb(&sandbox, "select count(*) from 'a.parquet' where function = 'gen_1'")[0][0], 4);
+    for format in ["perfetto", "chrome"] {
+        export(&sandbox, format, "out", &[]).clean();
+        assert_eq!(
+            perfetto(&sandbox, "out", &["select count(*) from slice where name = 'gen_1'"])[0][0][0],
+            "4"
+        );
+    }
+}
