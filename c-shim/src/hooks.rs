@@ -7,11 +7,10 @@ use tracer_rt::mark::Mark;
 use tracer_rt::pool::SharedSlot;
 use tracer_rt::record::{ENTRY, EXIT, Position, Slot, Sp};
 use tracer_rt::region::gate;
-use tracer_rt::shadow::Shadow;
 
 use crate::process::{self, OFF, UNFORKED};
-use crate::thread::{self, Local};
-use crate::{cpu, os};
+use crate::thread::{self, Local, Writer};
+use crate::{cost, cpu, os};
 
 /// After failing to get a chunk, a thread lets this many events pass before it tries again.
 const RETRY_AFTER: u32 = 16 * 1024;
@@ -22,10 +21,12 @@ const RETRY_AFTER: u32 = 16 * 1024;
 pub extern "C" fn gated<const KIND: u64>(function: u64, caller: u64, site: u64, sp: u64, gate: u32) {
     // SAFETY: the thread's own writer. The two methods allow for signal handlers.
     match unsafe { cpu::local().paused.load(Relaxed).as_mut() } {
-        Some(writer) if gate & (gate::PAUSED | gate::LTTNG) == gate::PAUSED => match KIND {
-            ENTRY => writer.lane.shadow.enter_unseen(function | site << 48, Sp::of(sp)),
-            _ => writer.lane.shadow.exit(function),
-        },
+        Some(writer) if gate & (gate::PAUSED | gate::LTTNG) == gate::PAUSED && !writer.may_be_patched => {
+            match KIND {
+                ENTRY => writer.lane.shadow.enter_unseen(function | site << 48, Sp::of(sp)),
+                _ => writer.lane.shadow.exit(function),
+            }
+        }
         _ if gate & gate::LTTNG != 0 => forwarded::<KIND>(function, caller, site, sp),
         _ => unwritten::<KIND>(function, caller, site, sp),
     }
@@ -59,6 +60,9 @@ pub extern "C" fn written<const KIND: u64>(function: u64, caller: u64, site: u64
 /// A hook that has no slot.
 #[inline(never)]
 pub extern "C" fn unwritten<const KIND: u64>(function: u64, caller: u64, site: u64, sp: u64) {
+    if function == cost::PROBE {
+        return cost::stand_in();
+    }
     if !process::has_hooks() {
         // Code that no module owns, or a hook that runs before the constructors.
         process::ensure_started();
@@ -151,9 +155,9 @@ fn make_ready(local: &Local) -> bool {
     let ready = thread::exclusively(|region, writer| {
         let ready = thread::prepare(region, writer);
         writer.retry_in = if ready { 0 } else { RETRY_AFTER };
-        ready
+        ready.then_some(region)
     });
-    ready.unwrap_or(false)
+    ready.flatten().inspect(|region| cost::measure_once(region, local)).is_some()
 }
 
 fn write_unbuffered(local: &Local, slot: Slot) {
@@ -164,7 +168,7 @@ fn write_unbuffered(local: &Local, slot: Slot) {
     }
     // SAFETY: see `move_shadow`.
     if let Some(writer) = unsafe { local.writer() } {
-        move_shadow(&mut writer.lane.shadow, slot);
+        move_shadow(writer, slot);
     }
 }
 
@@ -177,12 +181,16 @@ fn write_paused(local: &Local, slot: Slot) {
     }
     // SAFETY: see `move_shadow`.
     if let Some(writer) = unsafe { local.paused.load(Relaxed).as_mut() } {
-        move_shadow(&mut writer.lane.shadow, slot);
+        move_shadow(writer, slot);
     }
 }
 
 /// Runs with signals enabled. A handler's calls are balanced and the shadow checks its bounds, so that is sound.
-fn move_shadow(shadow: &mut Shadow, slot: Slot) {
+fn move_shadow(writer: &mut Writer, slot: Slot) {
+    if process::region().is_some_and(|region| writer.lane.muted.ignores(region, process::layout(), slot)) {
+        return;
+    }
+    let shadow = &mut writer.lane.shadow;
     match slot.kind() {
         ENTRY => shadow.enter_unseen(slot.value, slot.sp()),
         _ => _ = shadow.step(slot, Default::default(), Default::default()),

@@ -7,6 +7,8 @@
 #[cfg(preloaded)]
 mod api;
 #[cfg(preloaded)]
+mod cost;
+#[cfg(preloaded)]
 mod cpu;
 #[cfg(preloaded)]
 mod directory;

@@ -45,6 +45,8 @@ pub struct Writer {
     pub retry_in: u32,
     /// The stack pointer that the last change of context was heading for.
     pub heading_for: u64,
+    /// Whether the collector may switch off hook calls.
+    pub may_be_patched: bool,
     next_retired: *mut Writer,
     pub system: os::PerThread,
     pub lane: Lane,
@@ -121,6 +123,7 @@ fn begin(region: &Region, local: &Local) -> Option<&'static mut Writer> {
     let writer = unsafe { &mut *writer };
     writer.lane.adopt(region, os::current_thread(), os::thread_name());
     (writer.retry_in, writer.heading_for) = (0, 0);
+    writer.may_be_patched = region.header().patching.is_planned();
     writer.lane.shadow.apply(Mark::AltStack(os::begin_thread(&mut writer.system)));
     Some(writer)
 }

@@ -5,6 +5,7 @@
 mod harness;
 
 mod bad_input;
+mod building;
 mod cases;
 mod crashes;
 mod embedded;
@@ -22,6 +23,8 @@ mod naming;
 mod reading;
 mod recording;
 mod stack_maps;
+mod selecting;
+mod throttling;
 mod trouble;
 mod unwinder;
 mod windows;

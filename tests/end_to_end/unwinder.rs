@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::harness::*;
+use crate::throttling::{EAGER, throttled};
 
 /// Compilers give the variants of a constructor or destructor one body, and do not agree on its name.
 fn normalized(symbol: &str) -> String {
@@ -34,11 +35,15 @@ fn unwound_stacks(sandbox: &Sandbox, program: &str) -> BTreeMap<String, Vec<Stri
 
 /// Compares the samples that the trace has. Returns how many those are, and how many were taken.
 fn compare_samples(sandbox: &Sandbox, program: &str) -> (usize, usize) {
-    let expected = unwound_stacks(sandbox, program);
+    let plain = |name: &str| normalized(name.split(" [").next().unwrap());
+    let throttled: BTreeSet<_> =
+        throttled(sandbox, &["--names", "raw"]).iter().map(|name| plain(name)).collect();
+    let mut expected = unwound_stacks(sandbox, program);
+    expected.values_mut().for_each(|callers| callers.retain(|name| !throttled.contains(name)));
     let paths = sandbox.stacks(&["--names", "raw", "--focus", "sample-*"]);
     for (callers, sample) in paths.keys().map(|path| path.rsplit_once(';').unwrap()) {
         let callers: Vec<_> =
-            callers.split(';').map(|name| normalized(name.split(" [").next().unwrap())).collect();
+            callers.split(';').map(plain).filter(|name| !throttled.contains(name)).collect();
         assert_eq!(callers, expected[sample], "{sample}");
     }
     (paths.len(), expected.len())
@@ -46,10 +51,15 @@ fn compare_samples(sandbox: &Sandbox, program: &str) -> (usize, usize) {
 
 fn all_samples_agree(sandbox: &Sandbox, command: &[&str]) {
     let untraced = run(sandbox.command(command[0]).args(&command[1..])).ok();
-    assert_eq!(sandbox.record(command).ok().stdout, untraced.stdout);
-    let (compared, taken) = compare_samples(sandbox, command[0]);
-    assert!(compared == taken && taken > 1000, "{compared} of {taken}");
-    assert_eq!(sandbox.json(&["info"])["stray_exits"], 0);
+    // With about half of the functions patched out, the other half must have lost none of their sites.
+    let half: Vec<_> = "aeiouyE".chars().map(|last| format!("--keep '*{last}'")).collect();
+    for options in [format!("{EAGER} --keep main {}", half.join(" ")), String::new()] {
+        let traced = sandbox.shell(&format!("$CLI record {options} -- {}", command.join(" ")));
+        assert_eq!(traced.ok().stdout, untraced.stdout);
+        let ((compared, taken), info) = (compare_samples(sandbox, command[0]), sandbox.json(&["info"]));
+        assert!(compared == taken && taken > 1000, "{compared} of {taken}");
+        assert_eq!((number(&info["stray_exits"]), info["patched_sites"] == 0), (0, options.is_empty()));
+    }
 }
 
 fn lua_is_right_under(compiler: &str) {

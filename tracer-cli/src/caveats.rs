@@ -26,6 +26,9 @@ pub fn of(trace: &Trace) -> Vec<String> {
     say(counts.guessed, &|calls| {
         format!("{} never returned, and when each was left is a guess", counted(calls, "call"))
     });
+    say(counts.guessed * u64::from(!trace.throttled.is_empty() || !trace.selection.hide.is_empty()), &|_| {
+        "if a throttled or hidden function ran right after such a jump, its callees may sit under the calls that were left; record it too".into()
+    });
     say(counts.stray_exits, &|exits| {
         format!(
             "{} matched no open call, so some stacks lack a caller. If the program switches fibers, announce that with tracer.h",
@@ -102,7 +105,7 @@ pub fn why_empty(trace: &Trace) -> Option<String> {
         () if status.programs > 0 && status.programs_with_hooks == 0 => {
             "the program has no hooks; compile it with -finstrument-functions".into()
         }
-        () if status.skipped > 0 || trace.lost() > 0 || !status.warnings.is_empty() => {
+        () if status.skipped > 0 || status.ignored > 0 || trace.lost() > 0 || !status.warnings.is_empty() => {
             "none of its events were kept".into()
         }
         () => {

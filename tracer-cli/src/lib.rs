@@ -14,11 +14,14 @@ mod compiler;
 mod drain;
 mod export;
 mod import;
+mod inspection;
 mod open;
 mod os;
+mod overhead;
 mod record;
 mod select;
 mod stackmaps;
+mod sites;
 mod stacks;
 mod symbols;
 #[cfg(test)]

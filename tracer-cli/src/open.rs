@@ -63,10 +63,11 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
                 trace.status.warn("the recorder did not finish; the rest was recovered from the rings");
             }
             rings.update(&mut trace.status);
-            let mut drainer = Drainer::new(rings, &trace, search.clone());
+            let mut drainer = Drainer::new(rings, &trace, search.clone(), None);
             drainer
                 .drain_all(survey, |records| records.into_iter().for_each(|record| trace.add(record, None)));
             drainer.generated().warn(&mut trace.status);
+            drainer.update(&mut trace.status, !trace.live);
         }
         None => match rings {
             Err(error) if len.is_none() => return Err(error),

@@ -9,6 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::clock::Reading;
 use crate::mark::{Cause, Mark};
+use crate::patching::Muted;
 use crate::pool::{Label, MAX_VOIDS, Owner, Ring, SharedSlot};
 use crate::record::{EXIT, Position, Slot};
 use crate::region::{Region, Trouble};
@@ -51,6 +52,7 @@ pub struct Lane {
     /// `0..=MAX_VOIDS`.
     hole_count: usize,
     holes: [Hole; MAX_VOIDS],
+    pub muted: Muted,
     pub shadow: Shadow,
 }
 
@@ -112,7 +114,9 @@ impl Lane {
         if self.writing && reserved > self.used {
             let (slots, rate) = (&pool.slots_of(self.chunk)[self.used..reserved], region.rate());
             for slot in slots.iter().map(SharedSlot::read).filter(|slot| slot.is_written(self.lap)) {
-                self.shadow.step(slot, self.sync, rate);
+                if !self.muted.ignores(region, self.layout, slot) {
+                    self.shadow.step(slot, self.sync, rate);
+                }
             }
             if pool.describe(self.chunk).is_none_or(|chunk| chunk.label != self.label) {
                 self.shadow.clear();
@@ -134,6 +138,10 @@ impl Lane {
     pub fn catch_up(&mut self, region: &Region, position: Position) {
         if self.writing {
             self.fold(region, region.pool().chunk_slots.saturating_sub(position.room()));
+        }
+        // Holes know their place by the depth.
+        if Muted::are_any(region) && !self.has_holes() {
+            self.shadow.forget(|function| self.muted.contains(region, self.layout, function));
         }
     }
 
@@ -159,7 +167,7 @@ impl Lane {
                 continue;
             }
             self.events += u64::from(slot.kind() <= EXIT);
-            if self.shadow.step(slot, self.sync, rate) {
+            if !self.muted.ignores(region, self.layout, slot) && self.shadow.step(slot, self.sync, rate) {
                 // Holes that open and are abandoned within these slots need neither a void nor a pin.
                 let depth = self.shadow.frames().len();
                 while self.hole_count > pinned && self.holes[self.hole_count - 1].depth >= depth {

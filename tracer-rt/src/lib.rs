@@ -16,6 +16,7 @@ pub mod log;
 pub mod mark;
 mod nesting;
 pub mod os;
+pub mod patching;
 pub mod pool;
 pub mod record;
 pub mod region;

@@ -27,6 +27,8 @@ pub enum Kind {
     Hostname = 6,
     /// A folder that may have jitdump files. There are such entries if `TRACER_JIT` was on.
     JitFolder = 7,
+    /// A function whose hook calls the collector switches off: its file's id, and its offset.
+    Muted = 8,
 }
 
 #[repr(C, align(64))]
@@ -73,6 +75,10 @@ pub fn hash(bytes: impl Iterator<Item = u8>) -> u64 {
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
+fn joined(parts: &[&[u8]]) -> impl Iterator<Item = u8> {
+    parts.iter().flat_map(|part| part.iter().copied()).take(MAX_ENTRY_BYTES)
+}
+
 impl<'a> Log<'a> {
     fn entry(&self, id: u32) -> Option<Entry<'a>> {
         let (head, rest) = self.words.get((id as usize).checked_sub(1)? * UNIT..)?.split_first()?;
@@ -101,16 +107,22 @@ impl<'a> Log<'a> {
         entries.take(self.words.len() / UNIT).filter(move |entry| entry.is(kind))
     }
 
+    /// The id of the entry that holds `parts` end to end.
+    pub fn find(&self, kind: Kind, parts: &[&[u8]]) -> Option<u32> {
+        let is_it = |entry: &Entry| entry.is(kind) && entry.bytes().eq(joined(parts));
+        self.chain(self.bucket(parts)).take(SEARCH).find(is_it).map(|entry| entry.id)
+    }
+
+    fn bucket(&self, parts: &[&[u8]]) -> &'a AtomicU32 {
+        &self.state.buckets[(hash(joined(parts)) >> 20) as usize % BUCKETS]
+    }
+
     /// Returns the id, which is never 0, of the entry that holds `parts` end to end. `None` if it cannot be added.
     pub fn intern(&self, kind: Kind, parts: &[&[u8]], reserve: impl Fn(&[AtomicU64]) -> bool) -> Option<u32> {
-        let bytes = || parts.iter().flat_map(|part| part.iter().copied()).take(MAX_ENTRY_BYTES);
-        let bucket = &self.state.buckets[(hash(bytes()) >> 20) as usize % BUCKETS];
-        if let Some(entry) =
-            self.chain(bucket).take(SEARCH).find(|entry| entry.is(kind) && entry.bytes().eq(bytes()))
-        {
-            return Some(entry.id);
+        if let Some(id) = self.find(kind, parts) {
+            return Some(id);
         }
-        let len = bytes().count();
+        let len = joined(parts).count();
         let units = (1 + len.div_ceil(8)).div_ceil(UNIT);
         // Names can come without end. They must leave room for modules and crashes.
         let room = if kind == Kind::Name { self.words.len() / UNIT / 2 } else { self.words.len() / UNIT - 1 };
@@ -120,11 +132,11 @@ impl<'a> Log<'a> {
         if !reserve(words) {
             return None;
         }
-        let mut bytes = bytes();
+        let mut bytes = joined(parts);
         for word in &words[1..] {
             word.store(u64::from_le_bytes(core::array::from_fn(|_| bytes.next().unwrap_or(0))), Relaxed);
         }
-        let _ = bucket.fetch_update(Release, Relaxed, |next| {
+        let _ = self.bucket(parts).fetch_update(Release, Relaxed, |next| {
             words[0].store(u64::from(next) << 32 | (kind as u64) << 16 | len as u64, Relaxed);
             Some(first + 1)
         });

@@ -10,6 +10,7 @@ use crate::clock::{Calibration, Rate};
 use crate::collector::Collector;
 use crate::jit::journal::{self, Journal, JournalState};
 use crate::log::{self, Kind, Log, LogState};
+use crate::patching::Patching;
 use crate::pool::{Chunk, Pool, PoolState, Ring};
 use crate::settings::RINGS_MAGIC;
 use crate::supply::Host;
@@ -167,6 +168,9 @@ pub struct Header {
     pub unbuffered_events: AtomicU64,
     pub log: LogState,
     pub journal: JournalState,
+    pub patching: Patching,
+    /// What a hook costs, in picoseconds. 0 until a thread has begun to measure that, and 1 until it has finished.
+    pub hook_cost_ps: AtomicU32,
 }
 
 impl Header {

@@ -83,6 +83,21 @@ impl Shadow {
         self.depth = 0;
     }
 
+    /// Takes out the calls of muted functions, whose exits may never come.
+    pub fn forget(&mut self, mut is_muted: impl FnMut(u64) -> bool) {
+        let mut is_gone = |frame: &Frame| frame.is_call() && is_muted(frame.function());
+        // Frames that were only counted are taken to be of the same recursion. A count too high would never end.
+        if self.depth == CAPACITY && self.frames[CAPACITY - 16..].iter().any(&mut is_gone) {
+            self.depth -= 1;
+        }
+        let mut kept = 0;
+        for index in 0..self.frames().len() {
+            self.frames[kept] = self.frames[index];
+            kept += usize::from(!is_gone(&self.frames[index]));
+        }
+        self.depth = kept;
+    }
+
     pub fn push(&mut self, frame: Frame) {
         if self.depth < CAPACITY - 1 {
             self.frames[self.depth] = frame;

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use super::export::Paths;
 use super::output::{self, say};
 use super::reading::{self, Reading};
+use super::selecting::Throttling;
 use crate::analysis::tree::Labels;
 use crate::caveats;
 use crate::export::flamegraph::Picture;
@@ -40,6 +41,8 @@ pub struct Arguments {
     paths: Paths,
     #[command(flatten)]
     reading: Reading,
+    #[command(flatten)]
+    throttling: Throttling,
     /// A program to record first, into TRACE, and its arguments
     #[arg(last = true, value_name = "PROGRAM", help_heading = None)]
     command: Vec<OsString>,
@@ -48,11 +51,18 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<i32> {
         if self.command.is_empty() {
+            ensure!(!self.throttling.throttle, "--throttle works while recording, so it needs `-- PROGRAM`");
             return self.reading.run(|query, names| self.draw(query, names)).map(|()| 0);
         }
         let search = self.reading.debug_files.search()?;
         let (output, command) = (self.reading.path().to_owned(), self.command.clone());
-        let options = Options { output, command, search: search.clone(), ..Options::default() };
+        let options = Options {
+            output,
+            command,
+            search: search.clone(),
+            muting: self.throttling.muting(),
+            ..Options::default()
+        };
         let (status, trace) = super::record::run_program(options, &search, false)?;
         match trace.filter(|trace| caveats::why_empty(trace).is_none()) {
             Some(trace) => {
@@ -72,6 +82,9 @@ impl Arguments {
             text::duration(span.end - span.start)
         )];
         facts.extend((trace.lost() > 0).then(|| format!("{} lost", counted(trace.lost(), "event"))));
+        let throttled = crate::overhead::throttled(trace).len() as u64;
+        facts.extend((throttled > 0).then(|| format!("{} throttled", counted(throttled, "function"))));
+        facts.extend(query.compensation_ps.map(|_| "hook cost subtracted".into()));
         weight.check(trace)?;
         facts.push(format!("width is {}", weight.meaning()));
         let labels = Labels::new(query, names);

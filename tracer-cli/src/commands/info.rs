@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use super::output::{self, HEADING};
 use super::reading::Reading;
+use crate::overhead::{self, Overhead};
 use crate::select::Query;
+use crate::symbols::Names;
 use crate::text::{self, count, duration, moment, printable};
 use crate::trace::{Counts, Ending, Frame, Note, Outcome, Sink, Thread, Trace};
 use crate::{caveats, os};
@@ -51,12 +53,14 @@ impl Arguments {
         let trace = self.reading.open()?;
         let warnings =
             || caveats::why_empty(&trace).into_iter().chain(caveats::of(&trace)).collect::<Vec<_>>();
-        self.reading.run_on(&trace, |query, _| {
+        self.reading.run_on(&trace, |query, names| {
             let facts = Facts::gather(query, os::size_on_disk(self.reading.path()));
             if self.json {
-                output::print_json(&facts.json(warnings()))
+                let mut object = facts.json(warnings());
+                overhead::add_json(&mut object, query, names);
+                output::print_json(&object)
             } else {
-                output::print(|out| facts.print(out))
+                output::print(|out| facts.print(out).and_then(|()| print_throttled(&trace, names, out)))
             }
         })?;
         warnings().into_iter().for_each(output::warn);
@@ -69,6 +73,19 @@ pub fn describe_outcome(outcome: Outcome) -> String {
         Outcome::Exited(status) => format!("exited with status {status}"),
         Outcome::Killed { signal, .. } => format!("was killed by {}", text::signal(signal)),
     }
+}
+
+fn print_throttled(trace: &Trace, names: &Names, out: &mut dyn Write) -> Result<()> {
+    let row = |(id, mean_ns): (_, Option<u64>)| {
+        [mean_ns.map_or("-".into(), duration), printable(&names[id]).into()]
+    };
+    let mut rows: Vec<_> = overhead::throttled(trace).into_iter().map(row).collect();
+    rows.sort_by(|a, b| a[1].cmp(&b[1]));
+    if !rows.is_empty() {
+        writeln!(out)?;
+        output::table(out, ["MEAN", "THROTTLED FUNCTION (its calls and times are lower bounds)"], &rows)?;
+    }
+    Ok(())
 }
 
 impl<'a> Facts<'a> {
@@ -130,6 +147,17 @@ impl<'a> Facts<'a> {
         let [blocked, preempted] = [all.waiting.blocked_ns, all.waiting.preempted_ns].map(duration);
         let off_cpu = (all.waiting.ns() > 0).then(|| format!("{blocked} blocked, {preempted} preempted"));
         line("off CPU", &off_cpu.unwrap_or_default())?;
+        line("tracing", &Overhead::of(trace).map(|overhead| overhead.describe()).unwrap_or_default())?;
+        let (ignored, sites) = (trace.status.ignored, trace.status.patched_sites);
+        let left_out = (ignored > 0 || sites > 0).then(|| {
+            format!(
+                "{} that ran a hook, and those of {} switched off",
+                text::counted(ignored, "event"),
+                text::counted(sites, "hook call")
+            )
+        });
+        line("left out", &left_out.unwrap_or_default())?;
+        line("selectors", &overhead::selectors(&trace.selection))?;
         line("size", &text::bytes(self.bytes))?;
         for module in &trace.modules {
             line(
@@ -191,6 +219,7 @@ impl<'a> Facts<'a> {
         };
         json!({
             "events": all.events(), "lost": all.lost, "skipped": trace.status.skipped,
+            "ignored": trace.status.ignored, "patched_sites": trace.status.patched_sites,
             "calls": all.calls, "unwound": all.unwound.saturating_add(all.guessed), "guessed": all.guessed,
             "unfinished": all.unfinished, "stray_exits": all.stray_exits, "waited_ns": all.waited_ns,
             "blocked_ns": all.waiting.blocked_ns, "preempted_ns": all.waiting.preempted_ns, "hits": all.hits,

@@ -6,11 +6,13 @@ mod export;
 mod flamegraph;
 mod import;
 mod info;
+mod inspect;
 mod output;
 mod reading;
 mod record;
 mod replay;
 mod report;
+mod selecting;
 mod shim;
 mod snapshot;
 mod stack;
@@ -44,6 +46,7 @@ enum Command {
     Attach(attach::Arguments),
     Cc(cc::Arguments),
     Stackmap(stackmap::Arguments),
+    Inspect(inspect::Arguments),
     Shim(shim::Arguments),
 }
 
@@ -64,6 +67,7 @@ pub fn main() -> i32 {
         Command::Attach(arguments) => done(arguments.run()),
         Command::Cc(arguments) => arguments.run(),
         Command::Stackmap(arguments) => done(arguments.run()),
+        Command::Inspect(arguments) => done(arguments.run()),
         Command::Shim(arguments) => done(arguments.run()),
     };
     result.unwrap_or_else(|error| {

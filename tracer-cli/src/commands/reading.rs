@@ -4,17 +4,18 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracer_rt::settings::DEFAULT_TRACE;
 
 use super::output;
+use super::selecting::CallSelectors;
 use crate::analysis::tree::{DEFAULT_DEPTH, Tree};
-use crate::caveats;
-use crate::select::{Pattern, Query, Rules, suggestions};
+use crate::select::{Query, suggestions, unmatched};
 use crate::symbols::{NameStyle, Names, Search};
 use crate::text::{self, counted, quoted};
 use crate::trace::Trace;
+use crate::{caveats, overhead};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Names")]
@@ -77,21 +78,11 @@ pub struct Selectors {
     /// Stop at this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<Time>,
-    /// Only the outermost N frames, counted from the function in focus if there is one
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    depth: Option<u32>,
-    /// Only calls that took at least this long, such as 10us
-    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
-    min_duration: Option<u64>,
-    /// Only paths through these functions: a name such as 'Box::put*', a path such as src/db.c, or module:NAME
-    #[arg(long, value_name = "PATTERN")]
-    focus: Vec<Pattern>,
-    /// Drop these functions and keep their callees
-    #[arg(long, value_name = "PATTERN")]
-    hide: Vec<Pattern>,
-    /// Drop these functions and their callees
-    #[arg(long, value_name = "PATTERN")]
-    prune: Vec<Pattern>,
+    #[command(flatten)]
+    calls: CallSelectors,
+    /// Subtract the measured cost of the hooks from all times
+    #[arg(long)]
+    pub compensate: bool,
 }
 
 impl Selectors {
@@ -118,20 +109,18 @@ impl Selectors {
                 text::moment(span.end)
             );
         }
-        query.rules = Rules::new(self.hide.clone(), self.prune.clone(), self.focus.clone());
-        query.rules.depth = self.depth.map(|depth| depth as usize);
-        query.rules.min_duration = self.min_duration.unwrap_or(0);
+        if self.compensate {
+            let unknown = "--compensate needs the cost of a hook, and this trace does not have it";
+            query.compensation_ps = Some(trace.status.hook_cost_ps.context(unknown)?);
+        }
+        query.rules = self.calls.rules();
         query.rules.classify(trace);
         if query.rules.focus.iter().all(|pattern| !pattern.matched)
             && let Some(pattern) = query.rules.focus.first()
         {
             bail!("{}", suggestions(pattern, trace));
         }
-        query
-            .rules
-            .patterns()
-            .filter(|pattern| !pattern.matched)
-            .for_each(|pattern| output::warn(suggestions(pattern, trace)));
+        unmatched(query.rules.patterns(), trace).into_iter().for_each(output::warn);
         Ok(query)
     }
 }
@@ -165,6 +154,7 @@ impl Reading {
             Some(why) => Err(anyhow::anyhow!(why)),
             None => self.run_on(&trace, action),
         };
+        overhead::omissions(&trace).into_iter().for_each(output::say);
         caveats::of(&trace).into_iter().for_each(output::warn);
         result
     }

@@ -7,16 +7,18 @@ use tracer_rt::settings::{BUFFER_SYNTAX, DEFAULT_TRACE, parse_buffer};
 
 use super::output::{self, say, warn};
 use super::reading::DebugFiles;
+use super::selecting::{CallSelectors, Throttling};
 use crate::record::{self, Condition, Options};
 use crate::symbols::Search;
 use crate::text::{self, counted, quoted};
 use crate::trace::{Outcome, Trace};
-use crate::{caveats, open, os};
+use crate::{caveats, open, os, overhead};
 
 /// Run a program and record every call
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tracer-cli record -- ./server --port 8080
+  tracer-cli record --throttle -- ./server                      # at close to its own speed
   tracer-cli record --flight 4M --crash-trace -- ./server       # only the last moments, for days
   tracer-cli record --flight 64M --trigger 'handle>50ms' -- ./server
   tracer-cli record --pipe 'ssh host tracer-cli import - -o trace' -- ./server
@@ -65,6 +67,10 @@ pub struct Arguments {
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
     #[command(flatten)]
+    throttling: Throttling,
+    #[command(flatten)]
+    selectors: CallSelectors,
+    #[command(flatten)]
     debug_files: DebugFiles,
 }
 
@@ -97,6 +103,8 @@ impl Arguments {
             sync: self.sync.map(Duration::from_nanos),
             pipe: self.pipe,
             search: search.clone(),
+            rules: self.selectors.rules(),
+            muting: self.throttling.muting(),
         };
         let (status, trace) = run_program(options, &search, self.quiet)?;
         if trace.is_some_and(|trace| caveats::why_empty(&trace).is_none()) && !self.quiet {
@@ -140,6 +148,7 @@ pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
             text::bytes(os::size_on_disk(path)),
             quoted(path)
         ));
+        overhead::omissions(trace).into_iter().chain(overhead::remarks(trace, false)).for_each(say);
     }
     caveats::of(trace).into_iter().for_each(warn);
 }

@@ -3,12 +3,14 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 use serde_json::json;
 
 use super::output::{self, FAINT, NAME};
 use super::reading::Reading;
 use crate::analysis::statistics;
+use crate::overhead;
 use crate::text::{self, count, counted, printable};
 
 /// List the calls and times of each function
@@ -81,6 +83,8 @@ struct Row {
     self_running_ns: Option<u64>,
     self_blocked_ns: Option<u64>,
     self_preempted_ns: Option<u64>,
+    /// Its calls and times are lower bounds.
+    throttled: bool,
 }
 
 impl Column {
@@ -111,6 +115,8 @@ impl Arguments {
                 split || !matches!(self.sort, Column::Running | Column::Blocked | Column::Preempted),
                 "the trace has no time off the CPU to sort by; `record --sched` records it"
             );
+            let throttled: FxHashSet<_> =
+                overhead::throttled(query.trace).into_iter().map(|it| it.0).collect();
             let rows = statistics::by_function(query).into_iter().map(|(id, statistics)| {
                 let (function, durations) = (&query.trace.functions[id as usize], &statistics.durations);
                 let (waiting, own, known) =
@@ -137,6 +143,7 @@ impl Arguments {
                     self_running_ns: known(statistics.self_ns.saturating_sub(own.ns())),
                     self_blocked_ns: known(own.blocked_ns),
                     self_preempted_ns: known(own.preempted_ns),
+                    throttled: throttled.contains(&id),
                 }
             });
             let mut rows: Vec<_> = rows.collect();
@@ -148,11 +155,17 @@ impl Arguments {
                 .unwrap_or(if self.all || self.json || self.csv { usize::MAX } else { 40 })
                 .min(rows.len());
             if self.json {
-                output::print_json(&json!({ "functions": rows[..limit], "lost": query.trace.lost() }))
+                let mut object = json!({ "functions": rows[..limit], "lost": query.trace.lost() });
+                overhead::add_json(&mut object, query, names);
+                output::print_json(&object)
             } else if self.csv {
                 output::write_file(Path::new("-"), |out| write_csv(rows.into_iter().take(limit), out))
             } else {
-                output::print(|out| write_table(&rows, limit, out))
+                output::print(|out| write_table(&rows, limit, out))?;
+                overhead::remarks(query.trace, query.compensation_ps.is_some())
+                    .into_iter()
+                    .for_each(output::say);
+                Ok(())
             }
         })
     }
@@ -202,8 +215,10 @@ fn write_table(rows: &[Row], limit: usize, out: &mut dyn Write) -> Result<()> {
         let (share, name) = (format!("{:.1}", row.self_ns as f64 * 100.0 / all_ns), printable(&row.name));
         let parts = [row.running_ns, row.blocked_ns, row.preempted_ns];
         let [running, blocked, preempted] = parts.map(|ns| time(ns.filter(|&ns| ns > 0)));
+        let (at_least, throttled) =
+            if row.throttled { (">=", format!(" {FAINT}(throttled){FAINT:#}")) } else { Default::default() };
         [
-            count(row.calls),
+            format!("{at_least}{}", count(row.calls)),
             total,
             running,
             blocked,
@@ -215,7 +230,7 @@ fn write_table(rows: &[Row], limit: usize, out: &mut dyn Write) -> Result<()> {
             p50,
             p99,
             max,
-            format!("{NAME}{name}{NAME:#}{remarks}"),
+            format!("{NAME}{name}{NAME:#}{throttled}{remarks}"),
         ]
     });
     let headings = [

@@ -41,6 +41,11 @@ impl Arguments {
                 });
             }
             let mut status = Status { finished: true, complete_until: 0, ..trace.status.clone() };
+            if query.compensation_ps.is_some() {
+                // So that it is not subtracted twice.
+                status.hook_cost_ps = None;
+                status.warn("the cost of the hooks has been subtracted from this copy's times");
+            }
             if trace.damaged.load(std::sync::atomic::Ordering::Relaxed) > 0 {
                 status.warn("the trace that this is a copy of was damaged, and the calls there are left out");
             }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 use tracer_rt::entries::{self, Mapping};
-use tracer_rt::log::{Entry, Kind};
+use tracer_rt::log::{Entry, Kind, Log};
 use tracer_rt::record::{ADDRESS_MASK, span_name};
 use tracer_rt::region::Region;
 
@@ -52,6 +52,22 @@ pub struct Catalog<'a> {
     records: Vec<Record>,
     pub generated: Generated<'a>,
     pub busy: Arc<AtomicBool>,
+}
+
+/// A file in the log, and the range of its own addresses.
+pub fn logged_module(log: Log, file: u32) -> Option<(Module, std::ops::Range<u64>)> {
+    let entry = log.get(Kind::File, file)?;
+    let (fields, bytes) =
+        (entries::File::decode(&entry), entry.bytes().skip(entries::File::WORDS * 8).collect::<Vec<_>>());
+    let (build_id, path) = bytes.split_at_checked(fields.build_id_len as usize)?;
+    let module = Module {
+        path: path.into(),
+        build_id: build_id.into(),
+        size: fields.size,
+        modified_ns: fields.modified,
+        problem: None,
+    };
+    Some((module, fields.start..fields.end))
 }
 
 impl<'a> Catalog<'a> {
@@ -121,17 +137,7 @@ impl<'a> Catalog<'a> {
         if let Some(&id) = self.module_of_file.get(&file) {
             return Some(id);
         }
-        let entry = self.region.log().get(Kind::File, file)?;
-        let (fields, bytes) =
-            (entries::File::decode(&entry), entry.bytes().skip(entries::File::WORDS * 8).collect::<Vec<_>>());
-        let (build_id, path) = bytes.split_at_checked(fields.build_id_len as usize)?;
-        let module = Module {
-            path: path.into(),
-            build_id: build_id.into(),
-            size: fields.size,
-            modified_ns: fields.modified,
-            problem: None,
-        };
+        let (module, _) = logged_module(self.region.log(), file)?;
         let same = |known: &Module| Module { problem: None, ..known.clone() } == module;
         let id = self.modules.iter().position(same).unwrap_or_else(|| {
             self.records.push(Record::Module(self.modules.len() as u32, module.clone()));

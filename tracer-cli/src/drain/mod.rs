@@ -3,20 +3,29 @@
 mod catalog;
 mod generated;
 mod rings;
+mod sample;
+mod sieve;
 mod status;
+mod throttle;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_rt::mark::Mark;
 use tracer_rt::pool::Described;
 use tracer_rt::record::Slot;
 
+pub use catalog::logged_module;
 pub use rings::{RingState, Rings};
+pub use sieve::Heard;
+pub use throttle::{Limits, Throttle};
 
 use crate::stacks::{Feed, Output, Rebuilder, Scratch};
 use crate::symbols::Search;
 use crate::text;
-use crate::trace::{Encoder, Ending, Frame, Note, PlainCalls, Progress, Record, Sink, ThreadInfo, Trace};
+use crate::trace::{
+    Encoder, Ending, Frame, Note, PlainCalls, Progress, Record, Sink, Status, ThreadInfo, Trace,
+};
 use catalog::Catalog;
+use sieve::{Held, Sieve};
 
 /// [`Progress::chunk`] for a stream that is over.
 const OVER: u64 = u64::MAX;
@@ -32,6 +41,8 @@ pub struct Drainer<'a> {
     moved: FxHashMap<u64, Progress>,
     crashes_seen: Vec<u32>,
     slots: Vec<Slot>,
+    /// Those that the sieve has let through.
+    sifted: Vec<Slot>,
     scratch: Scratch,
 }
 
@@ -41,6 +52,8 @@ struct Stream {
     current: Option<Current>,
     /// The rebuilder has yet to see the start of the chunk that `progress` is in.
     behind: bool,
+    /// How many of the sieve's mutings its stack has been cleared of.
+    mutings: u32,
 }
 
 /// The thread whose events a stream is at.
@@ -50,6 +63,7 @@ struct Current {
     /// Whether `info` is in a record yet.
     stored: bool,
     encoder: Encoder,
+    held: Held,
 }
 
 #[derive(Default)]
@@ -57,6 +71,9 @@ struct Threads {
     next_id: u32,
     /// Records of threads and blocks that are ready.
     records: Vec<Record>,
+    sieve: Option<Sieve>,
+    /// The events that the sieve was given, less those in blocks.
+    ignored: i64,
 }
 
 impl Threads {
@@ -64,7 +81,12 @@ impl Threads {
         if !std::mem::replace(&mut current.stored, true) {
             self.records.push(Record::Thread(current.id, current.info.clone()));
         }
-        self.records.append(&mut current.encoder.flush());
+        for record in current.encoder.flush() {
+            if let (Record::Block(head, _), Some(_)) = (&record, &self.sieve) {
+                self.ignored -= head.counts.events() as i64;
+            }
+            self.records.push(record);
+        }
     }
 }
 
@@ -78,7 +100,7 @@ struct Encoding<'a> {
 
 impl Current {
     fn new(id: u32, info: ThreadInfo, sequence: u64) -> Current {
-        Current { id, info, stored: false, encoder: Encoder::new(id, sequence) }
+        Current { id, info, stored: false, encoder: Encoder::new(id, sequence), held: Held::default() }
     }
 
     fn rename(&mut self, name: [u8; 16]) {
@@ -88,23 +110,34 @@ impl Current {
     }
 }
 
+/// Calls a method of the sink that is next: the encoder, or the sieve in front of it.
+macro_rules! pass_on {
+    ($encoding:ident.$method:ident($($argument:expr),*)) => {{
+        let Current { encoder, held, .. } = &mut $encoding.current;
+        match &mut $encoding.threads.sieve {
+            None => encoder.$method($($argument),*),
+            Some(sieve) => sieve.through(held, encoder).$method($($argument),*),
+        }
+    }};
+}
+
 impl Sink for Encoding<'_> {
     #[inline(always)]
     fn enter(&mut self, frame: Frame) {
-        self.current.encoder.enter(frame);
+        pass_on!(self.enter(frame));
     }
 
     #[inline(always)]
     fn exit(&mut self, time: u64, ending: Ending) {
-        self.current.encoder.exit(time, ending);
+        pass_on!(self.exit(time, ending));
     }
 
     fn note(&mut self, time: u64, note: Note) {
-        self.current.encoder.note(time, note);
+        pass_on!(self.note(time, note));
     }
 
     fn plain(&mut self, calls: &PlainCalls) {
-        self.current.encoder.plain(calls);
+        pass_on!(self.plain(calls));
     }
 }
 
@@ -145,6 +178,12 @@ impl Stream {
         let begun = self.current.is_some();
         let current = self.current.take().unwrap_or_else(|| Current::new(0, ThreadInfo::default(), 0));
         let mut out = Encoding { current, begun, threads };
+        if let Some(sieve) = out.threads.sieve.as_ref().filter(|sieve| sieve.mutings != self.mutings) {
+            self.mutings = sieve.mutings;
+            let open = self.rebuilder.open_functions().filter(|&function| sieve.is_muted(function));
+            let muted: FxHashSet<_> = open.collect();
+            self.rebuilder.forget(|function| muted.contains(&function), &mut out);
+        }
         let result = action(&mut self.rebuilder, &mut out);
         self.current = out.begun.then_some(out.current);
         result
@@ -153,7 +192,7 @@ impl Stream {
 
 impl<'a> Drainer<'a> {
     /// Goes on from what `trace` has.
-    pub fn new(rings: &'a Rings, trace: &Trace, search: Search) -> Drainer<'a> {
+    pub fn new(rings: &'a Rings, trace: &Trace, search: Search, throttle: Option<Throttle>) -> Drainer<'a> {
         let inherited = trace.progress.iter().map(|(&stream, &progress)| {
             let thread = progress
                 .thread
@@ -169,7 +208,13 @@ impl<'a> Drainer<'a> {
             catalog: Catalog::new(rings.region(), trace, search),
             streams: FxHashMap::default(),
             inherited: inherited.collect(),
-            threads: Threads { next_id, records: Vec::new() },
+            threads: Threads {
+                next_id,
+                records: Vec::new(),
+                sieve: Sieve::new(trace, rings.region().log(), throttle),
+                ignored: trace.status.ignored as i64,
+            },
+            sifted: Vec::new(),
             moved: FxHashMap::default(),
             crashes_seen: Vec::new(),
             scratch: Scratch::default(),
@@ -203,6 +248,7 @@ impl<'a> Drainer<'a> {
                 rebuilder: Rebuilder::resuming(thread, progress.time),
                 progress,
                 behind: current.is_some(),
+                mutings: 0,
                 current,
             }
         });
@@ -223,20 +269,31 @@ impl<'a> Drainer<'a> {
             events = label.events_before;
         } else if stream.behind {
             from = from.max(head_len(slots));
-            stream.rebuilder.feed(
-                &slots[..from.min(slots.len())],
-                0,
-                Feed { code, out: &mut Silent, scratch, lap, timebase },
-            );
+            let mut seen = &slots[..from.min(slots.len())];
+            if let Some(sieve) = &mut self.threads.sieve {
+                sieve.sift(seen, lap, 0, code, &mut self.sifted);
+                seen = &self.sifted;
+            }
+            stream.rebuilder.feed(seen, 0, Feed { code, out: &mut Silent, scratch, lap, timebase });
             stream.encode(&mut self.threads, |rebuilder, out| rebuilder.restate(progress.time, out));
         }
         if from >= slots.len() && chunk.used.is_none() && !stream.behind {
             return;
         }
         stream.behind = false;
-        let read = stream.encode(&mut self.threads, |rebuilder, out| {
-            rebuilder.feed(slots, from, Feed { code, out, scratch, lap, timebase })
+        let (mut fed, mut read) = ((slots, from), 0);
+        if let Some(sieve) = &mut self.threads.sieve {
+            let unread = slots.get(from..).unwrap_or_default();
+            read = sieve.sift(unread, lap, stream.rebuilder.layout(), code, &mut self.sifted);
+            fed = (&self.sifted, 0);
+        }
+        read += stream.encode(&mut self.threads, |rebuilder, out| {
+            rebuilder.feed(fed.0, fed.1, Feed { code, out, scratch, lap, timebase })
         });
+        if let Some(sieve) = &mut self.threads.sieve {
+            sieve.apply_throttle();
+            self.threads.ignored = self.threads.ignored.saturating_add_unsigned(read);
+        }
         let (chunk, slot) = if chunk.used.is_some() {
             (label.sequence + 1, 0)
         } else {
@@ -255,6 +312,26 @@ impl<'a> Drainer<'a> {
 
     pub fn progress(&self, stream: u64) -> Option<Progress> {
         self.streams.get(&stream).map(|stream| stream.progress)
+    }
+
+    /// The muted functions that have had events since the last call.
+    pub fn take_heard(&mut self) -> Vec<Heard> {
+        self.threads.sieve.as_mut().map(|sieve| std::mem::take(&mut sieve.heard)).unwrap_or_default()
+    }
+
+    /// Says that a stream has been read up to `now`, so that `--min-duration` keeps the calls that it hangs in.
+    pub fn pass_time(&mut self, stream: u64, now: u64) {
+        let current = self.streams.get_mut(&stream).and_then(|stream| stream.current.as_mut());
+        if let (Some(sieve), Some(current)) = (&self.threads.sieve, current) {
+            sieve.pass_time(&mut current.held, now, &mut current.encoder);
+        }
+    }
+
+    /// Adds what the sieve has left out, and at the end the patterns that matched nothing.
+    pub fn update(&self, status: &mut Status, at_end: bool) {
+        status.ignored = self.threads.ignored.max(0) as u64;
+        let sieve = self.threads.sieve.iter().filter(|_| at_end);
+        sieve.flat_map(Sieve::warnings).for_each(|warning| status.warn(warning));
     }
 
     pub fn running_threads(&self) -> FxHashSet<u32> {
@@ -299,7 +376,13 @@ impl<'a> Drainer<'a> {
 
     /// The records that are ready, with what they refer to ahead of them. Streams must have been flushed.
     pub fn records(&mut self) -> Vec<Record> {
-        let mut records = self.catalog.take_records();
+        let mut records = match &mut self.threads.sieve {
+            None => self.catalog.take_records(),
+            Some(sieve) => {
+                sieve.learn(&mut self.catalog);
+                std::mem::take(&mut sieve.records)
+            }
+        };
         records.append(&mut self.threads.records);
         records
     }
@@ -339,6 +422,7 @@ impl<'a> Drainer<'a> {
                 }
                 self.flush(chunks[0].0.label.stream, None);
                 each(self.records());
+                self.take_heard();
                 self.rings.release_pages();
             }
         }

@@ -73,6 +73,7 @@ impl Rings {
         let header = self.region().header();
         status.lost =
             header.vanished_events.load(Relaxed).saturating_add(header.unbuffered_events.load(Relaxed));
+        status.hook_cost_ps = Some(header.hook_cost_ps.load(Relaxed)).filter(|&cost| cost > 1);
         status.programs = header.programs.load(Relaxed);
         status.programs_with_hooks = header.programs_with_hooks.load(Relaxed);
         // A program that is linked with the shim joins without LD_PRELOAD.

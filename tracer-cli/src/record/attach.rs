@@ -30,7 +30,7 @@ pub fn attach(trace: &Path, duration: Option<Duration>, search: Search, say: &dy
     }
 
     let signals = Signals::catch(&rings.region().header().collector.asleep);
-    let mut collector = Collector::new(&rings, &so_far, writer, Mode::Attached, search, say);
+    let mut collector = Collector::new(&rings, &so_far, writer, Mode::Attached, search, None, say);
     let (was_paused, start) = (rings.set_paused(false), Instant::now());
     say(if duration.is_some() { "attached" } else { "attached; Ctrl-C lets go" });
     let is_running = || rings.has_writers() || rings.expects_program(super::JOIN_TIME);

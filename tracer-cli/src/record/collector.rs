@@ -11,8 +11,9 @@ use anyhow::Result;
 use tracer_rt::Host;
 use tracer_rt::collector::Terms;
 
+use super::muting::Muter;
 use super::trigger::Keeper;
-use crate::drain::{Drainer, RingState, Rings};
+use crate::drain::{Drainer, RingState, Rings, Throttle};
 use crate::os;
 use crate::symbols::Search;
 use crate::trace::directory::Writer;
@@ -52,6 +53,7 @@ pub struct Collector<'a> {
     /// `None` after a write has failed.
     writer: Option<Writer>,
     mode: Mode,
+    pub muter: Option<Muter<'a>>,
     pub status: Status,
     wake_at: u32,
     /// How often the trace is brought up to the latest events, and whether it is then synced.
@@ -70,6 +72,7 @@ impl<'a> Collector<'a> {
         writer: Writer,
         mode: Mode,
         search: Search,
+        throttle: Option<Throttle>,
         say: &'a dyn Fn(&str),
     ) -> Self {
         let geometry = rings.region().geometry();
@@ -83,9 +86,10 @@ impl<'a> Collector<'a> {
         terms.inspect(|terms| rings.region().header().collector.announce(*terms));
         Collector {
             rings,
-            drainer: Drainer::new(rings, trace, search),
+            drainer: Drainer::new(rings, trace, search, throttle),
             writer: Some(writer),
             mode,
+            muter: None,
             status: trace.status.clone(),
             wake_at: (usual / 8).max(1),
             current_every: None,
@@ -127,6 +131,8 @@ impl<'a> Collector<'a> {
                     let next = self
                         .current_every
                         .map_or(TICK, |(every, _)| every.saturating_sub(self.last_current.elapsed()));
+                    let sampling = self.muter.as_ref().filter(|_| matches!(self.mode, Mode::Flight));
+                    let next = sampling.map_or(next, Muter::until_next_sample);
                     rings.system.sleep_on(&shared.asleep, 1, patience.min(TICK).min(next));
                 }
                 shared.asleep.store(0, SeqCst);
@@ -147,7 +153,11 @@ impl<'a> Collector<'a> {
             self.last_current = Instant::now();
         }
         if !self.is_draining() {
-            return;
+            let muter = self
+                .muter
+                .as_mut()
+                .filter(|muter| self.writer.is_some() && muter.until_next_sample().is_zero());
+            return muter.map(|muter| muter.sample(&mut self.drainer)).map_or((), |()| self.settle());
         }
         let now = self.rings.now();
         let forgettable = self.drainer.generated().forgettable_until();
@@ -182,6 +192,7 @@ impl<'a> Collector<'a> {
     fn round(&mut self, reach: Reach, find_ended: bool) {
         let (rings, pool) = (self.rings, self.rings.region().pool());
         let batch = (BATCH_BYTES / rings.region().geometry().chunk_bytes()).min(self.wake_at.into()) as usize;
+        let now = rings.now();
         let (mut ended, mut unwritten) = (Vec::<(usize, RingState)>::new(), 0);
         for (index, ring) in pool.rings_in_use().iter().enumerate() {
             let Some(state) = rings.state(ring) else { continue };
@@ -196,9 +207,13 @@ impl<'a> Collector<'a> {
                 next.filter(|chunk| left > 0 && (whole || chunk.used.is_some()) && self.writer.is_some())
             {
                 self.drainer.take(&chunk, !gone);
+                self.muter.iter_mut().for_each(|muter| muter.listen(&mut self.drainer, ring));
                 next = chunk.used.and_then(|_| pool.behind(&chunk));
                 (left, unwritten) = (left - 1, unwritten + 1);
                 let last = left == 0 || next.is_none_or(|next| !whole && next.used.is_none());
+                if chunk.used.is_none() && !gone {
+                    self.drainer.pass_time(state.stream, now);
+                }
                 if last || unwritten >= batch {
                     self.drainer.flush(state.stream, Some(&state));
                     self.to_release.extend(self.drainer.progress(state.stream).map(|far| (index, far)));
@@ -225,11 +240,15 @@ impl<'a> Collector<'a> {
     /// Writes what has been read, and only then gives its chunks back.
     fn settle(&mut self) {
         let (mut records, commit) = (self.drainer.records(), self.drainer.commit());
+        // Readers that have the rings only go as far as the last commit.
+        let throttles = records.iter().any(|record| matches!(record, Record::Throttled(_)));
         match &mut self.mode {
             Mode::Triggered(keeper, _) => records = keeper.hold(records),
             _ => records.extend(commit),
         }
+        records.extend(throttles.then(|| Record::Commit(Vec::new())));
         self.write(records);
+        self.muter.iter_mut().filter(|_| self.writer.is_some()).for_each(Muter::patch);
         let (pool, shared) = (self.rings.region().pool(), &self.rings.region().header().collector);
         for (ring, far) in self.to_release.drain(..).filter(|_| self.writer.is_some()) {
             if pool.rings[ring].stream.load(Relaxed) == far.stream {
@@ -268,8 +287,14 @@ impl<'a> Collector<'a> {
         self.rings.system.wake(&shared.progress);
     }
 
-    pub fn store_status(&mut self) {
+    fn update_status(&mut self, at_end: bool) {
         self.rings.update(&mut self.status);
+        self.drainer.update(&mut self.status, at_end);
+        self.muter.iter().for_each(|muter| muter.update(&mut self.status));
+    }
+
+    pub fn store_status(&mut self) {
+        self.update_status(false);
         if let Mode::Triggered(keeper, _) = &self.mode {
             self.status.skipped = keeper.skipped();
         }
@@ -285,6 +310,7 @@ impl<'a> Collector<'a> {
 
     /// Takes all that is left, and removes the rings if all could be written.
     pub fn finish(mut self, trace: &Path) {
+        self.muter.take().inspect(|muter| muter.update(&mut self.status));
         // Processes that outlive the recording have nowhere to write to.
         let (was_paused, running) = (self.rings.set_paused(true), self.rings.has_writers());
         if running {
@@ -311,8 +337,8 @@ impl<'a> Collector<'a> {
             self.status.skipped = keeper.skipped();
             self.write(kept);
         }
-        self.rings.update(&mut self.status);
         self.drainer.generated().warn(&mut self.status);
+        self.update_status(true);
         self.write(vec![Record::Status(Status {
             finished: true,
             paused: was_paused,

@@ -2,6 +2,8 @@
 
 mod attach;
 mod collector;
+mod muting;
+mod patcher;
 mod pipe;
 mod trigger;
 
@@ -16,15 +18,18 @@ use tracer_rt::settings::{
 };
 
 pub use attach::attach;
+pub use muting::Muting;
 pub use trigger::Condition;
 
 use crate::drain::Rings;
 use crate::os::{self, Program, Signals};
+use crate::select::Rules;
 use crate::symbols::Search;
 use crate::text::{self, quoted};
 use crate::trace::directory::{self, Writer};
 use crate::trace::{Outcome, Record, Run, Trace};
 use collector::{Collector, Mode};
+use muting::Muter;
 use pipe::Pipe;
 
 /// The ring file is sparse. This leaves a chunk for each of some 14,000 threads that run at once.
@@ -46,6 +51,8 @@ pub struct Options {
     pub sync: Option<Duration>,
     pub pipe: Option<OsString>,
     pub search: Search,
+    pub rules: Rules,
+    pub muting: Muting,
 }
 
 /// The program could not be started.
@@ -86,12 +93,16 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
     let (path, rings, writer) = create_trace(&options)?;
     let pipe = options.pipe.as_deref().map(|command| Pipe::start(command, &path)).transpose()?;
 
+    let (throttle, muter) = (options.throttle(), Muter::new(&rings, &options, &executable));
+    let mut so_far = Trace::new();
+    so_far.selection = options.rules.to_record();
     let mode = match options.flight {
         None => Mode::Everything { drops: options.drops },
         Some(_) if options.triggers.is_empty() => Mode::Flight,
         Some(size) => Mode::Triggered(Box::new(trigger::Keeper::new(options.triggers, size)), options.drops),
     };
-    let mut collector = Collector::new(&rings, &Trace::new(), writer, mode, options.search, say);
+    let mut collector = Collector::new(&rings, &so_far, writer, mode, options.search, throttle, say);
+    collector.muter = muter;
     collector.keep_current(options.sync, pipe.is_some());
     let token = settings::run_token(rings.run().id, path.as_os_str().as_encoded_bytes());
     let mut variables = vec![
@@ -134,7 +145,8 @@ fn create_trace(options: &Options) -> Result<(PathBuf, Rings, Writer)> {
         synced_in_boot: options.sync.map(|_| os::boot_id()),
         ..rings.run()
     };
-    writer.append([Record::Run(run)])?;
+    let selection = (!options.rules.keeps_all()).then(|| Record::Selection(options.rules.to_record()));
+    writer.append(selection.into_iter().chain([Record::Run(run)]))?;
     if options.sync.is_some() {
         writer.sync()?;
         os::sync_folder(&room.path).context("cannot sync the trace's folder")?;

@@ -16,7 +16,7 @@ const LEAST_EVENTS: u64 = 64;
 /// `FUNCTION>50ms`
 #[derive(Clone)]
 pub struct Condition {
-    pattern: Pattern,
+    pub(super) pattern: Pattern,
     longer_than: u64,
 }
 

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use super::pattern::Pattern;
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sink, Trace};
+use super::patterns::Patterns;
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Selection, Sink, Trace};
 
 const HIDDEN: u8 = 1;
 const PRUNED: u8 = 2;
@@ -12,9 +13,9 @@ const FOCUSED: u8 = 4;
 /// The selectors that choose among calls.
 #[derive(Clone, Default)]
 pub struct Rules {
-    pub hide: Vec<Pattern>,
-    pub prune: Vec<Pattern>,
-    pub focus: Vec<Pattern>,
+    pub hide: Patterns,
+    pub prune: Patterns,
+    pub focus: Patterns,
     pub depth: Option<usize>,
     pub min_duration: u64,
     /// What the patterns say of each function.
@@ -23,7 +24,28 @@ pub struct Rules {
 
 impl Rules {
     pub fn new(hide: Vec<Pattern>, prune: Vec<Pattern>, focus: Vec<Pattern>) -> Rules {
-        Rules { hide, prune, focus, ..Rules::default() }
+        Rules { hide: hide.into(), prune: prune.into(), focus: focus.into(), ..Rules::default() }
+    }
+
+    pub fn from_record(selection: &Selection) -> Rules {
+        let parse = |texts: &[String]| texts.iter().filter_map(|text| text.parse().ok()).collect();
+        Rules {
+            depth: selection.depth.map(|depth| depth as usize),
+            min_duration: selection.min_duration,
+            ..Rules::new(parse(&selection.hide), parse(&selection.prune), parse(&selection.focus))
+        }
+    }
+
+    pub fn to_record(&self) -> Selection {
+        let [hide, prune, focus] = [&self.hide, &self.prune, &self.focus]
+            .map(|list| list.iter().map(|it| it.text.clone()).collect());
+        Selection {
+            hide,
+            prune,
+            focus,
+            depth: self.depth.map(|depth| depth as u64),
+            min_duration: self.min_duration,
+        }
     }
 
     /// Matches the patterns against the functions that they have not seen yet.
@@ -34,19 +56,31 @@ impl Rules {
         for function in &trace.functions[self.classes.len()..] {
             let subject = Pattern::subject(trace, function);
             let lists = [(&mut self.hide, HIDDEN), (&mut self.prune, PRUNED), (&mut self.focus, FOCUSED)];
-            let classes = lists.map(|(patterns, class)| {
-                patterns.iter_mut().fold(0, |any, pattern| if pattern.try_on(&subject) { class } else { any })
-            });
+            let classes = lists.map(|(patterns, class)| if patterns.try_on(&subject) { class } else { 0 });
             self.classes.push(classes.iter().sum());
         }
     }
 
     pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
-        self.hide.iter().chain(&self.prune).chain(&self.focus)
+        self.hide.iter().chain(&*self.prune).chain(&*self.focus)
     }
 
     pub fn keeps_all(&self) -> bool {
-        self.patterns().next().is_none() && self.depth.is_none() && self.min_duration == 0
+        self.hide.is_empty() && self.only_hides()
+    }
+
+    pub fn only_hides(&self) -> bool {
+        self.prune.is_empty() && !self.looks_ahead() && self.depth.is_none()
+    }
+
+    /// Whether a function might as well never have been traced.
+    pub fn hides(&self, function: FunctionId) -> bool {
+        self.is(function, HIDDEN) && !self.is(function, PRUNED)
+    }
+
+    /// Whether a function's calls decide the fate of others.
+    pub fn steers(&self, function: FunctionId) -> bool {
+        self.is(function, PRUNED | FOCUSED)
     }
 
     /// Whether a call's fate can depend on what comes after its entry.
@@ -74,6 +108,12 @@ impl Filter {
         let out = Through((&mut self.focus, rules), out);
         let out = Through((&mut self.duration, rules), out);
         Through((&mut self.drop, rules), out)
+    }
+
+    /// Says that the thread has had no event up to `now`.
+    pub fn pass_time(&mut self, now: u64, rules: &Rules, out: impl Sink) {
+        let out = Through((&mut self.depth, rules), out);
+        self.duration.release(now, rules.min_duration, &mut Through((&mut self.focus, rules), out));
     }
 }
 

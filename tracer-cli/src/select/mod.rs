@@ -2,22 +2,26 @@
 //!
 //! Calls flow from the blocks through the [`filter`] stages and the time window to a [`Visitor`].
 
+mod compensate;
 mod copy;
 mod filter;
 #[cfg(test)]
 mod note_tests;
 mod pattern;
+mod patterns;
 mod visit;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-pub use filter::Rules;
-pub use pattern::{Pattern, glob_matches, suggestions};
+pub use filter::{Filter, Rules};
+pub use pattern::{Pattern, Subject, glob_matches, suggestions};
+pub use patterns::{PatternArgument, Patterns, unmatched};
 pub use visit::{Accounts, Call, Visitor};
 
 use crate::trace::{Sink, Thread, Trace};
-use filter::{Filter, Through, Window};
+use compensate::Compensation;
+use filter::{Through, Window};
 
 /// Work is handed out in pieces of about this many events.
 const SLICE_EVENTS: u64 = 1 << 20;
@@ -31,6 +35,8 @@ pub struct Query<'a> {
     pub from: u64,
     pub to: u64,
     pub rules: Rules,
+    /// The cost of a hook, if it is to be subtracted.
+    pub compensation_ps: Option<u32>,
     /// Told how many events each piece of a walk had.
     pub progress: &'a (dyn Fn(u64) + Sync),
 }
@@ -39,12 +45,20 @@ impl<'a> Query<'a> {
     pub fn all(trace: &'a Trace) -> Query<'a> {
         let mut threads: Vec<_> = trace.threads.values().filter(|thread| !thread.blocks.is_empty()).collect();
         threads.sort_by_key(|thread| thread.start());
-        Query { trace, threads, from: 0, to: u64::MAX, rules: Rules::default(), progress: &|_| {} }
+        Query {
+            trace,
+            threads,
+            from: 0,
+            to: u64::MAX,
+            rules: Rules::default(),
+            compensation_ps: None,
+            progress: &|_| {},
+        }
     }
 
     /// Whether it takes every call of its threads.
     pub fn is_unfiltered(&self) -> bool {
-        (self.from, self.to) == (0, u64::MAX) && self.rules.keeps_all()
+        (self.from, self.to) == (0, u64::MAX) && self.rules.keeps_all() && self.compensation_ps.is_none()
     }
 
     /// The times that it covers.
@@ -81,6 +95,12 @@ impl<'a> Query<'a> {
             return self.trace.walk(thread, blocks, self.progress, sink);
         }
         let mut window = Window::new(self.from, self.to);
+        if let Some(hook_ps) = self.compensation_ps {
+            // The window is in true time, and the hooks of calls that the rules drop took time too.
+            let (mut filter, mut clock) = (Filter::default(), Compensation::new(hook_ps));
+            let compensated = Through(&mut clock, filter.through(&self.rules, sink as &mut dyn Sink));
+            return self.trace.walk(thread, blocks, self.progress, &mut Through(&mut window, compensated));
+        }
         let mut windowed = Through(&mut window, sink as &mut dyn Sink);
         self.trace.walk(
             thread,
@@ -105,13 +125,14 @@ impl<'a> Query<'a> {
     /// A thread may come in pieces, between which its open calls are cut and continued. Each piece begins with
     /// [`Visitor::begin`].
     pub fn fold<V: Visitor + Send>(&self, make: impl Fn() -> V + Sync) -> Vec<V> {
-        let mut slices = Vec::new();
+        let (mut slices, may_slice) =
+            (Vec::new(), !self.rules.looks_ahead() && self.compensation_ps.is_none());
         for (index, thread) in self.threads.iter().enumerate() {
             let (blocks, mut events) = (self.blocks(thread), 0u64);
             let mut start = blocks.start;
             for block in blocks.clone() {
                 events = events.saturating_add(thread.blocks[block].counts.events());
-                if block + 1 == blocks.end || (events >= SLICE_EVENTS && !self.rules.looks_ahead()) {
+                if block + 1 == blocks.end || (events >= SLICE_EVENTS && may_slice) {
                     slices.push((index, start..block + 1));
                     (start, events) = (block + 1, 0);
                 }

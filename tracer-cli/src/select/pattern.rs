@@ -53,7 +53,27 @@ impl std::str::FromStr for Pattern {
     }
 }
 
+fn last_scope(name: &str) -> &str {
+    name.rsplit("::").next().unwrap_or(name)
+}
+
+impl Subject<'_> {
+    /// See [`Pattern::keys`].
+    pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
+        let Spellings { short, with_parameters, full } = &self.spellings;
+        let names = [short, with_parameters, full].into_iter().chain(&self.function.symbol);
+        let paths = self.function.file.iter().chain(&self.module);
+        names.map(|name| last_scope(name)).chain(paths.map(|path| crate::text::file_name(path)))
+    }
+}
+
 impl Pattern {
+    /// It can only match a subject that has one of these keys. `None` if there is no telling.
+    pub(super) fn keys(&self) -> Option<impl Iterator<Item = &str>> {
+        let is_literal = !self.glob.contains('*') && !self.glob.ends_with(['/', '\\', ']']);
+        is_literal.then(|| [last_scope(&self.glob), crate::text::file_name(&self.glob)].into_iter())
+    }
+
     pub fn subject<'a>(trace: &Trace, function: &'a Function) -> Subject<'a> {
         let module = trace.module_of(function).map(|module| module.display_path());
         let module = module.or_else(|| (function.place == Place::Generated).then(|| JIT_MODULE.into()));

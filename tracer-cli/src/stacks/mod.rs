@@ -166,6 +166,25 @@ impl Rebuilder {
         self.frames.iter().for_each(|open| emit(open, self.time, Origin::Restored, out));
     }
 
+    /// The layout that the next slot is under.
+    pub fn layout(&self) -> u32 {
+        self.layout
+    }
+
+    pub fn open_functions(&self) -> impl Iterator<Item = FunctionId> {
+        self.frames.iter().map(|frame| frame.id)
+    }
+
+    /// Ends the open calls of functions whose slots will not be fed any more. The calls inside them go on.
+    pub fn forget(&mut self, is_muted: impl Fn(FunctionId) -> bool, out: &mut impl Output) {
+        let Some(first) = self.frames.iter().position(|frame| is_muted(frame.id)) else { return };
+        let (inner, too_deep) = (self.frames[first..].to_vec(), self.too_deep);
+        self.unwind_to(first, Ending::Cut, out);
+        self.frames.extend(inner.into_iter().filter(|frame| !is_muted(frame.id)));
+        self.frames[first..].iter().for_each(|open| emit(open, self.time, Origin::Continued, out));
+        self.too_deep = too_deep;
+    }
+
     /// Ends the calls that are still open, at `time` or at the last event if that is later.
     pub fn finish(&mut self, time: u64, out: &mut impl Output) {
         self.time = self.time.max(time);

@@ -63,7 +63,7 @@ impl Rebuilder {
         {
             let mut chain = feed.code.inline_chain(address);
             chain.truncate(chain.len().saturating_sub(usize::from(entered.inlined)));
-            self.settle(&chain, future, feed);
+            self.settle(&chain, address, future, feed);
         }
     }
 
@@ -91,7 +91,7 @@ impl Rebuilder {
     pub(super) fn catch(&mut self, address: u64, ahead: &[Slot], feed: &mut Feed<impl Code, impl Output>) {
         if self.frames.last().is_some_and(|top| top.doubted) {
             let chain = feed.code.inline_chain(address);
-            if self.settle(&chain, Future { slots: ahead, lap: feed.lap, entered: None }, feed) {
+            if self.settle(&chain, address, Future { slots: ahead, lap: feed.lap, entered: None }, feed) {
                 self.frames
                     .iter_mut()
                     .rev()
@@ -131,13 +131,28 @@ impl Rebuilder {
             .unwrap_or(self.frames.len())
     }
 
-    /// Drops the doubted frames that `chain`, the active functions by debug information, does not have.
+    /// Drops the doubted frames that `chain`, the active functions at `address` by debug information, does not have.
     /// Returns whether the chain was about these frames at all.
-    fn settle(&mut self, chain: &[String], future: Future, feed: &mut Feed<impl Code, impl Output>) -> bool {
+    fn settle(
+        &mut self,
+        chain: &[String],
+        address: u64,
+        future: Future,
+        feed: &mut Feed<impl Code, impl Output>,
+    ) -> bool {
         let first = self.frames.iter().rposition(|frame| !frame.doubted).map_or(0, |index| index + 1);
+        // A muted host has no frame. Then the code that the outermost was entered from tells what it is.
+        let outermost = self.frames.get(first).map(|frame| {
+            let site = address.wrapping_add_signed((frame.site.wrapping_sub(address as u16) as i16).into());
+            (feed.code.inline_chain(site), feed.code.inline_chain(frame.function + 1))
+        });
+        let shares_code = outermost.is_some_and(|(around, own)| {
+            around.len() > 1 && around.first() == chain.first() && around.last() == own.first()
+        });
         let mut name_of = |frame: &Open| feed.code.inline_chain(frame.function + 1).into_iter().next();
         let host = self.frames[..first].iter().rev().find(|frame| !frame.inlined && frame.function > UNKNOWN);
-        let in_host = chain.first().is_some_and(|name| host.and_then(&mut name_of).as_ref() == Some(name));
+        let in_host = shares_code
+            || chain.first().is_some_and(|name| host.and_then(&mut name_of).as_ref() == Some(name));
         if !in_host && (!self.landed_in_host || chain.is_empty() || future.entered.is_some()) {
             let exiting = future.entered.is_none() && self.landed_in_host;
             self.guess(first, exiting, future, feed.out);

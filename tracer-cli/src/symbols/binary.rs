@@ -144,6 +144,10 @@ impl Binary {
         }
     }
 
+    pub fn function_addresses(&self) -> impl Iterator<Item = u64> {
+        self.symbols.iter().map(|symbol| symbol.address)
+    }
+
     /// A function's address must be a symbol's: the nearest one before it may be another function.
     fn describe_address(&self, offset: u64, at_start: bool) -> Function {
         let before = self.symbols[..self.symbols.partition_point(|symbol| symbol.address <= offset)].last();

@@ -59,6 +59,19 @@ impl Found {
     }
 }
 
+/// A file as the shim would log it.
+pub fn module_at(path: &Path) -> anyhow::Result<Module> {
+    let (path, status) = (path.canonicalize()?, File::open(path)?.metadata()?);
+    let found = Found::open(&path).ok_or_else(|| anyhow::anyhow!("it is not a program or a library"))?;
+    let module = Module {
+        path: path.into_os_string().into_encoded_bytes(),
+        build_id: found.build_id(),
+        ..Module::default()
+    };
+    let modified_ns = status.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+    Ok(if module.build_id.is_empty() { Module { size: status.len(), modified_ns, ..module } } else { module })
+}
+
 impl Search {
     pub fn is_default(&self) -> bool {
         self.sysroot.is_none() && self.debug_dirs.is_empty()

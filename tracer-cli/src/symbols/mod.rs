@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 
 pub use binary::Binary;
 pub use demangle::Spellings;
-pub use locate::Search;
 pub use names::{JIT_MODULE, NameStyle, Names};
+pub use locate::{Search, module_at};
 
 use crate::trace::{Function, Module, Place, Trace};
 

@@ -12,7 +12,8 @@ use super::block::{Cursor, Decoder};
 use super::calls::{Ending, Frame, FunctionId, Origin, Sink, UNKNOWN_FUNCTION};
 use super::file::Extent;
 use super::records::{
-    BlockHead, Counts, Crash, Function, Module, Place, Progress, Record, Run, StackMaps, Status, ThreadInfo,
+    BlockHead, Counts, Crash, Function, Module, Place, Progress, Record, Run, Selection, StackMaps, Status, ThreadInfo,
+    Throttled,
 };
 
 /// How far past the last id a function or module may be. Damage can lose records, but not this many.
@@ -30,6 +31,8 @@ pub struct Trace {
     pub crashes: Vec<Crash>,
     /// By time, process and address.
     pub stack_maps: BTreeMap<(u64, u32, u64), StackMaps>,
+    pub selection: Selection,
+    pub throttled: Vec<Throttled>,
     pub progress: FxHashMap<u64, Progress>,
     /// Whether a program is still writing to it.
     pub live: bool,
@@ -170,6 +173,8 @@ impl Trace {
             Record::StackMaps(maps) => {
                 _ = self.stack_maps.entry((maps.ticks, maps.pid, maps.address)).or_insert(maps)
             }
+            Record::Selection(selection) => self.selection = selection,
+            Record::Throttled(throttled) => self.throttled.push(throttled),
         }
         *self.damaged.get_mut() += u64::from(added.is_none());
     }
@@ -185,7 +190,9 @@ impl Trace {
             (0..).zip(&self.functions).map(|(id, function)| Record::Function(id, function.clone()));
         let crashes = self.crashes.iter().cloned().map(Record::Crash);
         let crashes = crashes.chain(self.stack_maps.values().cloned().map(Record::StackMaps));
-        [Record::Run(self.run.clone())].into_iter().chain(modules).chain(functions.skip(1)).chain(crashes)
+        let throttled = self.throttled.iter().copied().map(Record::Throttled);
+        let start = [Record::Run(self.run.clone()), Record::Selection(self.selection.clone())];
+        start.into_iter().chain(modules).chain(functions.skip(1)).chain(throttled).chain(crashes)
     }
 
     pub fn counts(&self) -> Counts {

@@ -18,6 +18,8 @@ pub enum Record {
     Status(Status),
     Crash(Crash),
     StackMaps(StackMaps),
+    Selection(Selection),
+    Throttled(Throttled),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -226,6 +228,12 @@ pub struct Status {
     pub not_joined: Option<String>,
     /// What went wrong or was left out, in words for the user.
     pub warnings: Vec<String>,
+    /// What one hook cost, as measured at the start of the run.
+    pub hook_cost_ps: Option<u32>,
+    /// Events that ran their hook, and that `record`'s selectors or its throttle left out.
+    pub ignored: u64,
+    /// Hook calls that were switched off, over all processes.
+    pub patched_sites: u64,
 }
 
 impl Status {
@@ -271,4 +279,22 @@ pub struct StackMaps {
     pub bytes: Vec<u8>,
     /// Those of its functions, by address.
     pub names: Vec<(u64, String)>,
+}
+
+/// The selectors that `record` was given. They also hold for what is still in the rings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Selection {
+    pub hide: Vec<String>,
+    pub prune: Vec<String>,
+    pub focus: Vec<String>,
+    pub depth: Option<u64>,
+    pub min_duration: u64,
+}
+
+/// No later block has calls of this function.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Throttled {
+    pub function: FunctionId,
+    /// Of the calls that it was judged by. A copy of the rings alone does not have it.
+    pub mean_ns: Option<u64>,
 }

@@ -48,8 +48,11 @@ cpu::linux::jump_wrapper!(dlopen, before_dlopen);
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
+    let patching = process::region().map(|region| &region.header().patching).filter(|it| it.is_planned());
+    patching.inspect(|patching| patching.begin_unloading(&System, super::current_thread().pid));
     // SAFETY: the same type, and the program's own argument.
     let result = unsafe { real::DLCLOSE.function::<unsafe extern "C" fn(_) -> c_int>()(handle) };
+    patching.inspect(|patching| patching.end_unloading(super::current_thread().pid));
     scan_modules();
     super::lttng::update_modules();
     result

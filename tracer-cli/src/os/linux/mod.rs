@@ -5,6 +5,7 @@ mod install;
 mod jit_files;
 mod launch;
 mod lttng;
+mod memory;
 mod signals;
 
 use std::sync::atomic::AtomicU32;
@@ -20,6 +21,7 @@ pub use install::{install_headers, install_import_library, install_library, inst
 pub use jit_files::{jitdump_places, open_jit_file, perf_map_path};
 pub use launch::{Program, exit_status, find_program, shell, trace_of_process, why_not_joined};
 pub use lttng::lttng_variables;
+pub use memory::Memory;
 pub use signals::{Signals, survive_file_size_limit};
 
 fn clock(id: libc::clockid_t) -> u64 {

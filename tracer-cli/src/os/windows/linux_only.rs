@@ -29,3 +29,28 @@ pub fn jitdump_places(_pid: u32, _folders: &[PathBuf]) -> impl Iterator<Item = P
 pub fn open_jit_file(_: &Path, _run_start_wall_ns: u64) -> Option<std::fs::File> {
     None
 }
+
+/// Another process's code, which is never opened here.
+pub enum Memory {}
+
+impl Memory {
+    pub fn open(_: u32, _: &[u8; 64]) -> Result<Option<Memory>, String> {
+        Err("that only works on Linux".into())
+    }
+
+    pub fn is_alive(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn read(&self, _: u64, _: &mut [u8]) -> bool {
+        match *self {}
+    }
+
+    pub fn write_code(&self, _: u64, _: u8) -> Result<bool, String> {
+        match *self {}
+    }
+
+    pub fn is_mapped_from(&self, _: u64, _: &Path) -> bool {
+        match *self {}
+    }
+}

@@ -1,0 +1,76 @@
+//! The options that say which calls to keep, for recording and reading alike.
+
+use crate::drain::Limits;
+use crate::record::Muting;
+use crate::select::{PatternArgument, Rules};
+use crate::text;
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Selectors")]
+pub struct CallSelectors {
+    /// Only the outermost N frames, counted from the function in focus if there is one
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    depth: Option<u32>,
+    /// Only calls that took at least this long, such as 10us
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
+    min_duration: Option<u64>,
+    /// Only paths through these functions: a name such as 'Box::put*', a path such as src/db.c, module:NAME, or
+    /// @FILE with one on each line
+    #[arg(long, value_name = "PATTERN")]
+    focus: Vec<PatternArgument>,
+    /// Drop these functions and keep their callees
+    #[arg(long, value_name = "PATTERN")]
+    hide: Vec<PatternArgument>,
+    /// Drop these functions and their callees
+    #[arg(long, value_name = "PATTERN")]
+    prune: Vec<PatternArgument>,
+}
+
+impl CallSelectors {
+    pub fn rules(&self) -> Rules {
+        let [hide, prune, focus] =
+            [&self.hide, &self.prune, &self.focus].map(|it| PatternArgument::flatten(it));
+        let mut rules = Rules::new(hide, prune, focus);
+        rules.depth = self.depth.map(|depth| depth as usize);
+        rules.min_duration = self.min_duration.unwrap_or(0);
+        rules
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Throttling")]
+pub struct Throttling {
+    /// Stop tracing functions that turn out to be hot and tiny; their time goes to their callers
+    #[arg(long)]
+    pub throttle: bool,
+    /// Never throttle these functions
+    #[arg(long, value_name = "PATTERN", requires = "throttle")]
+    keep: Vec<PatternArgument>,
+    /// Judge a function by this many calls at a time
+    #[arg(long, value_name = "N", default_value_t = 1000, requires = "throttle", value_parser = clap::value_parser!(u32).range(1..))]
+    throttle_calls: u32,
+    /// It is hot if they all fall within this time
+    #[arg(long, value_name = "DURATION", default_value = "1s", requires = "throttle", value_parser = text::parse_duration)]
+    throttle_within: u64,
+    /// It is tiny if their mean time, with callees, is below this
+    #[arg(long, value_name = "DURATION", default_value = "250ns", requires = "throttle", value_parser = text::parse_duration)]
+    throttle_below: u64,
+    /// Never change the program's code: throttled and hidden functions are left out, but still run their hooks
+    #[arg(long)]
+    no_patch: bool,
+}
+
+impl Throttling {
+    pub fn muting(&self) -> Muting {
+        let limits = Limits {
+            calls: self.throttle_calls,
+            within_ns: self.throttle_within,
+            below_ns: self.throttle_below,
+        };
+        Muting {
+            throttle: self.throttle.then_some(limits),
+            keep: PatternArgument::flatten(&self.keep),
+            no_patch: self.no_patch,
+        }
+    }
+}

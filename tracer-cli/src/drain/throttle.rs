@@ -1,0 +1,229 @@
+//! `--throttle`'s rule: which functions are both hot and tiny.
+//!
+//! A function's calls are judged a window at a time. Its time includes its callees and counts recursion once, so
+//! an interpreter's main loop is not tiny because it is re-entered for many short callbacks. Callers follow as
+//! their callees go quiet.
+
+use crate::select::{Pattern, Patterns, Subject};
+use crate::stacks::Output;
+use crate::trace::{Ending, Frame, FunctionId, Note, Sink, Throttled};
+
+/// How far in from the outermost frame a window's end looks for an open call of its function.
+const SEARCHED_FRAMES: usize = 4096;
+
+/// A function is throttled when `calls` calls of it end `within` a time, and their mean is `below` another.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub calls: u32,
+    pub within_ns: u64,
+    pub below_ns: u64,
+}
+
+pub struct Throttle {
+    limits: Limits,
+    keep: Patterns,
+    /// As `keep`, for patterns that are reported elsewhere if they match nothing.
+    needed: Patterns,
+    /// By function.
+    windows: Vec<Window>,
+    found: Vec<Throttled>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Window {
+    /// It is never to be throttled, or has been.
+    settled: bool,
+    calls: u32,
+    /// Where on a stack its outermost call was last seen. Another thread's may be anywhere.
+    depth: u32,
+    start: u64,
+    time: u64,
+}
+
+/// One thread's open calls.
+#[derive(Default)]
+pub struct Stack {
+    frames: Vec<Open>,
+    /// The last event was a guess that a call had been left.
+    has_lost_frames: bool,
+}
+
+struct Open {
+    function: FunctionId,
+    is_recursive: bool,
+    start: u64,
+}
+
+impl Throttle {
+    pub fn new(limits: Limits, keep: Vec<Pattern>, needed: Vec<Pattern>) -> Throttle {
+        Throttle { limits, keep: keep.into(), needed: needed.into(), windows: Vec::new(), found: Vec::new() }
+    }
+
+    /// For each function in the order of their ids.
+    pub fn add_function<'a>(&mut self, is_needed: bool, subject: impl FnOnce() -> Subject<'a>) {
+        let subject = (!self.keep.is_empty() || !self.needed.is_empty()).then(subject);
+        let is_kept =
+            subject.is_some_and(|subject| self.keep.try_on(&subject) | self.needed.try_on(&subject));
+        self.windows.push(Window { settled: is_needed || is_kept, ..Window::default() });
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.keep.iter()
+    }
+
+    pub fn take_found(&mut self) -> Vec<Throttled> {
+        std::mem::take(&mut self.found)
+    }
+
+    pub fn watch<'a>(&'a mut self, stack: &'a mut Stack) -> Watching<'a> {
+        Watching { throttle: self, stack }
+    }
+}
+
+pub struct Watching<'a> {
+    throttle: &'a mut Throttle,
+    stack: &'a mut Stack,
+}
+
+impl Watching<'_> {
+    #[cold]
+    fn judge(&mut self, function: FunctionId, now: u64) {
+        let Throttle { limits, windows, found, .. } = self.throttle;
+        let window = &mut windows[function as usize];
+        let candidates = self
+            .stack
+            .frames
+            .iter()
+            .take(SEARCHED_FRAMES)
+            .chain(self.stack.frames.get(window.depth as usize));
+        let outer = candidates.into_iter().find(|open| open.function == function);
+        let open_ns = outer.map_or(0, |open| now.saturating_sub(open.start.max(window.start)));
+        let mean_ns = window.time.saturating_add(open_ns) / u64::from(limits.calls);
+        if mean_ns < limits.below_ns && now.abs_diff(window.start) <= limits.within_ns {
+            window.settled = true;
+            found.push(Throttled { function, mean_ns: Some(mean_ns) });
+        }
+        (window.calls, window.time) = (0, 0);
+    }
+
+    /// After a jump that left no mark, only the next entry or exit shows that frames were left. Without that
+    /// function's events, later calls would sit under them.
+    #[inline(always)]
+    fn note_witness(&mut self, function: FunctionId) {
+        if std::mem::take(&mut self.stack.has_lost_frames) {
+            let catcher = self.stack.frames.last().map(|open| open.function);
+            for function in catcher.into_iter().chain([function]) {
+                self.throttle
+                    .windows
+                    .get_mut(function as usize)
+                    .into_iter()
+                    .for_each(|window| window.settled = true);
+            }
+        }
+    }
+}
+
+impl Sink for Watching<'_> {
+    #[inline(always)]
+    fn enter(&mut self, frame: Frame) {
+        self.note_witness(frame.function);
+        let mut is_recursive = false;
+        if let Some(window) = self.throttle.windows.get_mut(frame.function as usize) {
+            is_recursive = self
+                .stack
+                .frames
+                .get(window.depth as usize)
+                .is_some_and(|open| open.function == frame.function);
+            window.depth = if is_recursive { window.depth } else { self.stack.frames.len() as u32 };
+        }
+        let start = if frame.older { 0 } else { frame.start.saturating_sub(frame.earlier) };
+        self.stack.frames.push(Open { function: frame.function, is_recursive, start });
+    }
+
+    #[inline(always)]
+    fn exit(&mut self, time: u64, ending: Ending) {
+        let Some(open) = self.stack.frames.pop() else { return };
+        if ending == Ending::Guessed {
+            return self.stack.has_lost_frames = true;
+        }
+        self.note_witness(open.function);
+        let window = self.throttle.windows.get_mut(open.function as usize);
+        let Some(window) = window.filter(|window| !window.settled && ending.completes()) else { return };
+        if window.calls == 0 {
+            window.start = open.start;
+        }
+        window.calls += 1;
+        window.time =
+            window.time.saturating_add(if open.is_recursive { 0 } else { time.saturating_sub(open.start) });
+        if window.calls >= self.throttle.limits.calls {
+            self.judge(open.function, time);
+        }
+    }
+
+    fn note(&mut self, _: u64, _: Note) {}
+}
+
+impl Output for Watching<'_> {
+    fn begin_thread(&mut self, _: u32, _: u32) {}
+    fn name_thread(&mut self, _: [u8; 16]) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMITS: Limits = Limits { calls: 10, within_ns: 10_000, below_ns: 100 };
+
+    /// The functions, of 1 to 3, that are throttled after `run`.
+    fn throttled(run: impl FnOnce(&mut Watching)) -> Vec<FunctionId> {
+        let mut throttle = Throttle::new(LIMITS, Vec::new(), Vec::new());
+        (0..4).for_each(|_| throttle.add_function(false, || unreachable!()));
+        run(&mut throttle.watch(&mut Stack::default()));
+        throttle.take_found().into_iter().map(|found| found.function).collect()
+    }
+
+    fn calls(out: &mut Watching, function: FunctionId, count: u64, every: u64, duration: u64) {
+        for start in (0..count).map(|call| call * every) {
+            out.enter(Frame::called(function, start));
+            out.exit(start + duration, Ending::Returned);
+        }
+    }
+
+    #[test]
+    fn a_function_must_be_both_hot_and_tiny() {
+        assert_eq!(throttled(|out| calls(out, 1, 30, 500, 99)), [1]);
+        assert!(throttled(|out| calls(out, 1, 9, 500, 99)).is_empty());
+        assert!(throttled(|out| calls(out, 1, 30, 500, 100)).is_empty());
+        assert!(throttled(|out| calls(out, 1, 30, 2000, 1)).is_empty());
+    }
+
+    #[test]
+    fn recursion_counts_once() {
+        let deep = |out: &mut Watching| {
+            (0..10).for_each(|depth| out.enter(Frame::called(1, depth * 40)));
+            (10..20).for_each(|step| out.exit(step * 40, Ending::Returned));
+        };
+        assert_eq!(throttled(deep), [1]);
+        let main_loop = |out: &mut Watching| {
+            out.enter(Frame::called(1, 0));
+            calls(out, 1, 30, 500, 5);
+        };
+        assert!(throttled(main_loop).is_empty());
+    }
+
+    #[test]
+    fn a_function_whose_exit_or_entry_closed_abandoned_frames_is_kept() {
+        let run = |out: &mut Watching| {
+            [1, 2].into_iter().for_each(|function| out.enter(Frame::called(function, 0)));
+            [Ending::Guessed, Ending::Returned].into_iter().for_each(|ending| out.exit(1, ending));
+            [1, 2].into_iter().for_each(|function| calls(out, function, 30, 10, 1));
+        };
+        assert_eq!(throttled(run), [2]);
+        let run = |out: &mut Watching| {
+            [1, 2].into_iter().for_each(|function| out.enter(Frame::called(function, 0)));
+            out.exit(1, Ending::Guessed);
+            [3, 2].into_iter().for_each(|function| calls(out, function, 30, 10, 1));
+        };
+        assert_eq!(throttled(run), [2]);
+    }
+}

@@ -1,0 +1,141 @@
+//! What a process must know while the collector switches off hook calls in its code.
+//!
+//! A function's calls are not all switched off at one moment, and some never are. Its entries and exits then
+//! do not pair up, so it is *muted* first: the collector logs it, and every shadow stack ignores it.
+//!
+//! A module must also not be unloaded between the check of an instruction and its change. Each side raises its
+//! own word and then reads the other's, all in one total order, so at least one of them gives way.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use crate::entries::{File, Mapping};
+use crate::log::Kind;
+use crate::record::{EXIT, Slot};
+use crate::region::Region;
+use crate::supply::Host;
+
+/// Processes share these counts by their ids. That can only put a patch off.
+const UNLOADING_COUNTS: usize = 64;
+const WAIT_STEP_NS: u64 = 1_000_000;
+const WAIT_STEPS: u32 = 3000;
+const CACHE_ENTRIES: usize = 1024;
+
+#[repr(C, align(64))]
+pub struct Patching {
+    /// 1 if the collector may patch. It is set before the first process starts.
+    planned: AtomicU32,
+    /// Rises after a function has been logged as muted.
+    mutings: AtomicU32,
+    /// The process that is being patched, or 0. A futex.
+    target: AtomicU32,
+    unloading: [AtomicU32; UNLOADING_COUNTS],
+}
+
+impl Patching {
+    pub fn plan(&self) {
+        self.planned.store(1, Relaxed);
+    }
+
+    pub fn is_planned(&self) -> bool {
+        self.planned.load(Relaxed) != 0
+    }
+
+    fn unloading(&self, pid: u32) -> &AtomicU32 {
+        &self.unloading[pid as usize % UNLOADING_COUNTS]
+    }
+
+    /// Runs `patch` unless the process is unloading a module. Before each write, `patch` must ask the function
+    /// that it is given whether it may still go on.
+    pub fn while_loaded<T>(
+        &self,
+        host: &impl Host,
+        pid: u32,
+        patch: impl FnOnce(&dyn Fn() -> bool) -> T,
+    ) -> Option<T> {
+        self.target.store(pid, SeqCst);
+        let result =
+            (self.unloading(pid).load(SeqCst) == 0).then(|| patch(&|| self.target.load(SeqCst) == pid));
+        self.target.store(0, SeqCst);
+        if self.unloading(pid).load(SeqCst) != 0 {
+            host.wake(&self.target);
+        }
+        result
+    }
+
+    /// Waits for a patch that is under way. A collector that is dead or stopped loses its turn.
+    pub fn begin_unloading(&self, host: &impl Host, pid: u32) {
+        self.unloading(pid).fetch_add(1, SeqCst);
+        for _ in (0..WAIT_STEPS).take_while(|_| self.target.load(SeqCst) == pid) {
+            host.wait(&self.target, pid, WAIT_STEP_NS);
+        }
+        let _ = self.target.compare_exchange(pid, 0, SeqCst, SeqCst);
+    }
+
+    pub fn end_unloading(&self, pid: u32) {
+        let _ = self.unloading(pid).fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+    }
+}
+
+/// A function by its file and its offset there, which hold in every process.
+fn log_key(region: &Region, layout: u32, function: u64) -> Option<[[u8; 8]; 2]> {
+    Mapping::of_layout(region.log(), layout).find_map(|Mapping { file, bias, .. }| {
+        let (File { start, end, .. }, offset) =
+            (File::decode(&region.log().get(Kind::File, file)?), function.wrapping_sub(bias));
+        (start..end).contains(&offset).then(|| [u64::from(file), offset].map(u64::to_le_bytes))
+    })
+}
+
+/// Tells all processes to ignore a function. If that fails, its calls must be left alone.
+pub fn mute(region: &Region, host: &impl Host, layout: u32, function: u64) -> bool {
+    let Some(key) = log_key(region, layout, function) else { return false };
+    let key = [key.as_flattened()];
+    let add = || {
+        let added = region.intern(host, Kind::Muted, &key).is_some();
+        // Pairs with the acquire in `Muted::contains`.
+        region.header().patching.mutings.fetch_add(u32::from(added), Release);
+        added
+    };
+    region.log().find(Kind::Muted, &key).is_some() || add()
+}
+
+/// A thread's memory of which functions are muted. Valid when zeroed.
+///
+/// A signal handler may use it between any two steps, so each answer is one word.
+#[repr(C)]
+pub struct Muted {
+    /// The mutings and the layout that the answers are for.
+    as_of: (u32, u32),
+    /// `function << 1 | muted`.
+    answers: [u64; CACHE_ENTRIES],
+}
+
+impl Muted {
+    #[inline(always)]
+    pub fn are_any(region: &Region) -> bool {
+        region.header().patching.mutings.load(Relaxed) != 0
+    }
+
+    /// Whether `slot` is an entry or exit of a muted function.
+    #[inline(always)]
+    pub fn ignores(&mut self, region: &Region, layout: u32, slot: Slot) -> bool {
+        Muted::are_any(region) && slot.kind() <= EXIT && self.contains(region, layout, slot.function())
+    }
+
+    pub fn contains(&mut self, region: &Region, layout: u32, function: u64) -> bool {
+        let as_of = (region.header().patching.mutings.load(Acquire), layout);
+        if self.as_of != as_of {
+            self.answers.fill(0);
+            self.as_of = as_of;
+        }
+        let index = (function.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_ENTRIES.ilog2())) as usize;
+        let mut answer = self.answers[index];
+        if answer >> 1 != function {
+            let logged = log_key(region, layout, function)
+                .and_then(|key| region.log().find(Kind::Muted, &[key.as_flattened()]));
+            answer = function << 1 | u64::from(logged.is_some());
+            self.answers[index] = answer;
+        }
+        answer & 1 != 0
+    }
+}
