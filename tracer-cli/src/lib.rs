@@ -28,6 +28,7 @@ mod symbols;
 mod testing;
 mod text;
 mod trace;
+mod view;
 
 pub use api::{Call, Trace};
 #[doc(hidden)]

@@ -70,6 +70,52 @@ impl Histogram {
         std::mem::take(&mut self.listed).into_iter().chain(other.listed).for_each(|value| self.place(value));
     }
 
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// Each value, as well as it is known, and how often it came up. The least comes first.
+    fn values(&self) -> Vec<(u64, u64)> {
+        let middles = (self.first..).map(|bucket| middle_of(bucket).clamp(self.min, self.max));
+        let listed = self.listed.iter().map(|&value| (value, 1));
+        let mut values: Vec<_> =
+            middles.zip(self.buckets.iter().copied()).chain(listed).filter(|it| it.1 > 0).collect();
+        values.sort_unstable();
+        values
+    }
+
+    /// The sum of what the `count` greatest values have over the next one.
+    pub fn excess_of_greatest(&self, count: u64) -> u64 {
+        let (values, mut above, mut excess) = (self.values(), 0, 0u64);
+        for pair in values.windows(2).rev() {
+            above += pair[1].1;
+            if above > count {
+                break;
+            }
+            excess = excess.saturating_add((pair[1].0 - pair[0].0).saturating_mul(above));
+        }
+        excess
+    }
+
+    /// The start and the count of each of a dozen or two round ranges, which go from the least value to the greatest.
+    pub fn bars(&self) -> Vec<(u64, u64)> {
+        let steps: &[u64] = match self.max / self.min.max(1) {
+            0..4 => &[10, 12, 14, 16, 18, 20, 25, 30, 35, 40, 45, 50, 60, 70, 80, 90],
+            4..40 => &[10, 15, 20, 30, 40, 50, 70],
+            40..40_000 => &[10, 20, 50],
+            _ => &[10, 30],
+        };
+        let edges = (0..18).flat_map(|power| steps.iter().map(move |step| step * 10u64.pow(power) / 10));
+        let mut bars: Vec<_> = [0].into_iter().chain(edges).map(|edge| (edge, 0)).collect();
+        bars.dedup();
+        for (value, count) in self.values() {
+            let bar = bars.partition_point(|bar| bar.0 <= value) - 1;
+            bars[bar].1 += count;
+        }
+        bars.truncate(bars.iter().rposition(|bar| bar.1 > 0).map_or(0, |last| last + 1));
+        bars.into_iter().skip_while(|bar| bar.1 == 0).collect()
+    }
+
     pub fn min(&self) -> Option<u64> {
         (self.count > 0).then_some(self.min)
     }
@@ -119,6 +165,11 @@ mod tests {
             let mut sorted = values.clone();
             sorted.sort();
             prop_assert_eq!((whole.min(), whole.max()), (sorted.first().copied(), sorted.last().copied()));
+            if let [.., next, greatest] = sorted[..] {
+                prop_assert!(whole.excess_of_greatest(1).abs_diff(greatest - next) <= greatest / 50);
+            }
+            let bars = whole.bars();
+            prop_assert!(bars.iter().map(|bar| bar.1).sum::<u64>() == whole.count() && bars.len() < 40);
             for percent in [1, 50, 90, 99, 100] {
                 let exact = sorted[(sorted.len() * percent).div_ceil(100) - 1];
                 prop_assert!(whole.percentile(percent as u64).unwrap().abs_diff(exact) <= exact / 100);

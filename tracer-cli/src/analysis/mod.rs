@@ -1,7 +1,10 @@
 //! Answers that are worked out from calls.
 
+pub mod compare;
+pub mod diff;
 pub mod histogram;
 pub mod replay;
+pub mod slowest;
 pub mod stack;
 pub mod statistics;
 pub mod tree;

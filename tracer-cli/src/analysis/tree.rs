@@ -17,6 +17,12 @@ pub enum Label {
     Thread(u32),
 }
 
+impl Label {
+    pub fn function(self) -> Option<FunctionId> {
+        if let Label::Function(function) = self { Some(function) } else { None }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Node {
     pub label: Label,
@@ -60,6 +66,11 @@ impl<'a> Labels<'a> {
         }
     }
 
+    /// For a tree that has only functions.
+    pub fn of_functions(names: &'a Names) -> Labels<'a> {
+        Labels { names, threads: FxHashMap::default() }
+    }
+
     pub fn text(&self, label: Label) -> std::borrow::Cow<'a, str> {
         let named = |kind: &str, id: u32| match self.threads.get(&id) {
             Some(name) => format!("{name} [{kind} {id}]"),
@@ -73,10 +84,11 @@ impl<'a> Labels<'a> {
     }
 }
 
-struct Builder<'a> {
-    tree: Tree,
-    query: &'a Query<'a>,
-    per_thread: bool,
+/// Adds the calls that it is shown to a tree.
+pub struct Builder<'a> {
+    pub tree: Tree,
+    /// The query, if its processes and threads are to be the roots.
+    per_thread: Option<&'a Query<'a>>,
     /// How many more frames fit; negative past the limit.
     room: isize,
     current: u32,
@@ -84,10 +96,17 @@ struct Builder<'a> {
     left: u32,
 }
 
+impl Builder<'_> {
+    pub fn new(max_depth: usize) -> Self {
+        let room = max_depth.min(isize::MAX as usize) as isize;
+        Builder { tree: Tree::default(), per_thread: None, room, current: ROOT, left: ROOT }
+    }
+}
+
 impl Visitor for Builder<'_> {
     fn begin(&mut self, thread: usize) {
-        if self.per_thread {
-            let info = &self.query.threads[thread].info;
+        if let Some(query) = self.per_thread {
+            let info = &query.threads[thread].info;
             let process = self.tree.child(ROOT, Label::Process(info.pid));
             (self.current, self.left) = (self.tree.child(process, Label::Thread(info.tid)), ROOT);
         }
@@ -159,15 +178,8 @@ impl Node {
 
 impl Tree {
     pub fn build(query: &Query, per_thread: bool, max_depth: usize) -> Tree {
-        let room = max_depth.min(isize::MAX as usize) as isize;
-        let builders = query.fold(|| Builder {
-            tree: Tree::default(),
-            query,
-            per_thread,
-            room,
-            current: ROOT,
-            left: ROOT,
-        });
+        let builders =
+            query.fold(|| Builder { per_thread: per_thread.then_some(query), ..Builder::new(max_depth) });
         builders.into_iter().map(|builder| builder.tree).reduce(Tree::merge).unwrap_or_default()
     }
 
@@ -184,15 +196,25 @@ impl Tree {
         (node.calls, node.self_ns) = (node.calls + calls, node.self_ns.saturating_add(self_ns));
     }
 
-    fn merge(mut self, other: Tree) -> Tree {
+    /// Adds another tree's paths, without their weights, and returns where each of its nodes is in this one.
+    pub fn graft(&mut self, nodes: &[Node], relabel: impl Fn(Label) -> Label) -> Vec<u32> {
         let mut ours = vec![ROOT];
-        for node in &other.nodes[1..] {
-            let own = self.child(ours[node.parent as usize], node.label);
+        for node in &nodes[1..] {
+            ours.push(self.child(ours[node.parent as usize], relabel(node.label)));
+        }
+        ours
+    }
+
+    pub fn absorb(&mut self, nodes: &[Node]) {
+        for (own, node) in self.graft(nodes, |label| label).into_iter().zip(nodes).skip(1) {
             self.add(own, node.calls, node.self_ns);
             let merged = &mut self.nodes[own as usize];
             (merged.context, merged.wait_ns) = (node.context, merged.wait_ns.saturating_add(node.wait_ns));
-            ours.push(own);
         }
+    }
+
+    fn merge(mut self, other: Tree) -> Tree {
+        self.absorb(&other.nodes);
         self.cut_calls += other.cut_calls;
         self
     }

@@ -2,6 +2,7 @@
 
 mod attach;
 mod cc;
+mod diff;
 mod export;
 mod flamegraph;
 mod import;
@@ -14,10 +15,12 @@ mod replay;
 mod report;
 mod selecting;
 mod shim;
+mod slowest;
 mod snapshot;
 mod stack;
 mod stackmap;
 mod tree;
+mod view;
 
 use clap::Parser;
 
@@ -39,6 +42,9 @@ enum Command {
     Tree(tree::Arguments),
     Replay(replay::Arguments),
     Stack(stack::Arguments),
+    Slowest(slowest::Arguments),
+    Diff(diff::Arguments),
+    View(view::Arguments),
     Info(info::Arguments),
     Export(export::Arguments),
     Import(import::Arguments),
@@ -60,6 +66,9 @@ pub fn main() -> i32 {
         Command::Tree(arguments) => done(arguments.run()),
         Command::Replay(arguments) => done(arguments.run()),
         Command::Stack(arguments) => done(arguments.run()),
+        Command::Slowest(arguments) => done(arguments.run()),
+        Command::Diff(arguments) => done(arguments.run()),
+        Command::View(arguments) => done(arguments.run()),
         Command::Info(arguments) => done(arguments.run()),
         Command::Export(arguments) => done(arguments.run()),
         Command::Import(arguments) => done(arguments.run()),

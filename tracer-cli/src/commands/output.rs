@@ -126,3 +126,15 @@ pub fn indent(depth: usize) -> String {
         _ => format!("{:>width$} ", format!("[{depth}]"), width = 2 * LEVELS + 1),
     }
 }
+
+/// A call path on one line, outermost first. A long one loses its middle.
+pub fn path<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    const OUTER: usize = 2;
+    const INNER: usize = 4;
+    let mut names: Vec<_> = names.map(printable).collect();
+    if names.len() > OUTER + 1 + INNER {
+        let middle = OUTER..names.len() - INNER;
+        names.splice(middle.clone(), [format!("({} more)", middle.len()).into()]);
+    }
+    names.join(" > ")
+}

@@ -86,7 +86,7 @@ pub struct Selectors {
 }
 
 impl Selectors {
-    fn query<'a>(&self, trace: &'a Trace) -> Result<Query<'a>> {
+    pub fn query<'a>(&self, trace: &'a Trace) -> Result<Query<'a>> {
         let mut query = Query::all(trace);
         query.threads.retain(|thread| {
             let is_thread = |wanted: &String| {
@@ -170,7 +170,7 @@ impl Reading {
 }
 
 /// A bar on a terminal, once the work has turned out to be long. It goes away with the last event.
-struct Progress {
+pub struct Progress {
     bar: std::sync::OnceLock<ProgressBar>,
     start: Instant,
     done: AtomicU64,
@@ -178,11 +178,11 @@ struct Progress {
 }
 
 impl Progress {
-    fn new(all: u64) -> Progress {
+    pub fn new(all: u64) -> Progress {
         Progress { bar: Default::default(), start: Instant::now(), done: AtomicU64::new(0), all }
     }
 
-    fn advance(&self, events: u64) {
+    pub fn advance(&self, events: u64) {
         let done = self.done.fetch_add(events, Relaxed).saturating_add(events);
         if done >= self.all {
             self.bar.get().map(ProgressBar::finish_and_clear);

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use inferno::flamegraph::{self, Direction, Options};
 
 use super::folded::{self, Weight};
+use crate::analysis::diff::Diff;
 use crate::analysis::tree::{Label, Labels, Tree};
 use crate::select::{Call, Query, Visitor};
 use crate::text::printable;
@@ -81,6 +82,26 @@ impl Picture<'_> {
         options.flame_chart = true;
         if lines.is_empty() { Ok(false) } else { self.draw(options, lines.as_bytes(), out).map(|()| true) }
     }
+}
+
+/// Draws the later of two runs. A frame's colour is the change of its self time.
+pub fn difference(diff: &Diff, title: &str, out: &mut dyn Write) -> io::Result<()> {
+    let names = diff.functions.iter().map(|function| function.name.clone()).collect();
+    let (labels, mut lines) = (Labels::of_functions(&names), Vec::new());
+    folded::each_path(
+        &diff.paths.paths,
+        &labels,
+        Weight::Time,
+        diff.whole()[1] / RESOLUTION,
+        |node, path, ns| {
+            let [before, after] = diff.paths.figures[node].map(|side| side.self_ns);
+            let earlier = if diff.is_beyond_noise(node) { (ns - after).saturating_add(before) } else { ns };
+            writeln!(lines, "{path} {earlier} {ns}")
+        },
+    )?;
+    let subtitle =
+        "width is time in the later run; red is slower, blue is faster, white is within noise".into();
+    Picture { title, subtitle, weight: Weight::Time, labels: &labels }.draw(Options::default(), &lines, out)
 }
 
 struct Chart<'a> {

@@ -84,6 +84,17 @@ pub fn write(
     least: u64,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    each_path(tree, labels, weight, least, |_, path, weight| writeln!(out, "{path} {weight}"))
+}
+
+/// Gives `line` the node, the path and the weight of each line that [`write`] would write.
+pub fn each_path(
+    tree: &Tree,
+    labels: &Labels,
+    weight: Weight,
+    least: u64,
+    mut line: impl FnMut(usize, &str, u64) -> io::Result<()>,
+) -> io::Result<()> {
     let mut frames: FxHashMap<Label, String> = FxHashMap::default();
     for node in &tree.nodes[1..] {
         frames.entry(node.label).or_insert_with(|| frame(&labels.text(node.label)).into_owned());
@@ -105,7 +116,7 @@ pub fn write(
         path.push_str(frame_of(node));
         ends.push(path.len());
         if weights[node as usize] > 0 {
-            writeln!(out, "{path} {}", weights[node as usize])?;
+            line(node as usize, &path, weights[node as usize])?;
         }
     }
     Ok(())

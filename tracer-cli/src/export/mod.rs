@@ -8,5 +8,6 @@ pub mod parquet;
 pub mod perfetto;
 pub mod pprof;
 mod protobuf;
+pub mod slowest;
 mod timeline;
 pub mod viewers;

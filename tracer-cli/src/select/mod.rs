@@ -9,14 +9,15 @@ mod filter;
 mod note_tests;
 mod pattern;
 mod patterns;
+mod pieces;
 mod visit;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use filter::{Filter, Rules};
 pub use pattern::{Pattern, Subject, glob_matches, suggestions};
 pub use patterns::{PatternArgument, Patterns, unmatched};
+pub use pieces::in_parallel;
 pub use visit::{Accounts, Call, Visitor};
 
 use crate::trace::{Sink, Thread, Trace};
@@ -125,42 +126,14 @@ impl<'a> Query<'a> {
     /// A thread may come in pieces, between which its open calls are cut and continued. Each piece begins with
     /// [`Visitor::begin`].
     pub fn fold<V: Visitor + Send>(&self, make: impl Fn() -> V + Sync) -> Vec<V> {
-        let (mut slices, may_slice) =
-            (Vec::new(), !self.rules.looks_ahead() && self.compensation_ps.is_none());
+        let may_slice = !self.rules.looks_ahead() && self.compensation_ps.is_none();
+        let (mut slices, events) = (Vec::new(), if may_slice { SLICE_EVENTS } else { u64::MAX });
         for (index, thread) in self.threads.iter().enumerate() {
-            let (blocks, mut events) = (self.blocks(thread), 0u64);
-            let mut start = blocks.start;
-            for block in blocks.clone() {
-                events = events.saturating_add(thread.blocks[block].counts.events());
-                if block + 1 == blocks.end || (events >= SLICE_EVENTS && may_slice) {
-                    slices.push((index, start..block + 1));
-                    (start, events) = (block + 1, 0);
-                }
-            }
+            slices.extend(self.pieces(thread, events).into_iter().map(|blocks| (index, blocks)));
         }
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let mut visitor = make();
-            while let Some((index, blocks)) = slices.get(next.fetch_add(1, Relaxed)) {
-                visitor.begin(*index);
-                self.feed_blocks(
-                    self.threads[*index],
-                    blocks.clone(),
-                    &mut visit::Accounts::new(&mut visitor),
-                );
-            }
-            visitor
-        };
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        std::thread::scope(|scope| {
-            let helpers: Vec<_> = (1..cores.min(slices.len()))
-                .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok())
-                .collect();
-            let own = work();
-            let joined = helpers
-                .into_iter()
-                .map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            joined.chain([own]).collect()
+        pieces::share_out(&slices, make, |visitor, _, (index, blocks)| {
+            visitor.begin(*index);
+            self.feed_blocks(self.threads[*index], blocks.clone(), &mut visit::Accounts::new(visitor));
         })
     }
 }

@@ -31,6 +31,12 @@ impl std::ops::Index<FunctionId> for Names {
     }
 }
 
+impl FromIterator<String> for Names {
+    fn from_iter<I: IntoIterator<Item = String>>(names: I) -> Names {
+        Names(names.into_iter().collect())
+    }
+}
+
 fn address(trace: &Trace, function: &Function) -> String {
     match (function.place, trace.module_of(function)) {
         (Place::Module { offset, .. }, Some(module)) => format!("{}+{offset:#x}", module.file_name()),
@@ -62,14 +68,20 @@ impl Names {
     }
 
     pub fn new(trace: &Trace, style: NameStyle) -> Names {
-        let (functions, canonical) = (&trace.functions, trace.canonical());
-        let mut names: Vec<_> =
-            functions.iter().map(|function| Names::of_one(trace, function, style)).collect();
+        let [names] = Names::across([trace], style);
+        names
+    }
+
+    /// Names for several traces, in which a function is spelled alike even if only one has its namesakes.
+    pub fn across<const N: usize>(traces: [&Trace; N], style: NameStyle) -> [Names; N] {
+        let mut names: [Vec<_>; N] = traces.map(|trace| {
+            trace.functions.iter().map(|function| Names::of_one(trace, function, style)).collect()
+        });
         let tagged =
             |name: &str, tag: Option<String>| tag.map_or(name.to_owned(), |tag| format!("{name} [{tag}]"));
         // Each step is taken only by the functions that still share a name, and only if it tells some apart.
-        let refine = |step: usize, id: usize, name: &str| {
-            let function = &functions[id];
+        let refine = |step: usize, trace: &Trace, id: usize, name: &str| {
+            let function = &trace.functions[id];
             match step {
                 0 if style == NameStyle::Short => Names::spellings(trace, function).with_parameters,
                 1 if style == NameStyle::Short => Names::spellings(trace, function).full,
@@ -82,24 +94,35 @@ impl Names {
             }
         };
         for step in 0..6 {
-            let mut sharing: FxHashMap<&str, Vec<usize>> = FxHashMap::default();
-            for id in (0..names.len()).filter(|&id| canonical[id] as usize == id) {
-                sharing.entry(&names[id]).or_default().push(id);
+            let mut sharing: FxHashMap<&str, Vec<(usize, usize)>> = FxHashMap::default();
+            for (side, trace) in traces.iter().enumerate() {
+                for id in (0..names[side].len()).filter(|&id| trace.canonical()[id] as usize == id) {
+                    sharing.entry(&names[side][id]).or_default().push((side, id));
+                }
             }
-            let groups: Vec<_> = sharing.into_values().filter(|group| group.len() > 1).collect();
+            let clashes = |group: &Vec<(usize, usize)>| group.windows(2).any(|pair| pair[0].0 == pair[1].0);
+            let groups: Vec<_> = sharing.into_values().filter(clashes).collect();
             if groups.is_empty() {
                 break;
             }
             for group in groups {
-                let refined: Vec<_> = group.iter().map(|&id| refine(step, id, &names[id])).collect();
-                if refined.iter().any(|name| *name != refined[0]) {
-                    group.into_iter().zip(refined).for_each(|(id, name)| names[id] = name);
+                let refined: Vec<_> = group
+                    .iter()
+                    .map(|&(side, id)| refine(step, traces[side], id, &names[side][id]))
+                    .collect();
+                if (1..group.len()).any(|at| group[at - 1].0 == group[at].0 && refined[at - 1] != refined[at])
+                {
+                    group.into_iter().zip(refined).for_each(|((side, id), name)| names[side][id] = name);
                 }
             }
         }
-        for id in (0..names.len()).filter(|&id| canonical[id] as usize != id) {
-            names[id] = names[canonical[id] as usize].clone();
+        for (names, trace) in names.iter_mut().zip(traces) {
+            for (id, &first) in
+                trace.canonical().iter().enumerate().filter(|&(id, &first)| first as usize != id)
+            {
+                names[id] = names[first as usize].clone();
+            }
         }
-        Names(names)
+        names.map(Names)
     }
 }

@@ -1,0 +1,157 @@
+//! `slowest` and `diff`.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+#[track_caller]
+fn with<'a>(list: &'a Value, key: &str, value: Value) -> &'a Value {
+    list.as_array()
+        .unwrap()
+        .iter()
+        .find(|item| item[key] == value)
+        .unwrap_or_else(|| panic!("no {value} in {list:#}"))
+}
+
+#[test]
+fn slowest_finds_the_slow_requests_and_what_they_did() {
+    let sandbox = Sandbox::with("requests.c");
+    sandbox.record(&["./program"]).ok();
+    let slowest = sandbox.json(&["slowest", "handle", "-n", "200"]);
+    let calls = slowest["calls"].as_array().unwrap();
+    let durations: Vec<_> = calls.iter().rev().map(|call| number(&call["duration_ns"])).collect();
+    assert!(
+        durations.is_sorted() && durations.iter().sum::<u64>() == sandbox.column("total_ns", &[])["handle"]
+    );
+    assert_eq!(
+        slowest["histogram"].as_array().unwrap().iter().map(|bar| number(&bar["calls"])).sum::<u64>(),
+        200
+    );
+    assert!(number(&slowest["p50_ns"]).abs_diff(durations[99]) <= durations[99] / 100);
+
+    let request = |id: u64| calls.iter().find(|call| call["marks"][0]["value"] == id).unwrap();
+    let flush = with(&request(7)["causes"], "path", json!(["handle", "store", "flush"]));
+    assert!(number(&flush["extra_ns"]) > 599_000_000 && flush["calls"] == 1 && flush["typical_calls"] == 0.0);
+    let causes = request(42)["causes"].as_array().unwrap();
+    assert!(causes.iter().all(|cause| cause["path"][1] == "validate"), "{causes:?}");
+    let checks = with(&request(42)["causes"], "path", json!(["handle", "validate", "check"]));
+    assert!(checks["calls"] == 3_000_000 && checks["typical_calls"] == 3.0);
+
+    let selectors: Vec<_> = request(7)["selectors"].as_str().unwrap().split(' ').collect();
+    assert_eq!(sandbox.folded(&selectors).values().sum::<u64>(), number(&request(7)["duration_ns"]));
+    assert_eq!(sandbox.calls(&selectors)["check"], 3);
+    let shown = sandbox.cli(&["slowest", "handle"]).ok().stdout;
+    assert!(
+        shown.contains("mark request = 7\n")
+            && shown.contains("handle > store > flush  1 call, typically none"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn slowest_says_what_it_cannot_rank() {
+    let sandbox = Sandbox::with("shapes.c");
+    sandbox.record(&["./program"]).ok();
+    sandbox.cli(&["slowest", "recurs"]).refuses("the nearest are recurse");
+    sandbox.cli(&["slowest", "parse", "--thread", "worker*"]).refuses("no call of parse ends");
+    let recursive = sandbox.json(&["slowest", "recurse"]);
+    assert_eq!((number(&recursive["count"]), number(&recursive["nested"])), (1, 2));
+    with(&recursive["calls"][0]["causes"], "path", json!(["recurse", "recurse", "recurse", "slow"]));
+
+    let sandbox = Sandbox::with("service.c");
+    sandbox.shell("echo idle 0 | $CLI record -- ./program").ok();
+    sandbox.cli(&["slowest", "wait_for_work"]).refuses("1 call never ended");
+}
+
+#[test]
+fn slowest_explains_only_the_last_stretch_of_a_suspended_call() {
+    let sandbox = Sandbox::with("fibers.c");
+    sandbox.record(&["./program"]).ok();
+    let slowest = sandbox.json(&["slowest", "change"]);
+    assert_eq!(slowest["count"], 5);
+    for call in slowest["calls"].as_array().unwrap() {
+        let selectors: Vec<_> = call["selectors"].as_str().unwrap().split(' ').collect();
+        assert_eq!(sandbox.calls(&selectors)["leaf"], 1, "{call:#}");
+    }
+}
+
+#[test]
+fn diff_matches_a_rebuilt_program_by_name() {
+    let sandbox = Sandbox::with("requests.c");
+    sandbox.cli(&["record", "-o", "before", "--", "./program"]).ok();
+    sandbox.build("gcc", "tests/programs/requests.c", &["-O1", "-g", HOOKS, "-no-pie", "-DLATER"]);
+    sandbox.cli(&["record", "-o", "after", "--", "./program"]).ok();
+
+    let diff = sandbox.json(&["diff", "before", "after"]);
+    assert_eq!(diff["functions"].as_array().unwrap().len(), 9);
+    for (key, column) in
+        [("calls_delta", "calls"), ("total_delta_ns", "total_ns"), ("self_delta_ns", "self_ns")]
+    {
+        let [before, after] = ["before", "after"].map(|trace| sandbox.column(column, &[trace]));
+        for name in before.keys().chain(after.keys()) {
+            let [before, after] =
+                [&before, &after].map(|column| column.get(name).copied().unwrap_or(0) as i64);
+            assert_eq!(with(&diff["functions"], "name", json!(name))[key], after - before, "{name}");
+        }
+    }
+    let kind = |path| &with(&diff["paths"], "path", path)["change"];
+    assert_eq!(kind(json!(["main", "start_up", "audit"])), "appeared");
+    assert_eq!(kind(json!(["main", "start_up", "warm_up"])), "vanished");
+    assert_eq!(kind(json!(["main", "start_up"])), "changed");
+    assert!(
+        diff["paths"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|path| path["path"][3] != "check" || path["change"] == "changed")
+    );
+
+    let shown = sandbox.cli(&["diff", "before", "after", "-o", "diff.svg"]).ok().stdout;
+    assert!(shown.contains("PATHS THAT APPEARED") && shown.contains("main > start_up > warm_up"), "{shown}");
+    let svg = sandbox.read("diff.svg");
+    let start_up = svg.split("<title>").find(|frame| frame.starts_with("start_up (")).unwrap();
+    assert!(start_up.contains("; +") && start_up.contains("fill=\"rgb(255,"), "{start_up}");
+
+    let gate = |traces: [&str; 2], limit| {
+        sandbox.cli(&["diff", traces[0], traces[1], "--focus", "start_up", "--fail-above", limit])
+    };
+    assert_eq!(gate(["before", "after"], "10%").says("start_up +").status, 1);
+    gate(["before", "after"], "100000%").ok();
+    gate(["after", "before"], "10%").ok();
+    gate(["after", "after"], "0%").ok();
+    assert_eq!(gate(["before", "after"], "10").says("such as 10%").status, 2);
+    sandbox.cli(&["diff", "before", "missing"]).refuses("cannot read missing");
+}
+
+#[test]
+fn diff_sets_aside_one_slow_call_but_not_many() {
+    let sandbox = Sandbox::with("service.c");
+    let record =
+        |trace, lines| sandbox.shell(&format!("({lines}) | $CLI record -o {trace} -- ./program")).ok();
+    record("usual", "echo work 5000");
+    record("accident", "echo work 4999; echo slow 300");
+    record("slower", "echo work 4900; yes slow 5 | head -100");
+    let is_noise = |trace| {
+        with(&sandbox.json(&["diff", "usual", trace])["functions"], "name", json!("request"))["within_noise"]
+            .clone()
+    };
+    assert_eq!((is_noise("accident"), is_noise("slower")), (json!(true), json!(false)));
+}
+
+#[test]
+fn diff_matches_a_function_that_has_a_namesake_in_one_run_only() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.cpp",
+        "void f(int) {} void f(double) {} int main(int count, char **) { f(1); if (count > 1) f(1.0); }",
+    );
+    sandbox
+        .shell(&format!(
+            "g++ {HOOKS} main.cpp && $CLI record -o one -- ./a.out && $CLI record -o two -- ./a.out x"
+        ))
+        .ok();
+    let functions = &sandbox.json(&["diff", "one", "two"])["functions"];
+    let calls = ["f(int)", "f(double)", "main"]
+        .map(|name| number(&with(functions, "name", json!(name))["calls_delta"]));
+    assert_eq!((calls, functions.as_array().unwrap().len()), ([0, 1, 0], 3));
+}

@@ -1,0 +1,284 @@
+//! The slowest calls of a function, and what each did that a typical call does not.
+//!
+//! One walk finds the slowest calls and a sample of all. Only those, and a few from the middle of the sample, are
+//! then read again. A recursive call counts as part of its outermost one.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::hash::BuildHasher;
+
+use super::compare::{Comparison, change};
+use super::histogram::Histogram;
+use super::tree::{self, DEFAULT_DEPTH, Tree};
+use crate::select::{Call, Query, Visitor};
+use crate::trace::{Ending, Frame, FunctionId, Note, Waiting};
+
+const SAMPLE: usize = 1001;
+/// A typical call is the mean of the sample's median and up to this many on either side of it.
+const NEIGHBOURS: usize = 7;
+/// A path is a cause if it has one part in this many of the extra time.
+const CAUSE_SHARE: i64 = 10;
+const MAX_NOTES: usize = 20;
+
+/// A call that has ended. The order is by duration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Found {
+    pub duration_ns: u64,
+    pub end: u64,
+    /// Its place among the query's threads.
+    pub thread: usize,
+    pub function: FunctionId,
+    depth: usize,
+}
+
+#[derive(Default)]
+pub struct Slowest {
+    pub durations: Histogram,
+    /// Slowest first.
+    pub calls: Vec<Explained>,
+    pub typical: Typical,
+    /// Calls inside another call of these functions.
+    pub nested: u64,
+    /// How many calls were still open when their threads were last seen, and the age of the oldest.
+    pub unfinished: (u64, u64),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Typical {
+    pub duration_ns: u64,
+    pub waiting: Waiting,
+}
+
+pub struct Explained {
+    pub call: Found,
+    /// Later than `end - duration_ns` if the call was suspended, or its beginning is not in the trace.
+    pub start: u64,
+    pub waiting: Waiting,
+    pub collector_wait_ns: u64,
+    /// Its marks, and a probe's arguments and result: the first few, and how many more there are.
+    pub notes: Vec<(u64, Note)>,
+    pub more_notes: u64,
+    /// Most extra time first.
+    pub causes: Vec<Cause>,
+}
+
+/// A path that took longer than it typically does.
+pub struct Cause {
+    /// From the call's own function on.
+    pub path: Vec<FunctionId>,
+    /// With its callees, but for those that are causes themselves.
+    pub extra_ns: u64,
+    pub calls: u64,
+    pub typical_calls: f64,
+}
+
+/// The greatest few of what it is given.
+struct Top<T>(BinaryHeap<Reverse<T>>, usize);
+
+impl<T: Ord> Top<T> {
+    #[inline(always)]
+    fn offer(&mut self, item: T) {
+        if self.0.len() < self.1 {
+            self.0.push(Reverse(item));
+        } else if let Some(mut least) = self.0.peek_mut().filter(|least| least.0 < item) {
+            least.0 = item;
+        }
+    }
+
+    fn into_items(self) -> impl Iterator<Item = T> {
+        self.0.into_sorted_vec().into_iter().map(|item| item.0)
+    }
+}
+
+struct Search<'a> {
+    wanted: &'a [bool],
+    thread: usize,
+    open: usize,
+    result: Slowest,
+    slowest: Top<Found>,
+    /// By a hash, so that the sample does not depend on how the walk was divided.
+    sample: Top<(u64, Found)>,
+}
+
+impl Visitor for Search<'_> {
+    fn begin(&mut self, thread: usize) {
+        self.thread = thread;
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, frame: &Frame) {
+        self.open += usize::from(self.wanted[frame.function as usize]);
+    }
+
+    #[inline(always)]
+    fn exit(&mut self, call: &Call) {
+        if !self.wanted[call.frame.function as usize] {
+            return;
+        }
+        self.open -= 1;
+        match call.duration() {
+            _ if self.open > 0 => self.result.nested += u64::from(call.counts()),
+            Some(duration_ns) => {
+                let (end, function, depth) = (call.end, call.frame.function, call.depth);
+                let found = Found { duration_ns, end, thread: self.thread, function, depth };
+                self.result.durations.add(duration_ns);
+                self.slowest.offer(found);
+                self.sample.offer((rustc_hash::FxBuildHasher.hash_one(end).swap_bytes(), found));
+            }
+            None if call.ending == Ending::Unfinished => {
+                self.result.add_unfinished((1, call.frame.age(call.end)))
+            }
+            None => {}
+        }
+    }
+}
+
+impl Slowest {
+    /// Looks at the calls of the functions that are `wanted`, and explains the `count` slowest.
+    pub fn find(query: &Query, wanted: &[bool], count: usize) -> Slowest {
+        let new = || Search {
+            wanted,
+            thread: 0,
+            open: 0,
+            result: Slowest::default(),
+            slowest: Top(BinaryHeap::new(), count),
+            sample: Top(BinaryHeap::new(), SAMPLE),
+        };
+        let Search { mut result, mut slowest, mut sample, .. } = new();
+        for part in query.fold(new) {
+            result.durations.merge(part.result.durations);
+            result.nested += part.result.nested;
+            result.add_unfinished(part.result.unfinished);
+            part.slowest.into_items().for_each(|found| slowest.offer(found));
+            part.sample.into_items().for_each(|found| sample.offer(found));
+        }
+        let mut sample: Vec<_> = sample.into_items().map(|(_, found)| found).collect();
+        sample.sort();
+        let (middle, reach) = (sample.len().saturating_sub(1) / 2, NEIGHBOURS.min(sample.len() / 8));
+        // A lone call has nothing to be compared with, so all of its time is explained.
+        let ordinary = if sample.len() > 1 { &sample[middle - reach..=middle + reach] } else { &[] };
+
+        let (mut usual, divisor) = (Tree::default(), ordinary.len().max(1) as u64);
+        for call in ordinary {
+            let (tree, explained) = read_again(query, *call);
+            usual.absorb(&tree.nodes);
+            result.typical.duration_ns += call.duration_ns / divisor;
+            let Waiting { blocked_ns, preempted_ns } = explained.waiting;
+            let share = Waiting { blocked_ns: blocked_ns / divisor, preempted_ns: preempted_ns / divisor };
+            result.typical.waiting = result.typical.waiting.plus(share);
+        }
+        for call in slowest.into_items() {
+            let (tree, explained) = read_again(query, call);
+            result.calls.push(Explained { causes: causes(&usual, divisor, &tree), ..explained });
+        }
+        result
+    }
+
+    fn add_unfinished(&mut self, (count, age): (u64, u64)) {
+        self.unfinished = (self.unfinished.0 + count, self.unfinished.1.max(age));
+    }
+}
+
+/// Passes on what happens inside one call, of all that a walk of its time shows.
+struct Inside<'a> {
+    tree: tree::Builder<'a>,
+    explained: Explained,
+    depth: usize,
+    inside: bool,
+}
+
+impl Visitor for Inside<'_> {
+    #[inline(always)]
+    fn enter(&mut self, frame: &Frame) {
+        if !self.inside
+            && (self.depth, frame.function) == (self.explained.call.depth, self.explained.call.function)
+        {
+            // A neighbour can share the call's first or last nanosecond.
+            let call = self.explained.call;
+            self.inside =
+                frame.age(call.end) >= call.duration_ns || frame.origin != crate::trace::Origin::Called;
+            self.explained.start = self.explained.start.min(if self.inside { frame.start } else { u64::MAX });
+        }
+        self.depth += 1;
+        if self.inside {
+            self.tree.enter(frame);
+        }
+    }
+
+    #[inline(always)]
+    fn exit(&mut self, call: &Call) {
+        self.depth -= 1;
+        if self.inside {
+            self.tree.exit(call);
+            if self.depth == self.explained.call.depth {
+                (self.inside, self.explained.waiting) = (false, self.explained.waiting.plus(call.waiting));
+            }
+        }
+    }
+
+    fn note(&mut self, time: u64, note: Note) {
+        let own = self.depth == self.explained.call.depth + 1 && note.is_of_call();
+        match note {
+            _ if !self.inside => {}
+            Note::Waited { ns } => self.explained.collector_wait_ns += ns,
+            _ if !own && !matches!(note, Note::Mark { .. }) => {}
+            _ if self.explained.notes.len() < MAX_NOTES => self.explained.notes.push((time, note)),
+            _ => self.explained.more_notes += 1,
+        }
+    }
+}
+
+fn read_again(query: &Query, call: Found) -> (Tree, Explained) {
+    let (threads, from) = (vec![query.threads[call.thread]], call.end.saturating_sub(call.duration_ns));
+    let window =
+        Query { threads, from, to: call.end, rules: query.rules.clone(), progress: &|_| {}, ..*query };
+    let empty = || Explained {
+        call,
+        start: call.end,
+        waiting: Waiting::default(),
+        collector_wait_ns: 0,
+        notes: Vec::new(),
+        more_notes: 0,
+        causes: Vec::new(),
+    };
+    let parts = window.fold(|| Inside {
+        tree: tree::Builder::new(DEFAULT_DEPTH),
+        explained: empty(),
+        depth: 0,
+        inside: false,
+    });
+    let (mut tree, mut whole) = (Tree::default(), empty());
+    for Inside { tree: part, explained, .. } in parts {
+        tree.absorb(&part.tree.nodes);
+        whole.start = whole.start.min(explained.start);
+        whole.waiting = whole.waiting.plus(explained.waiting);
+        whole.collector_wait_ns += explained.collector_wait_ns;
+        whole.notes.extend(explained.notes);
+        whole.more_notes += explained.more_notes;
+    }
+    whole.notes.sort_by_key(|(time, _)| *time);
+    whole.more_notes += whole.notes.drain(MAX_NOTES.min(whole.notes.len())..).count() as u64;
+    (tree, whole)
+}
+
+/// `usual` is the sum of `divisor` typical calls.
+fn causes(usual: &Tree, divisor: u64, slow: &Tree) -> Vec<Cause> {
+    let both = Comparison::new([usual, slow], |_, label| label);
+    let extras: Vec<_> =
+        both.figures.iter().map(|[usual, slow]| change(usual.total_ns / divisor, slow.total_ns)).collect();
+    let (least, mut own) = ((extras[0] / CAUSE_SHARE).max(1), extras.clone());
+    for (node, &extra) in both.paths.nodes.iter().zip(&extras).skip(1).filter(|(_, extra)| **extra >= least) {
+        own[node.parent as usize] = own[node.parent as usize].saturating_sub(extra);
+    }
+    let cause = |node: usize| Cause {
+        path: both.functions(node as u32),
+        extra_ns: own[node] as u64,
+        calls: both.figures[node][1].calls,
+        typical_calls: both.figures[node][0].calls as f64 / divisor as f64,
+    };
+    let nodes = (1..own.len())
+        .filter(|&node| extras[0] > 0 && extras[node] >= least && own[node] >= (least / 2).max(1));
+    let mut causes: Vec<_> = nodes.map(cause).collect();
+    causes.sort_by_key(|cause| Reverse(cause.extra_ns));
+    causes
+}

@@ -1,0 +1,158 @@
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+
+use super::output::{self, FAINT, HEADING, NAME, NOTICE};
+use super::reading::Reading;
+use super::replay::describe_note;
+use crate::analysis::histogram::Histogram;
+use crate::analysis::slowest::{Cause, Explained, Slowest};
+use crate::export::slowest as json;
+use crate::select::{Pattern, Query, suggestions};
+use crate::symbols::Names;
+use crate::text::{count, counted, duration, moment, printable};
+
+/// Find a function's slowest calls, and what each did that a typical one does not
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tracer-cli slowest handle_request
+  tracer-cli slowest 'Server::handle' -n 3 --thread 'worker*'
+
+A typical call is the mean of a few near the median. A recursive call counts as part of its outermost one.")]
+pub struct Arguments {
+    /// The function, as a pattern such as 'Server::handle*'
+    function: Pattern,
+    /// How many calls to show
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 5)]
+    limit: usize,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        self.reading.run(|query, names| {
+            let mut pattern = self.function.clone();
+            let wanted = pattern.select(query.trace);
+            ensure!(pattern.matched, suggestions(&pattern, query.trace));
+            let slowest = Slowest::find(query, &wanted, self.limit);
+            let unfinished = match slowest.unfinished {
+                (0, _) => String::new(),
+                (calls, age) => format!(
+                    "{} never ended, the oldest after {}; `tracer-cli stack` shows where",
+                    counted(calls, "call"),
+                    duration(age)
+                ),
+            };
+            if self.json {
+                output::print_json(&json::describe(&slowest, query, names))?;
+            } else {
+                let (pattern, but) = (&self.function.text, if unfinished.is_empty() { "" } else { ": " });
+                ensure!(
+                    slowest.durations.count() > 0,
+                    "no call of {pattern} ends in the selected part{but}{unfinished}"
+                );
+                output::print(|out| Ok(self.print(out, &slowest, query, names)?))?;
+            }
+            (!unfinished.is_empty()).then(|| output::warn(unfinished));
+            Ok(())
+        })
+    }
+
+    fn print(&self, out: &mut dyn Write, slowest: &Slowest, query: &Query, names: &Names) -> io::Result<()> {
+        let all = &slowest.durations;
+        let nested = (slowest.nested > 0).then(|| format!(", with {} inside them", count(slowest.nested)));
+        let title = printable(&self.function.text);
+        writeln!(
+            out,
+            "{HEADING}{title}{HEADING:#}: {}{}\n",
+            counted(all.count(), "call"),
+            nested.unwrap_or_default()
+        )?;
+        let figures =
+            [all.min(), all.percentile(50), all.percentile(90), all.percentile(99), all.max(), all.mean()];
+        let figures = figures.map(|ns| format!("{:>10}", duration(ns.unwrap_or(0))));
+        output::table(out, ["MIN", "P50", "P90", "P99", "MAX", "      MEAN"], &[figures])?;
+        writeln!(out)?;
+        print_histogram(out, all)?;
+        for (number, call) in (1..).zip(&slowest.calls) {
+            writeln!(out)?;
+            print_call(out, number, call, slowest, query, names)?;
+        }
+        Ok(())
+    }
+}
+
+fn print_histogram(out: &mut dyn Write, durations: &Histogram) -> io::Result<()> {
+    const WIDTH: u64 = 40;
+    let bars = durations.bars();
+    let most = bars.iter().map(|bar| bar.1).max().unwrap_or(1);
+    for (from, calls) in bars {
+        let bar = "#".repeat((u128::from(calls) * u128::from(WIDTH)).div_ceil(most.into()) as usize);
+        writeln!(out, "{:>10} {:>12}  {NAME}{bar}{NAME:#}", format!("{}+", duration(from)), count(calls))?;
+    }
+    Ok(())
+}
+
+fn print_call(
+    out: &mut dyn Write,
+    number: usize,
+    it: &Explained,
+    all: &Slowest,
+    query: &Query,
+    names: &Names,
+) -> io::Result<()> {
+    let (call, typical) = (it.call, all.typical);
+    let (thread, extra) =
+        (query.threads[call.thread].info.describe(), call.duration_ns.saturating_sub(typical.duration_ns));
+    let more =
+        if all.durations.count() > 1 { format!(", {} over typical", duration(extra)) } else { String::new() };
+    writeln!(
+        out,
+        "{HEADING}#{number}  {}{HEADING:#}{more}, at {} in {thread}",
+        duration(call.duration_ns),
+        moment(it.start)
+    )?;
+    for (_, note) in &it.notes {
+        writeln!(out, "    {NOTICE}{}{NOTICE:#}", describe_note(note))?;
+    }
+    if it.more_notes > 0 {
+        writeln!(out, "    {FAINT}... and {}{FAINT:#}", counted(it.more_notes, "more mark"))?;
+    }
+    for cause in &it.causes {
+        let path = output::path(cause.path.iter().map(|&function| &names[function]));
+        let time = format!("+{}", duration(cause.extra_ns));
+        writeln!(out, "    {time:>10}  {NAME}{path}{NAME:#}  {FAINT}{}{FAINT:#}", calls(cause))?;
+    }
+    for (what, ns, usual) in [
+        ("blocked", it.waiting.blocked_ns, typical.waiting.blocked_ns),
+        ("preempted", it.waiting.preempted_ns, typical.waiting.preempted_ns),
+        ("waiting for the collector", it.collector_wait_ns, 0),
+    ] {
+        if ns > usual && ns - usual >= extra / 20 {
+            writeln!(out, "    {:>10}  of that was spent {NOTICE}{what}{NOTICE:#}", duration(ns - usual))?;
+        }
+    }
+    if call.end - it.start < call.duration_ns {
+        let shown = duration(call.end - it.start);
+        writeln!(
+            out,
+            "    {NOTICE}only its last {shown} are explained: it was suspended, or events are missing{NOTICE:#}"
+        )?;
+    }
+    writeln!(out, "    {FAINT}open it with{FAINT:#} {}", json::selectors(it, query))
+}
+
+fn calls(cause: &Cause) -> String {
+    let calls = counted(cause.calls, "call");
+    match cause.typical_calls {
+        _ if cause.path.len() == 1 => "itself".into(),
+        0.0 => format!("{calls}, typically none"),
+        usual if usual == cause.calls as f64 => format!("{calls} as usual, but slower"),
+        usual if usual < 10.0 && usual.fract() > 0.0 => format!("{calls}, typically {usual:.1}"),
+        usual => format!("{calls}, typically {}", count(usual.round() as u64)),
+    }
+}

@@ -1,0 +1,54 @@
+//! The slowest calls as JSON, for `slowest --json` and the viewer.
+
+use serde_json::{Value, json};
+
+use crate::analysis::slowest::{Explained, Slowest};
+use crate::select::Query;
+use crate::symbols::Names;
+use crate::text::moment;
+use crate::trace::Note;
+
+/// The options that make another command read just this call.
+pub fn selectors(it: &Explained, query: &Query) -> String {
+    let thread = &query.threads[it.call.thread].info;
+    format!(
+        "--pid {} --thread {} --from {} --to {}",
+        thread.pid,
+        thread.tid,
+        moment(it.start),
+        moment(it.call.end)
+    )
+}
+
+pub fn describe(slowest: &Slowest, query: &Query, names: &Names) -> Value {
+    let calls = slowest.calls.iter().map(|it| {
+        let (call, thread) = (it.call, &query.threads[it.call.thread].info);
+        let marks = it.notes.iter().filter_map(|(time, note)| match note {
+            Note::Mark { name, value } => Some(json!({ "name": name, "value": value, "time_ns": time })),
+            _ => None,
+        });
+        let causes = it.causes.iter().map(|cause| {
+            let path: Vec<_> = cause.path.iter().map(|&function| &names[function]).collect();
+            json!({ "path": path, "extra_ns": cause.extra_ns, "calls": cause.calls, "typical_calls": cause.typical_calls })
+        });
+        json!({
+            "start_ns": it.start, "end_ns": call.end, "duration_ns": call.duration_ns, "name": &names[call.function],
+            "pid": thread.pid, "tid": thread.tid, "thread": thread.name,
+            "blocked_ns": it.waiting.blocked_ns, "preempted_ns": it.waiting.preempted_ns, "waited_ns": it.collector_wait_ns,
+            "marks": marks.collect::<Vec<_>>(), "more_marks": it.more_notes,
+            "causes": causes.collect::<Vec<_>>(), "selectors": selectors(it, query),
+        })
+    });
+    let (all, typical) = (&slowest.durations, slowest.typical);
+    let bars = all.bars().into_iter().map(|(from, calls)| json!({ "from_ns": from, "calls": calls }));
+    json!({
+        "calls": calls.collect::<Vec<_>>(), "count": all.count(), "nested": slowest.nested, "unfinished": slowest.unfinished.0,
+        "min_ns": all.min(), "mean_ns": all.mean(), "max_ns": all.max(),
+        "p50_ns": all.percentile(50), "p90_ns": all.percentile(90), "p99_ns": all.percentile(99),
+        "typical": {
+            "duration_ns": typical.duration_ns,
+            "blocked_ns": typical.waiting.blocked_ns, "preempted_ns": typical.waiting.preempted_ns,
+        },
+        "histogram": bars.collect::<Vec<_>>(), "lost": query.trace.lost(),
+    })
+}

@@ -1,0 +1,60 @@
+// The table of the range's functions.
+
+import { activates, find, make } from "./elements.js";
+import { count, counted, duration, percent } from "./format.js";
+import { hue } from "./paint.js";
+import { state, update, watch } from "./state.js";
+
+/**
+ * @typedef {{ id: number, calls: number, total_ns: number, self_ns: number, wait_ns: number }} Row
+ * @typedef {{ total_ns: number, functions: Row[], count: number, hint: string | null, waits: boolean,
+ *             names: Record<number, string> }} Table
+ */
+
+const pane = find("#functions");
+
+/** @param {string} key @param {string} title */
+function heading(key, title) {
+  const button = make("button", title);
+  button.addEventListener("click", () => update({ sort: key }));
+  const cell = make("th", button);
+  if (key === state.sort) cell.ariaSort = key === "name" ? "ascending" : "descending";
+  return cell;
+}
+
+/** @param {Row} row @param {Table} table */
+function makeRow(row, table) {
+  const [name, swatch] = [table.names[row.id], make("span.swatch")];
+  swatch.style.background = `hsl(${hue(name)} var(--bar))`;
+  const time = (/** @type {number} */ ns) => {
+    const cell = make("td.share", duration(ns));
+    cell.title = `${percent(ns, table.total_ns)} of the range`;
+    cell.style.setProperty("--share", percent(ns, table.total_ns));
+    return cell;
+  };
+  const label = make("td.name", swatch, name);
+  label.title = name;
+  const times = [row.self_ns, row.total_ns, ...(table.waits ? [row.wait_ns] : [])].map(time);
+  const line = make("tr", label, ...times, make("td", row.calls ? duration(row.total_ns / row.calls) : "–"), make("td", count(row.calls)));
+  line.dataset.function = String(row.id);
+  line.addEventListener("dblclick", () => update({ tab: "slowest" }));
+  return activates(line, () => update({ function: row.id }));
+}
+
+function markSelected() {
+  for (const row of pane.querySelectorAll("tr")) row.ariaSelected = String(row.dataset.function === String(state.function));
+}
+
+/** @param {Table} table */
+export function showFunctions(table) {
+  const columns = { name: "Function", self: "Self", total: "Total", ...(table.waits && { wait: "Off CPU" }), mean: "Per call", calls: "Calls" };
+  const head = make("thead", make("tr", ...Object.entries(columns).map(([key, title]) => heading(key, title))));
+  const more = table.count - table.functions.length;
+  const remark = table.hint ?? (more > 0 ? `and ${counted(more, "more function")}; search to find them` : "");
+  pane.replaceChildren(make("table", head, make("tbody", ...table.functions.map((row) => makeRow(row, table)))), make("p.faint", remark));
+  markSelected();
+}
+
+export function startFunctions() {
+  watch(markSelected);
+}
