@@ -50,20 +50,24 @@ def side_by_side(
     return Times(seconds)
 
 
+def peak_so_far(pid: int) -> float:
+    """In megabytes; 0 if the process has ended."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith("VmHWM:"))
+
+
 def peak_megabytes(command: Sequence[str], folder: Path) -> float:
     """The most memory that the process itself had resident, without its children's."""
-    peak = 0
+    peak = 0.0
     with subprocess.Popen(
         command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as process:
         while process.poll() is None:
-            for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
-                if line.startswith("VmHWM:"):
-                    peak = int(line.split()[1])
+            peak = max(peak, peak_so_far(process.pid))
             time.sleep(0.002)
     if process.returncode != 0:
         raise SystemExit(f"{' '.join(command)} failed")
-    return peak * 1024 / 1e6
+    return peak
 
 
 def folder_bytes(folder: Path) -> int:

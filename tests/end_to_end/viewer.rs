@@ -209,8 +209,8 @@ fn gaps_and_unfinished_calls_are_shown_as_such() {
 fn the_page_works_in_a_browser() {
     let sandbox = Sandbox::with("requests.c");
     let rename = "validate=<img src=x onerror=\"document.title='owned'\">";
-    run(sandbox.command("objcopy").args(["--redefine-sym", rename, "program"])).ok();
-    sandbox.shell("objcopy --strip-debug program html && $CLI record -o html.trace -- ./html '<b>'").ok();
+    run(sandbox.command("objcopy").args(["--redefine-sym", rename, "--strip-debug", "program", "html"])).ok();
+    sandbox.shell("$CLI record -o html.trace -- ./html '<b>'").ok();
     sandbox.shell("$CLI record -- ./program && $CLI record -o empty -- true").ok();
     let viewers = ["tracer.data", "html.trace", "empty"]
         .map(|trace| Viewer::start(&sandbox, &[trace, "--source-dir", &repository("")]));

@@ -11,7 +11,7 @@ use super::compare::{Comparison, change};
 use super::histogram::Histogram;
 use super::tree::{self, DEFAULT_DEPTH, Tree};
 use crate::select::{Call, Query, Visitor};
-use crate::trace::{Ending, Frame, FunctionId, Note, Waiting};
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Waiting};
 
 const SAMPLE: usize = 1001;
 /// A typical call is the mean of the sample's median and up to this many on either side of it.
@@ -25,6 +25,8 @@ const MAX_NOTES: usize = 20;
 pub struct Found {
     pub duration_ns: u64,
     pub end: u64,
+    /// Of the stretch in which it ended, or earlier if the walk was divided there.
+    from: u64,
     /// Its place among the query's threads.
     pub thread: usize,
     pub function: FunctionId,
@@ -120,7 +122,9 @@ impl Visitor for Search<'_> {
             _ if self.open > 0 => self.result.nested += u64::from(call.counts()),
             Some(duration_ns) => {
                 let (end, function, depth) = (call.end, call.frame.function, call.depth);
-                let found = Found { duration_ns, end, thread: self.thread, function, depth };
+                let is_divided = call.frame.origin == Origin::Continued;
+                let from = if is_divided { end.saturating_sub(duration_ns) } else { call.frame.start };
+                let found = Found { duration_ns, end, from, thread: self.thread, function, depth };
                 self.result.durations.add(duration_ns);
                 self.slowest.offer(found);
                 self.sample.offer((rustc_hash::FxBuildHasher.hash_one(end).swap_bytes(), found));
@@ -195,8 +199,7 @@ impl Visitor for Inside<'_> {
         {
             // A neighbour can share the call's first or last nanosecond.
             let call = self.explained.call;
-            self.inside =
-                frame.age(call.end) >= call.duration_ns || frame.origin != crate::trace::Origin::Called;
+            self.inside = frame.age(call.end) >= call.duration_ns || frame.origin != Origin::Called;
             self.explained.start = self.explained.start.min(if self.inside { frame.start } else { u64::MAX });
         }
         self.depth += 1;
@@ -229,7 +232,7 @@ impl Visitor for Inside<'_> {
 }
 
 fn read_again(query: &Query, call: Found) -> (Tree, Explained) {
-    let (threads, from) = (vec![query.threads[call.thread]], call.end.saturating_sub(call.duration_ns));
+    let (threads, from) = (vec![query.threads[call.thread]], call.from);
     let window =
         Query { threads, from, to: call.end, rules: query.rules.clone(), progress: &|_| {}, ..*query };
     let empty = || Explained {
