@@ -54,6 +54,7 @@ fn slowest_says_what_it_cannot_rank() {
     sandbox.record(&["./program"]).ok();
     sandbox.cli(&["slowest", "recurs"]).refuses("the nearest are recurse");
     sandbox.cli(&["slowest", "parse", "--thread", "worker*"]).refuses("no call of parse ends");
+    sandbox.cli(&["slowest", "parse", "--compensate"]).refuses("leave it out");
     let recursive = sandbox.json(&["slowest", "recurse"]);
     assert_eq!((number(&recursive["count"]), number(&recursive["nested"])), (1, 2));
     with(&recursive["calls"][0]["causes"], "path", json!(["recurse", "recurse", "recurse", "slow"]));

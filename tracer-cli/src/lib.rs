@@ -20,8 +20,8 @@ mod os;
 mod overhead;
 mod record;
 mod select;
-mod stackmaps;
 mod sites;
+mod stackmaps;
 mod stacks;
 mod symbols;
 #[cfg(test)]

@@ -131,6 +131,7 @@ pub enum Trouble {
     JitNotWatched = 128,
     /// Frames with cleanup code were unwound, and only the end of that could be seen.
     BlindUnwind = 1 << 16,
+    DeepBind = 1 << 17,
 }
 
 /// Bits of [`Header::gate`]. Hooks leave their fast path while any is set.

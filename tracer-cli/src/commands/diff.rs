@@ -12,7 +12,7 @@ use crate::analysis::diff::{Diff, FunctionChange, PathChange};
 use crate::export::flamegraph;
 use crate::symbols::{NameStyle, Names};
 use crate::text::{count, counted, duration, printable, quoted};
-use crate::{caveats, open};
+use crate::{caveats, open, overhead};
 
 /// Compare two runs, by function and by path
 #[derive(clap::Args)]
@@ -94,7 +94,8 @@ impl Arguments {
             (!svg_to_stdout).then(|| say(format!("wrote {}; open it in a browser", quoted(path))));
         }
         for (trace, path) in traces.iter().zip(paths) {
-            caveats::of(trace).into_iter().for_each(|caveat| warn(format!("{}: {caveat}", quoted(path))));
+            let caveats = overhead::omissions(trace).into_iter().chain(caveats::of(trace));
+            caveats.for_each(|caveat| warn(format!("{}: {caveat}", quoted(path))));
         }
         self.fail_above.map_or(Ok(()), |fraction| gate(&diff, fraction))
     }

@@ -86,6 +86,15 @@ pub struct Selectors {
 }
 
 impl Selectors {
+    /// For commands that say when things happened.
+    pub fn need_true_times(&self) -> Result<()> {
+        ensure!(
+            !self.compensate,
+            "--compensate shifts all times, and this command shows when calls were made; leave it out"
+        );
+        Ok(())
+    }
+
     pub fn query<'a>(&self, trace: &'a Trace) -> Result<Query<'a>> {
         let mut query = Query::all(trace);
         query.threads.retain(|thread| {

@@ -34,6 +34,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
+        self.reading.selectors.need_true_times()?;
         self.reading.run(|query, names| {
             let mut pattern = self.function.clone();
             let wanted = pattern.select(query.trace);

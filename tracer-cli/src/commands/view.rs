@@ -33,6 +33,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
+        self.reading.selectors.need_true_times()?;
         let sources = self.source_dir.canonicalize().ok().filter(|folder| folder.is_dir());
         let sources = sources.with_context(|| {
             format!("{} is not a folder; --source-dir takes one", quoted(&self.source_dir))

@@ -11,6 +11,10 @@ use crate::trace::{Run, Status};
 
 const TROUBLES: &[(Trouble, &str)] = &[
     (
+        Trouble::DeepBind,
+        "a library with hooks was loaded with RTLD_DEEPBIND, which hides its calls; load it without that flag",
+    ),
+    (
         Trouble::BlindUnwind,
         "frames were unwound by a C runtime that is linked statically, so any destructors and __finally blocks that ran meanwhile show under the function that caught; link with /MD",
     ),

@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 
 pub use binary::Binary;
 pub use demangle::Spellings;
-pub use names::{JIT_MODULE, NameStyle, Names};
 pub use locate::{Search, module_at};
+pub use names::{JIT_MODULE, NameStyle, Names};
 
 use crate::trace::{Function, Module, Place, Trace};
 

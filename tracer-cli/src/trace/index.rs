@@ -12,8 +12,8 @@ use super::block::{Cursor, Decoder};
 use super::calls::{Ending, Frame, FunctionId, Origin, Sink, UNKNOWN_FUNCTION};
 use super::file::Extent;
 use super::records::{
-    BlockHead, Counts, Crash, Function, Module, Place, Progress, Record, Run, Selection, StackMaps, Status, ThreadInfo,
-    Throttled,
+    BlockHead, Counts, Crash, Function, Module, Place, Progress, Record, Run, Selection, StackMaps, Status,
+    ThreadInfo, Throttled,
 };
 
 /// How far past the last id a function or module may be. Damage can lose records, but not this many.

@@ -19,7 +19,7 @@ use crate::select::{Pattern, Query, suggestions};
 use crate::symbols::Names;
 use crate::text::{self, printable};
 use crate::trace::FunctionId;
-use crate::{caveats, export};
+use crate::{caveats, export, overhead};
 
 const MAX_CELLS: u64 = 8192;
 const MAX_THREADS: usize = 256;
@@ -221,6 +221,7 @@ fn about(summary: &Summary) -> Value {
         json!({ "pid": info.pid, "tid": info.tid, "name": printable(&info.name), "depth": depth, "events": thread.counts().events() })
     });
     let mut warnings = caveats::of(trace);
+    warnings.extend(overhead::omissions(trace));
     warnings.extend((summary.cut_calls > 0).then(|| {
         let calls = text::counted(summary.cut_calls, "deeper call");
         format!("stacks stop at depth {}, with the time of {calls}", text::count(DEFAULT_DEPTH as u64))

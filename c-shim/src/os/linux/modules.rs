@@ -2,16 +2,18 @@
 
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use tracer_rt::entries::{File, Mapping};
 use tracer_rt::log::{self, Kind};
-use tracer_rt::region::Region;
+use tracer_rt::region::{Region, Trouble};
 
 use super::elf::{Module, find_module};
 use super::{System, c_library, crash, real, sys};
 use crate::text::Path;
 use crate::{cpu, jumps, process};
+
+const RTLD_DEEPBIND: usize = 8;
 
 /// The loader's count of loads and unloads at the last scan that was logged.
 static LOGGED_CHANGES: AtomicU64 = AtomicU64::new(u64::MAX);
@@ -19,6 +21,8 @@ static LOGGED_CHANGES: AtomicU64 = AtomicU64::new(u64::MAX);
 static SEARCHED: AtomicU64 = AtomicU64::new(0);
 /// A `dlopen` has begun, and no module has announced itself since.
 static LOADING: AtomicBool = AtomicBool::new(false);
+/// While a `dlopen` with `RTLD_DEEPBIND` is under way, how many modules there were before it. Otherwise 0.
+static BEFORE_DEEP_BIND: AtomicUsize = AtomicUsize::new(0);
 
 /// Nearly every module calls this before its constructors, while the loader still holds its lock.
 #[unsafe(no_mangle)]
@@ -26,12 +30,27 @@ extern "C" fn __gmon_start__() {
     process::ensure_started();
     super::jit::watch_modules();
     scan_modules();
+    report_deep_binding();
     super::lttng::update_modules();
+}
+
+fn imports_hooks(module: &Module) -> bool {
+    module.imports(c"__cyg_profile_func_enter")
+}
+
+/// Such modules find the C library's empty hooks before ours.
+fn report_deep_binding() {
+    let (older, mut index) = (BEFORE_DEEP_BIND.swap(0, Relaxed), 0);
+    let Some(region) = process::region().filter(|_| older > 0) else { return };
+    find_module(|module| {
+        index += 1;
+        (index > older && imports_hooks(module)).then(|| region.header().report(Trouble::DeepBind))
+    });
 }
 
 /// With glibc, a wrapper that returned here would change whose RUNPATH and `$ORIGIN` apply. musl does not ask
 /// who called, and its modules do not announce themselves.
-extern "C" fn before_dlopen(_: usize, _: usize, _: u64, caller: usize) -> usize {
+extern "C" fn before_dlopen(_: usize, flags: usize, _: u64, caller: usize) -> usize {
     unsafe extern "C" fn open_and_scan(path: usize, flags: c_int) -> usize {
         // SAFETY: the same type, and the program's own arguments.
         let handle = unsafe { real::DLOPEN.function::<unsafe extern "C" fn(_, _) -> usize>()(path, flags) };
@@ -41,6 +60,14 @@ extern "C" fn before_dlopen(_: usize, _: usize, _: u64, caller: usize) -> usize 
     }
     let real = real::DLOPEN.for_caller(caller);
     LOADING.store(true, Relaxed);
+    let mut older = 0;
+    if flags & RTLD_DEEPBIND != 0 {
+        find_module(|_| {
+            older += 1;
+            None::<()>
+        });
+    }
+    BEFORE_DEEP_BIND.store(older, Relaxed);
     cpu::local().watch(jumps::WATCHED_ENTRIES);
     if c_library::is_glibc() { real } else { open_and_scan as *const () as usize }
 }
@@ -82,8 +109,7 @@ pub fn scan_modules() {
     // The loader's lock is recursive, so the outer iteration keeps other scans out until this one is done.
     find_module(|first| {
         if !process::has_hooks() && SEARCHED.swap(first.loads, Relaxed) != first.loads {
-            let imports_hooks = |module: &Module| module.imports(c"__cyg_profile_func_enter").then_some(());
-            find_module(imports_hooks).map(|()| process::found_hooks(region));
+            find_module(|module| imports_hooks(module).then_some(())).map(|()| process::found_hooks(region));
         }
         let changes = first.loads + first.unloads;
         if (process::has_hooks() || crash::is_installed()) && LOGGED_CHANGES.swap(changes, Relaxed) != changes
