@@ -90,7 +90,7 @@ fn a_million_cycles_take_no_more_memory_or_disk_than_a_tenth_of_them() {
         ran.stdout.split_whitespace().last().unwrap().parse::<u64>().unwrap()
     };
     let (few, many) = (peak_kilobytes("100000"), peak_kilobytes("1000000"));
-    assert!(many < few + 1024, "{few} KiB and then {many}");
+    assert!(few > 0 && many < few + 1024, "{few} KiB and then {many}");
     let on_disk: u64 = sandbox.shell("du -k tracer.data | cut -f1").ok().stdout.trim().parse().unwrap();
     assert!(on_disk < 10 << 10, "{on_disk} KiB");
 }

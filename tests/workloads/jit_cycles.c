@@ -3,7 +3,6 @@
  * resident memory in KiB. Each time includes one reading of the clock. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <time.h>
 
 #include <tracer.h>
@@ -19,6 +18,16 @@ static long now(void) {
 /* No address comes twice, and they come in no order. */
 static const void *address_of(long cycle) {
     return (const void *)((1L << 40) + (cycle * 2654435761L & 0xffffffff) * STRIDE);
+}
+
+/* getrusage would give the peak of the program that started this one, if that is higher. */
+static long peak_kilobytes(void) {
+    long peak = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    if (!status) abort();
+    for (char line[256]; fgets(line, sizeof line, status);) sscanf(line, "VmHWM: %ld", &peak);
+    fclose(status);
+    return peak;
 }
 
 int main(int argc, char **argv) {
@@ -37,8 +46,6 @@ int main(int argc, char **argv) {
         histogram[index < BUCKETS ? index : BUCKETS - 1] += cycle < cycles;
     }
     for (long seen = 0; seen < cycles * 99 / 100; bucket++) seen += histogram[bucket];
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    printf("%ld %ld %ld %ld\n", registering / cycles, bucket * BUCKET_NS, freeing / cycles, usage.ru_maxrss);
+    printf("%ld %ld %ld %ld\n", registering / cycles, bucket * BUCKET_NS, freeing / cycles, peak_kilobytes());
     return 0;
 }

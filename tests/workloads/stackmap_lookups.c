@@ -21,6 +21,7 @@ static uint64_t address_of(uint64_t index) { return (1UL << 40) + index * CALL_B
 int main(int argc, char **argv) {
     if (argc != 2) return 2;
     uint64_t functions = atol(argv[1]), records = functions * RECORDS, words = 2 + 3 * (functions + records);
+    if (records == 0) return 2;
     uint64_t *section = calloc(words, sizeof *section), *next = section + 2;
     section[0] = functions << 32 | 3;
     section[1] = records << 32;

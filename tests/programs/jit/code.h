@@ -33,7 +33,8 @@ __asm__(".text\n"
         "  mov %r13, %rdi; mov 24(%rsp), %rsi; call *%r12; pop %r13; pop %r12; pop %rbx; ret\n"
         ".balign 64; pushing_code: push %rbp; push %r14; sub $200, %rsp; xor %ebp, %ebp; add $8, %rdi; call *-8(%rdi)\n"
         "  add $200, %rsp; pop %r14; pop %rbp; ret\n"
-        ".balign 64; framed_code: push %rbp; mov %rsp, %rbp; and $-256, %rsp; add $8, %rdi; call *-8(%rdi); leave; ret\n"
+        ".balign 64; framed_code: test %rdi, %rdi; jz 2f; push %rbp; mov %rsp, %rbp; and $-256, %rsp\n"
+        "  add $8, %rdi; call *-8(%rdi); leave; 2: ret\n"
         ".balign 64; faulting_code: xor %eax, %eax; mov 16(%rax), %eax; ret\n"
         ".balign 64\n");
 #endif

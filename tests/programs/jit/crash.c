@@ -98,7 +98,8 @@ int main(int argc, char **argv) {
             tracer_jit_register(chain[index], CODE_BYTES, names[index]);
         }
     }
-    fflush(NULL);
+    if (map) fclose(map);
+    fflush(stdout);
     if (!strncmp(mode, "own", 3)) install_own_handler();
     if (strstr(mode, "freed")) {
         tracer_jit_unregister(chain[2], CODE_BYTES);

@@ -31,6 +31,7 @@ __attribute__((noinline)) static int notify(struct Entry *entry, int action, lon
 int main(int argc, char **argv) {
     static char object[1 << 16] __attribute__((aligned(8)));
     FILE *file = fopen(argv[1], "r");
+    if (!file) return 2;
     struct Entry entry = {.object = object, .size = fread(object, 1, sizeof object, file)};
     fclose(file);
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)object;

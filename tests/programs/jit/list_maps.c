@@ -85,7 +85,8 @@ int main(int argc, char **argv) {
             tracer_jit_register_stackmaps(bad_section, sizeof bad_section);
         }
         if (!strncmp(*step, "./", 2)) {
-            if (!(library = dlopen(*step, RTLD_NOW))) abort();
+            library = dlopen(*step, RTLD_NOW);
+            if (!library) abort();
             outer = (Outer *)dlsym(library, "gc_outer");
         }
     }

@@ -94,7 +94,7 @@ UNTRACED static void in_static_array(void) {
 }
 
 UNTRACED static void all_live_at_once(void) {
-    char *code = code_memory(cycles * CODE_BYTES);
+    char *code = code_memory((cycles + 1) * CODE_BYTES);
     for (long index = 0; index < cycles; index++)
         name_and_call(memcpy(code + index * CODE_BYTES, traced_code, CODE_BYTES), index);
 }
@@ -105,6 +105,7 @@ UNTRACED static void through_jitdump(int buffered) {
     char *code = copy_of(traced_code), path[64];
     snprintf(path, sizeof path, "jit-%d.dump", getpid());
     FILE *dump = fopen(path, "w");
+    if (!dump) abort();
     setvbuf(dump, buffer, _IOFBF, sizeof buffer);
     const uint32_t header[10] = {0x4A695444, 1, sizeof header, 62, 0, getpid()};
     fwrite(header, sizeof header, 1, dump);
@@ -131,6 +132,7 @@ UNTRACED static void through_perf_map(void) {
     call(reused, 1);
     snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(path, "w");
+    if (!map) abort();
     fprintf(map, "%p 40 gen_0\n%lx 40 gen_1\n%lx 40 gen_2\n", single, (uintptr_t)reused, (uintptr_t)reused);
     fclose(map);
     puts(path);

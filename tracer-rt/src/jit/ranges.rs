@@ -3,6 +3,7 @@
 //! It is a treap whose priorities are hashes of the addresses. Nodes link by word index, so the block may move
 //! when it grows. Freed nodes are reused by size, so memory follows the most that was ever live at once.
 
+use core::hint::select_unpredictable;
 use core::ops::Range;
 
 pub type Word = [u8; 8];
@@ -80,13 +81,13 @@ impl<M: Memory, const N: usize> Ranges<M, N> {
 
     /// The first entry that ends after `address`.
     pub fn at_or_after(&self, address: u64) -> Option<Entry<'_, N>> {
-        let (mut node, mut found) = (self.link(ROOT), None);
+        let (mut node, mut found) = (self.link(ROOT), 0);
         while node != 0 {
             let ends_after = self.get(node + END) > address;
-            found = if ends_after { Some(node) } else { found };
-            node = self.link(node + if ends_after { LEFT } else { RIGHT });
+            found = select_unpredictable(ends_after, node, found);
+            node = self.link(node + select_unpredictable(ends_after, LEFT, RIGHT));
         }
-        found.map(|node| self.entry(node))
+        (found != 0).then(|| self.entry(found))
     }
 
     pub fn first_in(&self, addresses: &Range<u64>) -> Option<Entry<'_, N>> {
@@ -110,7 +111,7 @@ impl<M: Memory, const N: usize> Ranges<M, N> {
             if node == 0 || here == start || stop(here) {
                 return link;
             }
-            link = node + if start < here { LEFT } else { RIGHT };
+            link = node + select_unpredictable(start < here, LEFT, RIGHT);
         }
     }
 

@@ -37,11 +37,31 @@ impl Registers {
         self.0[PC]
     }
 
+    /// Where the prologue starts. Some code tests for an early way out first, and then only the setting up of a
+    /// frame pointer can be told for certain. `None` if the stack may have been moved in another way.
+    fn prologue(&self, start: u64, read: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+        const SEARCHED_BYTES: usize = 128;
+        for address in (start..self.pc()).take(SEARCHED_BYTES) {
+            match read(address)?.to_le_bytes() {
+                [0x55, 0x48, 0x89, 0xe5, ..] | [0x55, 0x48, 0x8b, 0xec, ..] => return Some(address),
+                [0xf3, 0x0f, 0x1e, 0xfa, ..] | [0x50..=0x57, ..] | [0x41, 0x50..=0x57, ..]
+                    if address == start =>
+                {
+                    break;
+                }
+                [0x48, 0x81 | 0x83, 0xec, ..] => return (address == start).then_some(start),
+                _ => {}
+            }
+        }
+        Some(start)
+    }
+
     /// The registers of the caller, with the address inside its call, if the function that starts at `start`
     /// has the prologue that compilers usually write. `read` gives 8 bytes of memory, if there are any.
     pub fn guess_caller(&self, start: u64, read: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
         // Depths count down from the return address.
-        let (mut next, mut depth, mut saved, mut fp_depth) = (start, 0u64, [0; 16], None);
+        let (mut next, mut depth, mut saved, mut fp_depth) =
+            (self.prologue(start, &read)?, 0u64, [0; 16], None);
         while next < self.pc() {
             let code = read(next)?.to_le_bytes();
             let mut push = |encoding: u8| {

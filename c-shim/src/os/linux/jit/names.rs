@@ -25,12 +25,12 @@ impl Names {
     /// Whatever it overlaps must have been freed: some engines never say so.
     pub fn add(&mut self, addresses: Range<u64>, name: &[u8], publisher: &Publisher) {
         let name = &name[..name.len().min(MAX_NAME_BYTES)];
-        let is_known =
-            self.at(addresses.start).is_some_and(|it| it.addresses == addresses && it.name == name);
-        if is_known || addresses.is_empty() {
-            return;
+        match self.0.first_in(&addresses) {
+            _ if addresses.is_empty() => return,
+            Some(old) if old.addresses == addresses && old.text == name => return,
+            Some(_) => self.remove(&addresses, publisher),
+            None => {}
         }
-        self.remove(&addresses, publisher);
         let receipt = publisher.begin(Kind::Code, addresses.clone(), name);
         if !self.0.insert(Entry { addresses: addresses.clone(), fields: receipt, text: name }) {
             publisher.end(receipt, addresses, Some(name));
@@ -41,7 +41,11 @@ impl Names {
     pub fn remove(&mut self, addresses: &Range<u64>, publisher: &Publisher) {
         while let Some(old) = self.0.first_in(addresses) {
             publisher.end(old.fields, old.addresses.clone(), Some(old.text));
-            self.0.remove(old.addresses.start);
+            let Range { start, end } = old.addresses;
+            self.0.remove(start);
+            if end >= addresses.end {
+                break;
+            }
         }
     }
 
