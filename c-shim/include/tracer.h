@@ -53,12 +53,14 @@ __declspec(dllimport) void tracer_shim_fiber_forget(const void *fiber);
 #define TRACER_FIND_(pointer, name) ((pointer) = 0)
 #endif
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the lists come with their own */
 #define TRACER_CALL_(name, parameters, arguments) \
     do {                                          \
         void(*function_) parameters;              \
         TRACER_FIND_(function_, name);            \
         if (function_) function_ arguments;       \
     } while (0)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Stop and start recording in all threads of this process. Stacks are whole again after a pause.
  * Once either has been called, TRACER_PAUSED and `tracer-cli attach` no longer decide for this process. */

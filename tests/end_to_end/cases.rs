@@ -30,7 +30,7 @@ pub struct Case {
 impl Case {
     /// Every case, and again with each of its variants' flags. `CASE=NAME` in the environment picks one.
     pub fn all() -> Vec<Case> {
-        let wanted = |name: &String| std::env::var("CASE").map_or(name != "README.md", |only| only == *name);
+        let wanted = |name: &String| std::env::var("CASE").map_or(!name.contains('.'), |only| only == *name);
         let names = Sandbox::new().list(&repository("tests/cases")).into_iter().filter(wanted);
         let cases = names.flat_map(|name| {
             let text = std::fs::read(repository(&format!("tests/cases/{name}/case.json"))).unwrap();

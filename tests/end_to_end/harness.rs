@@ -117,6 +117,14 @@ impl Background {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(stderr.reopen().unwrap());
+        // A shell that has started the tests in the background has left Ctrl-C ignored.
+        // SAFETY: `signal` may be called between `fork` and `exec`.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         let mut child = command.spawn().unwrap();
         Background { stdout: BufReader::new(child.stdout.take().unwrap()), child, stderr }
     }

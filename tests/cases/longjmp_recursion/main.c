@@ -12,14 +12,13 @@ static volatile int sink;
 NOINLINE static void leaf(void) { sink++; }
 
 static jmp_buf middle;
-static char *volatile escape;
 
 NOINLINE static void descend(int depth) {
     if (depth == 2 && setjmp(middle) != 0) {
         leaf();
         return;
     }
-    escape = alloca(1000 * (size_t)depth);
+    __asm__ volatile("" : : "r"(alloca(1000 * (size_t)depth)));
     if (depth == 4) longjmp(middle, 1);
     descend(depth + 1);
     leaf();

@@ -14,14 +14,13 @@ static volatile int sink;
 NOINLINE static void leaf(void) { sink++; }
 
 static sigjmp_buf recovery;
-static char *volatile escape;
 
 NOINLINE static void on_overflow(int signal) { siglongjmp(recovery, signal); }
 NOINLINE static void recurse(void) { if (sink >= 0) recurse(); sink++; }
 NOINLINE static void recovered(void) { leaf(); }
 
 NOINLINE static void attempt(size_t offset) {
-    escape = alloca(offset);
+    __asm__ volatile("" : : "r"(alloca(offset)));
     if (sigsetjmp(recovery, 1) == 0) recurse(); else recovered();
 }
 

@@ -21,7 +21,9 @@ NOINLINE static void start_all(char *self) {
     posix_spawn(&pid, self, NULL, NULL, (char *[]){self, "child", NULL}, environ);
     waitpid(pid, &status, 0);
     setenv("SELF", self, 1);
-    int by_system = system("\"$SELF\" child"), by_popen = pclose(popen("\"$SELF\" child", "r"));
+    int by_system = system("\"$SELF\" child");
+    FILE *output = popen("\"$SELF\" child", "r");
+    int by_popen = output ? pclose(output) : 0;
     printf("%d %d %d\n", WEXITSTATUS(status), WEXITSTATUS(by_system), WEXITSTATUS(by_popen));
 }
 

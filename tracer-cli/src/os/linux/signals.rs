@@ -7,6 +7,8 @@ use libc::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 static PROGRAM: AtomicI32 = AtomicI32::new(0);
+/// Signals for the program. One can come when it runs already, and its id is not known yet.
+static TO_PASS_ON: AtomicU64 = AtomicU64::new(0);
 static ALARM: AtomicPtr<AtomicU32> = AtomicPtr::new(std::ptr::null_mut());
 /// The signals that this process was started with ignored. The program must start likewise.
 static IGNORED: AtomicU64 = AtomicU64::new(0);
@@ -37,20 +39,27 @@ pub(super) fn restore_ignored() {
     }
 }
 
-extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, _: *mut libc::c_void) {
+fn pass_on() {
     let program = PROGRAM.load(SeqCst);
-    // SAFETY: `kill` is safe in a handler; the word is one that `Signals` keeps mapped.
-    unsafe {
-        // What the terminal sends has reached the program too. What a process sends to us was meant for it.
-        if program != 0
-            && ![SIGCHLD, SIGXFSZ].contains(&signal)
-            && info.si_code <= 0
-            && info.si_pid() != program
-        {
-            libc::kill(program, signal);
-        }
-        ALARM.load(SeqCst).as_ref().inspect(|word| word.store(0, SeqCst));
+    let signals = if program == 0 { 0 } else { TO_PASS_ON.swap(0, SeqCst) };
+    for signal in (1..32).filter(|signal| signals >> signal & 1 != 0) {
+        // SAFETY: `kill` is safe in a handler.
+        unsafe { libc::kill(program, signal) };
     }
+}
+
+extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, _: *mut libc::c_void) {
+    // What the terminal sends has reached the program too. What a process sends to us was meant for it.
+    // SAFETY: a signal with such a code has its sender's id.
+    let sender = (info.si_code <= 0).then(|| unsafe { info.si_pid() });
+    if ![SIGCHLD, SIGXFSZ].contains(&signal)
+        && sender.is_some_and(|pid| pid == 0 || pid != PROGRAM.load(SeqCst))
+    {
+        TO_PASS_ON.fetch_or(1 << signal, SeqCst);
+        pass_on();
+    }
+    // SAFETY: the word is one that `Signals` keeps mapped.
+    unsafe { ALARM.load(SeqCst).as_ref() }.inspect(|word| word.store(0, SeqCst));
     INTERRUPTED.fetch_or([SIGINT, SIGQUIT, SIGTERM, SIGHUP].contains(&signal), SeqCst);
 }
 
@@ -86,6 +95,7 @@ impl<'a> Signals<'a> {
     /// Signals that are sent to this process go on to that one. 0 is none.
     pub(super) fn forward_to(pid: u32) {
         PROGRAM.store(pid as i32, SeqCst);
+        pass_on();
     }
 
     /// Whether the user has asked to stop since this was last called.
