@@ -16,6 +16,7 @@ pub fn of(trace: &Trace) -> Vec<String> {
             "{lost} of {all} events were overwritten, and are left out. A larger buffer keeps more; plain `record` keeps all"
         )
     });
+    say(status.lost_kernel_records, &of_lost_kernel_records);
     say(trace.damaged.load(Relaxed), &|places| {
         format!("the trace is damaged in {}; the calls there are left out", counted(places, "place"))
     });
@@ -29,7 +30,13 @@ pub fn of(trace: &Trace) -> Vec<String> {
     say(counts.guessed * u64::from(!trace.throttled.is_empty() || !trace.selection.hide.is_empty()), &|_| {
         "if a throttled or hidden function ran right after such a jump, its callees may sit under the calls that were left; record it too".into()
     });
-    say(counts.stray_exits, &|exits| {
+    say(counts.stray_exits * u64::from(status.probed), &|exits| {
+        format!(
+            "{} matched no open call, so some stacks lack a caller. A probe misses the calls that were open before it was set, or in another process or coroutine",
+            counted(exits, "return")
+        )
+    });
+    say(counts.stray_exits * u64::from(!status.probed), &|exits| {
         format!(
             "{} matched no open call, so some stacks lack a caller. If the program switches fibers, announce that with tracer.h",
             counted(exits, "return")
@@ -91,12 +98,22 @@ fn of_generated_functions(trace: &Trace) -> impl Iterator<Item = String> {
     unnamed.into_iter().chain(reused)
 }
 
+pub fn of_lost_kernel_records(records: u64) -> String {
+    format!(
+        "{} of probes and context switches had no room: probed calls are cut there, and waiting shows as running. Probe less busy code, or give --flight more",
+        counted(records, "kernel record")
+    )
+}
+
 /// `None` if the trace has anything to show.
 pub fn why_empty(trace: &Trace) -> Option<String> {
     let status = &trace.status;
     let why = match () {
         () if trace.threads.values().any(|thread| !thread.blocks.is_empty()) || !trace.crashes.is_empty() => {
             return None;
+        }
+        () if status.probed && status.lost_kernel_records == 0 => {
+            "no probe was hit, and no hook was called".into()
         }
         () if status.not_joined.is_some() => printable(status.not_joined.as_deref()?).into_owned(),
         () if status.paused => {

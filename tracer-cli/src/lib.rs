@@ -15,6 +15,7 @@ mod drain;
 mod export;
 mod import;
 mod inspection;
+mod kernel;
 mod open;
 mod os;
 mod overhead;

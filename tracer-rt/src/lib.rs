@@ -18,6 +18,7 @@ mod nesting;
 pub mod os;
 pub mod patching;
 pub mod pool;
+pub mod probing;
 pub mod record;
 pub mod region;
 pub mod rules;
@@ -26,6 +27,7 @@ pub mod shadow;
 pub mod stackmap;
 mod supply;
 
+pub use cpu::counter;
 pub use supply::Host;
 
 /// The version of everything in a trace directory.

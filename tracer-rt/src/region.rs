@@ -154,6 +154,7 @@ pub struct Header {
     pub calibration: Calibration,
     pub pool: PoolState,
     pub collector: Collector,
+    pub probing: crate::probing::Probing,
     pub evictions: AtomicU32,
     /// Programs that joined the run, and those among them that call the hooks.
     pub programs: AtomicU32,

@@ -1,21 +1,25 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use tracer_rt::settings::DEFAULT_TRACE;
 
+use super::observing::Observing;
 use super::output::say;
 use super::reading::DebugFiles;
 use super::record::{next_steps, summarize};
+use crate::record::Options;
 use crate::{open, os, record, text};
 
-/// Record a running program that has the shim, with nothing lost, and then let go
+/// Record a running program that has the shim, or probe one that has not, and then let go
 #[derive(clap::Args)]
-#[command(after_help = "Example:
+#[command(after_help = "Examples:
   TRACER_PAUSED=1 TRACER_OUTPUT=service.trace LD_PRELOAD=$(tracer-cli shim) ./service &
   tracer-cli attach service.trace --duration 10s
   tracer-cli flamegraph service.trace
+  tracer-cli attach 1234 --probe handle_request --sched --duration 10s
 
-The events are added to the program's own trace.")]
+If the program has the shim, the events are added to its own trace.")]
 pub struct Arguments {
     /// The program's trace, or its process id
     #[arg(value_name = "TRACE|PID")]
@@ -23,6 +27,11 @@ pub struct Arguments {
     /// Let go after this long, such as 10s [default: at Ctrl-C]
     #[arg(long, value_parser = text::parse_duration)]
     duration: Option<u64>,
+    /// For a process without the shim, the trace to write [default: tracer.data]
+    #[arg(short, long, value_name = "TRACE", requires = "probe")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    observing: Observing,
     #[command(flatten)]
     debug_files: DebugFiles,
 }
@@ -30,8 +39,33 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let pid = self.target.to_str().and_then(|text| text.parse().ok()).filter(|_| !self.target.is_dir());
-        let (path, search) = (pid.map_or(Ok(self.target), os::trace_of_process)?, self.debug_files.search()?);
-        record::attach(&path, self.duration.map(Duration::from_nanos), search.clone(), &|text| say(text))?;
+        let (wishes, search) = (self.observing.wishes(), self.debug_files.search()?);
+        let duration = self.duration.map(Duration::from_nanos);
+        ensure!(pid.is_some() || wishes.are_none(), "--probe and --sched need a process id, not a trace");
+        let path = match (pid, pid.map_or(Ok(self.target), os::trace_of_process)) {
+            (Some(pid), Err(_)) if !wishes.probes.is_empty() => {
+                let output = self.output.unwrap_or(DEFAULT_TRACE.into());
+                let command = os::command_line(pid).into_iter().map(Into::into).collect();
+                let options = Options {
+                    output: output.clone(),
+                    command,
+                    wishes,
+                    search: search.clone(),
+                    ..Options::default()
+                };
+                record::attach_with_probes(pid, options, duration, &|text| say(text)).map(|()| output)?
+            }
+            (_, trace) => {
+                let trace = trace?;
+                ensure!(
+                    self.output.is_none(),
+                    "the process has the shim, so its events go to {}; leave out -o",
+                    text::quoted(&trace)
+                );
+                let wishes = pid.filter(|_| !wishes.are_none()).map(|pid| (&wishes, pid));
+                record::attach(&trace, wishes, duration, search.clone(), &|text| say(text)).map(|()| trace)?
+            }
+        };
         summarize(&open::open(&path, &search)?, &path, false);
         say(next_steps(&path));
         Ok(())

@@ -223,6 +223,7 @@ impl<'a> Facts<'a> {
             "calls": all.calls, "unwound": all.unwound.saturating_add(all.guessed), "guessed": all.guessed,
             "unfinished": all.unfinished, "stray_exits": all.stray_exits, "waited_ns": all.waited_ns,
             "blocked_ns": all.waiting.blocked_ns, "preempted_ns": all.waiting.preempted_ns, "hits": all.hits,
+            "lost_kernel_records": trace.status.lost_kernel_records,
             "start_ns": self.span.start, "end_ns": self.span.end, "run_start_unix_ns": trace.run.start_wall_ns,
             "state": self.state(), "exit_status": exit_status, "signal": signal,
             "command": trace.run.command, "host": trace.run.host, "bytes": self.bytes,

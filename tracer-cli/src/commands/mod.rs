@@ -8,6 +8,7 @@ mod flamegraph;
 mod import;
 mod info;
 mod inspect;
+mod observing;
 mod output;
 mod reading;
 mod record;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tracer_rt::settings::{BUFFER_SYNTAX, DEFAULT_TRACE, parse_buffer};
 
+use super::observing::Observing;
 use super::output::{self, say, warn};
 use super::reading::DebugFiles;
 use super::selecting::{CallSelectors, Throttling};
@@ -21,6 +22,7 @@ use crate::{caveats, open, os, overhead};
   tracer-cli record --throttle -- ./server                      # at close to its own speed
   tracer-cli record --flight 4M --crash-trace -- ./server       # only the last moments, for days
   tracer-cli record --flight 64M --trigger 'handle>50ms' -- ./server
+  tracer-cli record --sched --probe fsync -- ./server           # waiting, and code without hooks
   tracer-cli record --pipe 'ssh host tracer-cli import - -o trace' -- ./server
 
 With LTTng:
@@ -30,7 +32,8 @@ With LTTng:
   lttng start
   tracer-cli record --lttng -- ./server
 
-The program must be compiled with -finstrument-functions. On Windows, /Gh /GH does too, and it must be
+The program must be compiled with -finstrument-functions, unless --probe is given.
+On Windows, /Gh /GH does too, and it must be
 linked with `tracer-cli shim --import-library`. The exit status is the program's.")]
 pub struct Arguments {
     /// The trace to write; an earlier one there becomes TRACE.old
@@ -71,6 +74,8 @@ pub struct Arguments {
     #[command(flatten)]
     selectors: CallSelectors,
     #[command(flatten)]
+    observing: Observing,
+    #[command(flatten)]
     debug_files: DebugFiles,
 }
 
@@ -97,6 +102,7 @@ impl Arguments {
             flight: self.flight,
             triggers: self.trigger,
             drops: self.on_full == OnFull::Drop,
+            wishes: self.observing.wishes(),
             crash_trace: self.crash_trace,
             lttng: self.lttng,
             jit: self.jit,

@@ -1,5 +1,7 @@
 //! Gives each function that a ring names an id, and a record with its name.
 
+mod observed;
+
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -47,6 +49,7 @@ pub struct Catalog<'a> {
     /// Once the code has been read, with the site counted from the start of the function.
     functions: FxHashMap<Place, (FunctionId, Option<Known>)>,
     spans: FxHashMap<String, FunctionId>,
+    observed: observed::Ids,
     next_function: FunctionId,
     chains: FxHashMap<Place, Vec<String>>,
     records: Vec<Record>,
@@ -86,6 +89,7 @@ impl<'a> Catalog<'a> {
             binaries: Binaries::new(search),
             functions: functions().map(|(id, function)| (function.place, (id, None))).collect(),
             spans: spans.filter_map(|(id, function)| Some((function.symbol.clone()?, id))).collect(),
+            observed: observed::Ids::default(),
             next_function: trace.functions.len() as FunctionId,
             chains: FxHashMap::default(),
             records: Vec::new(),
@@ -138,14 +142,19 @@ impl<'a> Catalog<'a> {
             return Some(id);
         }
         let (module, _) = logged_module(self.region.log(), file)?;
-        let same = |known: &Module| Module { problem: None, ..known.clone() } == module;
+        let id = self.probed_build(&module).unwrap_or_else(|| self.module_id(&module));
+        self.module_of_file.insert(file, id);
+        Some(id)
+    }
+
+    fn module_id(&mut self, module: &Module) -> u32 {
+        let same = |known: &Module| Module { problem: None, ..known.clone() } == *module;
         let id = self.modules.iter().position(same).unwrap_or_else(|| {
             self.records.push(Record::Module(self.modules.len() as u32, module.clone()));
             self.modules.push(module.clone());
             self.modules.len() - 1
         });
-        self.module_of_file.insert(file, id as u32);
-        Some(id as u32)
+        id as u32
     }
 
     fn with_binary<T>(&mut self, place: Place, action: impl FnOnce(&Binary, u64) -> T) -> Option<T> {

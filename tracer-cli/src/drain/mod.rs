@@ -1,5 +1,6 @@
 //! Turns chunks into records. The collector and a reader of undrained rings both do it through here.
 
+mod activity;
 mod catalog;
 mod generated;
 mod rings;
@@ -18,12 +19,13 @@ pub use rings::{RingState, Rings};
 pub use sieve::Heard;
 pub use throttle::{Limits, Throttle};
 
-use crate::stacks::{Feed, Output, Rebuilder, Scratch};
+use crate::stacks::{Feed, Observed, Output, Rebuilder, Scratch};
 use crate::symbols::Search;
 use crate::text;
 use crate::trace::{
     Encoder, Ending, Frame, Note, PlainCalls, Progress, Record, Sink, Status, ThreadInfo, Trace,
 };
+use activity::{Activity, LifeId};
 use catalog::Catalog;
 use sieve::{Held, Sieve};
 
@@ -46,6 +48,7 @@ pub struct Drainer<'a> {
     scratch: Scratch,
 }
 
+#[derive(Default)]
 struct Stream {
     rebuilder: Rebuilder,
     progress: Progress,
@@ -59,6 +62,8 @@ struct Stream {
 /// The thread whose events a stream is at.
 struct Current {
     id: u32,
+    /// Its queue of what the kernel has seen.
+    life: Option<LifeId>,
     info: ThreadInfo,
     /// Whether `info` is in a record yet.
     stored: bool,
@@ -68,6 +73,7 @@ struct Current {
 
 #[derive(Default)]
 struct Threads {
+    activity: Option<Activity>,
     next_id: u32,
     /// Records of threads and blocks that are ready.
     records: Vec<Record>,
@@ -100,7 +106,14 @@ struct Encoding<'a> {
 
 impl Current {
     fn new(id: u32, info: ThreadInfo, sequence: u64) -> Current {
-        Current { id, info, stored: false, encoder: Encoder::new(id, sequence), held: Held::default() }
+        Current {
+            id,
+            life: None,
+            info,
+            stored: false,
+            encoder: Encoder::new(id, sequence),
+            held: Held::default(),
+        }
     }
 
     fn rename(&mut self, name: [u8; 16]) {
@@ -146,8 +159,25 @@ impl Output for Encoding<'_> {
         if std::mem::replace(&mut self.begun, true) {
             self.threads.flush(&mut self.current);
         }
-        self.current = Current::new(self.threads.next_id, ThreadInfo { pid, tid, name: String::new() }, 0);
-        self.threads.next_id = self.threads.next_id.wrapping_add(1);
+        self.leave_thread();
+        self.current = Current::new(self.threads.new_id(), ThreadInfo { pid, tid, name: String::new() }, 0);
+    }
+
+    fn follow_thread(&mut self, ticks: u64) -> Option<Rebuilder> {
+        let activity =
+            self.threads.activity.as_mut().filter(|_| self.begun && self.current.life.is_none())?;
+        activity.follow(&mut self.current, ticks)
+    }
+
+    fn next_observed(&self) -> Option<u64> {
+        self.threads.activity.as_ref()?.next_at(self.current.life?)
+    }
+
+    #[inline]
+    fn take_observed(&mut self, ticks: u64) -> Option<Observed> {
+        let observed = self.threads.activity.as_mut()?.take(self.current.life?, ticks)?;
+        self.threads.ignored += observed.events() * i64::from(self.threads.sieve.is_some());
+        Some(observed)
     }
 
     fn name_thread(&mut self, name: [u8; 16]) {
@@ -209,6 +239,7 @@ impl<'a> Drainer<'a> {
             streams: FxHashMap::default(),
             inherited: inherited.collect(),
             threads: Threads {
+                activity: None,
                 next_id,
                 records: Vec::new(),
                 sieve: Sieve::new(trace, rings.region().log(), throttle),
@@ -238,6 +269,7 @@ impl<'a> Drainer<'a> {
     }
 
     pub fn take_copy(&mut self, chunk: &Described, mut slots: &[Slot], may_go_on: bool) {
+        self.listen();
         let (label, lap, timebase) = (chunk.label, chunk.lap, self.rings.timebase());
         self.catalog.generated.catch_up();
         let stream = self.streams.entry(label.stream).or_insert_with(|| {
@@ -276,6 +308,7 @@ impl<'a> Drainer<'a> {
             }
             stream.rebuilder.feed(seen, 0, Feed { code, out: &mut Silent, scratch, lap, timebase });
             stream.encode(&mut self.threads, |rebuilder, out| rebuilder.restate(progress.time, out));
+            stream.encode(&mut self.threads, |_, out| out.follow_thread(0));
         }
         if from >= slots.len() && chunk.used.is_none() && !stream.behind {
             return;
@@ -335,7 +368,8 @@ impl<'a> Drainer<'a> {
     }
 
     pub fn running_threads(&self) -> FxHashSet<u32> {
-        self.streams.values().filter_map(|stream| Some(stream.current.as_ref()?.id)).collect()
+        let alone = self.threads.activity.iter().flat_map(Activity::threads_alone);
+        self.streams.values().filter_map(|stream| Some(stream.current.as_ref()?.id)).chain(alone).collect()
     }
 
     /// Ends the present block of a stream. `ring` has its thread's latest name.
@@ -353,6 +387,9 @@ impl<'a> Drainer<'a> {
     /// Ends streams for good. Calls that are open last as long as their thread is known to have lived, and a
     /// thread that died with its process lived as long as any other of that process among `streams`.
     pub fn finish(&mut self, streams: &[(u64, Option<RingState>)]) {
+        if !streams.is_empty() {
+            self.listen();
+        }
         let mut process_ends: FxHashMap<u32, u64> = FxHashMap::default();
         let with_process =
             |ring: &Option<RingState>| ring.as_ref().filter(|ring| !ring.ended).map(|ring| ring.owner.pid);
@@ -367,7 +404,10 @@ impl<'a> Drainer<'a> {
             let end = with_process(ring)
                 .map_or(0, |pid| process_ends[&pid])
                 .max(ring.as_ref().map_or(0, |ring| ring.alive_at));
-            stream.encode(&mut self.threads, |rebuilder, out| rebuilder.finish(end, out));
+            stream.encode(&mut self.threads, |rebuilder, out| {
+                rebuilder.observe_until(u64::MAX, u64::MAX, out);
+                rebuilder.finish(end.max(out.leave_thread().unwrap_or(0)), out);
+            });
             self.moved.insert(*id, Progress { chunk: OVER, ..stream.progress });
             self.flush(*id, ring.as_ref());
             self.streams.remove(id);
@@ -389,7 +429,7 @@ impl<'a> Drainer<'a> {
 
     /// Says how far the records so far go.
     pub fn commit(&mut self) -> Option<Record> {
-        (!self.moved.is_empty())
+        (self.threads.activity.as_mut().is_some_and(Activity::needs_commit) || !self.moved.is_empty())
             .then(|| Record::Commit(self.moved.drain().map(|(_, progress)| progress).collect()))
     }
 

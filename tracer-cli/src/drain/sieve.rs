@@ -38,6 +38,7 @@ pub struct Sieve {
     rules: Rules,
     /// Whether the rules do more than hide functions that can be muted.
     filters: bool,
+    learns_observed: bool,
     pub throttle: Option<Throttle>,
     /// The muted functions by the log, as module path and offset. `tracer_snapshot` copies that, but no records.
     logged: FxHashSet<(Vec<u8>, u64)>,
@@ -74,6 +75,7 @@ impl Sieve {
             known,
             rules,
             filters: false,
+            learns_observed: false,
             throttle,
             logged: FxHashSet::default(),
             entries: Vec::new(),
@@ -98,6 +100,14 @@ impl Sieve {
         self.classify();
     }
 
+    /// The same, for the functions of probes and of the kernel. No slot names those, so muting does nothing to them.
+    pub fn learn_observed(&mut self, catalog: &mut Catalog) {
+        self.filters |= !self.rules.keeps_all();
+        self.learns_observed = true;
+        self.learn(catalog);
+        self.learns_observed = false;
+    }
+
     fn classify(&mut self) {
         self.rules.classify(&self.known);
         for (id, function) in (0..).zip(&self.known.functions).skip(self.entries.len()) {
@@ -115,8 +125,9 @@ impl Sieve {
             self.entries.push(Entry { muted: is_hidden || is_logged, heard_in: 0 });
             if let Some(throttle) = &mut self.throttle {
                 // The other selectors need to see the functions that they name.
-                let is_needed =
-                    self.rules.steers(id) || matches!(function.place, Place::Span | Place::Unknown);
+                let is_needed = self.learns_observed
+                    || self.rules.steers(id)
+                    || matches!(function.place, Place::Span | Place::Unknown);
                 throttle.add_function(is_needed, || Pattern::subject(&self.known, function));
             }
         }

@@ -3,21 +3,33 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use tracer_rt::settings::{BLOCKS_FILE, RINGS_FILE};
 
 use super::collector::{Collector, Mode};
+use super::{Options, observing};
 use crate::drain::Rings;
+use crate::kernel::{Subject, Wishes};
 use crate::open;
-use crate::os::{self, Signals};
+use crate::os::{self, Observer, Signals};
 use crate::symbols::Search;
 use crate::text::quoted;
-use crate::trace::Record;
 use crate::trace::directory::Writer;
+use crate::trace::{Record, Trace};
 
 /// Drains the rings of `trace` into it until `duration` is over, the user interrupts, or the program ends.
-pub fn attach(trace: &Path, duration: Option<Duration>, search: Search, say: &dyn Fn(&str)) -> Result<()> {
+///
+/// What is wished for is observed in the process that is given with it.
+pub fn attach(
+    trace: &Path,
+    wishes: Option<(&Wishes, u32)>,
+    duration: Option<Duration>,
+    search: Search,
+    say: &dyn Fn(&str),
+) -> Result<()> {
     let rings = take_over(trace).with_context(|| format!("cannot attach to {}", quoted(trace)))?;
+    let observer =
+        wishes.map(|(wishes, pid)| Observer::new(wishes, Subject::Process(pid), &search)).transpose()?;
     os::survive_file_size_limit();
     let (so_far, len) = open::read_blocks(trace, true)?;
     let mut writer = match len {
@@ -31,6 +43,9 @@ pub fn attach(trace: &Path, duration: Option<Duration>, search: Search, say: &dy
 
     let signals = Signals::catch(&rings.region().header().collector.asleep);
     let mut collector = Collector::new(&rings, &so_far, writer, Mode::Attached, search, None, say);
+    if let Some((wishes, _)) = wishes {
+        observing::begin(&mut collector, observer, wishes, None);
+    }
     let (was_paused, start) = (rings.set_paused(false), Instant::now());
     say(if duration.is_some() { "attached" } else { "attached; Ctrl-C lets go" });
     let is_running = || rings.has_writers() || rings.expects_program(super::JOIN_TIME);
@@ -45,6 +60,35 @@ pub fn attach(trace: &Path, duration: Option<Duration>, search: Search, say: &dy
     } else {
         collector.finish(trace);
     }
+    Ok(())
+}
+
+/// Records the probes of a process that has no shim into a new trace, for as long as [`attach`] would.
+pub fn attach_with_probes(
+    pid: u32,
+    options: Options,
+    duration: Option<Duration>,
+    say: &dyn Fn(&str),
+) -> Result<()> {
+    let wishes = &options.wishes;
+    let observer = Observer::new(wishes, Subject::Process(pid), &options.search)?;
+    let observer = observer.map_err(|why| anyhow!(wishes.refusal(&why)))?;
+    os::survive_file_size_limit();
+    let (path, rings, writer) = super::create_trace(&options)?;
+    let signals = Signals::catch(&rings.region().header().collector.asleep);
+    let mode = Mode::Everything { drops: false };
+    let mut collector =
+        Collector::new(&rings, &Trace::new(), writer, mode, options.search.clone(), None, say);
+    observing::begin(&mut collector, Some(Ok(observer)), wishes, None);
+    collector.store_status();
+    let start = Instant::now();
+    say(if duration.is_some() { "attached" } else { "attached; Ctrl-C lets go" });
+    collector.run(Duration::from_millis(10), || {
+        signals.take_interrupt()
+            || duration.is_some_and(|duration| start.elapsed() >= duration)
+            || !os::is_running(pid)
+    });
+    collector.finish(&path);
     Ok(())
 }
 

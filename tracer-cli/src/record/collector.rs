@@ -12,6 +12,7 @@ use tracer_rt::Host;
 use tracer_rt::collector::Terms;
 
 use super::muting::Muter;
+use super::observing::Observing;
 use super::trigger::Keeper;
 use crate::drain::{Drainer, RingState, Rings, Throttle};
 use crate::os;
@@ -58,6 +59,7 @@ pub struct Collector<'a> {
     wake_at: u32,
     /// How often the trace is brought up to the latest events, and whether it is then synced.
     current_every: Option<(Duration, bool)>,
+    observing: Observing,
     last_tick: Instant,
     last_current: Instant,
     /// Rings that have been read from, by their place, and how far.
@@ -93,6 +95,7 @@ impl<'a> Collector<'a> {
             status: trace.status.clone(),
             wake_at: (usual / 8).max(1),
             current_every: None,
+            observing: Observing::new(),
             last_tick: Instant::now(),
             last_current: Instant::now(),
             to_release: Vec::new(),
@@ -103,6 +106,35 @@ impl<'a> Collector<'a> {
     /// Keeps the trace up to date with idle threads too: durably with `sync`, and for a reader if `followed`.
     pub fn keep_current(&mut self, sync: Option<Duration>, followed: bool) {
         self.current_every = sync.map(|interval| (interval, true)).or(followed.then_some((2 * TICK, false)));
+    }
+
+    /// Puts what `observer` sees among the calls. At most `capacity` of its events wait for that.
+    pub fn observe(&mut self, observer: os::Observer, capacity: usize) {
+        self.drainer.observe(observer, capacity);
+        self.observing.tell(&mut self.drainer, &mut self.status, self.say);
+    }
+
+    pub fn observer(&mut self) -> Option<&mut os::Observer> {
+        self.drainer.observer()
+    }
+
+    /// Call it when all rings have been read since `horizon`.
+    fn catch_up(&mut self, horizon: (u64, u64)) {
+        self.drainer.catch_up(horizon);
+        self.settle();
+        let lost = self.drainer.lost_records();
+        if std::mem::replace(&mut self.status.lost_kernel_records, lost) < lost {
+            self.store_status();
+        }
+    }
+
+    /// Call it when all rings have been read for the last time.
+    fn finish_observing(&mut self) {
+        if self.observer().is_some() {
+            self.status.lost_kernel_records = self.drainer.finish_observing();
+            self.observing.tell(&mut self.drainer, &mut self.status, &|_| {});
+            self.settle();
+        }
     }
 
     fn is_draining(&self) -> bool {
@@ -147,6 +179,8 @@ impl<'a> Collector<'a> {
         if tick {
             self.last_tick = Instant::now();
             self.note_who_is_alive();
+            self.drainer.listen();
+            self.observing.tell(&mut self.drainer, &mut self.status, self.say);
         }
         let due = self.current_every.filter(|(every, _)| self.last_current.elapsed() >= *every);
         if due.is_some() {
@@ -162,8 +196,10 @@ impl<'a> Collector<'a> {
         let now = self.rings.now();
         let forgettable = self.drainer.generated().forgettable_until();
         let latest = due.is_some() || forgettable.is_some() || matches!(self.mode, Mode::Triggered(..));
-        self.round(if latest { Reach::LatestEvents } else { Reach::FullChunks }, tick);
+        let horizon = self.observing.horizon(&mut self.drainer, latest);
+        self.round(if latest || horizon.is_some() { Reach::LatestEvents } else { Reach::FullChunks }, tick);
         forgettable.inspect(|&ticks| self.drainer.generated().forget_before(ticks));
+        horizon.filter(|_| self.writer.is_some()).into_iter().for_each(|horizon| self.catch_up(horizon));
         if let Mode::Triggered(keeper, _) = &mut self.mode {
             let kept = keeper.advance(now, &self.drainer.running_threads(), false);
             self.write(kept);
@@ -303,7 +339,9 @@ impl<'a> Collector<'a> {
 
     /// Takes the latest events, and leaves the rings to their program.
     pub fn detach(mut self) {
+        self.drainer.stop_observing();
         self.round(Reach::LatestEvents, true);
+        self.finish_observing();
         self.let_go();
         self.store_status();
     }
@@ -311,6 +349,7 @@ impl<'a> Collector<'a> {
     /// Takes all that is left, and removes the rings if all could be written.
     pub fn finish(mut self, trace: &Path) {
         self.muter.take().inspect(|muter| muter.update(&mut self.status));
+        self.drainer.stop_observing();
         // Processes that outlive the recording have nowhere to write to.
         let (was_paused, running) = (self.rings.set_paused(true), self.rings.has_writers());
         if running {
@@ -326,6 +365,7 @@ impl<'a> Collector<'a> {
             }
             _ => self.round(Reach::End, true),
         }
+        self.finish_observing();
         self.let_go();
         if let Mode::Triggered(keeper, _) = &mut self.mode {
             let kept = keeper.advance(

@@ -3,6 +3,7 @@
 mod attach;
 mod collector;
 mod muting;
+mod observing;
 mod patcher;
 mod pipe;
 mod trigger;
@@ -17,12 +18,13 @@ use tracer_rt::settings::{
     self, BUFFER_VARIABLE, CRASH_VARIABLE, JIT_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, RUN_VARIABLE,
 };
 
-pub use attach::attach;
+pub use attach::{attach, attach_with_probes};
 pub use muting::Muting;
 pub use trigger::Condition;
 
 use crate::drain::Rings;
-use crate::os::{self, Program, Signals};
+use crate::kernel::{Subject, Wishes};
+use crate::os::{self, Observer, Program, Signals};
 use crate::select::Rules;
 use crate::symbols::Search;
 use crate::text::{self, quoted};
@@ -45,6 +47,7 @@ pub struct Options {
     pub flight: Option<u64>,
     pub triggers: Vec<Condition>,
     pub drops: bool,
+    pub wishes: Wishes,
     pub crash_trace: bool,
     pub lttng: bool,
     pub jit: bool,
@@ -90,12 +93,16 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
     os::survive_file_size_limit();
     let library = os::install_library()?;
     let lttng = options.lttng.then(|| os::lttng_variables(&library, say)).transpose()?;
+    let (wishes, subject) = (options.wishes.clone(), Subject::Next(&executable));
+    let observer =
+        (!wishes.are_none()).then(|| Observer::new(&wishes, subject, &options.search)).transpose()?;
     let (path, rings, writer) = create_trace(&options)?;
     let pipe = options.pipe.as_deref().map(|command| Pipe::start(command, &path)).transpose()?;
 
     let (throttle, muter) = (options.throttle(), Muter::new(&rings, &options, &executable));
     let mut so_far = Trace::new();
     so_far.selection = options.rules.to_record();
+    let only_at_the_end = options.triggers.is_empty();
     let mode = match options.flight {
         None => Mode::Everything { drops: options.drops },
         Some(_) if options.triggers.is_empty() => Mode::Flight,
@@ -118,8 +125,11 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
         rings.region().header().gate.fetch_or(gate::LTTNG, std::sync::atomic::Ordering::Relaxed);
     }
 
+    let observer = observer.map(|made| made.and_then(|mut it| it.follow(&wishes, subject).map(|()| it)));
+    observing::begin(&mut collector, observer, &wishes, options.flight.filter(|_| only_at_the_end));
     let signals = Signals::catch(&rings.region().header().collector.asleep);
     let mut program = Program::start(&options.command, &library, &variables).map_err(not_started)?;
+    collector.observer().inspect(|observer| observer.started(program.pid()));
     collector.status.pid = Some(program.pid());
     collector.store_status();
     let outcome = follow(&mut program, &mut collector, &rings, &signals, say);

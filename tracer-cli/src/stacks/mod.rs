@@ -2,6 +2,7 @@
 //!
 //! The basic rules are in [`tracer_rt::rules`]. [`repair`] adds those that need the program's code.
 
+mod observed;
 pub mod pairs;
 mod plain;
 mod repair;
@@ -14,9 +15,11 @@ use tracer_rt::record::{ENTRY, EXIT, JUMP_POINT, Slot, Sp, UNKNOWN};
 use tracer_rt::rules::{self, AltStack, OpenFrame};
 use tracer_rt::shadow;
 
+pub use observed::{Observed, What};
 pub use plain::Scratch;
 
 use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION};
+use observed::Probing;
 
 /// Deeper frames than this are left out. It bounds memory if a program never returns from what it enters.
 pub const MAX_DEPTH: usize = 4 << 20;
@@ -74,6 +77,22 @@ pub trait Output: Sink {
     /// The calls that follow are of a new thread. The last one has no open calls.
     fn begin_thread(&mut self, pid: u32, tid: u32);
     fn name_thread(&mut self, name: [u8; 16]);
+
+    /// Starts to give what the kernel has seen of the thread that lives at `ticks`, unless that is being done.
+    /// Returns the thread's calls so far, if it has made some without a ring.
+    fn follow_thread(&mut self, _ticks: u64) -> Option<Rebuilder> {
+        None
+    }
+
+    /// The ticks of the next such event.
+    fn next_observed(&self) -> Option<u64> {
+        None
+    }
+
+    /// That event, unless it is after `ticks`.
+    fn take_observed(&mut self, _ticks: u64) -> Option<Observed> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -88,6 +107,7 @@ struct Open {
     /// It is inlined into a frame that an exception has landed in, and may have been unwound.
     doubted: bool,
     older: bool,
+    probing: Probing,
 }
 
 impl OpenFrame for Open {
@@ -194,10 +214,10 @@ impl Rebuilder {
     /// Reads `slots[from..]`, which are one chunk's. Returns the number of entries and exits among them.
     pub fn feed(&mut self, slots: &[Slot], from: usize, mut feed: Feed<impl Code, impl Output>) -> u64 {
         feed.code.set_layout(self.layout);
-        let (lap, timebase, mut others) = (feed.lap, feed.timebase, 0);
+        let (lap, mut others) = (feed.lap, 0);
         let mut index = from;
         while index < slots.len() {
-            if self.in_step && self.caller.is_none() && self.too_deep == 0 {
+            if self.in_step && self.caller.is_none() && self.too_deep == 0 && !self.awaits_hook() {
                 index += self.feed_plain(&slots[index..], &mut feed);
             }
             let Some(&slot) = slots.get(index) else { break };
@@ -214,7 +234,7 @@ impl Rebuilder {
             } else if !self.in_step {
                 self.lost += 1;
             } else {
-                self.advance(slot, timebase);
+                self.advance(slot, feed.timebase, feed.out);
                 match slot.kind() {
                     ENTRY => self.enter(slot, ahead, &mut feed),
                     _ => self.exit(slot.function(), feed.out),
@@ -225,15 +245,21 @@ impl Rebuilder {
         (slots.len().saturating_sub(from) - others) as u64
     }
 
-    fn advance(&mut self, slot: Slot, timebase: Timebase) {
+    fn time_of(&self, slot: Slot, timebase: Timebase) -> u64 {
         let now = self.sync.resolve(slot.clock(), timebase.rate).wrapping_sub(timebase.start_ns);
-        self.time = (self.time as i64).max(now as i64) as u64;
+        (self.time as i64).max(now as i64) as u64
+    }
+
+    fn advance(&mut self, slot: Slot, timebase: Timebase, out: &mut impl Output) {
+        let now = self.time_of(slot, timebase);
+        self.observe_until(self.ticks(slot), now, out);
+        self.time = now;
     }
 
     fn moment(&self, clock: u32, timebase: Timebase) -> Moment {
         Moment {
             pid: self.thread.map_or(0, |(pid, _)| pid),
-            ticks: self.sync.ticks >> 32 << 32 | u64::from(clock),
+            ticks: self.ticks_of(clock),
             ns: self.sync.resolve(clock, timebase.rate).saturating_sub(timebase.start_ns),
         }
     }
@@ -254,6 +280,9 @@ impl Rebuilder {
             self.too_deep += u64::from(slot.function() > UNKNOWN);
             return feed.out.note(self.time, Note::Lost { events: 1 });
         }
+        if self.hook_joins_probe(slot.function()) {
+            return (self.caller, self.hook_site) = (None, None);
+        }
         let (known, _) = self.identify(slot, feed.code, feed.timebase);
         let open = Open::entered(slot, known, self.time);
         self.repair_before_entry(&open, known, ahead, feed);
@@ -271,6 +300,10 @@ impl Rebuilder {
         };
         self.unwind_to(index + 1, Ending::Guessed, out);
         let frame = &mut self.frames[index];
+        if frame.probing == Probing::Hooked {
+            // The probe on its return will have the result.
+            return frame.probing = Probing::Leaving;
+        }
         if frame.function == UNKNOWN && frame.since > 1 {
             frame.since -= u64::from(frame.since != shadow::Frame::UNCOUNTED);
             let frame = *frame;
@@ -297,6 +330,7 @@ impl Rebuilder {
                 return feed.code.set_layout(layout);
             }
             Mark::Thread { pid, tid, starts } if starts || self.thread != Some((pid, tid)) => {
+                self.observe_until(u64::MAX, u64::MAX, feed.out);
                 self.unwind_to(0, Ending::Unfinished, feed.out);
                 (self.thread, self.in_step) = (Some((pid, tid)), false);
                 return feed.out.begin_thread(pid, tid);
@@ -307,7 +341,7 @@ impl Rebuilder {
                 return self.list(cause, frames, slot, ahead, feed);
             }
             _ if !self.in_step => return,
-            _ => self.advance(slot, feed.timebase),
+            _ => self.advance(slot, feed.timebase, feed.out),
         }
         match mark {
             Mark::JumpPoint(sp)
@@ -361,10 +395,15 @@ impl Rebuilder {
             // The writer was killed in the middle of it, or it has been written over.
             return self.skip(0, feed.out);
         }
+        self.observe_before_list(cause, self.ticks(slot), self.time_of(slot, feed.timebase), feed.out);
+        let unlisted = self.unlisted_frames(cause);
+        if listed.is_empty() && !unlisted.is_empty() && unlisted.len() == self.frames.len() {
+            return;
+        }
         if cause == Cause::Restart {
             self.unwind_to(0, Ending::Cut, feed.out);
         }
-        self.advance(slot, feed.timebase);
+        self.advance(slot, feed.timebase, feed.out);
         self.unwind_to(0, if cause == Cause::Switch { Ending::Suspended } else { Ending::Cut }, feed.out);
         if self.lost > 0 {
             feed.out.note(self.time, Note::Lost { events: std::mem::take(&mut self.lost) });
@@ -372,6 +411,7 @@ impl Rebuilder {
         (self.in_step, self.caller) = (true, None);
         listed.iter().for_each(|&frame| self.push_listed(frame, origin, feed));
         self.doubt_listed(&ahead[2 * listed.len()..], feed.lap);
+        self.restore_unlisted(unlisted);
         self.frames.iter().for_each(|open| emit(open, self.time, origin, feed.out));
     }
 
@@ -412,7 +452,17 @@ impl Open {
         let inlined =
             known.shape != Shape::Unread && (known.site != slot.site() || known.shape == Shape::Span);
         let (function, sp, site) = (slot.function(), slot.sp(), slot.site());
-        Open { function, since, sp, id: known.id, site, inlined, doubted: false, older: false }
+        Open {
+            function,
+            since,
+            sp,
+            id: known.id,
+            site,
+            inlined,
+            doubted: false,
+            older: false,
+            probing: Probing::Nothing,
+        }
     }
 
     fn placeholder(function: u64, since: u64, sp: Sp) -> Open {
@@ -425,6 +475,7 @@ impl Open {
             inlined: false,
             doubted: false,
             older: true,
+            probing: Probing::Nothing,
         }
     }
 

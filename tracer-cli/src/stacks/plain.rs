@@ -5,7 +5,7 @@
 
 use tracer_rt::record::{ENTRY, EXIT, Slot, Sp, UNKNOWN};
 
-use super::{Code, Feed, Known, MAX_DEPTH, Open, Output, Rebuilder, Shape};
+use super::{Code, Feed, Known, MAX_DEPTH, Open, Output, Probing, Rebuilder, Shape};
 use crate::trace::{Frame, FunctionId, PlainCalls};
 
 const SITES: usize = 1 << 13;
@@ -132,13 +132,16 @@ impl Rebuilder {
         }
         // The frame at depth 0 is there to be compared with, and is never left.
         let borrowed = self.frames.iter().rev().take(BORROWED.min(self.frames.len() - 1));
-        let depth = borrowed.take_while(|frame| frame.function > UNKNOWN).count();
+        let depth = borrowed
+            .take_while(|frame| frame.function > UNKNOWN && frame.probing == Probing::Nothing)
+            .count();
         let base = self.frames.len() - 1 - depth;
         for (place, frame) in scratch.stack.iter_mut().zip(&self.frames[base..]) {
             *place = Slot { value: frame.function, tag: frame.sp.0.into() };
         }
         let origin = self.sync.origin(rate).wrapping_sub(feed.timebase.start_ns);
         let mut walk = Walk { index: 0, depth, lowest: depth, time: self.time.wrapping_sub(origin) };
+        let observed_at = feed.out.next_observed().unwrap_or(u64::MAX);
         scratch.calls.begin(self.time, slots.len());
         // No slot is later than this.
         let mut last_tick = self.sync.ticks | u64::from(u32::MAX);
@@ -169,6 +172,10 @@ impl Rebuilder {
             let (before, now) = (walk.time, rate.scale(slot.clock()));
             let gap = now.wrapping_sub(before);
             if gap < PlainCalls::LONG_GAP || (gap as i64) < 0 || (origin.wrapping_add(now) as i64) < 0 {
+                break;
+            }
+            // Whatever the kernel has seen has left such a gap.
+            if observed_at <= self.ticks(slot) {
                 break;
             }
             walk.time = now;

@@ -15,7 +15,7 @@ use crate::trace::Ending;
 
 const LOOKAHEAD: usize = 2048;
 /// A frame that is further below than this is taken to be on another stack.
-const SAME_STACK: i32 = 256 << 20;
+pub(super) const SAME_STACK: i32 = 256 << 20;
 
 impl Rebuilder {
     /// The depth of the frames that can be callers of `entered`: their stack pointers are at or above its caller's.

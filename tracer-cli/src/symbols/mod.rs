@@ -61,7 +61,10 @@ pub fn complete(trace: &mut Trace, search: &Search) {
     for (function, at_start) in functions.chain(frames) {
         let Place::Module { module: id, offset } = function.place else { continue };
         let Some(module) = trace.modules.get(id as usize) else { continue };
-        let wanted = function.symbol.is_none() || (function.line.is_none() && !search.is_default());
+        // A probe's instant is named after its place, which is no function's start.
+        let is_instant = function.symbol.as_ref().is_some_and(|name| name.contains("+0x"));
+        let wanted =
+            function.symbol.is_none() || (function.line.is_none() && !search.is_default() && !is_instant);
         // A binary that is gone is no news to a trace that has its names.
         if wanted && (binaries.get(id, module).is_ok() || (function.symbol.is_none() && !search.is_default()))
         {

@@ -224,6 +224,10 @@ pub struct Status {
     pub programs_with_hooks: u32,
     pub programs_untraced: u32,
     pub paused: bool,
+    /// Whether `--probe` was given.
+    pub probed: bool,
+    /// Hits of probes and context switches that there was no room for.
+    pub lost_kernel_records: u64,
     /// Why the first program did not join the run, if it did not.
     pub not_joined: Option<String>,
     /// What went wrong or was left out, in words for the user.

@@ -1,7 +1,8 @@
-//! The one routine that is worth a version for each CPU.
+//! The routines that are worth a version for each CPU.
 
 use crate::record::Slot;
 
+mod counter;
 #[cfg(any(test, not(target_arch = "x86_64")))]
 mod portable;
 #[cfg(not(target_arch = "x86_64"))]
@@ -10,6 +11,8 @@ use portable as native;
 mod x86_64;
 #[cfg(target_arch = "x86_64")]
 use x86_64 as native;
+
+pub use counter::counter;
 
 /// For sixteen slots: a bit for each that is an exit, and the sum of their values. `None` unless all are
 /// entries and exits of this lap.

@@ -67,6 +67,7 @@ pub fn watch_process() {
     }
     extern "C" fn in_child() {
         process::forget_parent();
+        super::probing::after_fork();
     }
     extern "C" fn thread_ending(_: *mut c_void) {
         thread::retire();

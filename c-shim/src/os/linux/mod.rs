@@ -12,6 +12,7 @@ mod jit;
 mod lifecycle;
 mod lttng;
 mod modules;
+mod probing;
 mod real;
 mod symbol_table;
 pub mod sys;

@@ -108,6 +108,7 @@ pub fn scan_modules() {
     let _blocked = super::block_signals();
     // The loader's lock is recursive, so the outer iteration keeps other scans out until this one is done.
     find_module(|first| {
+        super::probing::after_load(region, first.loads);
         if !process::has_hooks() && SEARCHED.swap(first.loads, Relaxed) != first.loads {
             find_module(|module| imports_hooks(module).then_some(())).map(|()| process::found_hooks(region));
         }

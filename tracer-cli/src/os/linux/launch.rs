@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail};
 use object::Object;
@@ -48,6 +49,41 @@ pub fn shell(line: &OsStr) -> Command {
     command
 }
 
+static HOLDS_NEXT_PROGRAM: AtomicBool = AtomicBool::new(false);
+
+/// Has the next program stop before its first instruction, where the system allows it.
+pub(super) fn hold_next_program(holds: bool) {
+    // SAFETY: only reads the mask, into a structure for which zero is valid.
+    let is_deaf = unsafe {
+        let mut blocked = std::mem::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
+        libc::sigismember(&blocked, libc::SIGTRAP) == 1
+    };
+    HOLDS_NEXT_PROGRAM.store(holds && !is_deaf, Relaxed);
+}
+
+/// Runs `action`, with the program stopped if it is held, and lets it go for good.
+pub(super) fn while_held(pid: u32, action: impl FnOnce()) {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let is_held = status.contains(&format!("\nTracerPid:\t{}\n", std::process::id()));
+    if is_held {
+        // SAFETY: a place for the result, for which zero is valid. An end is left to be waited for.
+        unsafe {
+            libc::waitid(
+                libc::P_PID,
+                pid,
+                &mut std::mem::zeroed(),
+                libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT,
+            )
+        };
+    }
+    action();
+    if is_held {
+        // SAFETY: it takes no pointers. Signal 0 drops the SIGTRAP of the `exec`.
+        unsafe { libc::ptrace(libc::PTRACE_DETACH, pid, 0usize, 0usize) };
+    }
+}
+
 pub struct Program(Child);
 
 impl Program {
@@ -69,10 +105,13 @@ impl Program {
                 None => command.env_remove(name),
             };
         }
-        // SAFETY: it only calls `signal`, which may be done between `fork` and `exec`.
+        // SAFETY: it only calls `signal` and `ptrace`, which may be done between `fork` and `exec`.
         unsafe {
             command.pre_exec(|| {
                 restore_ignored();
+                if HOLDS_NEXT_PROGRAM.load(Relaxed) {
+                    libc::ptrace(libc::PTRACE_TRACEME, 0, 0usize, 0usize);
+                }
                 Ok(())
             })
         };
@@ -164,7 +203,7 @@ pub fn trace_of_process(pid: u32) -> Result<PathBuf> {
     let mut traces = paths.map(super::path_from_bytes).filter(|path| path.ends_with(RINGS_FILE));
     let Some(rings) = traces.next() else {
         bail!(
-            "process {pid} does not have the shim, or its trace is gone; start it with LD_PRELOAD=$(tracer-cli shim)"
+            "process {pid} does not have the shim, or its trace is gone; start it with LD_PRELOAD=$(tracer-cli shim), or give --probe"
         );
     };
     let trace = rings.parent().unwrap_or(&rings);

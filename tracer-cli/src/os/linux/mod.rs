@@ -6,6 +6,7 @@ mod jit_files;
 mod launch;
 mod lttng;
 mod memory;
+mod observer;
 mod signals;
 
 use std::sync::atomic::AtomicU32;
@@ -22,6 +23,7 @@ pub use jit_files::{jitdump_places, open_jit_file, perf_map_path};
 pub use launch::{Program, exit_status, find_program, shell, trace_of_process, why_not_joined};
 pub use lttng::lttng_variables;
 pub use memory::Memory;
+pub use observer::{Observer, command_line, is_running};
 pub use signals::{Signals, survive_file_size_limit};
 
 fn clock(id: libc::clockid_t) -> u64 {

@@ -1,0 +1,60 @@
+//! Ids for what probes stand on, and for the kernel's functions.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Catalog;
+use crate::kernel::Target;
+use crate::trace::{Function, FunctionId, Module, Place};
+
+#[derive(Default)]
+pub struct Ids {
+    kernel: FxHashMap<Arc<str>, FunctionId>,
+    targets: FxHashMap<u32, FunctionId>,
+    /// The modules that have probes.
+    modules: Vec<u32>,
+}
+
+/// The loader and the kernel can have different paths for one file.
+fn is_same_build(first: &Module, second: &Module) -> bool {
+    !first.build_id.is_empty() && first.build_id == second.build_id
+}
+
+impl Catalog<'_> {
+    pub(super) fn probed_build(&self, module: &Module) -> Option<u32> {
+        self.observed.modules.iter().copied().find(|&id| is_same_build(&self.modules[id as usize], module))
+    }
+
+    /// The trace gets no address of the kernel's, as those are a secret of the machine.
+    pub fn kernel_function(&mut self, name: &Arc<str>) -> FunctionId {
+        if let Some(&id) = self.observed.kernel.get(name) {
+            return id;
+        }
+        let module = self.module_id(&Module { path: b"kernel".into(), ..Module::default() });
+        let (symbol, place) = (Some(format!("{name} [kernel]")), Place::Module { module, offset: 0 });
+        let id = self.add(Function { symbol, place, ..Function::default() });
+        self.observed.kernel.insert(name.clone(), id);
+        id
+    }
+
+    /// A function has one id, whether its probe or its hooks report it.
+    pub fn probe_target(&mut self, target: &Target) -> FunctionId {
+        if let Some(&id) = self.observed.targets.get(&target.id) {
+            return id;
+        }
+        let place = target.module.as_ref().map_or(Place::Address(target.address), |module| {
+            let known = self.modules.iter().position(|known| is_same_build(known, module));
+            let module = known.map_or_else(|| self.module_id(module), |id| id as u32);
+            self.observed.modules.push(module);
+            Place::Module { module, offset: target.address }
+        });
+        let known = self.functions.get(&place).filter(|_| target.is_function).map(|&(id, _)| id);
+        let id = known.unwrap_or_else(|| self.add(Function { place, ..target.description.clone() }));
+        if target.is_function {
+            self.functions.entry(place).or_insert((id, None));
+        }
+        self.observed.targets.insert(target.id, id);
+        id
+    }
+}

@@ -1,0 +1,391 @@
+//! A function's signature, from its debug information.
+//!
+//! Optimized code says which register each parameter arrives in. Unoptimized code only says where it is stored
+//! later, so the System V calling convention is followed, up to the first type that leaves any doubt.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use addr2line::gimli::{self, AttributeValue, DwAt, EndianSlice, LittleEndian, constants as dw};
+use object::{Object, ObjectSection};
+
+use super::Code;
+use super::signature::{Kind, Signature};
+use super::x86_64::Sampled;
+use crate::text;
+
+/// References are followed no further than this, as damaged ones can go round.
+const MAX_DEPTH: usize = 32;
+const MAX_PARAMETERS: usize = 256;
+/// How many members of one aggregate are looked at, nested ones included.
+const MAX_MEMBERS: usize = 4096;
+const FLOAT_REGISTERS: usize = 8;
+
+type Reader<'a> = EndianSlice<'a, LittleEndian>;
+
+#[derive(Clone)]
+struct Entry<'a> {
+    dwarf: &'a gimli::Dwarf<Reader<'a>>,
+    unit: Rc<gimli::Unit<Reader<'a>>>,
+    entry: gimli::DebuggingInformationEntry<Reader<'a>>,
+}
+
+/// How a value is passed.
+enum Passing {
+    Integer(Kind),
+    /// In this many registers of each class, if all of them are free.
+    Parts {
+        integers: usize,
+        floats: usize,
+    },
+    /// On the stack as an argument, and through a hidden first argument as a result.
+    Memory,
+    /// On the stack as an argument, and in the x87's registers as a result.
+    Extended,
+    /// The caller makes a copy, and passes its address.
+    Reference,
+    Unknown,
+}
+
+fn sections<'a>(object: &object::File<'a>) -> Option<gimli::DwarfSections<Cow<'a, [u8]>>> {
+    let read = |id: gimli::SectionId| {
+        object
+            .section_by_name(id.name())
+            .map_or(Ok(Cow::default()), |section| section.uncompressed_data().map_err(drop))
+    };
+    gimli::DwarfSections::load(read).ok()
+}
+
+/// `is_copy` says that the compiler has made the function from another, and may pass it other things.
+pub fn signature(code: &Code, address: u64, is_copy: bool) -> Option<Signature> {
+    let object = code.debug_object().unwrap_or_else(|| code.object());
+    let supplement = code.debug.as_ref().and_then(|(_, supplement)| std::fs::read(supplement.as_ref()?).ok());
+    let supplement = supplement.as_deref().and_then(|bytes| sections(&object::File::parse(bytes).ok()?));
+    let sections = sections(&object)?;
+    let dwarf = sections.borrow_with_sup(supplement.as_ref(), |bytes| EndianSlice::new(bytes, LittleEndian));
+    let function = find_function(&dwarf, address)?;
+
+    let is_changed = function.inherited(dw::DW_AT_calling_convention).is_some_and(|(_, convention)| {
+        !matches!(convention, AttributeValue::CallingConvention(dw::DW_CC_normal))
+    });
+    let is_conventional = !is_copy && !is_changed;
+    let result = function.passing();
+    let (mut integers, mut floats) = (usize::from(matches!(result, Passing::Memory | Passing::Reference)), 0);
+    let mut is_certain = is_conventional && !matches!(result, Passing::Unknown);
+    let mut parameters = Vec::new();
+    for (index, parameter) in function.parameters().into_iter().take(MAX_PARAMETERS).enumerate() {
+        let passing = parameter.passing();
+        let (more_integers, more_floats) = match passing {
+            Passing::Integer(_) | Passing::Reference => (1, 0),
+            Passing::Parts { integers, floats } => (integers, floats),
+            Passing::Memory | Passing::Extended | Passing::Unknown => (0, 0),
+        };
+        is_certain &= !matches!(passing, Passing::Unknown);
+        let by_convention = Sampled::ARGUMENTS.get(integers).copied().filter(|_| is_certain);
+        if integers + more_integers <= Sampled::ARGUMENTS.len() && floats + more_floats <= FLOAT_REGISTERS {
+            (integers, floats) = (integers + more_integers, floats + more_floats);
+        }
+        let register = match parameter.entry.attr_value(dw::DW_AT_location) {
+            // A caller that can see that it is unused need not pass it.
+            None if function.inherited(dw::DW_AT_external).is_none() => None,
+            location => by_convention.or_else(|| parameter.register_at(location?, address)),
+        };
+        let kind = if let Passing::Integer(kind) = passing { Some(kind) } else { None };
+        parameters
+            .push((parameter.name().unwrap_or_else(|| format!("arg{}", index + 1)), register.zip(kind)));
+    }
+    let result = if let (Passing::Integer(kind), true) = (result, is_conventional) {
+        Some((Sampled::RESULT, kind))
+    } else {
+        None
+    };
+    Some(Signature { parameters, result })
+}
+
+fn find_function<'a>(dwarf: &'a gimli::Dwarf<Reader<'a>>, address: u64) -> Option<Entry<'a>> {
+    let each = |ranges: gimli::Result<gimli::RangeIter<Reader<'a>>>| {
+        let mut ranges = ranges.ok();
+        std::iter::from_fn(move || ranges.as_mut()?.next().ok()?)
+    };
+    let mut headers = dwarf.units();
+    let units = std::iter::from_fn(|| headers.next().ok()?).filter_map(|header| dwarf.unit(header).ok());
+    let mut units =
+        units.filter(|unit| each(dwarf.unit_ranges(unit)).any(|it| (it.begin..it.end).contains(&address)));
+    units.find_map(|unit| {
+        let unit = Rc::new(unit);
+        let mut cursor = unit.entries();
+        // An assembler describes functions as having no parameters.
+        let root = cursor.next_dfs().ok()??;
+        if root.attr_value(dw::DW_AT_language) == Some(AttributeValue::Language(dw::DW_LANG_Mips_Assembler)) {
+            return None;
+        }
+        loop {
+            let entry = cursor.next_dfs().ok()??;
+            if entry.tag() == dw::DW_TAG_subprogram
+                && each(dwarf.die_ranges(&unit, entry)).any(|it| it.begin == address)
+            {
+                return Some(Entry { dwarf, unit: unit.clone(), entry: entry.clone() })
+                    .filter(Entry::has_types);
+            }
+        }
+    })
+}
+
+impl<'a> Entry<'a> {
+    /// Line tables alone (`-g1`) come with functions, but with no types or parameters.
+    fn has_types(&self) -> bool {
+        let mut cursor = self.unit.entries();
+        let mut tags = std::iter::from_fn(|| Some(cursor.next_dfs().ok()??.tag()));
+        tags.any(|tag| {
+            matches!(tag, dw::DW_TAG_base_type | dw::DW_TAG_formal_parameter | dw::DW_TAG_imported_unit)
+        })
+    }
+
+    fn follow(&self, reference: AttributeValue<Reader<'a>>) -> Option<Entry<'a>> {
+        let (dwarf, offset) = match reference {
+            AttributeValue::UnitRef(offset) => {
+                return Some(Entry { entry: self.unit.entry(offset).ok()?, ..self.clone() });
+            }
+            AttributeValue::DebugInfoRef(offset) => (self.dwarf, offset),
+            AttributeValue::DebugInfoRefSup(offset) => (self.dwarf.sup()?, offset),
+            _ => return None,
+        };
+        let mut headers = dwarf.units();
+        let mut headers = std::iter::from_fn(|| headers.next().ok()?);
+        let (offset, header) = headers.find_map(|header| Some((offset.to_unit_offset(&header)?, header)))?;
+        let unit = Rc::new(dwarf.unit(header).ok()?);
+        Some(Entry { dwarf, entry: unit.entry(offset).ok()?, unit })
+    }
+
+    fn origin(&self) -> Option<Entry<'a>> {
+        self.follow(self.entry.attr_value(dw::DW_AT_abstract_origin)?)
+    }
+
+    /// An attribute of its own, or of what it is an instance or the definition of; with the entry that has it.
+    fn inherited(&self, name: DwAt) -> Option<(Entry<'a>, AttributeValue<Reader<'a>>)> {
+        let source =
+            |it: &Entry<'a>| it.origin().or_else(|| it.follow(it.entry.attr_value(dw::DW_AT_specification)?));
+        let mut chain = std::iter::successors(Some(self.clone()), source).take(MAX_DEPTH);
+        chain.find_map(|entry| entry.entry.attr_value(name).map(|value| (entry, value)))
+    }
+
+    fn number(&self, name: DwAt) -> Option<u64> {
+        let value = self.entry.attr_value(name)?;
+        value.udata_value().or(value.sdata_value().map(|number| number as u64))
+    }
+
+    fn name(&self) -> Option<String> {
+        let (owner, name) = self.inherited(dw::DW_AT_name)?;
+        Some(text::decode(owner.dwarf.attr_string(&owner.unit, name).ok()?.slice()))
+    }
+
+    fn children(&self) -> Vec<Entry<'a>> {
+        let read = || {
+            let mut tree = self.unit.entries_tree(Some(self.entry.offset())).ok()?;
+            let mut children = tree.root().ok()?.children();
+            let next = || {
+                Some(Entry {
+                    entry: children.next().ok()??.entry().clone(),
+                    dwarf: self.dwarf,
+                    unit: self.unit.clone(),
+                })
+            };
+            Some(std::iter::from_fn(next).collect())
+        };
+        read().unwrap_or_default()
+    }
+
+    fn own_parameters(&self) -> Vec<Entry<'a>> {
+        let unpacked = self.children().into_iter().flat_map(|child| match child.entry.tag() {
+            dw::DW_TAG_GNU_formal_parameter_pack => child.children(),
+            _ => vec![child],
+        });
+        unpacked.filter(|child| child.entry.tag() == dw::DW_TAG_formal_parameter).collect()
+    }
+
+    /// In the order of the source. An instance of an inline function may list them in another, or not all.
+    fn parameters(&self) -> Vec<Entry<'a>> {
+        let own = self.own_parameters();
+        let Some(origin) = self.origin() else { return own };
+        let place = |entry: &Entry| (entry.unit.header.offset(), entry.entry.offset());
+        let instance = |declared: &Entry| {
+            own.iter().find(|it| it.origin().is_some_and(|origin| place(&origin) == place(declared)))
+        };
+        // gcc declares hidden parameters of constructors and destructors that most of their variants do not have.
+        let is_hidden = |declared: &Entry| {
+            declared.name().is_some_and(|name| name == "__in_chrg" || name == "__vtt_parm")
+        };
+        let declared = origin.own_parameters().into_iter();
+        declared.filter_map(|it| instance(&it).cloned().or_else(|| (!is_hidden(&it)).then_some(it))).collect()
+    }
+
+    fn register_at(&self, location: AttributeValue<Reader<'a>>, address: u64) -> Option<Sampled> {
+        // A single location holds once the prologue has put the value there, so only a list is of use.
+        let mut list = self.dwarf.attr_locations(&self.unit, location).ok()??;
+        let first = std::iter::from_fn(|| list.next().ok()?)
+            .find(|it| (it.range.begin..it.range.end).contains(&address))?;
+        let &[operation] = first.data.0.slice() else { return None };
+        Sampled::from_dwarf(operation.checked_sub(dw::DW_OP_reg0.0)?.into())
+    }
+
+    /// Its type, without qualifiers and aliases. `Some(None)` is `void`.
+    fn plain_type(&self) -> Option<Option<Entry<'a>>> {
+        let mut typed = self.clone();
+        for _ in 0..MAX_DEPTH {
+            let Some((owner, reference)) = typed.inherited(dw::DW_AT_type) else { return Some(None) };
+            typed = owner.follow(reference)?;
+            let is_alias = [
+                dw::DW_TAG_typedef,
+                dw::DW_TAG_const_type,
+                dw::DW_TAG_volatile_type,
+                dw::DW_TAG_restrict_type,
+                dw::DW_TAG_atomic_type,
+            ];
+            if !is_alias.contains(&typed.entry.tag()) {
+                return Some(Some(typed));
+            }
+        }
+        None
+    }
+
+    /// Of a parameter, or of a function's result.
+    fn passing(&self) -> Passing {
+        match self.plain_type() {
+            Some(Some(kind)) if kind.is_aggregate() => kind.aggregate_passing(),
+            Some(Some(kind)) => kind.scalar_passing(),
+            Some(None) => Passing::Parts { integers: 0, floats: 0 },
+            None => Passing::Unknown,
+        }
+    }
+
+    fn is_aggregate(&self) -> bool {
+        matches!(self.entry.tag(), dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type)
+    }
+
+    fn encoding(&self) -> Option<gimli::DwAte> {
+        let AttributeValue::Encoding(encoding) = self.entry.attr_value(dw::DW_AT_encoding)? else {
+            return None;
+        };
+        Some(encoding)
+    }
+
+    fn scalar_passing(&self) -> Passing {
+        let bytes = self.number(dw::DW_AT_byte_size).unwrap_or(0);
+        let integer = |signed, names| Passing::Integer(Kind::Integer { bytes, signed, names });
+        match (self.entry.tag(), self.encoding(), bytes) {
+            (dw::DW_TAG_pointer_type | dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type, ..) => {
+                Passing::Integer(Kind::Pointer)
+            }
+            (dw::DW_TAG_enumeration_type, encoding, 1..=8) => {
+                let encoding = encoding.or_else(|| self.plain_type()??.encoding());
+                let names = self
+                    .children()
+                    .into_iter()
+                    .filter_map(|it| Some((it.number(dw::DW_AT_const_value)?, it.name()?)));
+                integer(matches!(encoding, Some(dw::DW_ATE_signed | dw::DW_ATE_signed_char)), names.collect())
+            }
+            (dw::DW_TAG_base_type, Some(encoding), _) => match (encoding, bytes) {
+                (dw::DW_ATE_boolean, 1) => Passing::Integer(Kind::Bool),
+                (dw::DW_ATE_signed_char | dw::DW_ATE_unsigned_char, 1)
+                    if self.name().as_deref() == Some("char") =>
+                {
+                    Passing::Integer(Kind::Character { signed: encoding == dw::DW_ATE_signed_char })
+                }
+                (dw::DW_ATE_signed | dw::DW_ATE_signed_char, 1..=8) => integer(true, Vec::new()),
+                (dw::DW_ATE_unsigned | dw::DW_ATE_unsigned_char | dw::DW_ATE_UTF, 1..=8) => {
+                    integer(false, Vec::new())
+                }
+                (dw::DW_ATE_float | dw::DW_ATE_complex_float, 1..=8) => {
+                    Passing::Parts { integers: 0, floats: 1 }
+                }
+                (dw::DW_ATE_complex_float, 16) => Passing::Parts { integers: 0, floats: 2 },
+                (dw::DW_ATE_float, 16) if self.name().as_deref() == Some("long double") => Passing::Extended,
+                _ => Passing::Unknown,
+            },
+            _ => Passing::Unknown,
+        }
+    }
+
+    fn aggregate_passing(&self) -> Passing {
+        let convention = self.entry.attr_value(dw::DW_AT_calling_convention);
+        let is = |wanted| convention == Some(AttributeValue::CallingConvention(wanted));
+        if is(dw::DW_CC_pass_by_reference) || (convention.is_none() && self.has_destructor()) {
+            return Passing::Reference;
+        }
+        let mut fields =
+            Fields { is_integer: [None; 2], is_trivial: is(dw::DW_CC_pass_by_value), budget: MAX_MEMBERS };
+        match self.number(dw::DW_AT_byte_size).filter(|_| fields.add(self, 0, 0).is_some()) {
+            Some(17..) => Passing::Memory,
+            Some(_) => {
+                let count = |class| fields.is_integer.iter().filter(|&&it| it == Some(class)).count();
+                Passing::Parts { integers: count(true), floats: count(false) }
+            }
+            None => Passing::Unknown,
+        }
+    }
+
+    /// One that the source has written.
+    fn has_destructor(&self) -> bool {
+        self.children().iter().any(|member| {
+            let is_implicit = [dw::DW_AT_artificial, dw::DW_AT_defaulted, dw::DW_AT_deleted]
+                .iter()
+                .any(|&it| member.entry.has_attr(it));
+            member.entry.tag() == dw::DW_TAG_subprogram
+                && !is_implicit
+                && member.name().is_some_and(|name| name.starts_with('~'))
+        })
+    }
+}
+
+/// The classes of an aggregate's first two words.
+struct Fields {
+    is_integer: [Option<bool>; 2],
+    /// The compiler has said that it is copied bit by bit. Otherwise any member function leaves that in doubt.
+    is_trivial: bool,
+    budget: usize,
+}
+
+impl Fields {
+    /// `None` if there is any doubt.
+    fn add(&mut self, kind: &Entry, offset: u64, depth: usize) -> Option<()> {
+        self.budget = self.budget.checked_sub(1).filter(|_| depth < MAX_DEPTH)?;
+        if kind.entry.tag() == dw::DW_TAG_array_type && !kind.entry.has_attr(dw::DW_AT_GNU_vector) {
+            let element = kind.plain_type()??;
+            let (step, mut count) = (element.number(dw::DW_AT_byte_size).unwrap_or(8), 1u64);
+            for range in kind.children() {
+                let last = || range.number(dw::DW_AT_upper_bound)?.checked_add(1);
+                count = count.saturating_mul(range.number(dw::DW_AT_count).or_else(last).unwrap_or(0));
+            }
+            let mut offsets =
+                (0..count.min(16)).map(|index| offset.saturating_add(index.saturating_mul(step)));
+            return offsets.try_for_each(|offset| self.add(&element, offset, depth + 1));
+        }
+        if !kind.is_aggregate() {
+            let is_integer = match kind.scalar_passing() {
+                Passing::Integer(_) => true,
+                Passing::Parts { integers: 0, floats: 1 } => false,
+                _ => return None,
+            };
+            // A packed structure with a misaligned member goes to memory.
+            offset.checked_rem(kind.number(dw::DW_AT_byte_size).unwrap_or(8)).filter(|&rest| rest == 0)?;
+            let word = self.is_integer.get_mut((offset / 8) as usize);
+            word.into_iter().for_each(|word| *word = Some(is_integer || *word == Some(true)));
+            return Some(());
+        }
+        kind.number(dw::DW_AT_byte_size)?;
+        for member in kind.children() {
+            let is_static = member.entry.has_attr(dw::DW_AT_declaration);
+            match member.entry.tag() {
+                dw::DW_TAG_subprogram if !self.is_trivial => return None,
+                dw::DW_TAG_member | dw::DW_TAG_inheritance if !is_static => {
+                    let word_of_bits =
+                        member.number(dw::DW_AT_data_bit_offset).map_or(0, |bits| bits / 64 * 8);
+                    let at = member.number(dw::DW_AT_data_member_location).unwrap_or(word_of_bits);
+                    self.add(&member.plain_type()??, offset.saturating_add(at), depth + 1)?;
+                }
+                _ => {}
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,105 @@
+//! What `/proc` says of a process.
+
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use crate::os::path_from_bytes;
+use crate::text;
+
+#[derive(Debug, PartialEq)]
+pub struct Mapping {
+    pub addresses: Range<u64>,
+    pub is_code: bool,
+    pub is_shared: bool,
+    pub offset: u64,
+    /// The device and inode, unless it is anonymous.
+    pub file: Option<(String, u64)>,
+    /// As the process sees it.
+    pub path: PathBuf,
+}
+
+impl Mapping {
+    fn parse(line: &[u8]) -> Option<Mapping> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let (range, permissions, offset, device, inode) = (field()?, field()?, field()?, field()?, field()?);
+        let (number, (start, end)) = (|hex| u64::from_str_radix(hex, 16).ok(), range.split_once('-')?);
+        Some(Mapping {
+            addresses: number(start)?..number(end)?,
+            is_code: permissions.contains('x'),
+            is_shared: permissions.contains('s'),
+            offset: number(offset)?,
+            file: inode.parse().ok().filter(|&inode| inode != 0).map(|inode| (device.to_owned(), inode)),
+            path: path_from_bytes(fields.next().unwrap_or_default().trim_ascii_start()),
+        })
+    }
+
+    /// Paths that may lead to its file, the most familiar first. It may have been replaced, or be in a container.
+    pub fn paths(&self, pid: u32) -> Vec<PathBuf> {
+        let (Range { start, end }, process) = (&self.addresses, PathBuf::from(format!("/proc/{pid}")));
+        let inside = process.join("root").join(self.path.strip_prefix("/").unwrap_or(&self.path));
+        let is_program = std::fs::read_link(process.join("exe")).is_ok_and(|program| program == self.path);
+        let mut paths = vec![inside, process.join(format!("map_files/{start:x}-{end:x}"))];
+        paths.extend(is_program.then(|| process.join("exe")));
+        paths
+    }
+}
+
+/// Empty for a process that has ended.
+pub fn mappings(pid: u32) -> io::Result<Vec<Mapping>> {
+    let read = |tid| match std::fs::read(format!("/proc/{pid}/task/{tid}/maps")) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => Ok(Vec::new()),
+        text => Ok(text?.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect()),
+    };
+    // The main thread may have ended before the others.
+    let tids = [pid].into_iter().chain(std::iter::once_with(|| threads(pid)).flatten());
+    tids.map(read)
+        .find(|found: &io::Result<Vec<_>>| !found.as_ref().is_ok_and(Vec::is_empty))
+        .unwrap_or(Ok(Vec::new()))
+}
+
+pub fn threads(pid: u32) -> Vec<u32> {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// A thread's name, and the letter of its state.
+pub fn status(pid: u32, tid: u32) -> Option<(String, u8)> {
+    let line = std::fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
+    let (start, end) =
+        (line.iter().position(|&byte| byte == b'(')?, line.iter().rposition(|&byte| byte == b')')?);
+    Some((text::decode(line.get(start + 1..end)?), *line.get(end + 2)?))
+}
+
+pub fn is_running(pid: u32) -> bool {
+    let runs = |tid| status(pid, tid).is_some_and(|(_, state)| !b"ZX".contains(&state));
+    runs(pid) || threads(pid).into_iter().any(runs)
+}
+
+pub fn command_line(pid: u32) -> Vec<String> {
+    let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    words.split_inclusive(|&byte| byte == 0).map(text::decode_padded).collect()
+}
+
+/// The process that a thread is part of.
+pub fn of_thread(tid: u32) -> Option<u32> {
+    let status = std::fs::read(format!("/proc/{tid}/status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+}
+
+/// As a `vfork` child does with its parent.
+pub fn share_memory(first: u32, second: u32) -> bool {
+    const KCMP_VM: i32 = 1;
+    // SAFETY: it only compares.
+    unsafe { libc::syscall(libc::SYS_kcmp, first, second, KCMP_VM, 0, 0) == 0 }
+}
+
+#[cfg(test)]
+#[test]
+fn a_mapping_keeps_the_spaces_in_its_path() {
+    let mapping = Mapping::parse(b"1000-3000 r-xp 00002000 fe:01 77       /my lib.so").unwrap();
+    assert_eq!((mapping.addresses, mapping.offset, mapping.is_code), (0x1000..0x3000, 0x2000, true));
+    assert_eq!((mapping.file, mapping.path), (Some(("fe:01".into(), 77)), "/my lib.so".into()));
+    assert_eq!(Mapping::parse(b"1000-3000 rw-p 00000000 00:00 0").unwrap().file, None);
+}

@@ -1,0 +1,242 @@
+//! Puts what the kernel has seen of a thread among the calls from its ring.
+//!
+//! The two are ordered by the clock's ticks, which no error in its rate can reorder. A probed call is a frame
+//! like any other, so the ring's jumps and landings unwind it. If its function has hooks too, they share the frame.
+
+use std::rc::Rc;
+
+use tracer_rt::mark::Cause;
+use tracer_rt::record::{JUMP_POINT, Slot, Sp};
+
+use super::repair::SAME_STACK;
+use super::{Known, MAX_DEPTH, Open, Output, Rebuilder, Shape, emit};
+use crate::kernel::Action;
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Wait};
+
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub ticks: u64,
+    /// Since the start of the run.
+    pub time: u64,
+    pub what: What,
+}
+
+#[derive(Clone, Debug)]
+pub enum What {
+    /// A wait ends, or has lasted until now. `kernel` is outermost first.
+    Waited {
+        since: u64,
+        why: Wait,
+        kernel: Rc<[FunctionId]>,
+    },
+    Probe {
+        id: FunctionId,
+        sp: u64,
+        action: Action,
+    },
+    /// Hits may be missing here.
+    Gap,
+}
+
+impl Observed {
+    /// How many entries and exits it stands for.
+    pub fn events(&self) -> i64 {
+        match &self.what {
+            What::Waited { kernel, .. } => 2 * kernel.len() as i64,
+            What::Probe { action: Action::Catch, .. } | What::Gap => 0,
+            What::Probe { .. } => 1,
+        }
+    }
+}
+
+/// What a probe has to do with a frame.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Probing {
+    Nothing,
+    /// A probe has opened it, and no hook of its function has run.
+    Opened,
+    /// Its entry hook has run as well.
+    Hooked,
+    /// So has its exit hook.
+    Leaving,
+}
+
+impl Open {
+    /// The low half of a probed frame's stack pointer at its entry. Calls need not keep the stack aligned, so
+    /// `site` holds the bits that `sp` lacks.
+    fn exact_sp(&self) -> u32 {
+        self.sp.0 | u32::from(self.site)
+    }
+
+    fn is_probe_of(&self, function: u64, sp: u64) -> bool {
+        self.probing != Probing::Nothing && self.function == function && self.exact_sp() == sp as u32
+    }
+
+    /// Whether no ring's list of frames has it.
+    fn is_only_probed(&self) -> bool {
+        matches!(self.probing, Probing::Opened | Probing::Leaving)
+    }
+}
+
+impl Rebuilder {
+    /// For a thread that has no ring.
+    pub fn without_ring() -> Rebuilder {
+        Rebuilder { in_step: true, ..Rebuilder::default() }
+    }
+
+    pub(super) fn ticks(&self, slot: Slot) -> u64 {
+        self.ticks_of(slot.clock())
+    }
+
+    pub(super) fn ticks_of(&self, clock: u32) -> u64 {
+        self.sync.ticks >> 32 << 32 | u64::from(clock)
+    }
+
+    /// Takes what was observed up to `ticks`, and places none of it later than `latest`.
+    #[inline]
+    pub fn observe_until(&mut self, ticks: u64, latest: u64, out: &mut impl Output) {
+        while let Some(observed) = out.take_observed(ticks) {
+            self.observe(observed, latest, out);
+        }
+    }
+
+    #[inline(never)]
+    fn observe(&mut self, observed: Observed, latest: u64, out: &mut impl Output) {
+        if !self.in_step {
+            // Either the ring has a gap here, or the thread is paused.
+            self.lost += u64::from(self.lost > 0 && matches!(observed.what, What::Probe { .. }));
+            return;
+        }
+        let before = self.time;
+        self.time = before.max(observed.time.min(latest));
+        match observed.what {
+            What::Waited { since, why, kernel } => self.waited(since.max(before), why, &kernel, out),
+            What::Probe { id, sp, action } => self.probe(id, sp, action, out),
+            What::Gap => self.forget_probes(out),
+        }
+    }
+
+    fn waited(&self, since: u64, why: Wait, kernel: &[FunctionId], out: &mut impl Output) {
+        if since < self.time && self.frames.iter().rev().any(|frame| frame.function != JUMP_POINT) {
+            kernel.iter().for_each(|&function| out.enter(Frame::called(function, since)));
+            out.note(self.time, Note::OffCpu { ns: self.time - since, why });
+            kernel.iter().for_each(|_| out.exit(self.time, Ending::Returned));
+        }
+    }
+
+    fn probe(&mut self, id: FunctionId, sp: u64, action: Action, out: &mut impl Output) {
+        match action {
+            Action::Enter { function, loops, arguments } => {
+                if loops && self.frames.last().is_some_and(|top| top.is_probe_of(function, sp)) {
+                    return;
+                }
+                self.unwind_below(sp.wrapping_add(1), Ending::Guessed, out);
+                if self.frames.len() >= MAX_DEPTH {
+                    return out.note(self.time, Note::Lost { events: 1 });
+                }
+                let (site, probing) = (sp as u16 & 0xf, Probing::Opened);
+                let open = Open::placeholder(function, self.time, Sp::of(sp));
+                self.frames.push(Open { id, site, probing, older: false, ..open });
+                out.enter(Frame::called(id, self.time));
+                out.note(self.time, Note::Arguments(arguments));
+            }
+            Action::Return { function, result } => {
+                let Some(index) = self.probed_frame(function, sp) else {
+                    return out.note(self.time, Note::StrayExit);
+                };
+                self.unwind_to(index + 1, Ending::Guessed, out);
+                result.into_iter().for_each(|value| out.note(self.time, Note::Result(value)));
+                self.unwind_to(index, Ending::Returned, out);
+            }
+            Action::TailCall { function } => match self.probed_frame(function, sp) {
+                // The jump is to its exit hook, which will end the frame.
+                Some(index) if self.frames[index].probing == Probing::Hooked => {
+                    self.frames[index].probing = Probing::Nothing;
+                }
+                Some(index) => {
+                    self.unwind_to(index + 1, Ending::Guessed, out);
+                    self.unwind_to(index, Ending::Returned, out);
+                }
+                None => {}
+            },
+            Action::Instant(registers) => {
+                self.unwind_below(sp, Ending::Guessed, out);
+                out.enter(Frame::called(id, self.time));
+                out.note(self.time, Note::Hit(registers));
+                out.exit(self.time, Ending::Returned);
+            }
+            Action::Catch => self.unwind_below(sp.wrapping_add(1), Ending::Unwound, out),
+        }
+    }
+
+    fn probed_frame(&self, function: u64, sp: u64) -> Option<usize> {
+        let mut nearest = self.frames.iter().enumerate().rev().take(tracer_rt::rules::EXIT_SEARCH);
+        nearest.find(|(_, frame)| frame.is_probe_of(function, sp)).map(|(index, _)| index)
+    }
+
+    /// Ends the frames that were entered deeper in the stack than `sp`.
+    fn unwind_below(&mut self, sp: u64, ending: Ending, out: &mut impl Output) {
+        let here = Open::placeholder(0, 0, Sp::of(sp));
+        let mut depth = self.depth_for_entry(&here, Known { shape: Shape::Prologue, ..Known::default() });
+        while let Some(top) = self.frames[..depth].last()
+            && top.probing != Probing::Nothing
+            && self.alt.contains(top.sp) == self.alt.contains(here.sp)
+            && (1..SAME_STACK).contains(&((sp as u32).wrapping_sub(top.exact_sp()) as i32))
+        {
+            depth -= 1;
+        }
+        self.unwind_to(depth, ending, out);
+    }
+
+    /// Cuts the calls whose returns may have been lost. The calls inside them go on.
+    fn forget_probes(&mut self, out: &mut impl Output) {
+        if let Some(first) = self.frames.iter().position(Open::is_only_probed) {
+            let inner = self.frames[first..].to_vec();
+            self.unwind_to(first, Ending::Cut, out);
+            self.frames.extend(inner.into_iter().filter(|frame| !frame.is_only_probed()));
+            self.frames[first..].iter().for_each(|open| emit(open, self.time, Origin::Continued, out));
+        }
+        self.frames.iter_mut().for_each(|frame| frame.probing = Probing::Nothing);
+    }
+
+    /// Whether the next entry may be the hook of the probed call that is innermost.
+    pub(super) fn awaits_hook(&self) -> bool {
+        self.frames.last().is_some_and(|top| top.probing == Probing::Opened)
+    }
+
+    /// Returns whether the entry is of a frame that a probe has opened already.
+    pub(super) fn hook_joins_probe(&mut self, function: u64) -> bool {
+        let top =
+            self.frames.last_mut().filter(|top| top.probing == Probing::Opened && top.function == function);
+        top.map(|top| top.probing = Probing::Hooked).is_some()
+    }
+
+    /// Takes what was observed before a ring's list of frames. The thread may have had no ring until now.
+    pub(super) fn observe_before_list(&mut self, cause: Cause, ticks: u64, now: u64, out: &mut impl Output) {
+        if let Some(earlier) = out.follow_thread(ticks) {
+            (self.frames, self.time) = (earlier.frames, self.time.max(earlier.time));
+            self.in_step = true;
+        }
+        // No hook has run before a thread's first list, so nothing is missing.
+        self.in_step |= cause == Cause::Fork;
+        self.observe_until(ticks, now, out);
+    }
+
+    /// The frames that stay whatever a list says. Those of a coroutine that is left cannot be had back.
+    pub(super) fn unlisted_frames(&self, cause: Cause) -> Vec<Open> {
+        self.frames.iter().filter(|frame| cause != Cause::Switch && frame.is_only_probed()).copied().collect()
+    }
+
+    /// Puts them back among the listed frames, by their stack pointers.
+    pub(super) fn restore_unlisted(&mut self, unlisted: Vec<Open>) {
+        if unlisted.is_empty() {
+            return;
+        }
+        let mut listed = std::mem::take(&mut self.frames).into_iter().peekable();
+        for probed in unlisted {
+            self.frames.extend(std::iter::from_fn(|| listed.next_if(|frame| frame.sp.below(probed.sp) < 0)));
+            self.frames.push(probed);
+        }
+        self.frames.extend(listed);
+    }
+}
