@@ -7,10 +7,10 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::timeline::{self, Spool};
+use super::timeline::{self, Details, Spool};
 use crate::select::Query;
 use crate::symbols::Names;
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sink};
+use crate::trace::{self, Ending, Frame, FunctionId, Note, Origin, Sink};
 
 struct Events<'a> {
     out: Spool<'a>,
@@ -21,12 +21,16 @@ struct Events<'a> {
     thread: String,
     stack: Vec<FunctionId>,
     deepest: usize,
+    details: Details,
+    /// That of the thread's last event.
+    time: u64,
 }
 
 impl Events<'_> {
     /// Writes an event up to its name.
     #[inline(always)]
     fn begin(&mut self, phase: u8, time: u64) {
+        self.time = time;
         let (bytes, mut digits) = (&mut self.out.bytes, itoa::Buffer::new());
         bytes.extend_from_slice(b",\n{\"ph\":\"");
         bytes.push(phase);
@@ -51,6 +55,29 @@ impl Events<'_> {
         self.out.bytes.push(b'}');
         self.out.spill_if_full();
     }
+
+    #[inline(never)]
+    fn end_with_details(&mut self, time: u64, function: FunctionId, ending: Option<(&str, &str)>) {
+        let details = self.details.take_labelled(self.stack.len() + 1).into_iter();
+        let ending = ending.map(|(key, label)| (key.to_owned(), Value::from(label)));
+        let arguments = Value::from_iter(details.map(|(name, value)| (name, to_json(value))).chain(ending));
+        self.begin(b'E', time);
+        self.out
+            .bytes
+            .extend(format!("{},\"args\":{arguments}}}", Value::from(&self.names[function])).bytes());
+        self.out.spill_if_full();
+    }
+}
+
+/// A number that a double could not hold becomes text.
+fn to_json(value: trace::Value) -> Value {
+    const EXACT: u64 = 1 << 53;
+    match value {
+        trace::Value::Signed(number) if number.unsigned_abs() < EXACT => number.into(),
+        trace::Value::Unsigned(number) if number < EXACT => number.into(),
+        trace::Value::Bool(truth) => truth.into(),
+        other => other.to_string().into(),
+    }
 }
 
 impl Sink for Events<'_> {
@@ -67,11 +94,23 @@ impl Sink for Events<'_> {
     fn exit(&mut self, time: u64, ending: Ending) {
         let Some(function) = self.stack.pop() else { return };
         let ending = (ending != Ending::Returned).then(|| ("ending", timeline::ending_label(ending)));
+        if self.details.has(self.stack.len() + 1) {
+            return self.end_with_details(time, function, ending);
+        }
         self.call(b'E', time, function, ending);
     }
 
     fn note(&mut self, time: u64, note: Note) {
-        let Some((name, argument)) = timeline::instant(&note) else { return };
+        if let Note::OffCpu { ns, why } = note {
+            for (phase, time) in [(b'B', time.saturating_sub(ns).max(self.time).min(time)), (b'E', time)] {
+                self.begin(phase, time);
+                self.out.bytes.extend(format!("\"{}\"}}", timeline::wait_label(why)).bytes());
+            }
+            self.out.spill_if_full();
+        }
+        let Some((name, argument)) = timeline::instant(&note) else {
+            return self.details.add(self.stack.len(), note);
+        };
         let arguments = Value::from_iter(argument);
         self.begin(b'i', time);
         self.out.bytes.extend(format!("{},\"s\":\"t\",\"args\":{arguments}}}", Value::from(name)).bytes());
@@ -101,9 +140,12 @@ pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> io::Result<us
         thread: String::new(),
         stack: Vec::new(),
         deepest: 0,
+        details: Details::default(),
+        time: 0,
     };
     for row in rows {
         events.thread = format!("\",\"pid\":{},\"tid\":{},\"ts\":", row.pid, row.tid);
+        events.time = 0;
         query.feed(row.thread, &mut events);
         events.out.flush()?;
     }

@@ -12,10 +12,10 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::parser::parse_message_type;
 
-use super::timeline::{self, ending_label, origin_label};
+use super::timeline::{self, Details, ending_label, origin_label};
 use crate::select::{Call, Query, Visitor};
 use crate::symbols::Names;
-use crate::trace::{Frame, FunctionId, ThreadInfo};
+use crate::trace::{Argument, Frame, FunctionId, Note, ThreadInfo};
 
 const GROUP_ROWS: usize = 1 << 18;
 const BATCH_ROWS: usize = 1 << 12;
@@ -27,6 +27,8 @@ struct Row<'a> {
     parent: Option<(u64, FunctionId)>,
     thread: &'a ThreadInfo,
     process: &'a str,
+    /// The arguments and the result, of a call that was probed.
+    values: Option<Box<[Option<String>; 2]>>,
 }
 
 /// What the cells refer to.
@@ -34,6 +36,7 @@ struct Tables<'a> {
     query: &'a Query<'a>,
     names: &'a Names,
     run_id: String,
+    has_waiting: bool,
 }
 
 enum Cell {
@@ -43,7 +46,7 @@ enum Cell {
     Serial(fn(&Tables, &Row) -> Option<u64>),
 }
 
-const COLUMNS: [(&str, Cell); 18] = [
+const COLUMNS: [(&str, Cell); 22] = [
     ("host", Cell::Text(|tables, _| Some(&tables.query.trace.run.host))),
     ("run", Cell::Text(|tables, _| Some(&tables.run_id))),
     ("pid", Cell::Number(|_, row| Some(row.thread.pid.into()))),
@@ -75,6 +78,10 @@ const COLUMNS: [(&str, Cell); 18] = [
     ),
     ("origin", Cell::Text(|_, row| Some(origin_label(row.call.frame.origin)))),
     ("ending", Cell::Text(|_, row| Some(ending_label(row.call.ending)))),
+    ("blocked_ns", Cell::Number(|tables, row| tables.has_waiting.then_some(row.call.waiting.blocked_ns))),
+    ("preempted_ns", Cell::Number(|tables, row| tables.has_waiting.then_some(row.call.waiting.preempted_ns))),
+    ("arguments", Cell::Text(|_, row| row.values.as_ref()?[0].as_deref())),
+    ("result", Cell::Text(|_, row| row.values.as_ref()?[1].as_deref())),
 ];
 
 fn write_column<'a, T: DataType>(
@@ -111,7 +118,7 @@ impl Groups<'_> {
             let mut column = group.next_column()?.context("the schema lacks a column")?;
             match cell {
                 Cell::Text(text) => {
-                    // All texts are in tables, so their addresses tell them apart, and each is copied once.
+                    // All texts are in tables or rows, so their addresses tell them apart, and each is copied once.
                     let mut copies = rustc_hash::FxHashMap::default();
                     write_column::<ByteArrayType>(&mut column, &self.rows, |row| {
                         let text = text(tables, row)?;
@@ -145,6 +152,7 @@ struct Numbering<'a, 'b> {
     process: &'a str,
     next_id: &'b mut u64,
     stack: Vec<(u64, FunctionId)>,
+    details: Details,
 }
 
 impl Visitor for Numbering<'_, '_> {
@@ -156,9 +164,22 @@ impl Visitor for Numbering<'_, '_> {
     fn exit(&mut self, call: &Call) {
         let Some((id, _)) = self.stack.pop() else { return };
         let (parent, thread, process) = (self.stack.last().copied(), self.thread, self.process);
-        self.groups.rows.push(Row { call: Call { ..*call }, id, parent, thread, process });
+        let values = self.details.has(call.depth + 1).then(|| {
+            let (probed, _) = self.details.take(call.depth + 1);
+            Box::new([
+                probed.arguments.as_deref().map(Argument::list),
+                probed.result.map(|it| it.to_string()),
+            ])
+        });
+        self.groups.rows.push(Row { call: Call { ..*call }, id, parent, thread, process, values });
         if self.groups.rows.len() == GROUP_ROWS {
             self.groups.end_group();
+        }
+    }
+
+    fn note(&mut self, _: u64, note: Note) {
+        if note.is_of_call() {
+            self.details.add(self.stack.len(), note);
         }
     }
 }
@@ -182,7 +203,12 @@ fn create_file() -> Result<SerializedFileWriter<Vec<u8>>> {
 }
 
 pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> Result<()> {
-    let tables = Tables { query, names, run_id: format!("{:016x}", query.trace.run.id) };
+    let tables = Tables {
+        query,
+        names,
+        has_waiting: query.trace.has_waiting(),
+        run_id: format!("{:016x}", query.trace.run.id),
+    };
     let mut groups = Groups { tables, file: create_file()?, out, rows: Vec::new(), result: Ok(()) };
     let (processes, mut next_id) = (timeline::process_names(query), 0);
     for &thread in &query.threads {
@@ -193,6 +219,7 @@ pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> Result<()> {
             process,
             next_id: &mut next_id,
             stack: Vec::new(),
+            details: Details::default(),
         };
         query.walk(thread, &mut numbering);
         std::mem::replace(&mut groups.result, Ok(()))?;

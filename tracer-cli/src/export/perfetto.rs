@@ -8,10 +8,10 @@ use std::io::{self, Write};
 use prost::Message;
 use prost::encoding::{encode_varint, encoded_len_varint};
 
-use super::timeline::{self, Row, Spool};
+use super::timeline::{self, Details, Row, Spool};
 use crate::select::Query;
 use crate::symbols::Names;
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sink, Trace};
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sink, Trace, Value};
 use proto::*;
 
 /// The fields that we use of `perfetto.protos`.
@@ -79,8 +79,11 @@ mod proto {
             34 => source_location_iid: u64 as uint64,
         }
         DebugAnnotation {
+            2 => bool_value: Option<bool> as bool optional,
             3 => uint_value: Option<u64> as uint64 optional,
+            4 => int_value: Option<i64> as int64 optional,
             6 => string_value: Option<String> as string optional,
+            7 => pointer_value: Option<u64> as uint64 optional,
             10 => name: String as string,
         }
         InternedData {
@@ -118,6 +121,7 @@ struct Packets<'a> {
     exit: Vec<u8>,
     depth: usize,
     deepest: usize,
+    details: Details,
 }
 
 #[inline(always)]
@@ -131,7 +135,18 @@ fn write_timed(out: &mut Spool, delta: u64, rest: &[u8]) {
 }
 
 fn label(name: &str, text: &str) -> Vec<DebugAnnotation> {
-    vec![DebugAnnotation { name: name.into(), string_value: Some(text.into()), uint_value: None }]
+    vec![DebugAnnotation { name: name.into(), string_value: Some(text.into()), ..DebugAnnotation::default() }]
+}
+
+fn annotation((name, value): (String, Value)) -> DebugAnnotation {
+    let named = DebugAnnotation { name, ..DebugAnnotation::default() };
+    match value {
+        Value::Signed(number) => DebugAnnotation { int_value: Some(number), ..named },
+        Value::Unsigned(number) => DebugAnnotation { uint_value: Some(number), ..named },
+        Value::Raw(bits) | Value::Pointer(bits) => DebugAnnotation { pointer_value: Some(bits), ..named },
+        Value::Bool(truth) => DebugAnnotation { bool_value: Some(truth), ..named },
+        Value::Named(_) | Value::Unread => DebugAnnotation { string_value: Some(value.to_string()), ..named },
+    }
 }
 
 impl Packets<'_> {
@@ -229,6 +244,20 @@ impl Packets<'_> {
         }
         self.write_event(frame.start, event, interned);
     }
+
+    #[inline(never)]
+    fn exit_unprepared(&mut self, time: u64, ending: Ending) {
+        let mut debug_annotations: Vec<_> =
+            self.details.take_labelled(self.depth + 1).into_iter().map(annotation).collect();
+        if ending != Ending::Returned {
+            debug_annotations.extend(label("ending", timeline::ending_label(ending)));
+        }
+        self.write_event(
+            time,
+            TrackEvent { kind: SLICE_END, debug_annotations, ..TrackEvent::default() },
+            None,
+        );
+    }
 }
 
 impl Sink for Packets<'_> {
@@ -246,22 +275,27 @@ impl Sink for Packets<'_> {
     #[inline(always)]
     fn exit(&mut self, time: u64, ending: Ending) {
         self.depth -= 1;
-        if ending != Ending::Returned {
-            let debug_annotations = label("ending", timeline::ending_label(ending));
-            let event = TrackEvent { kind: SLICE_END, debug_annotations, ..TrackEvent::default() };
-            return self.write_event(time, event, None);
+        if ending != Ending::Returned || self.details.has(self.depth + 1) {
+            return self.exit_unprepared(time, ending);
         }
         let delta = self.advance(time);
         write_timed(&mut self.out, delta, &self.exit);
     }
 
     fn note(&mut self, time: u64, note: Note) {
-        let Some((name, argument)) = timeline::instant(&note) else { return };
-        let annotation = |(name, value): (&str, u64)| DebugAnnotation {
-            name: name.into(),
-            uint_value: Some(value),
-            string_value: None,
+        if let Note::OffCpu { ns, why } = note {
+            let name = Some(timeline::wait_label(why).into());
+            self.write_event(
+                time.saturating_sub(ns),
+                TrackEvent { kind: SLICE_BEGIN, name, ..TrackEvent::default() },
+                None,
+            );
+            self.write_event(time, TrackEvent { kind: SLICE_END, ..TrackEvent::default() }, None);
+        }
+        let Some((name, argument)) = timeline::instant(&note) else {
+            return self.details.add(self.depth, note);
         };
+        let argument = argument.map(|(name, value)| (name.into(), Value::Unsigned(value)));
         let debug_annotations = argument.map(annotation).into_iter().collect();
         let event =
             TrackEvent { kind: INSTANT, name: Some(name.into()), debug_annotations, ..TrackEvent::default() };
@@ -285,6 +319,7 @@ pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> io::Result<us
         exit: Vec::new(),
         depth: 0,
         deepest: 0,
+        details: Details::default(),
     };
     let date = Clock { clock_id: REALTIME, timestamp: Some(trace.run.start_wall_ns), is_incremental: false };
     packets.write_untimed(TracePacket { clock_snapshot: packets.snapshot(date), ..TracePacket::default() });

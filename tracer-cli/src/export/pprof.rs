@@ -96,8 +96,10 @@ impl Pieces<'_> {
         let command = run.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
         // The format wants the empty string first.
         self.string("");
+        let mut sample_type = vec![self.value_type("calls", "count"), self.value_type("wall", "nanoseconds")];
+        sample_type.extend(query.trace.has_waiting().then(|| self.value_type("wait", "nanoseconds")));
         let head = Profile {
-            sample_type: vec![self.value_type("calls", "count"), self.value_type("wall", "nanoseconds")],
+            sample_type,
             default_sample_type: self.string("wall"),
             period_type: Some(self.value_type("wall", "nanoseconds")),
             period: 1,
@@ -151,6 +153,7 @@ pub fn write(query: &Query, tree: &Tree, names: &Names, out: &mut dyn Write) -> 
     let mut pieces = Pieces { out, strings: FxHashMap::default(), unwritten_strings: Vec::new() };
     pieces.write_head(query)?;
     let thread_names: FxHashMap<_, _> = query.threads.iter().map(|it| (it.info.tid, &it.info.name)).collect();
+    let has_waiting = query.trace.has_waiting();
     let mut written = vec![false; query.trace.functions.len()];
     for (index, node) in (0..).zip(&tree.nodes) {
         let tree::Label::Function(function) = node.label else { continue };
@@ -158,6 +161,7 @@ pub fn write(query: &Query, tree: &Tree, names: &Names, out: &mut dyn Write) -> 
             pieces.write_function(query.trace, function, &names[function])?;
         }
         let mut sample = Sample { value: vec![node.calls, node.self_ns], ..Sample::default() };
+        sample.value.extend(has_waiting.then_some(node.wait_ns));
         for step in tree.path(index) {
             let mut label = |key, text: &str| {
                 sample.label.push(Label { key: pieces.string(key), text: pieces.string(text) })

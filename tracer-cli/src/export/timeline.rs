@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 
 use crate::select::Query;
-use crate::trace::{Ending, Note, Origin, Thread};
+use crate::trace::{Ending, Note, Origin, Probed, Thread, Value, Wait, Waiting};
 
 /// Above every id that Linux gives out.
 const FIRST_SPARE_TID: u32 = 1 << 23;
@@ -82,7 +82,7 @@ pub fn ending_labelled(label: &str) -> Option<Ending> {
 /// The name of an instant event, and its argument if it has one.
 pub type Instant<'a> = (&'a str, Option<(&'static str, u64)>);
 
-/// `None` for a note that timelines leave out.
+/// `None` for a note that goes into [`Details`].
 pub fn instant(note: &Note) -> Option<Instant<'_>> {
     Some(match note {
         Note::Mark { name, value } => (name, Some(("value", *value))),
@@ -92,6 +92,66 @@ pub fn instant(note: &Note) -> Option<Instant<'_>> {
         Note::StrayExit => ("[return without a call]", None),
         Note::OffCpu { .. } | Note::Arguments(_) | Note::Result(_) | Note::Hit(_) => return None,
     })
+}
+
+/// The name of the slice that a wait is drawn as, under the call that it was in.
+pub fn wait_label(why: Wait) -> &'static str {
+    match why {
+        Wait::Blocked => "[blocked]",
+        Wait::Preempted => "[preempted]",
+    }
+}
+
+/// What goes with the end of a slice: its call's arguments, result and waiting. Most calls have none.
+#[derive(Default)]
+pub struct Details {
+    /// Each with the number of frames that are open when its call is the innermost.
+    open: Vec<(usize, Probed, Waiting)>,
+    innermost: usize,
+}
+
+impl Details {
+    fn of(&mut self, frames: usize) -> &mut (usize, Probed, Waiting) {
+        if self.open.last().is_none_or(|&(last, ..)| last != frames) {
+            self.open.push((frames, Probed::default(), Waiting::default()));
+        }
+        self.innermost = frames;
+        let last = self.open.len() - 1;
+        &mut self.open[last]
+    }
+
+    pub fn add(&mut self, frames: usize, note: Note) {
+        let (_, probed, waiting) = self.of(frames);
+        if let Some(Note::OffCpu { ns, why }) = probed.take(note) {
+            *waiting = waiting.plus(Waiting::of(why, ns));
+        }
+    }
+
+    #[inline(always)]
+    pub fn has(&self, frames: usize) -> bool {
+        self.innermost == frames
+    }
+
+    /// Call it as the innermost of `frames` ends.
+    pub fn take(&mut self, frames: usize) -> (Probed, Waiting) {
+        let Some((_, probed, waiting)) = self.open.pop_if(|(last, ..)| *last == frames) else {
+            return Default::default();
+        };
+        let (_, _, of_caller) = self.of(frames - 1);
+        *of_caller = of_caller.plus(waiting);
+        (probed, waiting)
+    }
+
+    /// The same, as a slice's arguments. The names of the tracer's own are none that a parameter can have.
+    pub fn take_labelled(&mut self, frames: usize) -> Vec<(String, Value)> {
+        let (probed, waiting) = self.take(frames);
+        let waits = [("blocked ns", waiting.blocked_ns), ("preempted ns", waiting.preempted_ns)];
+        let waits =
+            waits.into_iter().filter(|&(_, ns)| ns > 0).map(|(name, ns)| (name.into(), Value::Unsigned(ns)));
+        let arguments =
+            probed.arguments.into_iter().flatten().map(|argument| (argument.name, argument.value));
+        arguments.chain(probed.result.map(|value| ("return".into(), value))).chain(waits).collect()
+    }
 }
 
 /// A buffer for sinks, which cannot fail. It keeps the first error until the end of the thread.

@@ -2,6 +2,7 @@
 
 mod names;
 mod stream;
+mod values;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -17,8 +18,9 @@ pub use super::timeline::{ending_labelled, origin_labelled};
 use crate::select::Query;
 use crate::symbols::Names;
 use crate::text::{decode, printable};
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Place, Sink, Status};
+use crate::trace::{Argument, Ending, Frame, FunctionId, Note, Origin, Place, Sink, Status, Wait};
 use stream::{Event, Fields, Stream};
+pub use values::value_labelled;
 
 pub const NAMES_FILE: &str = "symbols/names.elf";
 /// Keys of the environment that only our exports have: the time at which the run began, the run's id, the
@@ -105,25 +107,36 @@ impl Sink for Calls<'_, '_> {
     }
 
     fn note(&mut self, time: u64, note: Note) {
+        for fields in values::fields(&note) {
+            self.stream.write(Event::Value, self.zero + time, &fields.0);
+        }
         let (event, text, value) = match &note {
             Note::Mark { name, value } => (Event::Mark, name.as_str(), *value),
             Note::Waited { ns } => (Event::Note, "waited", *ns),
             Note::Lost { events } => (Event::Note, "lost", *events),
             Note::Paused => (Event::Note, "paused", 0),
             Note::StrayExit => (Event::Note, "stray_exit", 0),
-            Note::OffCpu { .. } | Note::Arguments(_) | Note::Result(_) | Note::Hit(_) => return,
+            Note::OffCpu { ns, why } => (Event::Note, why.word(), *ns),
+            Note::Arguments(_) => (Event::Note, "arguments", 0),
+            Note::Result(_) => (Event::Note, "result", 0),
+            Note::Hit(_) => (Event::Note, "hit", 0),
         };
         self.stream.write(event, self.zero + time, &Fields::default().text(text).number(value).0);
     }
 }
 
-/// The note that was written with this kind and value.
-pub fn note_labelled(kind: &str, value: u64) -> Option<Note> {
+/// The note that was written with this kind and value, after these values.
+pub fn note_labelled(kind: &str, value: u64, mut values: Vec<Argument>) -> Option<Note> {
     Some(match kind {
         "waited" => Note::Waited { ns: value },
         "lost" => Note::Lost { events: value },
         "paused" => Note::Paused,
         "stray_exit" => Note::StrayExit,
+        "blocked" => Note::OffCpu { ns: value, why: Wait::Blocked },
+        "preempted" => Note::OffCpu { ns: value, why: Wait::Preempted },
+        "arguments" => Note::Arguments(values),
+        "result" => Note::Result(values.pop()?.value),
+        "hit" => Note::Hit(values),
         _ => return None,
     })
 }
@@ -184,6 +197,9 @@ fn warnings(query: &Query) -> Vec<String> {
     }
     if !query.is_unfiltered() || query.threads.len() < Query::all(trace).threads.len() {
         status.warn("this is an export of the selected part of a trace");
+    }
+    if status.lost_kernel_records > 0 {
+        status.warn(crate::caveats::of_lost_kernel_records(status.lost_kernel_records));
     }
     status.warnings
 }

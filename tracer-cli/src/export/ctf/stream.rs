@@ -22,6 +22,7 @@ pub enum Event {
     Run,
     Thread,
     Module,
+    Value,
 }
 
 /// The fields of an event, or of its context.

@@ -11,6 +11,9 @@ use crate::export::ctf::{self, LOST_KEY, RUN_KEY, SKIPPED_KEY, START_KEY};
 use crate::text::quoted;
 use crate::trace::*;
 
+/// No probe reads more.
+const MAX_VALUES: usize = 256;
+
 /// The thread that a stream is at.
 #[derive(Default)]
 struct Current {
@@ -20,6 +23,8 @@ struct Current {
     /// How the next entry and the next exit differ from a plain one.
     origin: Option<Frame>,
     ending: Option<Ending>,
+    /// For the next note.
+    values: Vec<Argument>,
 }
 
 struct Reader<'a, 'b> {
@@ -142,7 +147,12 @@ impl Reader<'_, '_> {
             Kind::Own(Own::Ending) => thread.ending = ctf::ending_labelled(&kind()).or(Some(Ending::Cut)),
             Kind::Own(Own::Mark) => out.note(time, Note::Mark { name: event.text(Field::Name), value }),
             Kind::Own(Own::Note) => {
-                ctf::note_labelled(&kind(), value).into_iter().for_each(|note| out.note(time, note))
+                let note = ctf::note_labelled(&kind(), value, std::mem::take(&mut thread.values));
+                note.into_iter().for_each(|note| out.note(time, note))
+            }
+            Kind::Own(Own::Value) if thread.values.len() < MAX_VALUES => {
+                let value = ctf::value_labelled(&kind(), value, event.text(Field::Path));
+                thread.values.push(Argument { name: event.text(Field::Name), value });
             }
             _ => {}
         }

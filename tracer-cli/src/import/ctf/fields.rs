@@ -34,6 +34,7 @@ pub enum Own {
     Run,
     Thread,
     Module,
+    Value,
 }
 
 impl Kind {
@@ -64,6 +65,7 @@ impl Kind {
             ("tracer", "ending") => Kind::Own(Own::Ending),
             ("tracer", "mark") => Kind::Own(Own::Mark),
             ("tracer", "note") => Kind::Own(Own::Note),
+            ("tracer", "value") => Kind::Own(Own::Value),
             ("tracer", "run") => Kind::Own(Own::Run),
             ("tracer", "thread") => Kind::Own(Own::Thread),
             ("tracer", "module") => Kind::Own(Own::Module),
@@ -131,7 +133,7 @@ impl Field {
             (Scope::Payload, "addr" | "baddr") => Field::Address,
             (Scope::Payload, "call_site") => Field::CallSite,
             (Scope::Payload, "memsz") => Field::Size,
-            (Scope::Payload, "path" | "file") => Field::Path,
+            (Scope::Payload, "path" | "file" | "text") => Field::Path,
             (Scope::Payload, "is_pic") => Field::IsPic,
             (Scope::Payload, "build_id") => Field::BuildId,
             (Scope::Payload, "kind") => Field::Kind,
