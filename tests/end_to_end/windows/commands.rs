@@ -13,6 +13,13 @@ fn reading_commands_print_what_they_do_on_linux() {
         assert_eq!(sandbox.exe(command).clean().stdout, sandbox.cli(command).ok().stdout, "{command:?}");
     }
     assert!(sandbox.exe(&["info"]).clean().stdout.contains("exited with status 0"));
+    for format in ["ctf", "perfetto", "chrome", "pprof", "parquet"] {
+        let [here, there] = ["linux", "windows"].map(|system| format!("{system}.{format}"));
+        sandbox.cli(&["export", "--format", format, "-o", &here]).ok();
+        sandbox.exe(&["export", "--format", format, "-o", &there]).ok();
+        // That file has the absolute path of its export.
+        sandbox.shell(&format!("diff -r --exclude=state {here} {there}")).ok();
+    }
     sandbox.exe(&["snapshot", "-o", "copy"]).clean();
     assert_eq!(sandbox.stacks(&["copy"]), calls_before_the_end());
 }
@@ -104,7 +111,8 @@ fn mistakes_are_explained() {
     sandbox.record(&[]).ok().says("/Gh /GH").says("--import-library");
     assert_eq!(sandbox.exe(&["record", "missing"]).refuses("not in this folder or on PATH").status, 127);
     sandbox.cli(&["shim", "--import-library"]).refuses("only works on Windows");
-    let for_linux: [&[&str]; 2] = [&["shim", "--static"], &["attach", "1234"]];
+    let for_linux: [&[&str]; 3] =
+        [&["record", "--lttng", "program"], &["shim", "--static"], &["attach", "1234"]];
     for command in for_linux {
         sandbox.exe(command).refuses("only works on Linux");
     }

@@ -210,6 +210,15 @@ fn a_static_runtime_is_followed_to_the_end_and_its_limit_is_said() {
 
 #[test]
 #[ignore = "needs wine"]
+fn shapes_that_only_microsofts_tools_make_are_followed() {
+    let sandbox = Windows::with("shapes.s", &[]);
+    sandbox.record(&[]).ok().says("1 call never returned, and when each was left is a guess");
+    let paths = ["", ";chained", ";chained;homed_leaf", ";leaves_unsaid", ";large", ";incremental"];
+    assert_eq!(sandbox.stacks(&[]), paths.map(|path| (format!("main{path}"), 1)).into());
+}
+
+#[test]
+#[ignore = "needs wine"]
 fn fibers_have_stacks_of_their_own() {
     let sandbox = Windows::with("fibers.c", &[]);
     sandbox.record(&[]).clean();

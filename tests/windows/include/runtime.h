@@ -17,6 +17,7 @@ __declspec(noreturn) void longjmp(jmp_buf buffer, int value);
 int printf(const char *format, ...);
 int getchar(void);
 int atoi(const char *text);
+long atol(const char *text);
 int strcmp(const char *a, const char *b);
 int memcmp(const void *a, const void *b, size_t size);
 int rand(void);
