@@ -37,6 +37,7 @@ __declspec(dllimport) void tracer_shim_fiber_forget(const void *fiber);
 #define tracer_snapshot tracer_shim_snapshot
 #define tracer_fiber_switch tracer_shim_fiber_switch
 #define tracer_fiber_forget tracer_shim_fiber_forget
+/* The rest, from tracer_jit_register on, only works on Linux. */
 #else
 
 #define TRACER_INLINE_ static __inline__ __attribute__((always_inline, no_instrument_function, unused))

@@ -208,6 +208,11 @@ fn the_static_library_serves_any_kind_of_link() {
         assert_eq!(sandbox.record(&["./program"]).clean().stdout, LINKED_OUTPUT);
         assert_eq!(sandbox.stacks(&[]), linked_stacks());
     }
+    let segv = case("segv");
+    let sandbox = segv.with_flags(&["-static", &STATIC]).build("gcc", &[]);
+    segv.check_run(
+        &run(sandbox.command("./program").env("TRACER_CRASH", "1")).says("#0 die+0x").says("#3 main+0x"),
+    );
 
     // Any other name could take the place of one of the program's.
     let symbols = sandbox

@@ -51,6 +51,7 @@ fn children_join_and_earlier_traces_are_kept() {
 
     run(sandbox.alone(&["return"]).env("TRACER_OUTPUT", "späť 1")).clean();
     assert_eq!(sandbox.stacks_on_windows(&["späť 1"]), calls_before_the_end());
+    run(sandbox.alone(&["return"]).env("TRACER_JIT", "1")).ok().says("only works on Linux");
     run(sandbox.alone(&["return"]).env("TRACER_OUTPUT", "program.pdb"))
         .ok()
         .says("something that is not a trace is there");
@@ -111,8 +112,12 @@ fn mistakes_are_explained() {
     sandbox.record(&[]).ok().says("/Gh /GH").says("--import-library");
     assert_eq!(sandbox.exe(&["record", "missing"]).refuses("not in this folder or on PATH").status, 127);
     sandbox.cli(&["shim", "--import-library"]).refuses("only works on Windows");
-    let for_linux: [&[&str]; 3] =
-        [&["record", "--lttng", "program"], &["shim", "--static"], &["attach", "1234"]];
+    let for_linux: [&[&str]; 4] = [
+        &["record", "--jit", "program"],
+        &["record", "--lttng", "program"],
+        &["shim", "--static"],
+        &["attach", "1234"],
+    ];
     for command in for_linux {
         sandbox.exe(command).refuses("only works on Linux");
     }

@@ -95,6 +95,9 @@ impl Arguments {
             "--flight stores nothing until the end, so --sync and --pipe would have nothing to pass on; add --trigger, or leave out --flight"
         );
         ensure!(self.sync.is_none_or(|ns| ns >= 1_000_000), "--sync takes an interval of 1ms or more");
+        if self.jit {
+            os::require_linux("--jit")?;
+        }
         let search = self.debug_files.search()?;
         let options = Options {
             output: self.output.clone(),

@@ -58,7 +58,7 @@ pub fn find_unwinder() -> bool {
         });
         UNWINDER
             .iter()
-            .zip(found.into_iter().flatten())
+            .zip(found.unwrap_or_else(super::c_library::linked_unwinder))
             .for_each(|(place, address)| place.store(address, Relaxed));
     }
     unwinder().is_some()
@@ -66,16 +66,15 @@ pub fn find_unwinder() -> bool {
 
 /// Loads libgcc and runs it once, so that it has nothing left to set up. Not for signal handlers.
 pub fn load_unwinder() -> bool {
-    if !real::DLOPEN.exists() {
-        return false;
+    if real::DLOPEN.exists() {
+        // SAFETY: `dlopen` has this type.
+        unsafe {
+            real::DLOPEN.function::<unsafe extern "C" fn(*const c_char, c_int) -> usize>()(
+                c"libgcc_s.so.1".as_ptr(),
+                2,
+            )
+        };
     }
-    // SAFETY: `dlopen` has this type.
-    unsafe {
-        real::DLOPEN.function::<unsafe extern "C" fn(*const c_char, c_int) -> usize>()(
-            c"libgcc_s.so.1".as_ptr(),
-            2,
-        )
-    };
     find_unwinder();
     // SAFETY: a callback that allows for null.
     unwinder().map(|unwinder| unsafe { (unwinder.backtrace)(step, core::ptr::null_mut()) }).is_some()

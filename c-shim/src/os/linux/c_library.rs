@@ -64,11 +64,26 @@ pub fn is_glibc() -> bool {
     glibc_stack_end() != 0
 }
 
+fn has_loader() -> bool {
+    getauxval(7) != 0
+}
+
 /// The argument count, which the arguments and the first environment follow. Only glibc's loader tells of it.
 pub fn first_stack() -> Option<*const usize> {
-    let has_loader = getauxval(7) != 0;
     // SAFETY: the variable is there, and does not change.
-    (is_glibc() && has_loader).then(|| unsafe { *(glibc_stack_end() as *const *const usize) })
+    (is_glibc() && has_loader()).then(|| unsafe { *(glibc_stack_end() as *const *const usize) })
+}
+
+/// The unwinder's functions where they are part of the program, as a static glibc has them; else zeroes.
+pub fn linked_unwinder() -> [usize; 5] {
+    [
+        optional!("_Unwind_Backtrace"),
+        optional!("_Unwind_GetIPInfo"),
+        optional!("_Unwind_GetCFA"),
+        optional!("_Unwind_GetGR"),
+        optional!("_Unwind_Find_FDE"),
+    ]
+    .map(|address| if has_loader() { 0 } else { address })
 }
 
 /// glibc's `pthread_atfork` is not in its shared library.

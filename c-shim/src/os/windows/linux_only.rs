@@ -1,5 +1,13 @@
 //! What shared code asks of Linux alone.
 
+use tracer_rt::settings::JIT_VARIABLE;
+
+pub(super) fn refuse_variables() {
+    if super::environment::is_on(JIT_VARIABLE) {
+        super::complain(format_args!("ignoring {JIT_VARIABLE}, which only works on Linux"));
+    }
+}
+
 /// `record` refuses `--lttng` here, so no run has that bit in its gate.
 pub fn forward_to_lttng(_kind: u64, _function: u64, _caller: u64) {}
 

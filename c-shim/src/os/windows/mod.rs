@@ -58,6 +58,7 @@ pub fn prepare() {
 pub fn watch_process() {
     // A plugin that brought us in may be unloaded, but other modules' imports now lead here.
     sys::stay_loaded();
+    linux_only::refuse_variables();
     crash::install_if_asked();
     modules::watch();
 }

@@ -26,6 +26,11 @@ pub use memory::Memory;
 pub use observer::{Observer, command_line, is_running};
 pub use signals::{Signals, survive_file_size_limit};
 
+/// Refuses an option on other systems.
+pub fn require_linux(_option: &str) -> anyhow::Result<()> {
+    Ok(())
+}
+
 fn clock(id: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: a place for the result.

@@ -10,6 +10,10 @@ use tracer_rt::region::Region;
 use crate::kernel::{Event, Notice, Subject, Wishes};
 use crate::symbols::Search;
 
+pub fn require_linux(option: &str) -> Result<()> {
+    bail!("{option} only works on Linux")
+}
+
 pub fn install_static_library() -> Result<PathBuf> {
     bail!("--static only works on Linux; here, link with the file that --import-library prints")
 }
