@@ -207,6 +207,7 @@ fn the_static_library_serves_any_kind_of_link() {
         sandbox.build("gcc", "tests/programs/linked.c", &["-O2", HOOKS, kind, &STATIC]);
         assert_eq!(sandbox.record(&["./program"]).clean().stdout, LINKED_OUTPUT);
         assert_eq!(sandbox.stacks(&[]), linked_stacks());
+        assert!(!sandbox.cli(&["inspect", "program"]).ok().stderr.contains("link it"));
     }
     let segv = case("segv");
     let sandbox = segv.with_flags(&["-static", &STATIC]).build("gcc", &[]);

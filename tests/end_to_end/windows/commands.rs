@@ -107,6 +107,17 @@ fn pipe_feeds_a_command_of_the_shell() {
 
 #[test]
 #[ignore = "needs wine"]
+fn selectors_on_record_work_without_patching() {
+    let sandbox = Windows::with("threads.c", &["/O2"]);
+    sandbox.exe(&["record", "--hide=leaf", "program", "1", "1", "100000"]).ok();
+    assert_eq!(
+        sandbox.stacks(&[]),
+        counts(&[("main", 1), ("worker", 1), ("worker;pair", 100_000), ("worker;quit", 1)])
+    );
+}
+
+#[test]
+#[ignore = "needs wine"]
 fn mistakes_are_explained() {
     let sandbox = Windows::with("names.cpp", &["--hooks=none"]);
     sandbox.record(&[]).ok().says("/Gh /GH").says("--import-library");

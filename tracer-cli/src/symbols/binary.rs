@@ -145,7 +145,8 @@ impl Binary {
     }
 
     pub fn function_addresses(&self) -> impl Iterator<Item = u64> {
-        self.symbols.iter().map(|symbol| symbol.address)
+        let from_pdb = self.windows.iter().flat_map(Windows::function_offsets);
+        self.symbols.iter().map(|symbol| symbol.address.wrapping_sub(self.base)).chain(from_pdb)
     }
 
     /// A function's address must be a symbol's: the nearest one before it may be another function.

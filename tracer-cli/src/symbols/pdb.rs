@@ -106,6 +106,14 @@ impl Pdb {
         })
     }
 
+    pub fn function_offsets(&self) -> Vec<u64> {
+        self.opened.with_dependent(|_, lookup| {
+            let named =
+                || lookup.functions().filter(|it| it.name.is_some()).map(|it| it.start_rva.into()).collect();
+            guarded(named).unwrap_or_default()
+        })
+    }
+
     /// The functions that are active at `offset`, outermost first.
     pub fn inline_chain(&self, offset: u64) -> Vec<String> {
         self.opened.with_dependent(|_, lookup| {

@@ -53,6 +53,10 @@ impl Windows {
         Function { symbol, ..function }
     }
 
+    pub fn function_offsets(&self) -> Vec<u64> {
+        self.pdb().map(Pdb::function_offsets).unwrap_or_default()
+    }
+
     pub fn inline_chain(&self, offset: u64) -> Option<Vec<String>> {
         self.pdb().map(|pdb| pdb.inline_chain(offset))
     }
