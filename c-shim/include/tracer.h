@@ -103,7 +103,6 @@ TRACER_INLINE_ void tracer_fiber_switch(const void *from, const void *to) {
 TRACER_INLINE_ void tracer_fiber_forget(const void *fiber) {
     TRACER_CALL_(tracer_shim_fiber_forget, (const void *), (fiber));
 }
-#endif
 
 /* Names generated code, until it is unregistered. Call it before the code runs. The name is copied, up to 4,096
  * bytes, and need not be unique. Whatever the range overlaps counts as freed. tracer_llvm.h does this for LLVM. */
@@ -138,6 +137,7 @@ TRACER_INLINE_ int tracer_symbolize(const void *address, char *name, size_t capa
 TRACER_INLINE_ void tracer_print_stack(const void *context) {
     TRACER_CALL_(tracer_shim_print_stack, (const void *), (context));
 }
+#endif
 
 #ifdef __cplusplus
 namespace tracer {

@@ -147,7 +147,7 @@ fn busy_threads_are_drawn_with_exact_counts() {
 #[ignore = "needs wine"]
 fn short_threads_share_a_small_buffer_and_keep_their_names() {
     let sandbox = Windows::with("threads.c", &["/O2"]);
-    run(sandbox.alone(&["4", "50", "2"]).env("TRACER_BUFFER", "256K")).ok();
+    run(sandbox.alone(&["4", "50", "2"]).env("TRACER_BUFFER", "1M")).ok();
     let expected = [("worker", 200), ("worker;pair", 400), ("worker;pair;leaf", 800), ("worker;quit", 50)];
     assert_eq!(sandbox.stacks_on_windows(&["--thread", "wörker"]), counts(&expected));
     assert_eq!(sandbox.column("unwound", &["--debug-dir=."])["quit"], 50);

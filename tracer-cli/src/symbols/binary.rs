@@ -185,7 +185,8 @@ impl Binary {
 
     /// Whether `offset` is known to be in none of its sections of code.
     pub fn is_data(&self, offset: u64) -> bool {
-        let is_in = |(start, range): &(u64, Range<usize>)| offset.wrapping_sub(*start) < range.len() as u64;
+        let address = offset.wrapping_add(self.base);
+        let is_in = |(start, range): &(u64, Range<usize>)| address.wrapping_sub(*start) < range.len() as u64;
         !self.code.is_empty() && !self.code.iter().any(is_in)
     }
 
