@@ -11,8 +11,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#if __clang__
+#define PLAIN __attribute__((noinline))
+#else
 #define PLAIN __attribute__((noipa))
-#define NO_HOOKS __attribute__((noipa, no_instrument_function))
+#endif
+#define NO_HOOKS PLAIN __attribute__((no_instrument_function))
 
 volatile long sink;
 static jmp_buf escape;

@@ -30,6 +30,7 @@ PLAIN bool scalars(signed char tiny, unsigned short small, double real, Mode mod
     return flag;
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): how a copy is passed is the point.
 PLAIN Large aggregates(int first, Pair pair, Large large, Owner owner, unsigned long last) {
     sink = first + pair.whole + large.words[0] + owner.value + long(last);
     return large;
@@ -44,7 +45,7 @@ struct Box {
 
 NO_HOOKS int thrower(int n) {
     if (n) throw std::runtime_error("no");
-    return sink;
+    return int(sink);
 }
 
 PLAIN int passes(int n) { return thrower(n) + 1; }
