@@ -199,6 +199,15 @@ fn a_trigger_keeps_the_moments_around_each_slow_call() {
 }
 
 #[test]
+fn a_trigger_that_fires_all_the_time_keeps_all_those_calls() {
+    let sandbox = Sandbox::with("busy.c");
+    sandbox
+        .cli(&["record", "--flight", "64M", "--trigger", "pair>1ns", "--", "./program", "1", "200000"])
+        .ok();
+    assert!(sandbox.calls(&[])["pair"] > 199_000);
+}
+
+#[test]
 fn a_trigger_that_never_fires_says_so() {
     let sandbox = Sandbox::with("busy.c");
     let record = |trigger| {

@@ -12,6 +12,8 @@ use crate::trace::{Ending, Note, Record, Thread, Trace};
 
 /// A block takes at least as much of the budget as this many events, so that many small ones stay bounded too.
 const LEAST_EVENTS: u64 = 64;
+/// Each stretch that is kept costs a walk of its blocks, so those that are this close become one.
+const JOINED_WITHIN_NS: u64 = 10_000_000;
 
 /// `FUNCTION>50ms`
 #[derive(Clone)]
@@ -122,7 +124,7 @@ impl Keeper {
         self.fired |= !self.wanted.is_empty();
         self.wanted.sort_by_key(|times| *times.start());
         self.wanted.dedup_by(|later, earlier| {
-            let overlaps = later.start() <= earlier.end();
+            let overlaps = *later.start() <= earlier.end().saturating_add(JOINED_WITHIN_NS);
             if overlaps {
                 *earlier = *earlier.start()..=*earlier.end().max(later.end());
             }
