@@ -41,6 +41,11 @@ impl Patching {
         self.planned.load(Relaxed) != 0
     }
 
+    /// At what backlog the collector is woken. Until it has heard of a hot function, that pays for its hooks.
+    pub fn wake_at(&self, usual_chunks: u32) -> u32 {
+        if self.is_planned() { usual_chunks.min(4) } else { usual_chunks }
+    }
+
     fn unloading(&self, pid: u32) -> &AtomicU32 {
         &self.unloading[pid as usize % UNLOADING_COUNTS]
     }

@@ -39,7 +39,9 @@ impl<H: Host> Supply<'_, H> {
         let (mut progress, mut idle_steps) = (collector.progress.load(SeqCst), 0);
         while let Some(terms) = collector.terms() {
             let backlog = pool.backlog();
-            if backlog >= terms.backlog_limit / 8 && collector.asleep.swap(0, SeqCst) != 0 {
+            if backlog >= header.patching.wake_at(terms.backlog_limit / 8)
+                && collector.asleep.swap(0, SeqCst) != 0
+            {
                 self.host.wake(&collector.asleep);
             }
             if (first || backlog < terms.backlog_limit)

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashSet;
 use tracer_rt::log::{self, Log};
 use tracer_rt::mark::Mark;
-use tracer_rt::record::{EXIT, Slot, UNKNOWN};
+use tracer_rt::record::{EXIT, LAP_MASK, MARK, Slot, UNKNOWN};
 
 use super::catalog::{Catalog, logged_module};
 use super::throttle::{Stack, Throttle, Watching};
@@ -25,11 +25,34 @@ pub struct Heard {
     pub address: u64,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Entry {
-    muted: bool,
-    /// The stretch of slots in which it was last heard.
-    heard_in: u32,
+/// `address << 1 | muted`, for the functions that have been met in one run of slots under one layout.
+struct Verdicts([u64; 1024]);
+
+impl Verdicts {
+    const NONE: Verdicts = Verdicts([u64::MAX; _]);
+
+    #[inline(always)]
+    fn of(&mut self, address: u64) -> &mut u64 {
+        &mut self.0[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - self.0.len().ilog2())) as usize]
+    }
+
+    /// Sifts the slots at the start that are events with a verdict, and returns how many those are.
+    #[inline(never)]
+    fn sift(&mut self, slots: &[Slot], lap: u64, kept: &mut Vec<Slot>) -> usize {
+        let (mut read, mut len, room) = (0, 0, &mut kept.spare_capacity_mut()[..slots.len()]);
+        for &slot in slots {
+            let verdict = *self.of(slot.function());
+            if slot.tag & (LAP_MASK | MARK) != lap || verdict >> 1 != slot.function() {
+                break;
+            }
+            // Whether the next event is muted is hard to predict, so there is no branch on it.
+            room[len].write(slot);
+            (read, len) = (read + 1, len + usize::from(verdict & 1 == 0));
+        }
+        // SAFETY: that many slots of the spare room have just been written.
+        unsafe { kept.set_len(kept.len() + len) };
+        read
+    }
 }
 
 pub struct Sieve {
@@ -43,10 +66,9 @@ pub struct Sieve {
     /// The muted functions by the log, as module path and offset. `tracer_snapshot` copies that, but no records.
     logged: FxHashSet<(Vec<u8>, u64)>,
     /// By function.
-    entries: Vec<Entry>,
+    muted: Vec<bool>,
     /// Rises when a function is muted that may be on some stack.
     pub mutings: u32,
-    stretch: u32,
     pub heard: Vec<Heard>,
     /// Taken from the catalog, or new.
     pub records: Vec<Record>,
@@ -78,9 +100,8 @@ impl Sieve {
             learns_observed: false,
             throttle,
             logged: FxHashSet::default(),
-            entries: Vec::new(),
+            muted: Vec::new(),
             mutings: 0,
-            stretch: 0,
             heard: Vec::new(),
             records: Vec::new(),
         };
@@ -110,7 +131,7 @@ impl Sieve {
 
     fn classify(&mut self) {
         self.rules.classify(&self.known);
-        for (id, function) in (0..).zip(&self.known.functions).skip(self.entries.len()) {
+        for (id, function) in (0..).zip(&self.known.functions).skip(self.muted.len()) {
             let is_hidden = id != UNKNOWN_FUNCTION && self.rules.hides(id);
             let is_logged = match (function.place, self.known.module_of(function)) {
                 (Place::Module { offset, .. }, Some(module)) => {
@@ -122,7 +143,7 @@ impl Sieve {
                 (is_logged && !is_hidden)
                     .then_some(Record::Throttled(Throttled { function: id, mean_ns: None })),
             );
-            self.entries.push(Entry { muted: is_hidden || is_logged, heard_in: 0 });
+            self.muted.push(is_hidden || is_logged);
             if let Some(throttle) = &mut self.throttle {
                 // The other selectors need to see the functions that they name.
                 let is_needed = self.learns_observed
@@ -134,14 +155,13 @@ impl Sieve {
     }
 
     fn mute(&mut self, function: FunctionId) {
-        if let Some(entry) = self.entries.get_mut(function as usize).filter(|_| function != UNKNOWN_FUNCTION)
-        {
-            (entry.muted, self.mutings) = (true, self.mutings + 1);
+        if let Some(muted) = self.muted.get_mut(function as usize).filter(|_| function != UNKNOWN_FUNCTION) {
+            (*muted, self.mutings) = (true, self.mutings + 1);
         }
     }
 
     pub fn is_muted(&self, function: FunctionId) -> bool {
-        self.entries.get(function as usize).is_some_and(|entry| entry.muted)
+        self.muted.get(function as usize) == Some(&true)
     }
 
     /// Mutes the functions that the throttle has found since the last time.
@@ -152,13 +172,12 @@ impl Sieve {
         }
     }
 
-    #[inline(always)]
-    fn entry(&mut self, catalog: &mut Catalog, address: u64) -> &mut Entry {
+    fn is_muted_at(&mut self, address: u64, catalog: &mut Catalog) -> bool {
         let id = if address > UNKNOWN { catalog.function(address).id } else { UNKNOWN_FUNCTION } as usize;
-        if id >= self.entries.len() {
+        if id >= self.muted.len() {
             self.learn(catalog);
         }
-        &mut self.entries[id]
+        self.muted[id]
     }
 
     /// Copies `slots`, which begin under `layout`, to `kept` without any trace of muted functions. Returns how
@@ -171,41 +190,46 @@ impl Sieve {
         catalog: &mut Catalog,
         kept: &mut Vec<Slot>,
     ) -> u64 {
-        let (mut left_out, mut list) = (0, None);
+        let (mut left_out, mut list, mut verdicts, mut rest) = (0, None, Verdicts::NONE, slots);
         kept.clear();
+        kept.reserve(slots.len());
         catalog.set_layout(layout);
-        self.stretch = self.stretch.wrapping_add(1);
-        for &slot in slots {
-            let last =
-                |kept: &[Slot]| kept.last().copied().filter(|last| last.is_written(lap)).unwrap_or_default();
-            if !slot.is_written(lap) {
-            } else if slot.kind() <= EXIT {
-                let (address, stretch) = (slot.function(), self.stretch);
-                let entry = self.entry(catalog, address);
-                if entry.muted {
-                    if std::mem::replace(&mut entry.heard_in, stretch) != stretch {
-                        self.heard.push(Heard { layout, address });
-                    }
+        let last =
+            |kept: &[Slot]| kept.last().copied().filter(|last| last.is_written(lap)).unwrap_or_default();
+        let ends_with_site = |kept: &[Slot]| {
+            matches!(Mark::decode(Slot::default(), last(kept)), Some(Mark::Caller(_) | Mark::HookSite(_)))
+        };
+        loop {
+            if !ends_with_site(kept) {
+                let (before, read) = (kept.len(), verdicts.sift(rest, lap, kept));
+                left_out += (read - (kept.len() - before)) as u64;
+                rest = &rest[read..];
+            }
+            let Some(&slot) = rest.split_off_first() else { return left_out };
+            if slot.is_written(lap) && slot.kind() <= EXIT {
+                let (address, verdict) = (slot.function(), verdicts.of(slot.function()));
+                if *verdict >> 1 != address {
+                    *verdict = address << 1 | u64::from(self.is_muted_at(address, catalog));
+                    self.heard.extend((*verdict & 1 != 0).then_some(Heard { layout, address }));
+                }
+                if *verdict & 1 != 0 {
                     // These would be taken for the next entry's.
-                    while matches!(
-                        Mark::decode(Slot::default(), last(kept)),
-                        Some(Mark::Caller(_) | Mark::HookSite(_))
-                    ) {
+                    while ends_with_site(kept) {
                         kept.pop();
                     }
                     left_out += 1;
                     continue;
                 }
-            } else {
+            } else if slot.is_written(lap) {
                 match Mark::decode(last(kept), slot) {
                     Some(Mark::Sync { layout: new, .. }) if new != layout => {
-                        (layout, self.stretch) = (new, self.stretch.wrapping_add(1));
+                        (layout, verdicts) = (new, Verdicts::NONE);
                         catalog.set_layout(layout);
                     }
                     Some(Mark::Stack { cause, frames }) => list = Some((kept.len(), cause, frames)),
                     Some(Mark::Frame(frame)) if frame.is_call() => {
                         let function = Slot { value: frame.value, tag: 0 }.function();
-                        if self.entry(catalog, function).muted
+                        if self.is_muted_at(function, catalog)
                             && let Some((head, cause, frames @ 1..)) = &mut list
                         {
                             *frames -= 1;
@@ -220,7 +244,6 @@ impl Sieve {
             }
             kept.push(slot);
         }
-        left_out
     }
 
     /// The way of one thread's calls to its encoder.

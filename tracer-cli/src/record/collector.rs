@@ -159,7 +159,8 @@ impl<'a> Collector<'a> {
                 if done() {
                     break;
                 }
-                if !self.is_draining() || rings.region().pool().backlog() < self.wake_at {
+                let wake_at = rings.region().header().patching.wake_at(self.wake_at);
+                if !self.is_draining() || rings.region().pool().backlog() < wake_at {
                     let next = self
                         .current_every
                         .map_or(TICK, |(every, _)| every.saturating_sub(self.last_current.elapsed()));
