@@ -8,7 +8,7 @@ from pathlib import Path
 
 import timing
 
-RUNS = 3
+RUNS = 2
 
 
 def plain_name(symbol: str) -> str:
@@ -18,7 +18,7 @@ def plain_name(symbol: str) -> str:
 
 def sampled_addresses(command: Sequence[str], folder: Path) -> list[list[str]]:
     """Each sample's stack within the program, innermost first."""
-    options = ["--quiet", "--no-buildid-cache", "-e", "cpu-clock", "-F", "4000", "--call-graph", "dwarf,8192"]
+    options = ["--quiet", "--no-buildid-cache", "-e", "cpu-clock", "-F", "2000", "--call-graph", "dwarf,8192"]
     timing.run(["perf", "record", *options, "-o", "perf.data", "--", *command], folder)
     script = timing.run(["perf", "script", "--no-inline", "-F", "ip,dso", "-i", "perf.data"], folder).decode()
     own = re.compile(rf"([0-9a-f]+) \({re.escape(str(Path(command[0]).resolve()))}\)")

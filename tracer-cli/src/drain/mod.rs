@@ -2,6 +2,7 @@
 
 mod activity;
 mod catalog;
+mod deferred;
 mod generated;
 mod rings;
 mod sample;
@@ -27,6 +28,7 @@ use crate::trace::{
 };
 use activity::{Activity, LifeId};
 use catalog::Catalog;
+use deferred::Deferred;
 use sieve::{Held, Sieve};
 
 /// [`Progress::chunk`] for a stream that is over.
@@ -307,6 +309,7 @@ impl<'a> Drainer<'a> {
                 seen = &self.sifted;
             }
             stream.rebuilder.feed(seen, 0, Feed { code, out: &mut Silent, scratch, lap, timebase });
+            self.threads.sieve.iter_mut().for_each(|sieve| sieve.learn(code));
             stream.encode(&mut self.threads, |rebuilder, out| rebuilder.restate(progress.time, out));
             stream.encode(&mut self.threads, |_, out| out.follow_thread(0));
         }
@@ -321,7 +324,14 @@ impl<'a> Drainer<'a> {
             fed = (&self.sifted, 0);
         }
         read += stream.encode(&mut self.threads, |rebuilder, out| {
-            rebuilder.feed(fed.0, fed.1, Feed { code, out, scratch, lap, timebase })
+            let Some(sieve) = out.threads.sieve.as_mut().filter(|sieve| sieve.has_generated) else {
+                return rebuilder.feed(fed.0, fed.1, Feed { code, out, scratch, lap, timebase });
+            };
+            let mut calls = Deferred::default();
+            let read = rebuilder.feed(fed.0, fed.1, Feed { code, out: &mut calls, scratch, lap, timebase });
+            sieve.learn(code);
+            calls.replay(out);
+            read
         });
         if let Some(sieve) = &mut self.threads.sieve {
             sieve.apply_throttle();

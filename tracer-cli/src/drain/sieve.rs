@@ -12,7 +12,7 @@ use tracer_rt::record::{EXIT, LAP_MASK, MARK, Slot, UNKNOWN};
 use super::catalog::{Catalog, logged_module};
 use super::throttle::{Stack, Throttle, Watching};
 use crate::select::{Filter, Pattern, Rules, unmatched};
-use crate::stacks::Code;
+use crate::stacks::{Code, Known, Shape};
 use crate::trace::{
     Encoder, Ending, Frame, FunctionId, Note, Place, PlainCalls, Record, Sink, Throttled, Trace,
     UNKNOWN_FUNCTION,
@@ -59,9 +59,9 @@ pub struct Sieve {
     /// Only modules and functions.
     known: Trace,
     rules: Rules,
-    /// Whether the rules do more than hide functions that can be muted.
-    filters: bool,
     learns_observed: bool,
+    /// Whether some slots have been of generated code, which is selected but never muted.
+    pub has_generated: bool,
     pub throttle: Option<Throttle>,
     /// The muted functions by the log, as module path and offset. `tracer_snapshot` copies that, but no records.
     logged: FxHashSet<(Vec<u8>, u64)>,
@@ -96,8 +96,8 @@ impl Sieve {
         let mut sieve = Sieve {
             known,
             rules,
-            filters: false,
             learns_observed: false,
+            has_generated: false,
             throttle,
             logged: FxHashSet::default(),
             muted: Vec::new(),
@@ -107,7 +107,6 @@ impl Sieve {
         };
         sieve.classify();
         sieve.logged = logged;
-        sieve.filters = !sieve.rules.only_hides() || sieve.rules.hides(UNKNOWN_FUNCTION);
         trace.throttled.iter().for_each(|throttled| sieve.mute(throttled.function));
         Some(sieve)
     }
@@ -132,7 +131,8 @@ impl Sieve {
     fn classify(&mut self) {
         self.rules.classify(&self.known);
         for (id, function) in (0..).zip(&self.known.functions).skip(self.muted.len()) {
-            let is_hidden = id != UNKNOWN_FUNCTION && self.rules.hides(id);
+            let is_hidden =
+                matches!(function.place, Place::Module { .. } | Place::Span) && self.rules.hides(id);
             let is_logged = match (function.place, self.known.module_of(function)) {
                 (Place::Module { offset, .. }, Some(module)) => {
                     self.logged.contains(&(module.path.clone(), offset))
@@ -146,9 +146,7 @@ impl Sieve {
             self.muted.push(is_hidden || is_logged);
             if let Some(throttle) = &mut self.throttle {
                 // The other selectors need to see the functions that they name.
-                let is_needed = self.learns_observed
-                    || self.rules.steers(id)
-                    || matches!(function.place, Place::Span | Place::Unknown);
+                let is_needed = self.learns_observed || self.rules.steers(id) || !matches!(function.place, Place::Module { .. });
                 throttle.add_function(is_needed, || Pattern::subject(&self.known, function));
             }
         }
@@ -173,7 +171,9 @@ impl Sieve {
     }
 
     fn is_muted_at(&mut self, address: u64, catalog: &mut Catalog) -> bool {
-        let id = if address > UNKNOWN { catalog.function(address).id } else { UNKNOWN_FUNCTION } as usize;
+        let known = if address > UNKNOWN { catalog.function(address) } else { Known::default() };
+        let id = known.id as usize;
+        self.has_generated |= known.shape == Shape::Generated;
         if id >= self.muted.len() {
             self.learn(catalog);
         }
@@ -250,7 +250,7 @@ impl Sieve {
     pub fn through<'a>(&'a mut self, held: &'a mut Held, encoder: &'a mut Encoder) -> Passage<'a> {
         Passage {
             watching: self.throttle.as_mut().map(|throttle| throttle.watch(&mut held.stack)),
-            filter: self.filters.then_some((&mut held.filter, &self.rules)),
+            filter: (!self.rules.keeps_all()).then_some((&mut held.filter, &self.rules)),
             encoder,
         }
     }

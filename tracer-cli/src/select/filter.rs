@@ -66,11 +66,7 @@ impl Rules {
     }
 
     pub fn keeps_all(&self) -> bool {
-        self.hide.is_empty() && self.only_hides()
-    }
-
-    pub fn only_hides(&self) -> bool {
-        self.prune.is_empty() && !self.looks_ahead() && self.depth.is_none()
+        self.patterns().next().is_none() && self.depth.is_none() && self.min_duration == 0
     }
 
     /// Whether a function might as well never have been traced.
