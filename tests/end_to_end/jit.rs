@@ -59,6 +59,16 @@ fn each_call_gets_the_name_that_held_then_though_the_journal_goes_round() {
 }
 
 #[test]
+fn selectors_on_record_reach_generated_code() {
+    let sandbox = Sandbox::with("jit/names.c");
+    let selectors = ["--hide", "gen_0", "--prune", "gen_1"];
+    sandbox.record(&["./program", "churn", "3000", "1"]).ok();
+    let expected = sandbox.stacks(&selectors);
+    sandbox.cli(&[&["record"], &selectors[..], &["--", "./program", "churn", "3000", "1"]].concat()).ok();
+    assert_eq!((sandbox.stacks(&[]), expected["main;churn;leaf_0"]), (expected.clone(), 2000));
+}
+
+#[test]
 fn names_hold_under_the_system_clock_and_without_a_collector() {
     let sandbox = Sandbox::with("jit/names.c");
     let mut expected = rightly_named(CHURN, [2000; 3]);

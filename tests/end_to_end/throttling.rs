@@ -190,6 +190,10 @@ fn where_patching_is_refused_or_unwanted_it_still_mutes() {
     record(&sandbox, &format!("{EAGER} --no-patch"), "count").ok();
     still_mutes();
 
+    let far = hot("gcc", &["-O2", HOOKS, "-mcmodel=large"]);
+    record(&far, &format!("{EAGER} --sync 1ms"), "count").ok().says("throttled counted");
+    far.cli(&["inspect", "program"]).ok().says("no direct call of a hook was found");
+
     // It waits for its input, so that it is there to be refused.
     let line = format!("record {EAGER} --sync 10ms -- ./program undumpable count wait");
     let mut command = sandbox.cli_command(&line.split(' ').collect::<Vec<_>>());

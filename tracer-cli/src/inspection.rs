@@ -118,15 +118,11 @@ impl Inspection {
             .any(|it| it.is_definition() && it.name() == Ok("__cyg_profile_func_enter"));
         let is_static = file.kind() == ObjectKind::Executable && file.dynamic_symbols().next().is_none()
             || file.entry() != 0 && image.is_elf && file.imports().is_ok_and(|imports| imports.count() == 0);
-        let has_static_shim =
-            file.symbols().any(|it| it.is_definition() && it.name() == Ok("tracer_shim_mark"));
         let trouble = match inspection.sites {
-            _ if has_static_shim => None,
-            _ if image.is_elf && is_static => Some("it is linked statically, so the shim cannot be preloaded; link it without -static, or with the file that `tracer-cli shim --static` prints".into()),
+            _ if image.is_elf && is_static && !image.has_shim => Some("it is linked statically, so the shim cannot be preloaded; link it without -static, or with the file that `tracer-cli shim --static` prints".into()),
             Some((0, _)) if defines_hooks => Some("it defines the hooks itself, so its calls do not reach the shim's; link it without that definition".into()),
-            Some((0, _)) if image.imports_hooks => Some("it refers to the hooks, but no direct call of them was found, as with -mcmodel=large; it can be traced, but not patched".into()),
             Some((0, _)) => Some("it has no hooks; build it with `tracer-cli cc`, or compile it with -finstrument-functions".into()),
-            _ => sites.err().map(|why| format!("{why}, so it can be traced and throttled, but not patched")),
+            _ => sites.err().map(|why| format!("{why}; any hooks that it has can be traced and throttled, but not listed or switched off")),
         };
         let nameless = binary
             .problem(named < all || all == 0)

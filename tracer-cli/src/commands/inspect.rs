@@ -97,7 +97,7 @@ impl Listing<'_> {
         let (hooked, all) =
             (inspection.hooked().count() as u64, counted(inspection.functions.len() as u64, "function"));
         match inspection.sites {
-            None => line("hooks", "it calls them, but which functions do is not known")?,
+            None => line("hooks", "not known")?,
             Some((0, _)) => line("hooks", &format!("in none of {all}"))?,
             Some((sites, patchable)) => {
                 line("hooks", &format!("in {} of {all}", count(hooked)))?;
@@ -164,7 +164,7 @@ impl Listing<'_> {
             inspection.resolved().map(|(found, all)| found == all && all > 0);
         json!({
             "path": module.display_path(), "build_id": text::hex(&module.build_id),
-            "hooks": inspection.sites.is_none_or(|(sites, _)| sites > 0),
+            "hooks": inspection.sites.map(|(sites, _)| sites > 0),
             "sites": inspection.sites.map(|it| it.0), "patchable_sites": inspection.sites.map(|it| it.1),
             "names_resolve": names_resolve, "lines_resolve": lines_resolve,
             "files": files.collect::<Vec<_>>(), "functions": functions.collect::<Vec<_>>(), "warnings": inspection.warnings,

@@ -66,6 +66,7 @@ pub struct Image<'a> {
     pub architecture: Architecture,
     pub is_elf: bool,
     pub imports_hooks: bool,
+    pub has_shim: bool,
     /// Whether it is always loaded at the same address, so that a plain number can be one.
     pub is_fixed: bool,
     /// By address, as are the next two.
@@ -95,6 +96,7 @@ impl<'a> Image<'a> {
             architecture: file.architecture(),
             is_elf: file.format() == BinaryFormat::Elf,
             imports_hooks: file.dynamic_symbols().any(|it| it.is_undefined() && it.name().is_ok_and(is_hook)),
+            has_shim: file.symbols().any(|it| it.is_definition() && it.name() == Ok("tracer_shim_mark")),
             is_fixed: file.kind() == ObjectKind::Executable,
             sections: Vec::new(),
             parts: Vec::new(),

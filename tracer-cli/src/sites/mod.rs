@@ -58,8 +58,11 @@ impl Patch {
 pub fn find(image: &Image) -> Result<Vec<Site>, &'static str> {
     match image.architecture {
         _ if !image.is_elf => Err("only the code of ELF files can be read for hook calls"),
+        _ if image.has_shim => Err("the shim is linked in statically, and calls of it are not looked for"),
         _ if !image.imports_hooks => Ok(Vec::new()),
-        Architecture::X86_64 => Ok(x86_64::find(image)),
+        Architecture::X86_64 => Some(x86_64::find(image))
+            .filter(|sites| !sites.is_empty())
+            .ok_or("no direct call of a hook was found, as with -mcmodel=large"),
         _ => Err("only x86-64 code can be read for hook calls"),
     }
 }
