@@ -35,7 +35,9 @@ def stacks(command: Sequence[str], folder: Path, inlined: bool) -> list[list[str
         text=True,
     )
     chains = [[plain_name(name) for name in chain.splitlines()[::2]] for chain in found.split("\n\n")[:-1]]
-    names = {address: chain if inlined else chain[-1:] for address, chain in zip(addresses, chains, strict=True)}
+    names = {
+        address: chain if inlined else chain[-1:] for address, chain in zip(addresses, chains, strict=True)
+    }
     return [[name for address in sample for name in names[address]] for sample in samples]
 
 
@@ -48,6 +50,6 @@ def shares(weights: Iterable[tuple[str, int]]) -> dict[str, float]:
 
 
 def self_shares(samples: Sequence[Sequence[str]], traced: Set[str]) -> dict[str, float]:
-    """As a tracer would have it: time in the C library or the kernel goes to the innermost traced function."""
+    """As in a trace, time in the C library or the kernel goes to the innermost traced function."""
     innermost = (next((name for name in sample if name in traced), None) for sample in samples)
     return shares((name, 1) for name in innermost if name)

@@ -1,4 +1,4 @@
-"""`record --throttle` against the uninstrumented program: its speed, and how far its picture is from perf's."""
+"""`record --throttle` against the plain program: its speed, and how far its picture is from perf's."""
 
 import argparse
 import json
@@ -41,7 +41,8 @@ class Build:
 
     def title(self) -> str:
         compiler = self.compiler.removesuffix("-19")
-        return f"{self.program}, `{f'cc {compiler}' if self.through_cc else f'{compiler} -finstrument-functions'}`"
+        command = f"cc {compiler}" if self.through_cc else f"{compiler} -finstrument-functions"
+        return f"{self.program}, `{command}`"
 
     def command(self, compiler: Sequence[str]) -> list[str]:
         program = PROGRAMS[self.program]
@@ -75,7 +76,10 @@ def speed(build: Build, rounds: int, folder: Path) -> list[str]:
         shutil.rmtree(folder / name, ignore_errors=True)
 
     def against_plain(name: str, options: Sequence[str], rounds: int) -> timing.Times:
-        commands = {"plain": build.plain(), name: [CLI, "record", "-o", name, *options, "--", *build.hooked()]}
+        commands = {
+            "plain": build.plain(),
+            name: [CLI, "record", "-o", name, *options, "--", *build.hooked()],
+        }
         return timing.side_by_side(commands, rounds, folder, prepare=remove_trace)
 
     throttled, whole = against_plain("throttled", ["--throttle"], rounds), against_plain("whole", [], 1)
@@ -106,7 +110,9 @@ def accuracy(build: Build, folder: Path) -> list[list[str]]:
     for recording in ([], ["--throttle"]):
         timing.run([CLI, "record", "-o", "trace", *recording, "--", *build.hooked()], folder)
         for reading in ([], ["--compensate"]):
-            report = json.loads(timing.run([CLI, "report", "--json", "--names=raw", *reading, "trace"], folder))
+            report = json.loads(
+                timing.run([CLI, "report", "--json", "--names=raw", *reading, "trace"], folder)
+            )
             found = sampling.shares((row["name"], row["self_ns"]) for row in report["functions"])
             traced = traced or set(found)
             throttled = {sampling.plain_name(function["name"]) for function in report["throttled"]}

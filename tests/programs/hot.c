@@ -73,7 +73,7 @@ int main(int argc, char **argv) {
     alarm(120);
     for (int i = 1; i < argc; i++) {
         const char *stage = argv[i];
-        pthread_t threads[4];
+        pthread_t threads[4] = {0};
         int status = 0;
         if (!strcmp(stage, "self")) spin((void *)in_self);
         if (!strcmp(stage, "plugin")) spin_in_plugin();
