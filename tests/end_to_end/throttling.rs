@@ -72,7 +72,7 @@ fn the_default_rule_throttles_a_hot_tiny_function_and_every_command_says_so() {
 fn every_call_is_kept_without_the_flag_with_keep_and_outside_the_rule() {
     let sandbox = hot("gcc", &["-O2", HOOKS]);
     let rules = ["--throttle-below 0", "--throttle-within 0", "--throttle-calls 1000001", "--keep count*"];
-    let needed = ["--focus counted", "--flight 1G --trigger 'counted>0ns' --trigger 'main>0ns'"];
+    let needed = ["--focus counted", "--flight 1G --trigger 'counted>1h' --trigger 'main>0ns'"];
     let options = rules.iter().chain(&needed).map(|option| format!("--throttle {option}"));
     for options in options.chain([String::new()]) {
         record(&sandbox, &options, "count").ok();
