@@ -193,7 +193,10 @@ fn ctf_has_every_call_and_name_without_the_binary() {
     let escaped = |call: Call| Call { name: call.name.replace('\n', r"\n"), ..call };
     let expected = calls_in(&sandbox, "tracer.data").into_iter().map(escaped).collect();
     assert_same_but_for_nudges(calls_as_in_trace_compass(&sandbox, "out"), expected);
-    let lines = babeltrace(&sandbox, &["out"]);
+    let before = calls_as_in_trace_compass(&sandbox, "out");
+    sandbox.shell("mv out moved && $CLI export moved --format ctf -o moved").clean();
+    assert_eq!(calls_as_in_trace_compass(&sandbox, "moved"), before);
+    let lines = babeltrace(&sandbox, &["moved"]);
     let mark = lines.iter().find(|line| line.contains("tracer:mark")).unwrap();
     assert!(
         mark.contains(r#"procname = "w\"\\;<\n\\xff" }, { name = "m\"\\;<\n\\xfe", value = 42"#),

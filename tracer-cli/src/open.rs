@@ -32,14 +32,18 @@ pub fn check_is_trace(path: &Path) -> Result<()> {
         Err(error) => Err(error.into()),
         Ok(_) if [RINGS_FILE, BLOCKS_FILE].iter().any(|name| path.join(name).is_file()) => Ok(()),
         Ok(_) => bail!(
-            "it is not a trace: it has no file named {BLOCKS_FILE} or {RINGS_FILE}, and no CTF metadata"
+            "it is not a trace: it has no file named {BLOCKS_FILE} or {RINGS_FILE}"
         ),
     }
 }
 
 fn read(path: &Path, search: &Search) -> Result<Trace> {
     if let Err(error) = check_is_trace(path) {
-        return Folders::find(path)?.ok_or(error)?.open(search);
+        return match Folders::find(path)? {
+            Some(folders) => folders.open(search),
+            None if path.is_dir() => bail!("{error}, and no folder under it has CTF metadata"),
+            None => Err(error),
+        };
     }
     // The rings come first: whatever a collector takes from them meanwhile is in the blocks by then.
     let rings = Rings::open(path, false);

@@ -160,8 +160,9 @@ fn export_ctf(query: &Query, names: &Names, path: &Path) -> Result<()> {
   In Trace Compass: File > Open Trace, and choose {}
   Then under the trace: Views > LTTng-UST CallStack > Flame Chart, or Flame Graph
   Names are read from {}
-  After moving the trace: put that file at the same path, or at that path below any folder, and
-  give the folder as the root directory in the Flame Chart's \"Configure how the addresses are mapped\"
+  After moving the trace, correct that path: tracer-cli export FOLDER --format ctf -o FOLDER
+  Without tracer-cli, put that file at the same path, or at that path below the root directory that
+  you give in the Flame Chart's \"Configure how the addresses are mapped to function names\"
   As text: babeltrace2 {folder}",
         quoted(path),
         crate::text::bytes(crate::os::size_on_disk(&home)),
@@ -186,8 +187,9 @@ fn write_folder<T>(path: &Path, fill: impl FnOnce(&Path, &Path) -> Result<T>) ->
         Ok(())
     };
     check()?;
-    let scratch =
-        tempfile::tempdir_in(home.parent().unwrap_or(&home)).map_err(|it| io::Error::from(it.kind()))?;
+    // It is not hidden, since it can be large and a kill leaves it behind.
+    let scratch = tempfile::Builder::new().prefix("partial-export-").tempdir_in(home.parent().unwrap_or(&home));
+    let scratch = scratch.map_err(|error| io::Error::from(error.kind()))?;
     let (new, old) = (scratch.path().join("new"), scratch.path().join("old"));
     fs::create_dir(&new)?;
     let result = fill(&new, &home)?;
