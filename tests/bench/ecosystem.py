@@ -77,7 +77,7 @@ def forwarding(program: list[str], rounds: int, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {"export": (exports, "20000"), "import": (importing, "5000"), "forward": (forwarding, "5000")}
+    parts = {"export": (exports, "10000"), "import": (importing, "2000"), "forward": (forwarding, "2000")}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=list(parts))
