@@ -63,12 +63,15 @@ def importing(program: list[str], rounds: int, folder: Path) -> None:
 
 def forwarding(program: list[str], rounds: int, folder: Path) -> None:
     cli = str(shutil.copy(CLI, folder))
+    handlers = shutil.copy(workloads.library("handlers"), folder)
     with lttng.session(folder / "both") as traced:
         record = [*traced[:-1], f"HOME={folder}/both", cli, "record", "-o", "both/ours"]
+        with_handlers = [*traced[:-1], f"LD_PRELOAD={handlers}", *record[len(traced) - 1 :]]
         commands = {
             "`record`": [*record, "--", *program],
             "LTTng alone": [*traced, *program],
             "`record --lttng`": [*record, "--lttng", "--", *program],
+            "The same, if the program can handle signals": [*with_handlers, "--lttng", "--", *program],
         }
         times = timing.side_by_side(commands, rounds, folder)
     events = count_events("both/ours", folder)
