@@ -31,9 +31,7 @@ pub fn check_is_trace(path: &Path) -> Result<()> {
         }
         Err(error) => Err(error.into()),
         Ok(_) if [RINGS_FILE, BLOCKS_FILE].iter().any(|name| path.join(name).is_file()) => Ok(()),
-        Ok(_) => bail!(
-            "it is not a trace: it has no file named {BLOCKS_FILE} or {RINGS_FILE}"
-        ),
+        Ok(_) => bail!("it is not a trace: it has no file named {BLOCKS_FILE} or {RINGS_FILE}"),
     }
 }
 

@@ -188,7 +188,8 @@ fn write_folder<T>(path: &Path, fill: impl FnOnce(&Path, &Path) -> Result<T>) ->
     };
     check()?;
     // It is not hidden, since it can be large and a kill leaves it behind.
-    let scratch = tempfile::Builder::new().prefix("partial-export-").tempdir_in(home.parent().unwrap_or(&home));
+    let scratch =
+        tempfile::Builder::new().prefix("partial-export-").tempdir_in(home.parent().unwrap_or(&home));
     let scratch = scratch.map_err(|error| io::Error::from(error.kind()))?;
     let (new, old) = (scratch.path().join("new"), scratch.path().join("old"));
     fs::create_dir(&new)?;
