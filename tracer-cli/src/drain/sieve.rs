@@ -122,7 +122,6 @@ impl Sieve {
 
     /// The same, for the functions of probes and of the kernel. No slot names those, so muting does nothing to them.
     pub fn learn_observed(&mut self, catalog: &mut Catalog) {
-        self.filters |= !self.rules.keeps_all();
         self.learns_observed = true;
         self.learn(catalog);
         self.learns_observed = false;
@@ -146,7 +145,9 @@ impl Sieve {
             self.muted.push(is_hidden || is_logged);
             if let Some(throttle) = &mut self.throttle {
                 // The other selectors need to see the functions that they name.
-                let is_needed = self.learns_observed || self.rules.steers(id) || !matches!(function.place, Place::Module { .. });
+                let is_needed = self.learns_observed
+                    || self.rules.steers(id)
+                    || !matches!(function.place, Place::Module { .. });
                 throttle.add_function(is_needed, || Pattern::subject(&self.known, function));
             }
         }
