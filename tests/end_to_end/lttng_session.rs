@@ -31,7 +31,8 @@ fn unprivileged(sandbox: &Sandbox, home: &Sandbox, words: &[&str]) -> Command {
 }
 
 pub struct Lttng {
-    daemon: Background,
+    /// It is killed with its helpers. Asked to stop with a session still active, it can wait for ever.
+    _daemon: Background,
     home: Sandbox,
 }
 
@@ -46,7 +47,7 @@ impl Deref for Lttng {
 impl Lttng {
     pub fn start(home: Sandbox) -> Lttng {
         let daemon = Background::start(&mut unprivileged(&home, &home, &["lttng-sessiond", "--no-kernel"]));
-        let lttng = Lttng { daemon, home };
+        let lttng = Lttng { _daemon: daemon, home };
         wait_until("the daemon answers", || run(&mut lttng.as_user(&["lttng", "-n", "list"])).status == 0);
         lttng
     }
@@ -96,14 +97,5 @@ impl Lttng {
     #[track_caller]
     pub fn trace_program(&self, setup: &[&str], arguments: &[&str]) -> Ran {
         self.trace(setup, self.as_user(&[PROVIDER, "./program"]).args(arguments)).ok()
-    }
-}
-
-impl Drop for Lttng {
-    fn drop(&mut self) {
-        self.daemon.signal(libc::SIGTERM);
-        if !std::thread::panicking() {
-            self.daemon.wait();
-        }
     }
 }
