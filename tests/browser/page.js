@@ -127,7 +127,8 @@ onPage("a range can be selected, and calls that are too short to draw are there 
     await page.mouse.move(...(await point(page, 0.5, 3)));
     await page.mouse.up();
   });
-  assert.ok(selected.thread === undefined && selected.end - selected.start < selected.width / 2);
+  assert.ok(selected.thread === undefined && +selected.from < +selected.start && +selected.start < +selected.end);
+  assert.match(await page.textContent("#range"), /selected$/);
   assert.ok(!(await listed(page)).includes("flush"));
 });
 

@@ -8,7 +8,9 @@ use crate::harness::*;
 pub const PROVIDER: &str = "LD_PRELOAD=liblttng-ust-cyg-profile.so.1";
 pub const CREATE: &str = "create test --output=session";
 /// A channel that loses nothing.
-pub const CHANNEL: &str = "enable-channel -u --subbuf-size=128k --blocking-timeout=inf calls";
+/// Even a blocking channel discards events if it wraps around to a writer that has been preempted.
+pub const CHANNEL: &str =
+    "enable-channel -u --subbuf-size=128k --num-subbuf=128 --blocking-timeout=inf calls";
 pub const CALLS: &str = "enable-event -u -c calls lttng_ust_cyg_profile*";
 pub const STATE: &str = "enable-event -u -c calls lttng_ust_statedump:*,lttng_ust_lib:*";
 pub const IDS: &str = "add-context -u -t vpid -t vtid -t procname";

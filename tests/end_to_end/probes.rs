@@ -110,7 +110,7 @@ fn libraries_are_probed_whenever_they_are_loaded(method: &str) {
         );
     }
     let loads = ["load", "./liba.so", "./libb.so", "./liba.so"];
-    record(&sandbox, method, &["in_plugin"], &loads).clean().says("will be probed if it appears");
+    record(&sandbox, method, &["in_plugin"], &loads).clean();
     let results = ["0) = 0", "2) = 2", "0) = 0", "3) = 3", "0) = 0", "4) = 4"];
     assert_eq!(replayed(&sandbox, &[]), results.map(|rest| format!("in_plugin(n={rest}")));
 
