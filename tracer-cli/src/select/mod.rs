@@ -91,8 +91,15 @@ impl<'a> Query<'a> {
             .fold(0, |sum, thread| sum.saturating_add(Self::events(thread, self.blocks(thread))))
     }
 
+    /// Whether the time window has nothing to cut from these blocks.
+    fn covers(&self, thread: &Thread, blocks: &Range<usize>) -> bool {
+        let until = if blocks.end == thread.blocks.len() { self.trace.status.complete_until } else { 0 };
+        let mut blocks = thread.blocks.range(blocks.clone());
+        until <= self.to && blocks.all(|block| block.start >= self.from && block.end <= self.to)
+    }
+
     fn feed_blocks(&self, thread: &Thread, blocks: Range<usize>, sink: &mut impl Sink) {
-        if self.is_unfiltered() {
+        if self.rules.keeps_all() && self.compensation_ps.is_none() && self.covers(thread, &blocks) {
             return self.trace.walk(thread, blocks, self.progress, sink);
         }
         let mut window = Window::new(self.from, self.to);
