@@ -63,7 +63,7 @@ def viewing(folder: Path) -> list[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", default="1250000", help="for SQLite to insert")
+    parser.add_argument("--rows", default="1270000", help="for SQLite to insert")
     parser.add_argument("--rounds", type=int, default=3, help="of report and slowest")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
