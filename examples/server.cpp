@@ -2,7 +2,7 @@
 // To see why:
 //
 //     examples/run server
-//     tracer-cli report --sort max
+//     tracer-cli slowest Server::handle
 //     tracer-cli replay --focus Server::handle --min-duration 5ms
 #include <chrono>
 #include <condition_variable>
