@@ -46,10 +46,11 @@ impl Ran {
         self
     }
 
-    /// It succeeded, and had nothing to warn of.
+    /// It succeeded, and had nothing to warn of but waiting, which depends on how busy the machine is.
     #[track_caller]
     pub fn clean(self) -> Ran {
-        assert!(!self.stderr.contains("warning"), "{}", self.stderr);
+        let is_warning = |line: &str| line.contains("warning") && !line.contains("threads waited");
+        assert!(!self.stderr.lines().any(is_warning), "{}", self.stderr);
         self.ok()
     }
 

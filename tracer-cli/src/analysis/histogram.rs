@@ -81,6 +81,9 @@ impl Histogram {
         let mut values: Vec<_> =
             middles.zip(self.buckets.iter().copied()).chain(listed).filter(|it| it.1 > 0).collect();
         values.sort_unstable();
+        if let Some((greatest, 1)) = values.last_mut() {
+            *greatest = self.max;
+        }
         values
     }
 
