@@ -33,7 +33,7 @@ def exports(program: list[str], rounds: int, folder: Path) -> None:
     rows = []
     for name, command in commands.items():
         remove(output)
-        peak = timing.peak_megabytes(command, folder)
+        peak = timing.cost(command, folder).megabytes
         size = timing.folder_bytes(output) if output.is_dir() else output.stat().st_size
         rate = events / times.median(name) / 1e6
         rows.append([f"`{name}`", f"{rate:.1f}M", f"{size / events:.2f}", f"{peak:.0f} MB"])
@@ -56,7 +56,7 @@ def importing(program: list[str], rounds: int, folder: Path) -> None:
         ["Events a second", f"{events / times.median('import') / 1e6:.1f}M"],
         ["babeltrace2 printing to /dev/null, to that", f"{times.ratio('printing', 'import'):.0f}x"],
         ["babeltrace2 only decoding, to that", f"{times.ratio('decoding', 'import'):.1f}x"],
-        ["Peak memory", f"{timing.peak_megabytes(commands['import'], folder):.0f} MB"],
+        ["Peak memory", f"{timing.cost(commands['import'], folder).megabytes:.0f} MB"],
     ]
     timing.table([f"Import of {events / 1e6:.1f}M events", ""], rows)
 

@@ -56,9 +56,15 @@ def peak_so_far(pid: int) -> float:
     return sum(int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith("VmHWM:"))
 
 
-def peak_megabytes(command: Sequence[str], folder: Path) -> float:
-    """The most memory that the process itself had resident, without its children's."""
-    peak = 0.0
+@dataclass
+class Cost:
+    seconds: float
+    megabytes: float
+    """The most that the process itself had resident, without its children's."""
+
+
+def cost(command: Sequence[str], folder: Path) -> Cost:
+    start, peak = time.perf_counter(), 0.0
     with subprocess.Popen(
         command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as process:
@@ -67,7 +73,7 @@ def peak_megabytes(command: Sequence[str], folder: Path) -> float:
             time.sleep(0.002)
     if process.returncode != 0:
         raise SystemExit(f"{' '.join(command)} failed")
-    return peak
+    return Cost(time.perf_counter() - start, peak)
 
 
 def folder_bytes(folder: Path) -> int:

@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 import time
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,27 +33,41 @@ def spread(milliseconds: list[float]) -> str:
     return f"{statistics.median(milliseconds):.0f} ms; {max(milliseconds):.0f} ms"
 
 
-def viewing(folder: Path) -> list[list[str]]:
-    start = time.perf_counter()
-    with subprocess.Popen([CLI, "view"], cwd=folder, stdout=subprocess.PIPE, text=True) as viewer:
+@contextmanager
+def started(folder: Path) -> Iterator[tuple[str, int]]:
+    """Yields the viewer's address and process id."""
+    with subprocess.Popen(
+        [CLI, "view"], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as viewer:
         try:
             assert viewer.stdout
-            address = viewer.stdout.readline().strip()
-            trace, _ = ask(address, "trace")
-            ask(address, "timeline?cells=900")
-            ask(address, "profile")
-            first_picture = time.perf_counter() - start
-
-            chance, whole = random.Random(1), trace["end_ns"] - trace["start_ns"]
-            timelines, profiles = [], []
-            for _ in range(200):
-                width = int(whole * 10 ** chance.uniform(-7, 0))
-                left = trace["start_ns"] + chance.randint(0, whole - width)
-                timelines.append(ask(address, f"timeline?from={left}&to={left + width}&cells=900")[1])
-                profiles.append(ask(address, f"profile?from={left}&to={left + width}")[1])
-            peak = timing.peak_so_far(viewer.pid)
+            yield viewer.stdout.readline().strip(), viewer.pid
         finally:
             viewer.terminate()
+
+
+def ask_for_first_picture(address: str) -> Any:
+    """Returns what the viewer says of the trace."""
+    trace, _ = ask(address, "trace")
+    ask(address, "timeline?cells=900&threads=0")
+    ask(address, "profile")
+    return trace
+
+
+def viewing(folder: Path) -> list[list[str]]:
+    start = time.perf_counter()
+    with started(folder) as (address, pid):
+        trace = ask_for_first_picture(address)
+        first_picture = time.perf_counter() - start
+
+        chance, whole = random.Random(1), trace["end_ns"] - trace["start_ns"]
+        timelines, profiles = [], []
+        for _ in range(200):
+            width = int(whole * 10 ** chance.uniform(-7, 0))
+            left = trace["start_ns"] + chance.randint(0, whole - width)
+            timelines.append(ask(address, f"timeline?from={left}&to={left + width}&cells=900")[1])
+            profiles.append(ask(address, f"profile?from={left}&to={left + width}")[1])
+        peak = timing.peak_so_far(pid)
     return [
         ["Events", f"{trace['events'] / 1e6:,.0f}M"],
         ["From starting `view` to the answers for the first picture", f"{first_picture:.1f} s"],

@@ -6,6 +6,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+import many_templates
+
 ROOT = Path(__file__).resolve().parents[2]
 CLI = str(ROOT / "target/release/tracer-cli")
 WORKLOADS = ROOT / "tests/workloads"
@@ -60,6 +62,21 @@ def zstd(compiler: Sequence[str]) -> str:
     sources = [path for part in ("common", "compress") for path in sorted((folder / part).glob("*.c"))]
     flags = [f"-I{folder}", "-DZSTD_MULTITHREAD", "-pthread"]
     return build("zstd", compiler, [*sources, WORKLOADS / "zstd_driver.c"], flags)
+
+
+def of_tests(name: str) -> str:
+    return build(name, GCC_WITH_HOOKS, [ROOT / f"tests/programs/{name}.c"], ["-pthread"])
+
+
+def templates(count: int) -> str:
+    source = BUILDS / f"templates-{count}.s"
+    BUILDS.mkdir(parents=True, exist_ok=True)
+    with source.open("w") as out:
+        out.writelines(many_templates.assembly(count))
+    try:
+        return build("templates", ["gcc"], [source])
+    finally:
+        source.unlink()
 
 
 def shim() -> str:

@@ -1,0 +1,115 @@
+"""Every command on traces that are very large in one way each, and on a tenth of that."""
+
+import argparse
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import timing
+import viewer
+import workloads
+from workloads import CLI
+
+
+@dataclass
+class Shape:
+    program: Callable[[int], list[str]]
+    size: int
+    function: str
+    """One that is called often."""
+
+
+SHAPES = {
+    "events": Shape(lambda rows: [workloads.sqlite(), str(rows)], 920_000, "sqlite3_step"),
+    "threads": Shape(lambda count: [workloads.of_tests("churn"), str(count), "3"], 100_000, "worker"),
+    "functions": Shape(lambda count: [workloads.templates(count)], 500_000, "run"),
+    "depth": Shape(lambda depth: [workloads.of_tests("recurse"), str(depth)], 100_000, "down"),
+}
+
+# FUNCTION and PROGRAM stand for the shape's. Those that make a trace come before those that read it.
+COMMANDS = [
+    "record -- PROGRAM",
+    "record -o flight --flight 256M -- PROGRAM",
+    "record -o throttled --throttle -- PROGRAM",
+    "snapshot undrained -o copy",
+    "info",
+    "info --json",
+    "report",
+    "report --json",
+    "report --hide FUNCTION",
+    "report --focus FUNCTION",
+    "tree",
+    "tree --json",
+    "tree --depth 100000",
+    "tree --depth 100000 --callers FUNCTION",
+    "flamegraph",
+    "flamegraph --per-thread",
+    "flamegraph --reverse",
+    "flamegraph --chart",
+    "flamegraph --depth 100000",
+    "flamegraph --depth 100000 --reverse",
+    "flamegraph --depth 100000 --chart",
+    "stack",
+    "slowest FUNCTION",
+    "diff tracer.data tracer.data",
+    "replay",
+    "view",
+    "export --format folded",
+    "export --format pprof",
+    "export --format pprof --depth 100000",
+    "export --format perfetto",
+    "export --format chrome",
+    "export --format parquet",
+    "export --format ctf -o ctf",
+    "import ctf -o imported",
+]
+
+
+def first_picture(folder: Path) -> timing.Cost:
+    start = time.perf_counter()
+    with viewer.started(folder) as (address, pid):
+        viewer.ask_for_first_picture(address)
+        return timing.Cost(time.perf_counter() - start, timing.peak_so_far(pid))
+
+
+def measure(shape: Shape, size: int, commands: list[str]) -> list[timing.Cost]:
+    program, costs = shape.program(size), []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if any("undrained" in command for command in commands):
+            preloading = ["env", "TRACER_OUTPUT=undrained", f"LD_PRELOAD={workloads.shim()}"]
+            timing.run([*preloading, *program], folder)
+        for command in commands:
+            stand_ins = {"PROGRAM": program, "FUNCTION": [shape.function]}
+            words = [word for given in command.split() for word in stand_ins.get(given, [given])]
+            costs.append(first_picture(folder) if command == "view" else timing.cost([CLI, *words], folder))
+            print(f"{size:,}: {command}: {shown(costs[-1])}", file=sys.stderr, flush=True)
+    return costs
+
+
+def shown(cost: timing.Cost) -> str:
+    return f"{cost.seconds:.2f} s, {cost.megabytes:.0f} MB"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=list(SHAPES), help="one kind of trace")
+    parser.add_argument("--commands", default="", metavar="REGEX", help="those to run, besides `record`")
+    options = parser.parse_args()
+    commands = COMMANDS[:1] + [it for it in COMMANDS[1:] if re.search(options.commands, it)]
+    for title, shape in SHAPES.items():
+        if options.only in (None, title):
+            small, large = (measure(shape, size, commands) for size in (shape.size // 10, shape.size))
+            rows = [
+                [f"`{command}`", shown(tenth), shown(whole), f"{whole.seconds / tenth.seconds:.0f}x"]
+                for command, tenth, whole in zip(commands, small, large, strict=True)
+            ]
+            timing.table([title, "A tenth", "In full", "Time, to the tenth's"], rows)
+
+
+if __name__ == "__main__":
+    main()
