@@ -50,6 +50,8 @@ fn run(command: &mut Command) -> String {
 /// The static library is the same code, with the wrappers hidden: they would clash with a static C library.
 fn link_for_linux(library: &mut Command, out: &Path) -> [&'static str; 2] {
     library.args(["--emit=link,obj", "-Ctarget-feature=-crt-static"]);
+    // Before glibc 2.34, thread keys are in a library that a program without threads does not load.
+    library.arg("-lpthread");
     run(library.args(["-Clink-arg=-nostartfiles", "-Clink-arg=-Wl,-z,now,-z,nodelete,-Bsymbolic"]));
     let tool = |name: &str| {
         let linker = env::var("RUSTC_LINKER").unwrap_or_else(|_| "cc".into());
@@ -82,7 +84,6 @@ fn main() {
     let runtime_source = variable("DEP_TRACER_RT_SOURCE");
     println!("cargo::rustc-check-cfg=cfg(preloaded)");
     println!("cargo::rerun-if-changed=src");
-    println!("cargo::rerun-if-changed={runtime_source}");
     println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
 
     let [os, cpu, abi] = ["OS", "ARCH", "ENV"].map(|part| variable(&format!("CARGO_CFG_TARGET_{part}")));
@@ -99,7 +100,8 @@ fn main() {
     };
 
     run(rustc(None, &Path::new(&runtime_source).join("lib.rs"))
-        .args(["--crate-name=tracer_rt", "--crate-type=rlib"]));
+        .args(["--crate-name=tracer_rt", "--crate-type=rlib"])
+        .arg(format!("--remap-path-prefix={runtime_source}=tracer-rt/src")));
 
     // Under `cargo clippy` the wrapper is clippy, which would not see the library's code otherwise.
     let clippy = env::var("RUSTC_WORKSPACE_WRAPPER").ok().filter(|wrapper| wrapper.contains("clippy"));
