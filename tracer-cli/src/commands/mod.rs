@@ -2,12 +2,14 @@
 
 mod attach;
 mod cc;
+mod completions;
 mod diff;
 mod export;
 mod flamegraph;
 mod import;
 mod info;
 mod inspect;
+mod man_pages;
 mod observing;
 mod output;
 mod reading;
@@ -23,7 +25,7 @@ mod stackmap;
 mod tree;
 mod view;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 #[derive(Parser)]
 #[command(
@@ -55,6 +57,8 @@ enum Command {
     Stackmap(stackmap::Arguments),
     Inspect(inspect::Arguments),
     Shim(shim::Arguments),
+    Completions(completions::Arguments),
+    ManPages(man_pages::Arguments),
 }
 
 /// Returns the status to exit with. `ExitCode` would cut a Windows program's to eight bits.
@@ -79,6 +83,8 @@ pub fn main() -> i32 {
         Command::Stackmap(arguments) => done(arguments.run()),
         Command::Inspect(arguments) => done(arguments.run()),
         Command::Shim(arguments) => done(arguments.run()),
+        Command::Completions(arguments) => done(arguments.run(Command::command())),
+        Command::ManPages(arguments) => done(arguments.run(Command::command())),
     };
     result.unwrap_or_else(|error| {
         output::fail(&error);
