@@ -1,4 +1,5 @@
-//! Writes the embedded library and headers to a cache, under a name that their contents decide.
+//! Gives the embedded library and headers a path: their copies beside the program, as in a release archive, or else
+//! a cache, under a name that their contents decide.
 //!
 //! Only the owner may be able to change the library, since programs run it. Everyone must be able to read it,
 //! since a program that drops root passes it on to its children.
@@ -15,11 +16,11 @@ use anyhow::{Result, bail, ensure};
 use crate::text::quoted;
 
 pub fn install_library() -> Result<PathBuf> {
-    Ok(install(&[c_shim::LIBRARY])?.join(c_shim::LIBRARY.0))
+    Ok(install("lib", &[c_shim::LIBRARY])?.join(c_shim::LIBRARY.0))
 }
 
 pub fn install_static_library() -> Result<PathBuf> {
-    Ok(install(&[c_shim::ARCHIVE])?.join(c_shim::ARCHIVE.0))
+    Ok(install("lib", &[c_shim::ARCHIVE])?.join(c_shim::ARCHIVE.0))
 }
 
 pub fn install_import_library() -> Result<PathBuf> {
@@ -28,7 +29,10 @@ pub fn install_import_library() -> Result<PathBuf> {
 
 /// Returns their folder.
 pub fn install_headers() -> Result<PathBuf> {
-    install(&c_shim::HEADERS.iter().map(|(name, text)| (*name, text.as_bytes())).collect::<Vec<_>>())
+    install(
+        "include",
+        &c_shim::HEADERS.iter().map(|(name, text)| (*name, text.as_bytes())).collect::<Vec<_>>(),
+    )
 }
 
 fn user() -> u32 {
@@ -36,7 +40,25 @@ fn user() -> u32 {
     unsafe { libc::geteuid() }
 }
 
-fn install(files: &[(&str, &[u8])]) -> Result<PathBuf> {
+fn install(folder_in_prefix: &str, files: &[(&str, &[u8])]) -> Result<PathBuf> {
+    find_in_prefix(folder_in_prefix, files).map_or_else(|| install_in_cache(files), Ok)
+}
+
+/// It takes no place to write, and a program that is linked with that library then loads no second copy.
+fn find_in_prefix(name: &str, files: &[(&str, &[u8])]) -> Option<PathBuf> {
+    let folder = std::env::current_exe().ok()?.parent()?.parent()?.join(name).canonicalize().ok()?;
+    let is_intact = |&(name, bytes): &(&str, &[u8])| {
+        let path = folder.join(name);
+        let is_sound = |status: fs::Metadata| {
+            status.is_file() && [0, user()].contains(&status.uid()) && status.mode() & 0o026 == 0o004
+        };
+        path.symlink_metadata().is_ok_and(is_sound) && fs::read(&path).is_ok_and(|found| found == bytes)
+    };
+    let is_usable = check_spelling(&folder).and_then(|()| check_place(&folder)).is_ok();
+    (is_usable && files.iter().all(is_intact)).then_some(folder)
+}
+
+fn install_in_cache(files: &[(&str, &[u8])]) -> Result<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let cache = variable("XDG_CACHE_HOME")
         .or_else(|| Some(variable("HOME")?.join(".cache")))
@@ -58,13 +80,16 @@ fn install(files: &[(&str, &[u8])]) -> Result<PathBuf> {
     )
 }
 
-fn install_in(root: &Path, name: &str, files: &[(&str, &[u8])]) -> Result<PathBuf> {
+fn check_spelling(path: &Path) -> Result<()> {
     ensure!(
-        !root.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)),
+        !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)),
         "LD_PRELOAD cannot hold this path"
     );
-    let existing =
-        root.ancestors().skip(1).take(2).find(|folder| folder.exists()).unwrap_or(root).canonicalize()?;
+    Ok(())
+}
+
+/// `existing` has no symbolic link in it.
+fn check_place(existing: &Path) -> Result<()> {
     for folder in existing.ancestors() {
         let status = folder.metadata()?;
         let others_can_replace = status.mode() & 0o022 != 0 && status.mode() & 0o1000 == 0;
@@ -75,7 +100,14 @@ fn install_in(root: &Path, name: &str, files: &[(&str, &[u8])]) -> Result<PathBu
         );
         ensure!(user() != 0 || status.mode() & 1 != 0, "other users cannot read it");
     }
-    ensure!(!is_noexec(&existing), "its file system is mounted noexec");
+    ensure!(!is_noexec(existing), "its file system is mounted noexec");
+    Ok(())
+}
+
+fn install_in(root: &Path, name: &str, files: &[(&str, &[u8])]) -> Result<PathBuf> {
+    check_spelling(root)?;
+    let existing = root.ancestors().skip(1).take(2).find(|folder| folder.exists()).unwrap_or(root);
+    check_place(&existing.canonicalize()?)?;
     let folder = root.join(name);
     for level in folder.ancestors().take(3).collect::<Vec<_>>().into_iter().rev() {
         if fs::create_dir(level).is_ok() {
