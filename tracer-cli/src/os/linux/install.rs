@@ -74,6 +74,7 @@ fn install_in_cache(files: &[(&str, &[u8])]) -> Result<PathBuf> {
             Err(error) => refusals.push(format!("{}: {error}", quoted(&root))),
         }
     }
+    refusals.dedup();
     bail!(
         "there is no place for the shim ({}); set XDG_CACHE_HOME to a folder of your own",
         refusals.join("; ")
@@ -110,8 +111,10 @@ fn install_in(root: &Path, name: &str, files: &[(&str, &[u8])]) -> Result<PathBu
     check_place(&existing.canonicalize()?)?;
     let folder = root.join(name);
     for level in folder.ancestors().take(3).collect::<Vec<_>>().into_iter().rev() {
-        if fs::create_dir(level).is_ok() {
-            fs::set_permissions(level, Permissions::from_mode(0o755))?;
+        match fs::create_dir(level) {
+            Ok(()) => fs::set_permissions(level, Permissions::from_mode(0o755))?,
+            Err(error) if !level.exists() => return Err(error.into()),
+            Err(_) => {}
         }
         let status = level.symlink_metadata()?;
         let is_ours = status.is_dir() && status.uid() == user() && status.mode() & 0o022 == 0;
