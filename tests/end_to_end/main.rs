@@ -14,6 +14,7 @@ mod exports;
 mod flight;
 mod header;
 mod hosts;
+mod installing;
 mod jit;
 mod jit_llvm;
 mod library;
