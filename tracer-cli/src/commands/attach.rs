@@ -6,8 +6,8 @@ use tracer_rt::settings::DEFAULT_TRACE;
 
 use super::observing::Observing;
 use super::output::say;
+use super::output::summary::{suggest_next_steps, summarize};
 use super::reading::DebugFiles;
-use super::record::{next_steps, summarize};
 use crate::record::Options;
 use crate::{open, os, record, text};
 
@@ -66,8 +66,9 @@ impl Arguments {
                 record::attach(&trace, wishes, duration, search.clone(), &|text| say(text)).map(|()| trace)?
             }
         };
-        summarize(&open::open(&path, &search)?, &path, false);
-        say(next_steps(&path));
+        let trace = open::open(&path, &search)?;
+        summarize(&trace, &path, false);
+        suggest_next_steps(&trace, &path, false);
         Ok(())
     }
 }

@@ -1,11 +1,10 @@
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::output::{self, say, warn};
-use super::reading::{self, Reading};
+use super::reading::{self, Paths, Reading};
 use crate::analysis::tree::Labels;
 use crate::export::folded::{self, Weight};
 use crate::export::{chrome, ctf, parquet, perfetto, pprof, viewers};
@@ -49,17 +48,6 @@ enum Format {
     Pprof,
     /// A row for each call, for DuckDB, Spark or ClickHouse
     Parquet,
-}
-
-/// The options of folded stacks and flamegraphs.
-#[derive(clap::Args)]
-pub struct Paths {
-    /// What a path weighs
-    #[arg(long, value_enum, default_value_t)]
-    pub weight: Weight,
-    /// Put each process and thread at the root, instead of adding them up
-    #[arg(long)]
-    pub per_thread: bool,
 }
 
 impl Arguments {
@@ -138,8 +126,8 @@ fn export_ctf(query: &Query, names: &Names, path: &Path) -> Result<()> {
         viewers::TRACE_COMPASS.too_many_calls(query, names).into_iter().for_each(warn);
         ctf::write(query, names, folder, home)
     };
-    let (summary, home) =
-        write_folder(path, write).with_context(|| format!("cannot write {}", quoted(path)))?;
+    let (summary, home) = output::write_folder(path, ctf::is_export, write)
+        .with_context(|| format!("cannot write {}", quoted(path)))?;
     viewers::TRACE_COMPASS.too_deep(summary.depth).into_iter().for_each(warn);
     if summary.stream_files > MANY_FILES {
         let files = counted(summary.stream_files as u64, "file");
@@ -170,34 +158,4 @@ fn export_ctf(query: &Query, names: &Names, path: &Path) -> Result<()> {
         quoted(&names),
     ));
     Ok(())
-}
-
-/// Fills a folder that appears only when it is complete, in place of nothing but an earlier export. `fill`
-/// gets the folder to write in, and its absolute path to be, which is also returned.
-fn write_folder<T>(path: &Path, fill: impl FnOnce(&Path, &Path) -> Result<T>) -> Result<(T, PathBuf)> {
-    crate::os::survive_file_size_limit();
-    let home: PathBuf = path.canonicalize().or_else(|_| std::path::absolute(path))?.components().collect();
-    let is_taken = || home.symlink_metadata().is_ok();
-    let check = || {
-        let is_empty = fs::read_dir(&home).is_ok_and(|mut entries| entries.next().is_none());
-        ensure!(
-            !is_taken() || is_empty || ctf::is_export(&home),
-            "something that is not an earlier export is there; choose another path with -o"
-        );
-        Ok(())
-    };
-    check()?;
-    // It is not hidden, since it can be large and a kill leaves it behind.
-    let scratch =
-        tempfile::Builder::new().prefix("partial-export-").tempdir_in(home.parent().unwrap_or(&home));
-    let scratch = scratch.map_err(|error| io::Error::from(error.kind()))?;
-    let (new, old) = (scratch.path().join("new"), scratch.path().join("old"));
-    fs::create_dir(&new)?;
-    let result = fill(&new, &home)?;
-    check()?;
-    if is_taken() {
-        fs::rename(&home, &old)?;
-    }
-    fs::rename(new, &home).inspect_err(|_| _ = fs::rename(old, &home))?;
-    Ok((result, home))
 }

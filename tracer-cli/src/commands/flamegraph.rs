@@ -3,9 +3,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::export::Paths;
 use super::output::{self, say};
-use super::reading::{self, Reading};
+use super::reading::{self, Paths, Reading};
 use super::selecting::Throttling;
 use crate::analysis::tree::Labels;
 use crate::caveats;

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use tracer_rt::settings::DEFAULT_TRACE;
 
+use super::output;
+use super::output::summary::{suggest_next_steps, summarize};
 use super::reading::DebugFiles;
-use super::{output, record};
 use crate::import::ctf::Folders;
 use crate::import::stream;
 use crate::symbols::Search;
@@ -32,10 +33,8 @@ impl Arguments {
         let search = self.debug_files.search()?;
         self.import(&search).with_context(|| format!("cannot import {}", quoted(&self.source)))?;
         let trace = crate::open::open(&self.output, &search)?;
-        record::summarize(&trace, &self.output, false);
-        if crate::caveats::why_empty(&trace).is_none() {
-            output::say(record::next_steps(&self.output));
-        }
+        summarize(&trace, &self.output, false);
+        suggest_next_steps(&trace, &self.output, false);
         Ok(())
     }
 

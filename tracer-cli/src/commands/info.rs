@@ -3,6 +3,7 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::output::words::describe_outcome;
 use super::output::{self, HEADING};
 use super::reading::Reading;
 use crate::overhead::{self, Overhead};
@@ -65,13 +66,6 @@ impl Arguments {
         })?;
         warnings().into_iter().for_each(output::warn);
         Ok(())
-    }
-}
-
-pub fn describe_outcome(outcome: Outcome) -> String {
-    match outcome {
-        Outcome::Exited(status) => format!("exited with status {status}"),
-        Outcome::Killed { signal, .. } => format!("was killed by {}", text::signal(signal)),
     }
 }
 

@@ -1,14 +1,22 @@
 //! Where results and messages go.
 
+mod files;
+mod progress;
+pub mod stacks;
+pub mod summary;
+pub mod words;
+
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::Path;
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::text::{printable, quoted};
+use crate::text::printable;
+pub use files::{is_stdout, write_file, write_folder};
+pub use progress::Progress;
 
 pub const HEADING: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
@@ -75,30 +83,6 @@ pub fn print_json(value: &serde_json::Value) -> Result<()> {
         serde_json::to_writer_pretty(&mut *out, value)?;
         Ok(writeln!(out)?)
     })
-}
-
-pub fn is_stdout(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-/// Writes a file that appears only when it is complete. `-` is standard output.
-pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    if is_stdout(path) {
-        return buffered(Stdout(io::stdout()), write);
-    }
-    crate::os::survive_file_size_limit();
-    let write = || {
-        // A device or a link is written through, not replaced.
-        if path.symlink_metadata().is_ok_and(|status| !status.is_file()) {
-            return buffered(std::fs::File::create(path)?, write);
-        }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let file = crate::os::ordinary_file_in(folder).map_err(|error| io::Error::from(error.kind()))?;
-        buffered(file.as_file(), write)?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", quoted(path)))
 }
 
 /// Prints rows under headings, with all columns but the last aligned to the right.

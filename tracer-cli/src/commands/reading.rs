@@ -1,16 +1,14 @@
 //! What all reading commands share: the trace, the selectors, and what is said about both.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracer_rt::settings::DEFAULT_TRACE;
 
-use super::output;
+use super::output::{self, Progress};
 use super::selecting::CallSelectors;
 use crate::analysis::tree::{DEFAULT_DEPTH, Tree};
+use crate::export::folded::Weight;
 use crate::select::{Query, suggestions, unmatched};
 use crate::symbols::{NameStyle, Names, Search};
 use crate::text::{self, counted, quoted};
@@ -178,33 +176,15 @@ impl Reading {
     }
 }
 
-/// A bar on a terminal, once the work has turned out to be long. It goes away with the last event.
-pub struct Progress {
-    bar: std::sync::OnceLock<ProgressBar>,
-    start: Instant,
-    done: AtomicU64,
-    all: u64,
-}
-
-impl Progress {
-    pub fn new(all: u64) -> Progress {
-        Progress { bar: Default::default(), start: Instant::now(), done: AtomicU64::new(0), all }
-    }
-
-    pub fn advance(&self, events: u64) {
-        let done = self.done.fetch_add(events, Relaxed).saturating_add(events);
-        if done >= self.all {
-            self.bar.get().map(ProgressBar::finish_and_clear);
-        } else if self.start.elapsed() > Duration::from_millis(500) {
-            let style = ProgressStyle::with_template("reading {wide_bar} {percent}%, {eta} left")
-                .expect("a valid template");
-            self.bar
-                .get_or_init(|| {
-                    ProgressBar::new(self.all).with_style(style).with_finish(ProgressFinish::AndClear)
-                })
-                .set_position(done);
-        }
-    }
+/// The options of folded stacks and flamegraphs.
+#[derive(clap::Args)]
+pub struct Paths {
+    /// What a path weighs
+    #[arg(long, value_enum, default_value_t)]
+    pub weight: Weight,
+    /// Put each process and thread at the root, instead of adding them up
+    #[arg(long)]
+    pub per_thread: bool,
 }
 
 /// How deep paths go: without limit if the user has chosen a depth, since the query sees to that.

@@ -1,19 +1,19 @@
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tracer_rt::settings::{BUFFER_SYNTAX, DEFAULT_TRACE, parse_buffer};
 
 use super::observing::Observing;
-use super::output::{self, say, warn};
+use super::output::summary::{suggest_next_steps, summarize};
+use super::output::{self, say};
 use super::reading::DebugFiles;
 use super::selecting::{CallSelectors, Throttling};
 use crate::record::{self, Condition, Options};
 use crate::symbols::Search;
-use crate::text::{self, counted, quoted};
 use crate::trace::{Outcome, Trace};
-use crate::{caveats, open, os, overhead};
+use crate::{open, os, text};
 
 /// Run a program and record every call
 #[derive(clap::Args)]
@@ -116,8 +116,8 @@ impl Arguments {
             muting: self.throttling.muting(),
         };
         let (status, trace) = run_program(options, &search, self.quiet)?;
-        if trace.is_some_and(|trace| caveats::why_empty(&trace).is_none()) && !self.quiet {
-            say(next_steps(&self.output));
+        if let Some(trace) = trace {
+            suggest_next_steps(&trace, &self.output, self.quiet);
         }
         Ok(status)
     }
@@ -131,38 +131,9 @@ pub fn run_program(options: Options, search: &Search, quiet: bool) -> Result<(i3
     if let Some(trace) = &mut trace {
         trace.status.outcome = Some(outcome);
         if matches!(outcome, Outcome::Killed { .. }) || !trace.crashes.is_empty() {
-            let _ = super::stack::print_fault(trace, &mut anstream::stderr());
+            let _ = output::stacks::print_fault(trace, &mut anstream::stderr());
         }
         summarize(trace, &shown_path, quiet);
     }
     Ok((os::exit_status(outcome), trace))
-}
-
-pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
-    if !trace.stack_maps.is_empty() && !quiet {
-        let sections = counted(trace.stack_maps.len() as u64, "section");
-        say(format!(
-            "JIT code registered {sections} of stack maps; see `tracer-cli stackmap {}`",
-            quoted(path)
-        ));
-    }
-    if let Some(why) = caveats::why_empty(trace) {
-        warn(why);
-    } else if !quiet {
-        let (events, threads) =
-            (counted(trace.counts().events(), "event"), counted(trace.threads.len() as u64, "thread"));
-        let lost = if trace.lost() == 0 { "none".into() } else { text::count(trace.lost()) };
-        say(format!(
-            "{events} from {threads}, {lost} lost; {} in {}",
-            text::bytes(os::size_on_disk(path)),
-            quoted(path)
-        ));
-        overhead::omissions(trace).into_iter().chain(overhead::remarks(trace, false)).for_each(say);
-    }
-    caveats::of(trace).into_iter().for_each(warn);
-}
-
-pub fn next_steps(path: &Path) -> String {
-    let path = if path == Path::new(DEFAULT_TRACE) { String::new() } else { format!(" {}", quoted(path)) };
-    format!("next, try `tracer-cli flamegraph{path}` or `tracer-cli report{path}`")
 }

@@ -2,13 +2,14 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
+use super::output::words::{describe_note, ending_word, origin_word};
 use super::output::{self, FAINT, HEADING, NAME, NOTICE, indent};
 use super::reading::Reading;
 use crate::analysis::replay::{Folded, Line, Replay};
 use crate::select::Query;
 use crate::symbols::Names;
-use crate::text::{count, counted, duration, moment, printable};
-use crate::trace::{Argument, Ending, Frame, Note, Origin, Probed, Value, Wait};
+use crate::text::{count, duration, moment, printable};
+use crate::trace::{Frame, Probed};
 
 /// Show each thread's calls in order, indented, with their durations
 #[derive(clap::Args)]
@@ -51,40 +52,6 @@ impl Arguments {
                 Ok(())
             })
         })
-    }
-}
-
-pub fn describe_note(note: &Note) -> String {
-    match note {
-        Note::Mark { name, value } => format!("mark {} = {value}", printable(name)),
-        Note::Waited { ns } => format!("waited {} for the collector", duration(*ns)),
-        Note::Lost { events } => format!("{} lost", counted(*events, "event")),
-        Note::Paused => "paused".into(),
-        Note::StrayExit => "return from a call that was not seen".into(),
-        Note::OffCpu { ns, why } => format!("{} for {}", Wait::word(*why), duration(*ns)),
-        Note::Arguments(arguments) => format!("arguments {}", Argument::list(arguments)),
-        Note::Result(value) => format!("returns {}", Value::to_string(value)),
-        Note::Hit(registers) => format!("hit with {}", Argument::list(registers)),
-    }
-}
-
-pub fn ending_word(ending: Ending) -> Option<&'static str> {
-    match ending {
-        Ending::Returned => None,
-        Ending::Unwound => Some("unwound"),
-        Ending::Guessed => Some("unwound, time guessed"),
-        Ending::Suspended => Some("suspended"),
-        Ending::Cut => Some("goes on"),
-        Ending::Unfinished => Some("unfinished"),
-    }
-}
-
-fn origin_word(frame: &Frame) -> Option<&'static str> {
-    match frame.origin {
-        Origin::Called => None,
-        Origin::Continued | Origin::Restored => Some("called earlier"),
-        Origin::Resumed => Some("resumed"),
-        Origin::Inherited => Some("inherited"),
     }
 }
 

@@ -2,9 +2,9 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 
+use super::output::words::describe_note;
 use super::output::{self, FAINT, HEADING, NAME, NOTICE};
 use super::reading::Reading;
-use super::replay::describe_note;
 use crate::analysis::histogram::Histogram;
 use crate::analysis::slowest::{Cause, Explained, Slowest};
 use crate::export::slowest as json;

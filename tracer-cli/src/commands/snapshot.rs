@@ -2,8 +2,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
+use super::output::summary::summarize;
 use super::reading::Reading;
-use super::record;
 use crate::trace::directory::{self, Writer};
 use crate::trace::{Record, Status};
 
@@ -55,7 +55,7 @@ impl Arguments {
             }
             written.and_then(|()| writer.append([Record::Status(status)]))
         })?;
-        record::summarize(&crate::open::open(&self.output, &Default::default())?, &self.output, false);
+        summarize(&crate::open::open(&self.output, &Default::default())?, &self.output, false);
         Ok(())
     }
 }

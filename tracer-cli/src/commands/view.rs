@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::output::{self, say};
-use super::reading::{Progress, Reading};
+use super::output::{self, Progress, say};
+use super::reading::Reading;
 use crate::symbols::Names;
 use crate::text::quoted;
 use crate::view::{Answers, Server};

@@ -1,0 +1,43 @@
+//! What is said of a trace that has just been written.
+
+use std::path::Path;
+
+use tracer_rt::settings::DEFAULT_TRACE;
+
+use super::{say, warn};
+use crate::text::{self, counted, quoted};
+use crate::trace::Trace;
+use crate::{caveats, os, overhead};
+
+/// Warnings are given even if it is to be `quiet`.
+pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
+    if !trace.stack_maps.is_empty() && !quiet {
+        let sections = counted(trace.stack_maps.len() as u64, "section");
+        say(format!(
+            "JIT code registered {sections} of stack maps; see `tracer-cli stackmap {}`",
+            quoted(path)
+        ));
+    }
+    if let Some(why) = caveats::why_empty(trace) {
+        warn(why);
+    } else if !quiet {
+        let (events, threads) =
+            (counted(trace.counts().events(), "event"), counted(trace.threads.len() as u64, "thread"));
+        let lost = if trace.lost() == 0 { "none".into() } else { text::count(trace.lost()) };
+        say(format!(
+            "{events} from {threads}, {lost} lost; {} in {}",
+            text::bytes(os::size_on_disk(path)),
+            quoted(path)
+        ));
+        overhead::omissions(trace).into_iter().chain(overhead::remarks(trace, false)).for_each(say);
+    }
+    caveats::of(trace).into_iter().for_each(warn);
+}
+
+pub fn suggest_next_steps(trace: &Trace, path: &Path, quiet: bool) {
+    if !quiet && caveats::why_empty(trace).is_none() {
+        let path =
+            if path == Path::new(DEFAULT_TRACE) { String::new() } else { format!(" {}", quoted(path)) };
+        say(format!("next, try `tracer-cli flamegraph{path}` or `tracer-cli report{path}`"));
+    }
+}

@@ -1,0 +1,45 @@
+//! What happened in a trace, in the words that all commands use.
+
+use crate::text::{self, counted, duration, printable};
+use crate::trace::{Argument, Ending, Frame, Note, Origin, Outcome, Value, Wait};
+
+pub fn describe_outcome(outcome: Outcome) -> String {
+    match outcome {
+        Outcome::Exited(status) => format!("exited with status {status}"),
+        Outcome::Killed { signal, .. } => format!("was killed by {}", text::signal(signal)),
+    }
+}
+
+pub fn describe_note(note: &Note) -> String {
+    match note {
+        Note::Mark { name, value } => format!("mark {} = {value}", printable(name)),
+        Note::Waited { ns } => format!("waited {} for the collector", duration(*ns)),
+        Note::Lost { events } => format!("{} lost", counted(*events, "event")),
+        Note::Paused => "paused".into(),
+        Note::StrayExit => "return from a call that was not seen".into(),
+        Note::OffCpu { ns, why } => format!("{} for {}", Wait::word(*why), duration(*ns)),
+        Note::Arguments(arguments) => format!("arguments {}", Argument::list(arguments)),
+        Note::Result(value) => format!("returns {}", Value::to_string(value)),
+        Note::Hit(registers) => format!("hit with {}", Argument::list(registers)),
+    }
+}
+
+pub fn ending_word(ending: Ending) -> Option<&'static str> {
+    match ending {
+        Ending::Returned => None,
+        Ending::Unwound => Some("unwound"),
+        Ending::Guessed => Some("unwound, time guessed"),
+        Ending::Suspended => Some("suspended"),
+        Ending::Cut => Some("goes on"),
+        Ending::Unfinished => Some("unfinished"),
+    }
+}
+
+pub fn origin_word(frame: &Frame) -> Option<&'static str> {
+    match frame.origin {
+        Origin::Called => None,
+        Origin::Continued | Origin::Restored => Some("called earlier"),
+        Origin::Resumed => Some("resumed"),
+        Origin::Inherited => Some("inherited"),
+    }
+}
