@@ -20,25 +20,25 @@ extern "C" {
 #endif
 
 typedef enum tracer_stackmap_status {
-    TRACER_STACKMAP_OK,
-    TRACER_STACKMAP_NO_RECORD,     /* The address's module has stack maps, but none for it. */
-    TRACER_STACKMAP_NO_SECTION,    /* It has none at all: there are no statepoints, or --gc-sections dropped them. */
-    TRACER_STACKMAP_UNKNOWN_CODE,  /* The address is in no module, and no JIT code has a record for it. */
-    TRACER_STACKMAP_UNREADABLE,    /* The module's file, which tells where its section is, cannot be had. */
-    TRACER_STACKMAP_DAMAGED,       /* The section is cut short or inconsistent. */
-    TRACER_STACKMAP_OTHER_VERSION, /* It is not of version 3. */
-    TRACER_STACKMAP_NO_MEMORY
+    TRACER_STACKMAP_OK = 0,
+    TRACER_STACKMAP_NO_RECORD = 1,     /* The address's module has stack maps, but none for it. */
+    TRACER_STACKMAP_NO_SECTION = 2,    /* It has none at all: there are no statepoints, or --gc-sections dropped them. */
+    TRACER_STACKMAP_UNKNOWN_CODE = 3,  /* The address is in no module, and no JIT code has a record for it. */
+    TRACER_STACKMAP_UNREADABLE = 4,    /* The module's file, which tells where its section is, cannot be had. */
+    TRACER_STACKMAP_DAMAGED = 5,       /* The section is cut short or inconsistent. */
+    TRACER_STACKMAP_OTHER_VERSION = 6, /* It is not of version 3. */
+    TRACER_STACKMAP_NO_MEMORY = 7
 } tracer_stackmap_status;
 
 /* A sentence for the user, with the cure. */
 const char *tracer_stackmap_explain(tracer_stackmap_status status);
 
 enum {
-    TRACER_STACKMAP_NONE,     /* The index was out of range. */
-    TRACER_STACKMAP_REGISTER, /* The value is in the register. */
-    TRACER_STACKMAP_DIRECT,   /* It is the address register + value. */
-    TRACER_STACKMAP_INDIRECT, /* It is stored at register + value. */
-    TRACER_STACKMAP_CONSTANT  /* It is `value`, be that in the record or in the table of large constants. */
+    TRACER_STACKMAP_NONE = 0,     /* The index was out of range. */
+    TRACER_STACKMAP_REGISTER = 1, /* The value is in the register. */
+    TRACER_STACKMAP_DIRECT = 2,   /* It is the address register + value. */
+    TRACER_STACKMAP_INDIRECT = 3, /* It is stored at register + value. */
+    TRACER_STACKMAP_CONSTANT = 4  /* It is `value`, be that in the record or in the table of large constants. */
 };
 
 typedef struct tracer_stackmap_location {

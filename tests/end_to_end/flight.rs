@@ -69,7 +69,7 @@ fn after_a_thousand_wraps_stacks_are_whole_ages_true_and_the_quiet_thread_there(
 
     let thread = &sandbox.json(&["stack", "--thread", "program"])["threads"][0];
     let main = &thread["frames"][1];
-    assert_eq!((main["name"].as_str(), main["older"].as_bool()), (Some("main"), Some(false)));
+    assert_eq!((main["name"].as_str(), main["is_lower_bound"].as_bool()), (Some("main"), Some(false)));
     assert!((busy_for..=number(&thread["time_ns"])).contains(&number(&main["open_ns"])));
 }
 
@@ -108,7 +108,7 @@ fn a_snapshot_is_compact_and_needs_no_binaries() {
     let report = sandbox.json(&["report"]);
     sandbox.shell("$CLI snapshot -o copy && rm program").clean();
     assert_eq!(sandbox.json(&["report", "copy"]), report);
-    assert!(number(&sandbox.json(&["info", "copy"])["bytes"]) < 2 * 600_000);
+    assert!(number(&sandbox.json(&["info", "copy"])["size_bytes"]) < 2 * 600_000);
     sandbox.cli(&["snapshot", "copy", "-o", "copy"]).refuses("the trace itself");
 }
 

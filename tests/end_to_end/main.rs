@@ -14,6 +14,7 @@ mod exports;
 mod flight;
 mod header;
 mod hosts;
+mod interface;
 mod jit;
 mod jit_llvm;
 mod library;

@@ -48,6 +48,8 @@ fn calls_nest_among_instrumented_ones(method: &str) {
     assert_eq!(sandbox.stacks(&[]), counts(&paths));
     let lines = replayed(&sandbox, &[]);
     assert_eq!(lines[1..6], ["outer {", "middle(n=1) = 97 {", "leaf(n=1) = -1", "leaf(n=2) = -2", "}"]);
+    let middle = &sandbox.json(&["replay"])["threads"][0]["calls"][2];
+    assert_eq!(["name", "arguments", "result"].map(|key| &middle[key]), ["middle", "n=1", "97"]);
     sandbox.read_every_way("tracer.data");
 
     record(&sandbox, method, &["recurse"], &["recurse"]).clean();
@@ -83,7 +85,7 @@ fn any_other_instruction_gives_instants(method: &str) {
     let name = format!("branches+{:#x}", at - address(&sandbox, "program", "branches"));
     assert_eq!(sandbox.stacks(&[]), counts(&[("main", 1), ("main;leaf", 1), (&format!("main;{name}"), 1)]));
     assert_has(&replayed(&sandbox, &[]), &format!("{name} hit with rdi=4, "), "rax=40");
-    assert_eq!(sandbox.json(&["info"])["hits"], 1);
+    assert_eq!(sandbox.json(&["info"])["probe_hits"], 1);
 }
 
 fn tail_calls_and_loops_end_where_they_leave(method: &str) {

@@ -222,3 +222,51 @@ fn every_command_has_an_example_in_its_help() {
         assert!(sandbox.cli(&["help", command]).ok().stdout.contains("Example"), "{command}");
     }
 }
+
+#[test]
+fn replay_and_stack_have_calls_and_marks_in_json() {
+    let sandbox = Sandbox::with("api.c");
+    sandbox.record(&["./program"]).ok();
+    let thread = &sandbox.json(&["replay", "--depth", "2"])["threads"][0];
+    let calls = thread["calls"].as_array().unwrap();
+    assert_eq!(names(&thread["calls"])[..4], ["handle", "handle", "handle", "main"]);
+    let kind = |call: &serde_json::Value| {
+        serde_json::json!([call["depth"], call["origin"], call["ending"]]).to_string()
+    };
+    assert_eq!(kind(&calls[0]), r#"[1,"called","returned"]"#);
+    assert_eq!(kind(&calls[3]), r#"[0,"called","cut"]"#);
+    assert_eq!(kind(calls.last().unwrap()), r#"[0,"restored","returned"]"#);
+    assert_eq!(
+        calls.iter().map(|call| number(&call["self_ns"])).sum::<u64>(),
+        sandbox.column("total_ns", &[])["main"]
+    );
+    assert_eq!(thread["marks"][2]["value"], 7_000_000_002u64);
+    assert_eq!(sandbox.json(&["stack", "--last", "99"])["threads"][0]["marks"], thread["marks"]);
+}
+
+#[test]
+fn an_output_in_a_missing_folder_gets_the_cure() {
+    let (sandbox, _) = shapes();
+    for format in ["parquet", "ctf"] {
+        sandbox
+            .cli(&["export", "--format", format, "-o", "none/calls"])
+            .refuses("its folder does not exist; make");
+    }
+}
+
+#[test]
+fn json_says_what_the_trace_lacks() {
+    let sandbox = Sandbox::with("busy.c");
+    sandbox.shell("TRACER_BUFFER=64K LD_PRELOAD=$SHIM ./program 1 100000").ok();
+    let info = sandbox.json(&["info"]);
+    assert!(number(&info["lost"]) > 0);
+    for command in [&["report"][..], &["tree"], &["replay"], &["stack"], &["slowest", "leaf"]] {
+        let answer = sandbox.json(command);
+        assert_eq!((&answer["lost"], &answer["warnings"]), (&info["lost"], &info["warnings"]), "{command:?}");
+    }
+    let diff = sandbox.json(&["diff", "tracer.data", "tracer.data", "-n", "1"]);
+    assert!(diff["warnings"].to_string().contains("overwritten"));
+    assert_eq!(names(&diff["functions"]).len(), 1);
+    let copied = sandbox.cli(&["snapshot", "-q", "-o", "copy"]).ok().says("overwritten");
+    assert!(!copied.stderr.contains("tracer:"), "{}", copied.stderr);
+}

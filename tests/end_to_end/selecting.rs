@@ -53,7 +53,7 @@ fn selectors_hold_across_blocks_and_count_what_they_leave_out() {
     let leaves: u64 =
         sandbox.cli(&words("record --prune leaf -- ./program 4 300000")).ok().stdout.trim().parse().unwrap();
     assert_eq!(sandbox.stacks(&[]), counts(&[("main", 1), ("worker", 4), ("worker;pair", leaves / 2)]));
-    assert_eq!(sandbox.json(&["info"])["ignored"], 2 * leaves);
+    assert_eq!(sandbox.json(&["info"])["left_out"], 2 * leaves);
     sandbox.cli(&words("record --hide pair -- ./program 4 300000")).ok();
     assert_eq!(sandbox.stacks(&[]), counts(&[("main", 1), ("worker", 4), ("worker;leaf", leaves)]));
 }

@@ -29,6 +29,15 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap()
 }
 
+#[test]
+#[ignore = "needs LLVM"]
+fn the_json_keys_are_pinned() {
+    let sandbox = with_objects();
+    insta::assert_snapshot!(crate::interface::keys(
+        &["gc.o", "points.o"].map(|object| sandbox.json(&["stackmap", object]))
+    ));
+}
+
 /// Each function without what depends on where it was linked.
 fn functions(sandbox: &Sandbox, input: &str) -> Vec<Value> {
     let listing = sandbox.json(&["stackmap", input]);
@@ -61,16 +70,18 @@ fn as_readobj_prints(listing: &Value) -> String {
         writeln!(text, "    {} locations:", locations.len()).unwrap();
         for (number, it) in (1..).zip(locations) {
             let value = match it["kind"].as_str().unwrap() {
-                "register" => format!("Register R#{}", it["register"]),
-                "direct" => format!("Direct R#{} + {}", it["register"], it["offset"]),
-                "indirect" => format!("Indirect [R#{} + {}]", it["register"], it["offset"]),
+                "register" => format!("Register R#{}", it["dwarf_register"]),
+                "direct" => format!("Direct R#{} + {}", it["dwarf_register"], it["offset"]),
+                "indirect" => format!("Indirect [R#{} + {}]", it["dwarf_register"], it["offset"]),
                 "constant" => format!("Constant {}", it["value"].as_i64().unwrap() as u32),
                 _ => format!("ConstantIndex #{} ({})", it["index"], it["value"]),
             };
             writeln!(text, "      #{number}: {value}, size: {}", it["size"]).unwrap();
         }
-        let shown: String =
-            live_outs.iter().map(|it| format!("R#{} ({}-bytes) ", it["register"], it["size"])).collect();
+        let shown: String = live_outs
+            .iter()
+            .map(|it| format!("R#{} ({}-bytes) ", it["dwarf_register"], it["size"]))
+            .collect();
         writeln!(text, "    {} live-outs: [ {shown}]", live_outs.len()).unwrap();
     }
     text
@@ -232,7 +243,7 @@ fn the_api_gives_what_the_command_lists() {
                     .iter()
                     .position(|kind| it["kind"].as_str().unwrap_or("register") == *kind);
                 let [size, register, offset, value] =
-                    ["size", "register", "offset", "value"].map(|key| it[key].as_i64().unwrap_or(0));
+                    ["size", "dwarf_register", "offset", "value"].map(|key| it[key].as_i64().unwrap_or(0));
                 write!(expected, " {label}{}:{size}:{register}:{}", kind.unwrap_or(3) + 1, offset + value)
                     .unwrap();
             }

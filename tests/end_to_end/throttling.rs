@@ -180,7 +180,7 @@ fn the_muting_outlives_a_killed_collector() {
 fn where_patching_is_refused_or_unwanted_it_still_mutes() {
     let sandbox = hot("gcc", &["-O2", HOOKS]);
     let still_mutes = || {
-        let (kept, ignored) = (sandbox.calls(&[])["counted"], info(&sandbox, "ignored"));
+        let (kept, ignored) = (sandbox.calls(&[])["counted"], info(&sandbox, "left_out"));
         assert!(
             kept < 10_000 && (2 * kept + ignored).abs_diff(2_000_000) <= 1,
             "{kept} kept, {ignored} ignored"

@@ -116,7 +116,7 @@ fn a_stalled_collector_is_given_up_on() {
 fn on_full_drop_never_waits_and_counts_what_it_drops() {
     let sandbox = Sandbox::with("service.c");
     serve_without_collector(&sandbox, &["--on-full", "drop"], libc::SIGSTOP);
-    assert_eq!(sandbox.json(&["info"])["waited_ns"], 0);
+    assert_eq!(sandbox.json(&["info"])["collector_wait_ns"], 0);
     assert!(sandbox.cli(&["replay", "--depth", "1"]).ok().stdout.contains("events lost"));
 }
 

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use serde_json::Value;
 
 use crate::harness::*;
+use crate::interface::keys;
 
 struct Viewer {
     _process: Background,
@@ -101,6 +102,7 @@ fn only_a_local_request_with_the_token_is_answered() {
         "timeline?from=x",
         "profile?from=5&to=1",
         "profile?sort=x",
+        "profile?form=5",
         "function?function=99",
         "slowest",
     ] {
@@ -122,13 +124,14 @@ fn sources_come_only_from_under_the_source_folder() {
     for name in ["outside", "linked", "dotted"] {
         let function = viewer.function(name);
         assert!(
-            function["source"].is_null() && function["no_source"].as_str().unwrap().contains("--source-dir"),
+            function["source"].is_null()
+                && function["why_no_source"].as_str().unwrap().contains("--source-dir"),
             "{function}"
         );
     }
     sandbox.shell("mv project moved").ok();
     let source = &Viewer::start(&sandbox, &["--source-dir", "moved"]).function("inside")["source"];
-    assert!(source["path"].as_str().unwrap().ends_with("moved/main.c") && source["doubtful"] == false);
+    assert!(source["file"].as_str().unwrap().ends_with("moved/main.c") && source["doubtful"] == false);
 }
 
 #[test]
@@ -202,6 +205,30 @@ fn gaps_and_unfinished_calls_are_shown_as_such() {
     assert_eq!(idler.iter().filter(|span| span.flags == 2).count(), 2, "{idler:?}");
     let gap = viewer.spans(1, "cells=100").into_iter().find(|span| span.row == 0).unwrap();
     assert_eq!(gap.amount, sandbox.json(&["info"])["lost"]);
+}
+
+#[test]
+fn the_routes_are_pinned() {
+    let sandbox = Sandbox::with("api.c");
+    sandbox.record(&["./program"]).ok();
+    let viewer = Viewer::start(&sandbox, &["--source-dir", &repository("")]);
+    let (ids, range) = (viewer.column("id", ""), "from=0&to=999999999999&threads=0");
+    let routes = [
+        ("trace", String::new()),
+        ("timeline", format!("{range}&cells=10&depth=9")),
+        ("profile", format!("{range}&root=&sort=calls&search=a")),
+        ("function", format!("function={}", ids["main"])),
+        ("slowest", format!("{range}&function={}", ids["forgets"])),
+    ];
+    let listed = routes.map(|(route, parameters)| {
+        let mut answer = viewer.ask(&format!("{route}?{parameters}"));
+        // The others are those of `slowest --json`.
+        if route == "slowest" {
+            answer = serde_json::json!({ "calls": [{ "thread_index": number(&answer["calls"][0]["thread_index"]) }] });
+        }
+        format!("{route}\n{}", keys(&[answer]))
+    });
+    insta::assert_snapshot!(listed.concat());
 }
 
 #[test]

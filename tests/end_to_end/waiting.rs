@@ -60,6 +60,15 @@ fn a_trace_without_switches_says_how_to_get_them() {
         sandbox.cli(&command.split(' ').collect::<Vec<_>>()).refuses("record --sched");
     }
     assert!(sandbox.column("blocked_ns", &[]).is_empty());
+    assert_eq!(sandbox.json(&["info"]).get("blocked_ns"), Some(&json!(null)));
+}
+
+#[test]
+#[ignore = "needs perf events"]
+fn a_flamegraph_of_waiting_records_the_switches_itself_with_perf() {
+    let sandbox = Sandbox::with("waiting.c");
+    sandbox.cli(&["flamegraph", "--weight", "wait", "--", "./program"]).ok();
+    assert!(sandbox.read("flamegraph.svg").contains("naps"));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::path::Path;
 use crate::select::{self, Query, Visitor};
 use crate::symbols::{NameStyle, Names, Search};
 use crate::trace::{self, ThreadInfo};
+use crate::{caveats, overhead};
 
 /// A finished, live or killed trace, as it was when it was opened.
 pub struct Trace {
@@ -65,8 +66,9 @@ impl Trace {
         }
     }
 
-    /// What is lost or guessed, in words. Damage to a block only shows once the calls have been walked.
+    /// What is lost, left out or guessed, in words. Damage to a block only shows once the calls have been walked.
     pub fn warnings(&self) -> Vec<String> {
-        crate::caveats::of(&self.trace)
+        let (trace, omissions) = (&self.trace, overhead::omissions(&self.trace));
+        caveats::why_empty(trace).into_iter().chain(omissions).chain(caveats::of(trace)).collect()
     }
 }

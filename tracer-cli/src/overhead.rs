@@ -21,6 +21,8 @@ pub struct Overhead {
     /// Of the time of all threads, which idle ones thin out, and of that of the thread with most events.
     share: f64,
     busiest_share: f64,
+    /// A hit costs far more than a hook, and is not measured.
+    has_probes: bool,
 }
 
 impl Overhead {
@@ -41,10 +43,11 @@ impl Overhead {
             tracing_ns,
             share: (tracing_ns / threads().map(time).sum::<f64>().max(1.0)).min(1.0),
             busiest_share: (cost(busiest) / time(busiest).max(1.0)).min(1.0),
+            has_probes: trace.status.probed,
         })
     }
 
-    /// Such as `about 40% of the time (1.2 s: 100,000,000 hooks at 12.0 ns)`.
+    /// Such as `about 40% of the time (1.2 s; 100,000,000 hooks at 12.0 ns)`.
     pub fn describe(&self) -> String {
         let percent = |share: f64| {
             if share < 0.01 { "under 1%".into() } else { format!("about {:.0}%", share * 100.0) }
@@ -52,12 +55,13 @@ impl Overhead {
         let busiest = (self.busiest_share > self.share + 0.1)
             .then(|| format!(", and {} in the busiest thread", percent(self.busiest_share)));
         format!(
-            "{} of the time{} ({}; {} at {:.1} ns)",
+            "{} of the time{} ({}; {} at {:.1} ns){}",
             percent(self.share),
             busiest.unwrap_or_default(),
             duration(self.tracing_ns as u64),
             counted(self.hooks, "hook"),
-            self.hook_ns
+            self.hook_ns,
+            if self.has_probes { ", without the cost of the probes" } else { "" }
         )
     }
 

@@ -21,7 +21,7 @@ fn names_files_and_lines_come_from_the_pdb_or_from_dwarf() {
         build(&sandbox, "tests/windows/programs/names.cpp");
         sandbox.record(&[]).clean();
         assert_eq!(names(&sandbox, &[]), NAMES);
-        let listed = sandbox.exe(&["inspect", "--functions", "program.exe"]).ok();
+        let listed = sandbox.exe(&["inspect", "--all", "program.exe"]).ok();
         assert!(
             listed.stdout.contains("shop::add(double)") && !listed.stderr.contains("missing"),
             "{listed:?}"

@@ -30,6 +30,9 @@ pub struct Arguments {
     /// For a process without the shim, the trace to write [default: tracer.data]
     #[arg(short, long, value_name = "TRACE", requires = "probe")]
     output: Option<PathBuf>,
+    /// Print no summary
+    #[arg(short, long)]
+    quiet: bool,
     #[command(flatten)]
     observing: Observing,
     #[command(flatten)]
@@ -41,7 +44,10 @@ impl Arguments {
         let pid = self.target.to_str().and_then(|text| text.parse().ok()).filter(|_| !self.target.is_dir());
         let (wishes, search) = (self.observing.wishes(), self.debug_files.search()?);
         let duration = self.duration.map(Duration::from_nanos);
-        ensure!(pid.is_some() || wishes.are_none(), "--probe and --sched need a process id, not a trace");
+        ensure!(
+            pid.is_some() || wishes.are_none(),
+            "--probe and --sched need a process id; give that in place of the trace"
+        );
         let path = match (pid, pid.map_or(Ok(self.target), os::trace_of_process)) {
             (Some(pid), Err(_)) if !wishes.probes.is_empty() => {
                 let output = self.output.unwrap_or(DEFAULT_TRACE.into());
@@ -67,8 +73,8 @@ impl Arguments {
             }
         };
         let trace = open::open(&path, &search)?;
-        summarize(&trace, &path, false);
-        suggest_next_steps(&trace, &path, false);
+        summarize(&trace, &path, self.quiet);
+        suggest_next_steps(&trace, &path, self.quiet);
         Ok(())
     }
 }

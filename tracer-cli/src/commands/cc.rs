@@ -12,7 +12,8 @@ use crate::{compiler, text};
 #[command(after_help = "Examples:
   tracer-cli cc clang -O2 program.c -o program
   make CC='tracer-cli cc gcc' CXX='tracer-cli cc g++'
-  cmake -B build -DCMAKE_C_COMPILER_LAUNCHER='tracer-cli;cc' -DCMAKE_CXX_COMPILER_LAUNCHER='tracer-cli;cc'
+  cmake -B build -DCMAKE_C_COMPILER_LAUNCHER='tracer-cli;cc' \\
+                 -DCMAKE_CXX_COMPILER_LAUNCHER='tracer-cli;cc'
 
 clang gets hooks in the functions that are left after inlining, and gcc in all but those of system
 headers. Both get -g, unless the arguments choose a level.")]

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::output::{self, FAINT, HEADING, NAME, say, warn};
-use super::reading::{self, DebugFiles, Selectors};
+use super::reading::{self, DebugFiles, Naming, Selectors};
 use crate::analysis::compare::{Figures, change};
 use crate::analysis::diff::{Diff, FunctionChange, PathChange};
 use crate::export::flamegraph;
-use crate::symbols::{NameStyle, Names};
+use crate::symbols::Names;
 use crate::text::{count, counted, duration, printable, quoted};
 use crate::{caveats, open, overhead};
 
@@ -37,10 +37,10 @@ pub struct Arguments {
     /// How much a time varies from run to run
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, default_value = "5%")]
     noise: f64,
-    /// How many rows to show in each list
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 15)]
-    limit: usize,
-    /// Show all rows, and the functions that have not changed too
+    /// How many rows to have in each list [default: 15 in a table, else all]
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+    /// List all rows, and the functions that have not changed too
     #[arg(long, conflicts_with = "limit")]
     all: bool,
     /// Print one JSON object
@@ -48,9 +48,8 @@ pub struct Arguments {
     json: bool,
     #[command(flatten)]
     selectors: Selectors,
-    /// How much of a name to show
-    #[arg(long, value_enum, default_value_t, value_name = "STYLE", help_heading = "Names")]
-    names: NameStyle,
+    #[command(flatten)]
+    naming: Naming,
     #[command(flatten)]
     debug_files: DebugFiles,
 }
@@ -78,30 +77,37 @@ impl Arguments {
         let diff = Diff::new(
             queries.each_ref(),
             trees.each_ref(),
-            &Names::across(traces.each_ref(), self.names),
+            &Names::across(traces.each_ref(), self.naming.names),
             self.noise,
         );
 
+        let warnings = traces.iter().zip(paths).flat_map(|(trace, path)| {
+            let caveats = overhead::omissions(trace).into_iter().chain(caveats::of(trace));
+            caveats.map(|caveat| format!("{}: {caveat}", quoted(path)))
+        });
+        let warnings: Vec<_> = warnings.collect();
+
         if self.json {
-            output::print_json(&describe(&diff))?;
+            output::json::print(&describe(&diff, self.limit.unwrap_or(usize::MAX), &warnings))?;
         } else if !svg_to_stdout {
             output::print(|out| Ok(self.print(out, &diff)?))?;
         }
         if let Some(path) = &self.output {
-            ensure!(diff.whole()[1] > 0, "there is nothing to draw: no selected call has any time");
+            ensure!(
+                diff.whole()[1] > 0,
+                "there is nothing to draw: no selected call has any time; loosen the selectors"
+            );
             let title = format!("{} to {}", quoted(paths[0]), quoted(paths[1]));
             output::write_file(path, |out| Ok(flamegraph::difference(&diff, &title, out)?))?;
             (!svg_to_stdout).then(|| say(format!("wrote {}; open it in a browser", quoted(path))));
         }
-        for (trace, path) in traces.iter().zip(paths) {
-            let caveats = overhead::omissions(trace).into_iter().chain(caveats::of(trace));
-            caveats.for_each(|caveat| warn(format!("{}: {caveat}", quoted(path))));
-        }
+        warnings.iter().for_each(warn);
         self.fail_above.map_or(Ok(()), |fraction| gate(&diff, fraction))
     }
 
     fn print(&self, out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
-        let ([before, after], limit) = (diff.whole(), if self.all { usize::MAX } else { self.limit });
+        let ([before, after], limit) =
+            (diff.whole(), if self.all { usize::MAX } else { self.limit.unwrap_or(15) });
         let verdict =
             if diff.noise.covers(before, after) { "within noise".into() } else { growth(before, after) };
         writeln!(
@@ -231,7 +237,7 @@ fn gate(diff: &Diff, fraction: f64) -> Result<()> {
     }
 }
 
-fn describe(diff: &Diff) -> Value {
+fn describe(diff: &Diff, limit: usize, warnings: &[String]) -> Value {
     let with = |mut object: Value, [before, after]: [Figures; 2]| {
         object["calls_delta"] = change(before.calls, after.calls).into();
         object["total_delta_ns"] = change(before.total_ns, after.total_ns).into();
@@ -247,7 +253,7 @@ fn describe(diff: &Diff) -> Value {
     });
     let [before, after] = diff.whole();
     json!({
-        "functions": functions.collect::<Vec<_>>(), "paths": paths.collect::<Vec<_>>(),
-        "before_ns": before, "after_ns": after, "noise_floor_ns": diff.noise.floor_ns,
+        "functions": functions.take(limit).collect::<Vec<_>>(), "paths": paths.take(limit).collect::<Vec<_>>(),
+        "before_ns": before, "after_ns": after, "noise_floor_ns": diff.noise.floor_ns, "warnings": warnings,
     })
 }

@@ -9,12 +9,15 @@ use super::selecting::Throttling;
 use crate::analysis::tree::Labels;
 use crate::caveats;
 use crate::export::flamegraph::Picture;
+use crate::export::folded::Weight;
+use crate::kernel::Wishes;
 use crate::record::Options;
 use crate::select::Query;
 use crate::symbols::Names;
 use crate::text::{self, counted, quoted};
 
-const NOTHING_TO_DRAW: &str = "there is nothing to draw: no selected call has any weight";
+const NOTHING_TO_DRAW: &str =
+    "there is nothing to draw: no selected call has any weight; loosen the selectors";
 
 /// Draw a flamegraph, of a trace or of a program that it runs
 #[derive(clap::Args)]
@@ -22,6 +25,7 @@ const NOTHING_TO_DRAW: &str = "there is nothing to draw: no selected call has an
   tracer-cli flamegraph -- ./program input.txt     # record into tracer.data, then draw
   tracer-cli flamegraph --focus parse -o parse.svg
   tracer-cli flamegraph --reverse                  # where the time is spent, and who asked for it
+  tracer-cli flamegraph --weight wait -- ./server  # the time off the CPU
   tracer-cli flamegraph --chart --from 1.2s --to 1.3s")]
 pub struct Arguments {
     /// The picture to write; - is stdout
@@ -50,7 +54,11 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<i32> {
         if self.command.is_empty() {
-            ensure!(!self.throttling.throttle, "--throttle works while recording, so it needs `-- PROGRAM`");
+            let muting = self.throttling.muting();
+            ensure!(
+                muting.throttle.is_none() && !muting.no_patch,
+                "--throttle and --no-patch work while recording, so they need `-- PROGRAM`"
+            );
             return self.reading.run(|query, names| self.draw(query, names)).map(|()| 0);
         }
         let search = self.reading.debug_files.search()?;
@@ -60,6 +68,7 @@ impl Arguments {
             command,
             search: search.clone(),
             muting: self.throttling.muting(),
+            wishes: Wishes { switches: self.paths.weight == Weight::Wait, ..Wishes::default() },
             ..Options::default()
         };
         let (status, trace) = super::record::run_program(options, &search, false)?;

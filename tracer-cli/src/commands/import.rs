@@ -23,6 +23,9 @@ pub struct Arguments {
     /// The trace to write; an earlier one there becomes TRACE.old
     #[arg(short, long, value_name = "TRACE", default_value = DEFAULT_TRACE)]
     output: PathBuf,
+    /// Print no summary
+    #[arg(short, long)]
+    quiet: bool,
     #[command(flatten)]
     debug_files: DebugFiles,
 }
@@ -33,8 +36,8 @@ impl Arguments {
         let search = self.debug_files.search()?;
         self.import(&search).with_context(|| format!("cannot import {}", quoted(&self.source)))?;
         let trace = crate::open::open(&self.output, &search)?;
-        summarize(&trace, &self.output, false);
-        suggest_next_steps(&trace, &self.output, false);
+        summarize(&trace, &self.output, self.quiet);
+        suggest_next_steps(&trace, &self.output, self.quiet);
         Ok(())
     }
 

@@ -17,7 +17,8 @@ const LISTED_THREADS: usize = 40;
 
 /// Say what a trace holds, and what it lacks
 #[derive(clap::Args)]
-#[command(after_help = "Example:
+#[command(after_help = "Examples:
+  tracer-cli info service.trace
   tracer-cli info --json | jq .lost")]
 pub struct Arguments {
     /// Print one JSON object
@@ -52,19 +53,15 @@ struct Facts<'a> {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let trace = self.reading.open()?;
-        let warnings =
-            || caveats::why_empty(&trace).into_iter().chain(caveats::of(&trace)).collect::<Vec<_>>();
         self.reading.run_on(&trace, |query, names| {
             let facts = Facts::gather(query, os::size_on_disk(self.reading.path()));
             if self.json {
-                let mut object = facts.json(warnings());
-                overhead::add_json(&mut object, query, names);
-                output::print_json(&object)
+                output::json::print(&output::json::with_caveats(facts.json(), query, names))
             } else {
                 output::print(|out| facts.print(out).and_then(|()| print_throttled(&trace, names, out)))
             }
         })?;
-        warnings().into_iter().for_each(output::warn);
+        caveats::why_empty(&trace).into_iter().chain(caveats::of(&trace)).for_each(output::warn);
         Ok(())
     }
 }
@@ -180,7 +177,7 @@ impl<'a> Facts<'a> {
             writeln!(out)?;
             output::table(
                 out,
-                ["PID", "THREAD", "EVENTS", "LOST", "FROM", "TO", "NAME"],
+                ["PID", "TID", "EVENTS", "LOST", "FROM", "TO", "NAME"],
                 &rows.collect::<Vec<_>>(),
             )?;
         }
@@ -194,7 +191,7 @@ impl<'a> Facts<'a> {
         Ok(())
     }
 
-    fn json(&self, warnings: Vec<String>) -> Value {
+    fn json(&self) -> Value {
         let (trace, all) = (self.trace, self.all);
         let threads = self.threads.iter().map(|(thread, counts)| {
             json!({
@@ -206,6 +203,7 @@ impl<'a> Facts<'a> {
             .modules
             .iter()
             .map(|module| json!({ "path": module.display_path(), "build_id": text::hex(&module.build_id) }));
+        let waiting = trace.has_waiting().then_some(all.waiting);
         let (exit_status, signal) = match trace.status.outcome {
             Some(Outcome::Exited(status)) => (Some(status), None),
             Some(Outcome::Killed { signal, .. }) => (None, Some(signal)),
@@ -213,15 +211,16 @@ impl<'a> Facts<'a> {
         };
         json!({
             "events": all.events(), "lost": all.lost, "skipped": trace.status.skipped,
-            "ignored": trace.status.ignored, "patched_sites": trace.status.patched_sites,
+            "left_out": trace.status.ignored, "patched_sites": trace.status.patched_sites,
             "calls": all.calls, "unwound": all.unwound.saturating_add(all.guessed), "guessed": all.guessed,
-            "unfinished": all.unfinished, "stray_exits": all.stray_exits, "waited_ns": all.waited_ns,
-            "blocked_ns": all.waiting.blocked_ns, "preempted_ns": all.waiting.preempted_ns, "hits": all.hits,
+            "unfinished": all.unfinished, "stray_exits": all.stray_exits, "collector_wait_ns": all.waited_ns,
+            "blocked_ns": waiting.map(|it| it.blocked_ns), "preempted_ns": waiting.map(|it| it.preempted_ns),
+            "probe_hits": all.hits,
             "lost_kernel_records": trace.status.lost_kernel_records,
             "start_ns": self.span.start, "end_ns": self.span.end, "run_start_unix_ns": trace.run.start_wall_ns,
             "state": self.state(), "exit_status": exit_status, "signal": signal,
-            "command": trace.run.command, "host": trace.run.host, "bytes": self.bytes,
-            "threads": threads.collect::<Vec<_>>(), "modules": modules.collect::<Vec<_>>(), "warnings": warnings,
+            "run": format!("{:016x}", trace.run.id), "command": trace.run.command, "host": trace.run.host, "size_bytes": self.bytes,
+            "threads": threads.collect::<Vec<_>>(), "modules": modules.collect::<Vec<_>>(),
         })
     }
 }

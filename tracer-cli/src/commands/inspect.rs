@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::output::{self, FAINT, HEADING};
-use super::reading::DebugFiles;
+use super::reading::{DebugFiles, Naming};
 use crate::inspection::{Hooks, Inspection, Listed};
 use crate::select::{Pattern, PatternArgument, Patterns, unmatched};
-use crate::symbols::{NameStyle, Names};
+use crate::symbols::Names;
 use crate::text::{self, count, counted, printable, quoted};
 
 const LISTED_FILES: usize = 40;
@@ -18,24 +18,23 @@ const NO_SOURCE: &str = "[no debug information]";
 /// Say which functions and source files of a binary have hooks, and whether their names will resolve
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  tracer-cli inspect ./server                       # by source file
-  tracer-cli inspect --functions libparser.so
-  tracer-cli inspect --only 'src/db/' ./server      # what a selector's pattern would match")]
+  tracer-cli inspect ./server                      # by source file
+  tracer-cli inspect --all libparser.so
+  tracer-cli inspect --only 'src/db/' ./server     # what a selector's pattern would match")]
 pub struct Arguments {
     /// A program or shared library
     binary: PathBuf,
     /// List every function and file
     #[arg(long)]
-    functions: bool,
-    /// List only these functions
+    all: bool,
+    /// List only these functions (repeatable)
     #[arg(long, value_name = "PATTERN")]
     only: Vec<PatternArgument>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// How much of a name to show
-    #[arg(long, value_enum, default_value_t, value_name = "STYLE", help_heading = "Names")]
-    names: NameStyle,
+    #[command(flatten)]
+    naming: Naming,
     #[command(flatten)]
     debug_files: DebugFiles,
 }
@@ -54,7 +53,7 @@ impl Arguments {
         let inspection = Inspection::of(&self.binary, &self.debug_files.search()?)
             .with_context(|| format!("cannot inspect {}", quoted(&self.binary)))?;
         let (trace, mut only) = (&inspection.trace, Patterns::from(PatternArgument::flatten(&self.only)));
-        let names = Names::new(trace, self.names);
+        let names = Names::new(trace, self.naming.names);
         let is_wanted = |listed: &&Listed| {
             only.is_empty() || only.try_on(&Pattern::subject(trace, &trace.functions[listed.id as usize]))
         };
@@ -62,8 +61,8 @@ impl Arguments {
         functions.sort_by_key(|listed| (&trace.functions[listed.id as usize].file, &names[listed.id]));
         let listing = Listing { inspection: &inspection, names, functions };
         match self.json {
-            true => output::print_json(&listing.json())?,
-            false => output::print(|out| listing.print(self.functions || !only.is_empty(), out))?,
+            true => output::json::print(&listing.json())?,
+            false => output::print(|out| listing.print(self.all || !only.is_empty(), out))?,
         }
         let idle = unmatched(only.iter(), trace)
             .into_iter()
@@ -133,7 +132,7 @@ impl Listing<'_> {
                 .then(|| format!("... and {}; ", counted((files.len() - shown) as u64, "smaller file")));
             return Ok(writeln!(
                 out,
-                "{FAINT}{}--functions lists every function{FAINT:#}",
+                "{FAINT}{}--all lists every function{FAINT:#}",
                 rest.unwrap_or_default()
             )?);
         }

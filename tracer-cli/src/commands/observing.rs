@@ -15,7 +15,7 @@ pub struct Observing {
     /// Split each call's time into running, blocked and preempted
     #[arg(long)]
     sched: bool,
-    /// As --sched, and put the kernel's frames under each call that blocked; needs root
+    /// As --sched, and put the kernel's frames under each call that blocked; usually needs root
     #[arg(long)]
     kernel_stacks: bool,
 }

@@ -1,6 +1,7 @@
 //! Where results and messages go.
 
 mod files;
+pub mod json;
 mod progress;
 pub mod stacks;
 pub mod summary;
@@ -8,7 +9,6 @@ pub mod words;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::path::Path;
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
@@ -76,13 +76,6 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         AutoStream::new(sink, if choice == ColorChoice::Never { choice } else { ColorChoice::AlwaysAnsi }),
         write,
     )
-}
-
-pub fn print_json(value: &serde_json::Value) -> Result<()> {
-    write_file(Path::new("-"), |out| {
-        serde_json::to_writer_pretty(&mut *out, value)?;
-        Ok(writeln!(out)?)
-    })
 }
 
 /// Prints rows under headings, with all columns but the last aligned to the right.

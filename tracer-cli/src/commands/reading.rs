@@ -39,6 +39,13 @@ impl DebugFiles {
     }
 }
 
+#[derive(clap::Args, Clone, Default)]
+pub struct Naming {
+    /// How much of a name to show
+    #[arg(long, value_enum, default_value_t, value_name = "STYLE", help_heading = "Names")]
+    pub names: NameStyle,
+}
+
 /// A moment, counted from the start of the run or back from its end.
 #[derive(Clone, Copy)]
 pub struct Time {
@@ -73,7 +80,7 @@ pub struct Selectors {
     /// Start at this time since the run began, such as 1.5s; -2s counts back from the end
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: Option<Time>,
-    /// Stop at this time
+    /// Stop at this time, given likewise
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<Time>,
     #[command(flatten)]
@@ -117,7 +124,8 @@ impl Selectors {
             );
         }
         if self.compensate {
-            let unknown = "--compensate needs the cost of a hook, and this trace does not have it";
+            let unknown =
+                "--compensate needs the cost of a hook, and this trace does not have it; leave it out";
             query.compensation_ps = Some(trace.status.hook_cost_ps.context(unknown)?);
         }
         query.rules = self.calls.rules();
@@ -138,9 +146,8 @@ pub struct Reading {
     pub trace: Option<PathBuf>,
     #[command(flatten)]
     pub selectors: Selectors,
-    /// How much of a name to show
-    #[arg(long, value_enum, default_value_t, value_name = "STYLE", help_heading = "Names")]
-    pub names: NameStyle,
+    #[command(flatten)]
+    pub naming: Naming,
     #[command(flatten)]
     pub debug_files: DebugFiles,
 }
@@ -171,7 +178,7 @@ impl Reading {
         let progress = Progress::new(query.work());
         action(
             &Query { progress: &|events| progress.advance(events), ..query },
-            &Names::new(trace, self.names),
+            &Names::new(trace, self.naming.names),
         )
     }
 }

@@ -32,17 +32,17 @@ With LTTng:
   lttng start
   tracer-cli record --lttng -- ./server
 
-The program must be compiled with -finstrument-functions, unless --probe is given.
-On Windows, /Gh /GH does too, and it must be
-linked with `tracer-cli shim --import-library`. The exit status is the program's.")]
+The program must be compiled with -finstrument-functions, unless --probe is given. On Windows, /Gh /GH does
+too, and it must be linked with `tracer-cli shim --import-library`. The exit status is the program's.")]
 pub struct Arguments {
     /// The trace to write; an earlier one there becomes TRACE.old
     #[arg(short, long, value_name = "TRACE", default_value = DEFAULT_TRACE)]
     output: PathBuf,
-    /// Keep only the latest events, in a buffer of this size (16 bytes each), such as 4M
+    /// Keep only the latest events, at 16 bytes each, in a buffer of this size: 64K to 64G
     #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_buffer(text.as_bytes()).ok_or(BUFFER_SYNTAX))]
     flight: Option<u64>,
-    /// With --flight, keep the moments around each call that is slower than this (repeatable)
+    /// With --flight, keep the moments around each call that is slower than this, such as 'handle>50ms'
+    /// (repeatable)
     #[arg(long, value_name = "FUNCTION>DURATION", requires = "flight")]
     trigger: Vec<Condition>,
     /// What a thread does when the collector falls behind

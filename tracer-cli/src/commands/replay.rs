@@ -1,3 +1,5 @@
+mod json;
+
 use std::io::{self, Write};
 
 use anyhow::Result;
@@ -19,6 +21,9 @@ use crate::trace::{Frame, Probed};
 
 A run of identical calls is shown once, with its count and the time of all of them.")]
 pub struct Arguments {
+    /// Print one JSON object, with each call as it ends
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     reading: Reading,
 }
@@ -28,6 +33,9 @@ impl Arguments {
         self.reading.run(|query, names| {
             // A progress bar would get in the way of the lines.
             let query = Query { progress: &|_| {}, ..query.clone() };
+            if self.json {
+                return output::write_file("-".as_ref(), |out| Ok(json::write(&query, names, out)?));
+            }
             let split = query.trace.has_waiting();
             output::print(|out| {
                 for thread in &query.threads {

@@ -155,9 +155,11 @@ impl Arguments {
                 .unwrap_or(if self.all || self.json || self.csv { usize::MAX } else { 40 })
                 .min(rows.len());
             if self.json {
-                let mut object = json!({ "functions": rows[..limit], "lost": query.trace.lost() });
-                overhead::add_json(&mut object, query, names);
-                output::print_json(&object)
+                output::json::print(&output::json::with_caveats(
+                    json!({ "functions": rows[..limit] }),
+                    query,
+                    names,
+                ))
             } else if self.csv {
                 output::write_file(Path::new("-"), |out| write_csv(rows.into_iter().take(limit), out))
             } else {

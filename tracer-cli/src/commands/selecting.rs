@@ -15,13 +15,13 @@ pub struct CallSelectors {
     #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
     min_duration: Option<u64>,
     /// Only paths through these functions: a name such as 'Box::put*', a path such as src/db.c, module:NAME, or
-    /// @FILE with one on each line
+    /// @FILE with one on each line (repeatable)
     #[arg(long, value_name = "PATTERN")]
     focus: Vec<PatternArgument>,
-    /// Drop these functions and keep their callees
+    /// Drop these functions and keep their callees (repeatable)
     #[arg(long, value_name = "PATTERN")]
     hide: Vec<PatternArgument>,
-    /// Drop these functions and their callees
+    /// Drop these functions and their callees (repeatable)
     #[arg(long, value_name = "PATTERN")]
     prune: Vec<PatternArgument>,
 }
@@ -42,8 +42,8 @@ impl CallSelectors {
 pub struct Throttling {
     /// Stop tracing functions that turn out to be hot and tiny; their time goes to their callers
     #[arg(long)]
-    pub throttle: bool,
-    /// Never throttle these functions
+    throttle: bool,
+    /// Never throttle these functions (repeatable)
     #[arg(long, value_name = "PATTERN", requires = "throttle")]
     keep: Vec<PatternArgument>,
     /// Judge a function by this many calls at a time

@@ -2,6 +2,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 
+use super::output::json::with_caveats;
 use super::output::words::describe_note;
 use super::output::{self, FAINT, HEADING, NAME, NOTICE};
 use super::reading::Reading;
@@ -14,6 +15,7 @@ use crate::text::{count, counted, duration, moment, printable};
 
 /// Find a function's slowest calls, and what each did that a typical one does not
 #[derive(clap::Args)]
+#[command(mut_arg("compensate", |refused| refused.hide(true)))]
 #[command(after_help = "Examples:
   tracer-cli slowest handle_request
   tracer-cli slowest 'Server::handle' -n 3 --thread 'worker*'
@@ -22,7 +24,7 @@ A typical call is the mean of a few near the median. A recursive call counts as 
 pub struct Arguments {
     /// The function, as a pattern such as 'Server::handle*'
     function: Pattern,
-    /// How many calls to show
+    /// How many calls to list
     #[arg(short = 'n', long, value_name = "N", default_value_t = 5)]
     limit: usize,
     /// Print one JSON object
@@ -49,12 +51,13 @@ impl Arguments {
                 ),
             };
             if self.json {
-                output::print_json(&json::describe(&slowest, query, names))?;
+                output::json::print(&with_caveats(json::describe(&slowest, query, names), query, names))?;
             } else {
-                let (pattern, but) = (&self.function.text, if unfinished.is_empty() { "" } else { ": " });
+                let pattern = &self.function.text;
+                let cure = if unfinished.is_empty() { "loosen the selectors" } else { &unfinished };
                 ensure!(
                     slowest.durations.count() > 0,
-                    "no call of {pattern} ends in the selected part{but}{unfinished}"
+                    "no call of {pattern} ends in the selected part: {cure}"
                 );
                 output::print(|out| Ok(self.print(out, &slowest, query, names)?))?;
             }

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::output::summary::summarize;
-use super::reading::Reading;
+use super::reading::{DebugFiles, Reading, Selectors};
 use crate::trace::directory::{self, Writer};
 use crate::trace::{Record, Status};
 
@@ -16,15 +16,25 @@ pub struct Arguments {
     /// The copy to write; an earlier trace there becomes COPY.old
     #[arg(short, long, value_name = "COPY")]
     output: PathBuf,
+    /// Print no summary
+    #[arg(short, long)]
+    quiet: bool,
+    /// The trace, or a folder of CTF such as an LTTng session's [default: tracer.data]
+    trace: Option<PathBuf>,
     #[command(flatten)]
-    reading: Reading,
+    selectors: Selectors,
+    #[command(flatten)]
+    debug_files: DebugFiles,
 }
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
         crate::os::survive_file_size_limit();
-        let trace = self.reading.open()?;
-        let source = self.reading.path().canonicalize()?;
+        // A copy has every spelling of its names, so there is no --names.
+        let Arguments { trace, selectors, debug_files, .. } = self;
+        let reading = Reading { trace, selectors, debug_files, ..Reading::default() };
+        let trace = reading.open()?;
+        let source = reading.path().canonicalize()?;
         let parent = std::path::absolute(&self.output)?.parent().map(|parent| parent.canonicalize());
         let replaced =
             [self.output.clone(), self.output.with_added_extension("old")].map(|path| path.canonicalize());
@@ -32,7 +42,7 @@ impl Arguments {
             replaced.into_iter().chain(parent).flatten().all(|path| path != source),
             "the copy would replace the trace itself, or lie inside it; choose another path with -o"
         );
-        self.reading.run_on(&trace, |query, _| {
+        reading.run_on(&trace, |query, _| {
             let mut writer = Writer::create(&directory::make_room(&self.output)?.path)?;
             let mut written = writer.append(trace.catalog());
             for thread in &query.threads {
@@ -55,7 +65,7 @@ impl Arguments {
             }
             written.and_then(|()| writer.append([Record::Status(status)]))
         })?;
-        summarize(&crate::open::open(&self.output, &Default::default())?, &self.output, false);
+        summarize(&crate::open::open(&self.output, &Default::default())?, &self.output, self.quiet);
         Ok(())
     }
 }

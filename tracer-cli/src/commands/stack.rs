@@ -9,7 +9,7 @@ use crate::analysis::stack::{self, Happening, Moment};
 use crate::select::Query;
 use crate::symbols::Names;
 use crate::text::{counted, moment};
-use crate::trace::{Crash, Function, Thread};
+use crate::trace::{Crash, Function, Note, Thread};
 
 /// Show what each thread was in the middle of, and its last calls
 #[derive(clap::Args)]
@@ -37,18 +37,19 @@ impl Arguments {
         self.reading.run(|query, names| {
             let (trace, span) = (query.trace, query.trace.span());
             let to = self.at.map_or(query.to, |time| time.in_trace(trace));
-            ensure!(to >= span.start, "the trace only starts at {}", moment(span.start));
+            ensure!(to >= span.start, "the trace only starts at {}; give a later --at", moment(span.start));
             let query = Query { to, progress: &|_| {}, ..query.clone() };
             let threads = query.threads.iter().filter(|thread| thread.start() <= to);
             let mut moments: Vec<_> =
                 threads.map(|&thread| (thread, stack::moment(&query, thread, self.last))).collect();
             let crashes: Vec<_> = trace.crashes.iter().filter(|crash| crash.time <= to).collect();
-            let printer = Printer { trace, names, style: self.reading.names };
+            let printer = Printer { trace, names, style: self.reading.naming.names };
             if self.json {
                 let threads: Vec<_> =
                     moments.iter().map(|(thread, moment)| thread_json(&printer, thread, moment)).collect();
                 let crashes: Vec<_> = crashes.iter().map(|crash| crash_json(&printer, crash)).collect();
-                return output::print_json(&json!({ "threads": threads, "crashes": crashes }));
+                let object = json!({ "threads": threads, "crashes": crashes });
+                return output::json::print(&output::json::with_caveats(object, &query, names));
             }
             // Threads that are in no call would bury the others, but they are all that a clean run has.
             let all = moments.len();
@@ -78,17 +79,22 @@ impl Arguments {
 fn thread_json(printer: &Printer, thread: &Thread, at: &Moment) -> Value {
     let frames = at.open.iter().rev().map(|frame| {
         let Function { file, line, .. } = &printer.trace.functions[frame.function as usize];
-        json!({ "name": &printer.names[frame.function], "file": file, "line": line, "open_ns": frame.age(at.time), "older": frame.older })
+        json!({ "name": &printer.names[frame.function], "file": file, "line": line, "open_ns": frame.age(at.time), "is_lower_bound": frame.older })
     });
     let calls = at.recent.iter().filter_map(|recent| match &recent.what {
         Happening::Call(frame, end) => Some(json!({
-            "name": &printer.names[frame.function], "depth": recent.depth, "start_ns": frame.start, "duration_ns": end.map(|(ns, _)| ns),
+            "name": &printer.names[frame.function], "depth": recent.depth, "start_ns": frame.start,
+            "duration_ns": end.map(|(ns, _)| ns), "ending": end.map(|(_, ending)| output::json::label(ending)),
         })),
         Happening::Note(_) => None,
     });
+    let marks = at.recent.iter().filter_map(|recent| match &recent.what {
+        Happening::Note(Note::Mark { name, value }) => Some(output::json::mark(name, *value, recent.time)),
+        _ => None,
+    });
     json!({
         "pid": thread.info.pid, "tid": thread.info.tid, "name": thread.info.name, "time_ns": at.time, "paused": at.paused,
-        "frames": frames.collect::<Vec<_>>(), "last_calls": calls.collect::<Vec<_>>(),
+        "frames": frames.collect::<Vec<_>>(), "last_calls": calls.collect::<Vec<_>>(), "marks": marks.collect::<Vec<_>>(),
     })
 }
 

@@ -6,7 +6,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value as Json, json};
 use tracer_rt::stackmap::{Function, LiveOut, Location, Map, Record, VERSION, Value};
 
+use super::output::json::List;
 use super::output::{self, FAINT, HEADING, NAME};
+use super::reading::Naming;
 use crate::open;
 use crate::stackmaps::{self, Section, register_name};
 use crate::symbols::{NameStyle, Spellings};
@@ -27,9 +29,8 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// How to spell functions
-    #[arg(long, value_enum, default_value_t, value_name = "STYLE")]
-    names: NameStyle,
+    #[command(flatten)]
+    naming: Naming,
 }
 
 impl Arguments {
@@ -43,7 +44,7 @@ impl Arguments {
         };
         let sections =
             sections.with_context(|| format!("cannot list the stack maps of {}", quoted(&self.input)))?;
-        let names = Names::new(&sections, self.names);
+        let names = Names::new(&sections, self.naming.names);
         let printers = sections.iter().map(|section| Printer { section, names: &names });
         let maps: Vec<_> = printers.flat_map(|it| it.section.maps().map(move |map| (it, map))).collect();
         if !self.json {
@@ -54,23 +55,15 @@ impl Arguments {
         // A large program's records would not fit in memory as one JSON value.
         output::write_file("-".as_ref(), |out| {
             write!(out, "{{\"maps\": ")?;
-            write_list(out, maps.iter().map(|(printer, map)| printer.map_json(map)))?;
+            List::write(out, maps.iter().map(|(printer, map)| printer.map_json(map)))?;
             write!(out, ", \"functions\": ")?;
             let functions = maps.iter().enumerate().flat_map(|(index, (printer, map))| {
                 map.functions().map(move |function| printer.function_json(index, &function))
             });
-            write_list(out, functions)?;
+            List::write(out, functions)?;
             Ok(writeln!(out, "}}")?)
         })
     }
-}
-
-fn write_list(out: &mut dyn Write, items: impl Iterator<Item = Json>) -> io::Result<()> {
-    write!(out, "[")?;
-    for (index, item) in items.enumerate() {
-        write!(out, "{}\n{item}", if index == 0 { "" } else { "," })?;
-    }
-    write!(out, "\n]")
 }
 
 struct Names {
@@ -205,7 +198,7 @@ impl Printer<'_> {
 
     fn map_json(&self, map: &Map) -> Json {
         json!({
-            "origin": self.section.origin, "pid": self.section.pid, "offset": map.offset, "version": VERSION,
+            "found_in": self.section.origin, "pid": self.section.pid, "offset": map.offset, "version": VERSION,
             "constants": map.constants().collect::<Vec<_>>(),
         })
     }
@@ -227,7 +220,7 @@ impl Printer<'_> {
                 "pairs": pairs(record, it.pairs).map(pair).collect::<Vec<_>>(), "allocas": list(it.allocas),
             })
         });
-        let live_out = |LiveOut { register, size }| json!({ "size": size, "register": register, "register_name": self.register(register) });
+        let live_out = |LiveOut { register, size }| json!({ "size": size, "dwarf_register": register, "register_name": self.register(register) });
         json!({
             "id": record.id(), "offset": record.offset(), "locations": list(0..record.location_count()),
             "live_outs": record.live_outs().map(live_out).collect::<Vec<_>>(), "statepoint": statepoint,
@@ -238,10 +231,10 @@ impl Printer<'_> {
         let kind = kind(value);
         match value {
             Value::Register(register) => {
-                json!({ "kind": kind, "size": size, "register": register, "register_name": self.register(register) })
+                json!({ "kind": kind, "size": size, "dwarf_register": register, "register_name": self.register(register) })
             }
             Value::Direct { register, offset } | Value::Indirect { register, offset } => json!({
-                "kind": kind, "size": size, "register": register, "register_name": self.register(register), "offset": offset,
+                "kind": kind, "size": size, "dwarf_register": register, "register_name": self.register(register), "offset": offset,
             }),
             Value::Constant(value) => json!({ "kind": kind, "size": size, "value": value }),
             Value::ConstantIndex { index, value } => {

@@ -14,7 +14,7 @@ use crate::text::{count, counted, duration, printable};
 #[command(after_help = "Examples:
   tracer-cli tree --depth 4
   tracer-cli tree --focus handle_request      # its callees
-  tracer-cli tree --callers malloc            # who calls it, with its own calls and time by each path")]
+  tracer-cli tree --callers malloc            # who calls it, and how often by each path")]
 pub struct Arguments {
     /// Start from these functions, and show who calls them
     #[arg(long, value_name = "PATTERN")]
@@ -22,10 +22,10 @@ pub struct Arguments {
     /// Put each process and thread at the root, instead of adding them up
     #[arg(long)]
     per_thread: bool,
-    /// How many paths to show, those with most time first [default: 200 in a table, else all]
+    /// How many paths to list, those with most time first [default: 200 in a table, else all]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
-    /// Show all paths
+    /// List all paths
     #[arg(long, conflicts_with = "limit")]
     all: bool,
     /// Print one JSON object, with the nodes depth first
@@ -61,7 +61,8 @@ impl Arguments {
                 let node = |(name, depth, calls, total_ns, self_ns)| {
                     json!({ "name": name, "depth": depth, "calls": calls, "total_ns": total_ns, "self_ns": self_ns })
                 };
-                return output::print_json(&json!({ "nodes": rows.map(node).collect::<Vec<_>>() }));
+                let object = json!({ "nodes": rows.map(node).collect::<Vec<_>>() });
+                return output::json::print(&output::json::with_caveats(object, query, names));
             }
             let cells = rows.map(|(name, depth, calls, total_ns, self_ns)| {
                 let share = format!("{:.1}", total_ns as f64 * 100.0 / totals[0].max(1) as f64);
@@ -70,10 +71,10 @@ impl Arguments {
             });
             output::print(|out| {
                 let last = if wanted.is_some() { "FUNCTION, THEN ITS CALLERS" } else { "FUNCTION" };
-                output::table(out, ["TOTAL", "%", "SELF", "CALLS", last], &cells.collect::<Vec<_>>())?;
+                output::table(out, ["TOTAL", "TOTAL%", "SELF", "CALLS", last], &cells.collect::<Vec<_>>())?;
                 if order.len() < ranks.len() {
                     let more = counted((ranks.len() - order.len()) as u64, "more path");
-                    writeln!(out, "{FAINT}... and {more} with less time; --all shows them{FAINT:#}")?;
+                    writeln!(out, "{FAINT}... and {more} with less time; --all lists them{FAINT:#}")?;
                 }
                 Ok(())
             })

@@ -11,6 +11,7 @@ use crate::view::{Answers, Server};
 
 /// Explore a trace in the browser: a timeline, a flamegraph, functions and their source
 #[derive(clap::Args)]
+#[command(mut_arg("compensate", |refused| refused.hide(true)))]
 #[command(after_help = "Examples:
   tracer-cli view
   tracer-cli view --source-dir ~/project --hide 'std::*'
@@ -41,7 +42,7 @@ impl Arguments {
         let server = Server::bind(self.port)?;
         // The server runs until the process ends, so these are needed for ever.
         let trace = &*Box::leak(Box::new(self.reading.open()?));
-        let names = &*Box::leak(Box::new(Names::new(trace, self.reading.names)));
+        let names = &*Box::leak(Box::new(Names::new(trace, self.reading.naming.names)));
         let query = self.reading.selectors.query(trace)?;
         let progress = Progress::new(query.work());
         let answers = Answers::new(query, &|events| progress.advance(events), names, sources);

@@ -31,7 +31,7 @@ const REREAD_FOR_OVERVIEW: u64 = 20_000_000;
 
 /// The query string. Each route reads the parameters that it needs.
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Parameters {
     from: u64,
     to: Option<u64>,
@@ -61,7 +61,7 @@ pub struct Answers<'a> {
 
 fn numbers<T: std::str::FromStr>(list: &str) -> Result<Vec<T>> {
     list.split_terminator(',')
-        .map(|number| number.parse().ok().context("a list has something other than numbers"))
+        .map(|number| number.parse().ok().context("a list takes numbers, with commas between them"))
         .collect()
 }
 
@@ -90,12 +90,15 @@ impl<'a> Answers<'a> {
 
     fn selection(&self, parameters: &Parameters) -> Result<Selection> {
         let (mut threads, all) = (numbers(&parameters.threads)?, self.summary.tracks.len());
-        ensure!(threads.iter().all(|&thread: &usize| thread < all), "there is no such thread");
+        ensure!(
+            threads.iter().all(|&thread: &usize| thread < all),
+            "`threads` takes places in the list that `trace` gives"
+        );
         threads.extend(0..if threads.is_empty() { all } else { 0 });
         threads.sort_unstable();
         threads.dedup();
         let to = parameters.to.unwrap_or(u64::MAX);
-        ensure!(parameters.from <= to, "`from` is after `to`");
+        ensure!(parameters.from <= to, "`from` is after `to`; swap them");
         Ok((threads, parameters.from, to))
     }
 
@@ -169,16 +172,16 @@ impl<'a> Answers<'a> {
         let flame = profile.flame(&numbers(&parameters.root)?);
         let names = self
             .names_of(rows.iter().map(|row| row.id).chain(flame.iter().filter_map(|frame| frame.function)));
-        let waits = profile.functions.iter().any(|row| row.wait_ns > 0);
+        let has_waiting = profile.functions.iter().any(|row| row.wait_ns > 0);
         Ok(json!({
-            "total_ns": profile.total_ns(), "flame": flame, "functions": rows, "count": count, "hint": hint,
-            "waits": waits, "names": names,
+            "total_ns": profile.total_ns(), "flame": flame, "functions": rows, "function_count": count, "hint": hint,
+            "has_waiting": has_waiting, "names": names,
         }))
     }
 
     fn function_id(&self, parameters: &Parameters) -> Result<FunctionId> {
         let id = parameters.function.and_then(|id| self.summary.query.trace.canonical().get(id as usize));
-        id.copied().context("there is no such function")
+        id.copied().context("`function` takes an id that `profile` gives")
     }
 
     fn function(&self, parameters: &Parameters) -> Result<Value> {
@@ -187,7 +190,7 @@ impl<'a> Answers<'a> {
         let source = source::of(function, &self.source_folder);
         Ok(json!({
             "name": printable(&self.names[id]), "full_name": printable(&Names::spellings(trace, function).full),
-            "no_source": source.as_ref().err().map(|error| format!("{error:#}")), "source": source.ok(),
+            "why_no_source": source.as_ref().err().map(|error| format!("{error:#}")), "source": source.ok(),
         }))
     }
 
@@ -205,7 +208,7 @@ impl<'a> Answers<'a> {
         let slowest = Slowest::find(&query, &wanted, SLOWEST_CALLS);
         let mut answer = export::slowest::describe(&slowest, &query, self.names);
         for (index, it) in slowest.calls.iter().enumerate() {
-            answer["calls"][index]["track"] = threads[it.call.thread].into();
+            answer["calls"][index]["thread_index"] = threads[it.call.thread].into();
             for mark in answer["calls"][index]["marks"].as_array_mut().into_iter().flatten() {
                 mark["value"] = mark["value"].to_string().into();
             }
@@ -235,9 +238,9 @@ fn about(summary: &Summary) -> Value {
         summary.tracks.iter().all(|track| track.rows == 0).then(|| "the selectors leave no call".into());
     let command: Vec<_> = trace.run.command.iter().map(|word| text::shell_word(word)).collect();
     json!({
-        "command": command.join(" "), "start_ns": span.start, "end_ns": span.end, "events": trace.counts().events(),
+        "command_line": command.join(" "), "start_ns": span.start, "end_ns": span.end, "events": trace.counts().events(),
         "threads": threads.collect::<Vec<_>>(), "overview": overview(summary), "warnings": warnings,
-        "empty": caveats::why_empty(trace).or(nothing_selected),
+        "why_empty": caveats::why_empty(trace).or(nothing_selected),
     })
 }
 

@@ -12,7 +12,9 @@ use crate::trace::Function;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_LINE_BYTES: usize = 1000;
-const LINES_BEFORE: usize = 8;
+const LINES_BEFORE: usize = 3;
+/// The function's name is expected within this many.
+const HEAD_LINES: usize = 12;
 const LINES: usize = 400;
 
 /// The file under `folder` that `path` leads to, or else the one that the longest end of it does.
@@ -47,8 +49,7 @@ pub fn of(function: &Function, folder: &Path) -> Result<Value> {
     let name = function.symbol.as_deref().map(|symbol| Spellings::of(symbol).short).unwrap_or_default();
     let word = name.rsplit("::").next().and_then(|last| last.split(['.', '(']).next()).unwrap_or_default();
     let is_there =
-        word.starts_with("operator") || lines.iter().take(2 * LINES_BEFORE).any(|line| line.contains(word));
-    Ok(
-        json!({ "path": text::decode(file.as_os_str().as_encoded_bytes()), "line": line, "first": first, "lines": lines, "doubtful": !is_there }),
-    )
+        word.starts_with("operator") || lines.iter().take(HEAD_LINES).any(|line| line.contains(word));
+    let file = text::decode(file.as_os_str().as_encoded_bytes());
+    Ok(json!({ "file": file, "line": line, "first_line": first, "lines": lines, "doubtful": !is_there }))
 }

@@ -13,6 +13,14 @@ pub fn is_stdout(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+/// The user has never heard of the temporary file that the error names.
+fn without_scratch_name(error: io::Error) -> io::Error {
+    match error.kind() {
+        io::ErrorKind::NotFound => io::Error::other("its folder does not exist; make that first"),
+        kind => kind.into(),
+    }
+}
+
 /// Writes a file that appears only when it is complete. `-` is standard output.
 pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     if is_stdout(path) {
@@ -25,7 +33,7 @@ pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>)
             return buffered(fs::File::create(path)?, write);
         }
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let file = crate::os::ordinary_file_in(folder).map_err(|error| io::Error::from(error.kind()))?;
+        let file = crate::os::ordinary_file_in(folder).map_err(without_scratch_name)?;
         buffered(file.as_file(), write)?;
         file.persist(path)?;
         Ok(())
@@ -55,7 +63,7 @@ pub fn write_folder<T>(
     // It is not hidden, since it can be large and a kill leaves it behind.
     let scratch =
         tempfile::Builder::new().prefix("partial-export-").tempdir_in(home.parent().unwrap_or(&home));
-    let scratch = scratch.map_err(|error| io::Error::from(error.kind()))?;
+    let scratch = scratch.map_err(without_scratch_name)?;
     let (new, old) = (scratch.path().join("new"), scratch.path().join("old"));
     fs::create_dir(&new)?;
     let result = fill(&new, &home)?;

@@ -7,7 +7,7 @@ import { state, update, watch } from "./state.js";
 
 /**
  * @typedef {{ id: number, calls: number, total_ns: number, self_ns: number, wait_ns: number }} Row
- * @typedef {{ total_ns: number, functions: Row[], count: number, hint: string | null, waits: boolean,
+ * @typedef {{ total_ns: number, functions: Row[], function_count: number, hint: string | null, has_waiting: boolean,
  *             names: Record<number, string> }} Table
  */
 
@@ -32,9 +32,9 @@ function makeRow(row, table) {
     cell.style.setProperty("--share", percent(ns, table.total_ns));
     return cell;
   };
-  const label = make("td.name", swatch, name);
+  const label = make("td.name", swatch, make("span.tail", make("bdi", name)));
   label.title = name;
-  const times = [row.self_ns, row.total_ns, ...(table.waits ? [row.wait_ns] : [])].map(time);
+  const times = [row.self_ns, row.total_ns, ...(table.has_waiting ? [row.wait_ns] : [])].map(time);
   const line = make("tr", label, ...times, make("td", row.calls ? duration(row.total_ns / row.calls) : "–"), make("td", count(row.calls)));
   line.dataset.function = String(row.id);
   line.addEventListener("dblclick", () => update({ tab: "slowest" }));
@@ -47,9 +47,9 @@ function markSelected() {
 
 /** @param {Table} table */
 export function showFunctions(table) {
-  const columns = { name: "Function", self: "Self", total: "Total", ...(table.waits && { wait: "Off CPU" }), mean: "Per call", calls: "Calls" };
+  const columns = { name: "Function", self: "Self", total: "Total", ...(table.has_waiting && { wait: "Off CPU" }), mean: "Per call", calls: "Calls" };
   const head = make("thead", make("tr", ...Object.entries(columns).map(([key, title]) => heading(key, title))));
-  const more = table.count - table.functions.length;
+  const more = table.function_count - table.functions.length;
   const remark = table.hint ?? (more > 0 ? `and ${counted(more, "more function")}; search to find them` : "");
   pane.replaceChildren(make("table", head, make("tbody", ...table.functions.map((row) => makeRow(row, table)))), make("p.faint", remark));
   markSelected();

@@ -29,8 +29,8 @@ function startTheme() {
 }
 
 function showFacts() {
-  document.title = `${trace.command} – tracer`;
-  find("#command").textContent = find("#command").title = trace.command || "tracer";
+  document.title = `${trace.command_line} – tracer`;
+  find("#command").textContent = find("#command").title = trace.command_line || "tracer";
   const facts = [duration(trace.end_ns - trace.start_ns), counted(trace.events, "event"), counted(trace.threads.length, "thread")];
   find("#facts").textContent = facts.join(" · ");
   find("#warnings").append(...trace.warnings.map((warning) => make("li", warning)));
@@ -57,6 +57,18 @@ function startTabs() {
     watch(() => {
       const isShown = tab === (tabs.includes(state.tab) ? state.tab : tabs[0]);
       [button.ariaSelected, find(`#${tab}`).hidden] = [String(isShown), !isShown];
+    });
+  }
+}
+
+/** Until a function is selected, the tabs that are about one only say how to do that. */
+function startPrompts() {
+  for (const pane of [find("#slowest"), find("#source")]) {
+    const [prompt, contents] = [make("p.faint", "Select a function, on the timeline, the flamegraph or the table."), [...pane.children]];
+    pane.prepend(prompt);
+    watch(() => {
+      prompt.hidden = state.function >= 0;
+      contents.forEach((element) => element.toggleAttribute("hidden", state.function < 0));
     });
   }
 }
@@ -88,9 +100,9 @@ function startProfile() {
 
 startTheme();
 showFacts();
-find("#why-empty").textContent = trace.empty;
-find(trace.empty ? "#empty" : "main").hidden = false;
-if (!trace.empty) {
+find("#why-empty").textContent = trace.why_empty;
+find(trace.why_empty ? "#empty" : "main").hidden = false;
+if (!trace.why_empty) {
   readAddress();
   addEventListener("popstate", readAddress);
   find("#reset").addEventListener("click", reset);
@@ -98,5 +110,5 @@ if (!trace.empty) {
     find("#panes").style.height = `${clamp(innerHeight - move.clientY, 34, innerHeight - 170)}px`;
   });
   const parts = [startOverview, startTimeline, startGestures, startFlamegraph, startFunctions, startSlowest, startSource];
-  [...parts, startSearch, startTabs, startProfile].forEach((start) => start());
+  [...parts, startPrompts, startSearch, startTabs, startProfile].forEach((start) => start());
 }

@@ -9,7 +9,7 @@ import { reveal } from "./timeline.js";
 /**
  * @typedef {{ path: string[], extra_ns: number, calls: number, typical_calls: number }} Cause
  * @typedef {{ blocked_ns: number, preempted_ns: number }} Waiting
- * @typedef {Waiting & { start_ns: number, end_ns: number, duration_ns: number, track: number, waited_ns: number,
+ * @typedef {Waiting & { start_ns: number, end_ns: number, duration_ns: number, thread_index: number, waited_ns: number,
  *            marks: { name: string, value: string }[], causes: Cause[] }} Call
  * @typedef {{ calls: Call[], count: number, unfinished: number, p50_ns: number, p99_ns: number, min_ns: number,
  *             max_ns: number, typical: Waiting, histogram: { from_ns: number, calls: number }[] }} Slowest
@@ -17,7 +17,7 @@ import { reveal } from "./timeline.js";
 
 const pane = find("#slowest");
 const list = make("div");
-const prompt = make("p.faint");
+const summary = make("p.faint");
 
 /** @param {Cause} cause */
 function makeCause({ path, extra_ns, calls, typical_calls }) {
@@ -30,7 +30,7 @@ function makeCause({ path, extra_ns, calls, typical_calls }) {
 
 /** @param {Call} call @param {Waiting} typical */
 function makeCall(call, typical) {
-  const { name, tid } = trace.threads[call.track];
+  const { name, tid } = trace.threads[call.thread_index];
   const where = make("span.faint", ` at ${moment(call.start_ns, 1e3)} in ${name} ${tid} `);
   const marks = make("span.mark", call.marks.map((mark) => `${mark.name} = ${mark.value}`).join(", "));
   const waits = { blocked: call.blocked_ns - typical.blocked_ns, preempted: call.preempted_ns - typical.preempted_ns, "waiting for the collector": call.waited_ns };
@@ -41,10 +41,10 @@ function makeCall(call, typical) {
     ...call.causes.map(makeCause),
     ...long.map(([what, ns]) => make("div.faint", make("span.extra"), `${duration(ns)} of that ${what}`)),
   );
-  box.dataset.call = [call.track, call.start_ns, call.end_ns].join();
+  box.dataset.call = [call.thread_index, call.start_ns, call.end_ns].join();
   return activates(box, () => {
-    jump({ ...around(call.start_ns, call.end_ns), start: call.start_ns, end: call.end_ns, thread: call.track, root: "" });
-    reveal(call.track);
+    jump({ ...around(call.start_ns, call.end_ns), start: call.start_ns, end: call.end_ns, thread: call.thread_index, root: "" });
+    reveal(call.thread_index);
   });
 }
 
@@ -64,7 +64,7 @@ function makeHistogram(bars) {
 const askSlowest = asker("slowest", pane, (/** @type {Slowest} */ all) => {
   const open = all.unfinished ? `, and ${count(all.unfinished)} that never ended` : "";
   const times = all.count ? `: half within ${duration(all.p50_ns)}, 99% within ${duration(all.p99_ns)}` : "";
-  prompt.textContent = `${counted(all.count, "call")}${open}${times}`;
+  summary.textContent = `${counted(all.count, "call")}${open}${times}`;
   const ends = make("div.ends.faint", ...[all.min_ns, all.max_ns].map((ns) => make("span", duration(ns))));
   list.replaceChildren(...(all.count ? [makeHistogram(all.histogram), ends] : []), ...all.calls.map((call) => makeCall(call, all.typical)));
   markCurrent();
@@ -75,10 +75,8 @@ function markCurrent() {
 }
 
 export function startSlowest() {
-  const choose = make("p.faint", "Select a function, on the timeline, the flamegraph or the table.");
-  pane.append(choose, prompt, list);
+  pane.append(summary, list);
   watch(() => {
-    [choose.hidden, prompt.hidden, list.hidden] = [state.function >= 0, state.function < 0, state.function < 0];
     if (state.tab === "slowest" && state.function >= 0) askSlowest({ function: state.function });
     markCurrent();
   });

@@ -5,8 +5,8 @@ import { ask } from "./server.js";
 
 /**
  * @typedef {{ pid: number, tid: number, name: string, depth: number, events: number }} Thread
- * @type {{ command: string, start_ns: number, end_ns: number, events: number, threads: Thread[], overview: number[],
- *          warnings: string[], empty: string | null }}
+ * @type {{ command_line: string, start_ns: number, end_ns: number, events: number, threads: Thread[], overview: number[],
+ *          warnings: string[], why_empty: string | null }}
  */
 export const trace = await ask("api/trace");
 

@@ -1,0 +1,71 @@
+//! What `--json` prints.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::write_file;
+use crate::select::Query;
+use crate::symbols::Names;
+use crate::{caveats, overhead};
+
+pub fn print(object: &Value) -> Result<()> {
+    write_file(Path::new("-"), |out| {
+        serde_json::to_writer_pretty(&mut *out, object)?;
+        Ok(writeln!(out)?)
+    })
+}
+
+/// Adds the keys that say what a trace lacks, but for those that the object has. Damage only shows in a
+/// walk, so this comes after that.
+pub fn with_caveats(mut object: Value, query: &Query, names: &Names) -> Value {
+    if object["lost"].is_null() {
+        object["lost"] = query.trace.lost().into();
+    }
+    overhead::add_json(&mut object, query, names);
+    object["warnings"] =
+        caveats::why_empty(query.trace).into_iter().chain(caveats::of(query.trace)).collect();
+    object
+}
+
+/// An origin or an ending, as the exports have it.
+pub fn label(variant: impl std::fmt::Debug) -> String {
+    format!("{variant:?}").to_lowercase()
+}
+
+pub fn mark(name: &str, value: u64, time: u64) -> Value {
+    json!({ "name": name, "value": value, "time_ns": time })
+}
+
+/// A list that is written as it comes, since it may not fit in memory.
+pub struct List<'a> {
+    out: &'a mut dyn Write,
+    is_empty: bool,
+    /// Visitors cannot fail, so the first error waits for the end.
+    written: io::Result<()>,
+}
+
+impl<'a> List<'a> {
+    pub fn new(out: &'a mut dyn Write) -> List<'a> {
+        List { written: write!(out, "["), out, is_empty: true }
+    }
+
+    pub fn add(&mut self, item: &Value) {
+        if self.written.is_ok() {
+            let comma = if std::mem::take(&mut self.is_empty) { "" } else { "," };
+            self.written = write!(self.out, "{comma}\n{item}");
+        }
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.written.and_then(|()| write!(self.out, "\n]"))
+    }
+
+    pub fn write(out: &mut dyn Write, items: impl Iterator<Item = Value>) -> io::Result<()> {
+        let mut list = List::new(out);
+        items.for_each(|item| list.add(&item));
+        list.finish()
+    }
+}
