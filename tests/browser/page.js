@@ -97,8 +97,13 @@ onPage("the table sorts", requests, async (page) => {
 });
 
 onPage("a function leads to its source, its slowest calls, and the profile of one of those", requests, async (page) => {
+  await viewAfter(page, () => page.click("[data-tab=source]"));
+  const prompt = page.locator("#source").getByText("Select a function");
+  assert.ok(await prompt.isVisible());
+  await viewAfter(page, () => page.click("[data-tab=functions]"));
   await choose(page, "handle");
   await viewAfter(page, () => page.click("[data-tab=source]"));
+  assert.ok((await prompt.isHidden()) && (await page.isVisible(".line.here")));
   assert.match(await page.textContent(".line.here"), /static void handle\(int id\)/);
   await viewAfter(page, () => page.click("[data-tab=slowest]"));
   await viewAfter(page, () => page.locator(".call").filter({ has: page.getByText("request = 7", { exact: true }) }).click());
@@ -155,4 +160,5 @@ onPage("a name that is HTML stays text", hostile, async (page) => {
 onPage("an empty trace says why", empty, async (page) => {
   await page.waitForSelector("#empty:not([hidden])");
   assert.match(await page.textContent("#why-empty"), /compile it with -finstrument-functions/);
+  assert.ok(await page.isHidden("#search"));
 });

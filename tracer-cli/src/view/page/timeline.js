@@ -67,10 +67,15 @@ function drawCall(context, span, top) {
 
 /** @param {CanvasRenderingContext2D} context @param {Span} span @param {number} top @param {number} height */
 function drawGap(context, span, top, height) {
-  const [left, right] = [xOf(span.start), xOf(span.end)];
-  [context.fillStyle, context.globalAlpha] = [colour(span.amount ? "bad" : "faint"), 0.14];
+  // Of a thread's overwritten beginning only the end is known, so its shade fades in.
+  const [right, hasStart, shade] = [xOf(span.end), span.start < span.end, colour(span.amount ? "bad" : "faint")];
+  const left = hasStart ? xOf(span.start) : Math.max(0, right - 200);
+  const fade = context.createLinearGradient(right - 200, 0, right, 0);
+  fade.addColorStop(0, `${shade}00`);
+  fade.addColorStop(1, shade);
+  [context.fillStyle, context.globalAlpha] = [hasStart ? shade : fade, 0.14];
   context.fillRect(left, top, right - left, height);
-  context.globalAlpha = 1;
+  [context.fillStyle, context.globalAlpha] = [shade, 1];
   context.fillRect(right - 1, top, 2, height);
   const text = span.amount ? `${count(span.amount)} events lost` : "not recorded";
   if (context.measureText(text).width + 12 < right - left) context.fillText(text, left + 6, top + HEADING + ROW / 2);
