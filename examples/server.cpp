@@ -2,8 +2,8 @@
 // To see why:
 //
 //     examples/run server
-//     tracer-cli slowest Server::handle
-//     tracer-cli replay --focus Server::handle --min-duration 5ms
+//     target/release/tracer-cli slowest Server::handle
+//     target/release/tracer-cli replay --focus Server::handle --min-duration 5ms
 #include <chrono>
 #include <condition_variable>
 #include <cstdio>
