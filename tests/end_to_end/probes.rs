@@ -60,6 +60,13 @@ fn calls_nest_among_instrumented_ones(method: &str) {
     );
 }
 
+fn a_program_with_the_static_library_is_probed(method: &str) {
+    let library = Sandbox::new().cli(&["shim", "--static"]).ok().stdout;
+    let sandbox = built(&[HOOKED, &["-static", library.trim()]].concat());
+    record(&sandbox, method, &["middle"], &["nest"]).clean();
+    assert_eq!(sandbox.stacks(&[])["main;outer;middle;leaf"], 6);
+}
+
 fn stripped_programs_are_probed_by_address(method: &str) {
     for linking in ["-pie", "-no-pie", "-static", "-static-pie"] {
         let sandbox = built(&["-O2", "-fPIE", "-fcf-protection", linking]);
@@ -292,6 +299,7 @@ macro_rules! with_each_method {
 
 with_each_method!(
     calls_nest_among_instrumented_ones,
+    a_program_with_the_static_library_is_probed,
     stripped_programs_are_probed_by_address,
     any_other_instruction_gives_instants,
     tail_calls_and_loops_end_where_they_leave,

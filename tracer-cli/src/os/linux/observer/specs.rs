@@ -138,7 +138,9 @@ impl Specs {
         // Debug files are found by way of the name, if that leads to the same file here.
         let code = Code::open(if id_of(name) == Some(id) { name } else { path }, name, &self.search)?;
         let mut file = File { code, probes: Vec::new() };
-        if !file.code.functions_named("tracer_shim_mark").is_empty() {
+        // A program that links the static library has the shim's functions too.
+        let has = |function| !file.code.functions_named(function).is_empty();
+        if has("tracer_shim_mark") && !has("main") {
             self.files.insert(id, None);
             return Ok(id);
         }
