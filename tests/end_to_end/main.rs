@@ -15,6 +15,7 @@ mod flight;
 mod header;
 mod hosts;
 mod installing;
+mod interface;
 mod jit;
 mod jit_llvm;
 mod library;

@@ -6,8 +6,8 @@ use tracer_rt::settings::DEFAULT_TRACE;
 
 use super::observing::Observing;
 use super::output::say;
+use super::output::summary::{suggest_next_steps, summarize};
 use super::reading::DebugFiles;
-use super::record::{next_steps, summarize};
 use crate::record::Options;
 use crate::{open, os, record, text};
 
@@ -30,6 +30,9 @@ pub struct Arguments {
     /// For a process without the shim, the trace to write [default: tracer.data]
     #[arg(short, long, value_name = "TRACE", requires = "probe")]
     output: Option<PathBuf>,
+    /// Print no summary
+    #[arg(short, long)]
+    quiet: bool,
     #[command(flatten)]
     observing: Observing,
     #[command(flatten)]
@@ -41,7 +44,10 @@ impl Arguments {
         let pid = self.target.to_str().and_then(|text| text.parse().ok()).filter(|_| !self.target.is_dir());
         let (wishes, search) = (self.observing.wishes(), self.debug_files.search()?);
         let duration = self.duration.map(Duration::from_nanos);
-        ensure!(pid.is_some() || wishes.are_none(), "--probe and --sched need a process id, not a trace");
+        ensure!(
+            pid.is_some() || wishes.are_none(),
+            "--probe and --sched need a process id; give that in place of the trace"
+        );
         let path = match (pid, pid.map_or(Ok(self.target), os::trace_of_process)) {
             (Some(pid), Err(_)) if !wishes.probes.is_empty() => {
                 let output = self.output.unwrap_or(DEFAULT_TRACE.into());
@@ -66,8 +72,9 @@ impl Arguments {
                 record::attach(&trace, wishes, duration, search.clone(), &|text| say(text)).map(|()| trace)?
             }
         };
-        summarize(&open::open(&path, &search)?, &path, false);
-        say(next_steps(&path));
+        let trace = open::open(&path, &search)?;
+        summarize(&trace, &path, self.quiet);
+        suggest_next_steps(&trace, &path, self.quiet);
         Ok(())
     }
 }

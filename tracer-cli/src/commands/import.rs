@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use tracer_rt::settings::DEFAULT_TRACE;
 
+use super::output;
+use super::output::summary::{suggest_next_steps, summarize};
 use super::reading::DebugFiles;
-use super::{output, record};
 use crate::import::ctf::Folders;
 use crate::import::stream;
 use crate::symbols::Search;
@@ -22,6 +23,9 @@ pub struct Arguments {
     /// The trace to write; an earlier one there becomes TRACE.old
     #[arg(short, long, value_name = "TRACE", default_value = DEFAULT_TRACE)]
     output: PathBuf,
+    /// Print no summary
+    #[arg(short, long)]
+    quiet: bool,
     #[command(flatten)]
     debug_files: DebugFiles,
 }
@@ -32,10 +36,8 @@ impl Arguments {
         let search = self.debug_files.search()?;
         self.import(&search).with_context(|| format!("cannot import {}", quoted(&self.source)))?;
         let trace = crate::open::open(&self.output, &search)?;
-        record::summarize(&trace, &self.output, false);
-        if crate::caveats::why_empty(&trace).is_none() {
-            output::say(record::next_steps(&self.output));
-        }
+        summarize(&trace, &self.output, self.quiet);
+        suggest_next_steps(&trace, &self.output, self.quiet);
         Ok(())
     }
 

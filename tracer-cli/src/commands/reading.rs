@@ -1,16 +1,14 @@
 //! What all reading commands share: the trace, the selectors, and what is said about both.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracer_rt::settings::DEFAULT_TRACE;
 
-use super::output;
+use super::output::{self, Progress};
 use super::selecting::CallSelectors;
 use crate::analysis::tree::{DEFAULT_DEPTH, Tree};
+use crate::export::folded::Weight;
 use crate::select::{Query, suggestions, unmatched};
 use crate::symbols::{NameStyle, Names, Search};
 use crate::text::{self, counted, quoted};
@@ -39,6 +37,13 @@ impl DebugFiles {
         }
         Ok(Search { sysroot: self.sysroot.clone(), debug_dirs: self.debug_dir.clone() })
     }
+}
+
+#[derive(clap::Args, Clone, Default)]
+pub struct Naming {
+    /// How much of a name to show
+    #[arg(long, value_enum, default_value_t, value_name = "STYLE", help_heading = "Names")]
+    pub names: NameStyle,
 }
 
 /// A moment, counted from the start of the run or back from its end.
@@ -75,7 +80,7 @@ pub struct Selectors {
     /// Start at this time since the run began, such as 1.5s; -2s counts back from the end
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: Option<Time>,
-    /// Stop at this time
+    /// Stop at this time, given likewise
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<Time>,
     #[command(flatten)]
@@ -119,7 +124,8 @@ impl Selectors {
             );
         }
         if self.compensate {
-            let unknown = "--compensate needs the cost of a hook, and this trace does not have it";
+            let unknown =
+                "--compensate needs the cost of a hook, and this trace does not have it; leave it out";
             query.compensation_ps = Some(trace.status.hook_cost_ps.context(unknown)?);
         }
         query.rules = self.calls.rules();
@@ -140,9 +146,8 @@ pub struct Reading {
     pub trace: Option<PathBuf>,
     #[command(flatten)]
     pub selectors: Selectors,
-    /// How much of a name to show
-    #[arg(long, value_enum, default_value_t, value_name = "STYLE", help_heading = "Names")]
-    pub names: NameStyle,
+    #[command(flatten)]
+    pub naming: Naming,
     #[command(flatten)]
     pub debug_files: DebugFiles,
 }
@@ -173,38 +178,20 @@ impl Reading {
         let progress = Progress::new(query.work());
         action(
             &Query { progress: &|events| progress.advance(events), ..query },
-            &Names::new(trace, self.names),
+            &Names::new(trace, self.naming.names),
         )
     }
 }
 
-/// A bar on a terminal, once the work has turned out to be long. It goes away with the last event.
-pub struct Progress {
-    bar: std::sync::OnceLock<ProgressBar>,
-    start: Instant,
-    done: AtomicU64,
-    all: u64,
-}
-
-impl Progress {
-    pub fn new(all: u64) -> Progress {
-        Progress { bar: Default::default(), start: Instant::now(), done: AtomicU64::new(0), all }
-    }
-
-    pub fn advance(&self, events: u64) {
-        let done = self.done.fetch_add(events, Relaxed).saturating_add(events);
-        if done >= self.all {
-            self.bar.get().map(ProgressBar::finish_and_clear);
-        } else if self.start.elapsed() > Duration::from_millis(500) {
-            let style = ProgressStyle::with_template("reading {wide_bar} {percent}%, {eta} left")
-                .expect("a valid template");
-            self.bar
-                .get_or_init(|| {
-                    ProgressBar::new(self.all).with_style(style).with_finish(ProgressFinish::AndClear)
-                })
-                .set_position(done);
-        }
-    }
+/// The options of folded stacks and flamegraphs.
+#[derive(clap::Args)]
+pub struct Paths {
+    /// What a path weighs
+    #[arg(long, value_enum, default_value_t)]
+    pub weight: Weight,
+    /// Put each process and thread at the root, instead of adding them up
+    #[arg(long)]
+    pub per_thread: bool,
 }
 
 /// How deep paths go: without limit if the user has chosen a depth, since the query sees to that.
