@@ -26,6 +26,7 @@ mod naming;
 mod probes;
 mod reading;
 mod recording;
+mod scale;
 mod selecting;
 mod stack_maps;
 mod throttling;

@@ -19,6 +19,7 @@ mod kernel;
 mod open;
 mod os;
 mod overhead;
+mod parallel;
 mod record;
 mod select;
 mod sites;

@@ -3,8 +3,10 @@
 pub mod compare;
 pub mod diff;
 pub mod histogram;
+pub mod inverted;
 pub mod replay;
 pub mod slowest;
 pub mod stack;
 pub mod statistics;
+mod sweep;
 pub mod tree;

@@ -184,14 +184,14 @@ impl Slowest {
 }
 
 /// Passes on what happens inside one call, of all that a walk of its time shows.
-struct Inside<'a> {
-    tree: tree::Builder<'a>,
+struct Inside {
+    tree: tree::Builder,
     explained: Explained,
     depth: usize,
     inside: bool,
 }
 
-impl Visitor for Inside<'_> {
+impl Visitor for Inside {
     #[inline(always)]
     fn enter(&mut self, frame: &Frame) {
         if !self.inside

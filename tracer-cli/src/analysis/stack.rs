@@ -95,12 +95,12 @@ pub fn moment(query: &Query, thread: &Thread, wanted: usize) -> Moment {
         let first = upto.saturating_sub(blocks_back);
         let from = thread.blocks.get(first).map_or(0, |block| block.start).max(query.from).min(query.to);
         let mut watcher = Watcher { moment: Moment::default(), wanted, listed: 0, stack: Vec::new() };
-        Query { from, ..query.clone() }.walk(thread, &mut watcher);
+        query.walk_between(thread, from, query.to, &mut watcher);
         if watcher.listed >= wanted.max(1) || first == 0 || from == query.from {
             let mut moment = watcher.moment;
             moment.open.reverse();
             // Cut before the moment, and not restored by then: the moment is in a gap, or after the thread's end.
-            if query.to != u64::MAX && moment.time < query.to && query.to < query.trace.span().end {
+            if query.to != u64::MAX && moment.time < query.to && query.to < query.end {
                 moment.open.clear();
             }
             return moment;

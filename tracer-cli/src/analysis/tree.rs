@@ -2,9 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
+use super::sweep::Sweep;
 use crate::select::{Call, Query, Visitor};
 use crate::symbols::Names;
-use crate::trace::{Frame, FunctionId, Note};
+use crate::trace::{Frame, FunctionId, Note, Origin};
 
 /// Paths stop here unless `--depth` says otherwise. Viewers cannot draw much more.
 pub const DEFAULT_DEPTH: usize = 1000;
@@ -85,38 +86,50 @@ impl<'a> Labels<'a> {
 }
 
 /// Adds the calls that it is shown to a tree.
-pub struct Builder<'a> {
+pub struct Builder {
     pub tree: Tree,
-    /// The query, if its processes and threads are to be the roots.
-    per_thread: Option<&'a Query<'a>>,
-    /// How many more frames fit; negative past the limit.
-    room: isize,
+    pub(super) max_depth: usize,
+    /// Of the stack, which may be deeper than `current`.
+    pub(super) depth: usize,
     current: u32,
     /// The child of `current` that has just been left, or the root.
     left: u32,
 }
 
-impl Builder<'_> {
-    pub fn new(max_depth: usize) -> Self {
-        let room = max_depth.min(isize::MAX as usize) as isize;
-        Builder { tree: Tree::default(), per_thread: None, room, current: ROOT, left: ROOT }
+impl Builder {
+    pub fn new(max_depth: usize) -> Builder {
+        Builder { tree: Tree::default(), max_depth, depth: 0, current: ROOT, left: ROOT }
     }
-}
 
-impl Visitor for Builder<'_> {
-    fn begin(&mut self, thread: usize) {
-        if let Some(query) = self.per_thread {
-            let info = &query.threads[thread].info;
-            let process = self.tree.child(ROOT, Label::Process(info.pid));
-            (self.current, self.left) = (self.tree.child(process, Label::Thread(info.tid)), ROOT);
-        }
+    pub(super) fn current(&self) -> u32 {
+        self.current
+    }
+
+    pub(super) fn go_to(&mut self, node: u32, depth: usize) {
+        (self.current, self.left, self.depth) = (node, ROOT, depth);
     }
 
     #[inline(always)]
+    pub(super) fn spend(&mut self, ns: u64) {
+        self.tree.add(self.current, 0, ns);
+    }
+
+    #[inline(always)]
+    pub(super) fn leave(&mut self) {
+        self.depth -= 1;
+        if self.depth < self.max_depth {
+            (self.current, self.left) = (self.tree.nodes[self.current as usize].parent, self.current);
+        }
+    }
+}
+
+impl Visitor for Builder {
+    #[inline(always)]
     fn enter(&mut self, frame: &Frame) {
-        self.room -= 1;
-        if self.room < 0 {
-            return;
+        let calls = u64::from(frame.origin == Origin::Called);
+        self.depth += 1;
+        if self.depth > self.max_depth {
+            return self.tree.cut_calls += calls;
         }
         let (nodes, label) = (&self.tree.nodes, Label::Function(frame.function));
         let mut child = if self.left == ROOT {
@@ -132,19 +145,14 @@ impl Visitor for Builder<'_> {
                 left => self.tree.nodes[left as usize].likely_next = child,
             }
         }
+        self.tree.nodes[child as usize].calls += calls;
         (self.current, self.left) = (child, ROOT);
     }
 
     #[inline(always)]
     fn exit(&mut self, call: &Call) {
-        let node = &mut self.tree.nodes[self.current as usize];
-        node.self_ns = node.self_ns.saturating_add(call.self_ns);
-        self.room += 1;
-        if self.room <= 0 {
-            return self.tree.cut_calls += u64::from(call.counts());
-        }
-        node.calls += u64::from(call.counts());
-        (self.current, self.left) = (node.parent, self.current);
+        self.spend(call.self_ns);
+        self.leave();
     }
 
     fn note(&mut self, _: u64, note: Note) {
@@ -178,9 +186,16 @@ impl Node {
 
 impl Tree {
     pub fn build(query: &Query, per_thread: bool, max_depth: usize) -> Tree {
-        let builders =
-            query.fold(|| Builder { per_thread: per_thread.then_some(query), ..Builder::new(max_depth) });
-        builders.into_iter().map(|builder| builder.tree).reduce(Tree::merge).unwrap_or_default()
+        let begin = |Sweep { builder, .. }: &mut Sweep, thread: usize| {
+            if per_thread {
+                let info = &query.threads[thread].info;
+                let process = builder.tree.child(ROOT, Label::Process(info.pid));
+                let thread = builder.tree.child(process, Label::Thread(info.tid));
+                builder.go_to(thread, 0);
+            }
+        };
+        let sweeps = query.pour(|| Sweep::new(Builder::new(max_depth)), begin);
+        sweeps.into_iter().map(Sweep::finish).reduce(Tree::merge).unwrap_or_default()
     }
 
     #[inline(never)]
@@ -191,7 +206,8 @@ impl Tree {
         })
     }
 
-    fn add(&mut self, node: u32, calls: u64, self_ns: u64) {
+    #[inline(always)]
+    pub(super) fn add(&mut self, node: u32, calls: u64, self_ns: u64) {
         let node = &mut self.nodes[node as usize];
         (node.calls, node.self_ns) = (node.calls + calls, node.self_ns.saturating_add(self_ns));
     }
@@ -228,6 +244,14 @@ impl Tree {
         totals
     }
 
+    /// For each node, the sum of `weight` over it and its callers.
+    pub fn along_paths(&self, weight: impl Fn(usize) -> u64) -> Vec<u64> {
+        let mut sums = vec![0];
+        (1..self.nodes.len())
+            .for_each(|node| sums.push(sums[self.nodes[node].parent as usize] + weight(node)));
+        sums
+    }
+
     /// A node and its callers, innermost first.
     pub fn path(&self, node: u32) -> impl Iterator<Item = &Node> {
         let indices = std::iter::successors(Some(node), |&node| Some(self.nodes[node as usize].parent));
@@ -238,7 +262,7 @@ impl Tree {
     pub fn in_order<K: Ord>(&self, keep: impl Fn(u32) -> bool, key: impl Fn(u32) -> K) -> Vec<(u32, usize)> {
         let parent = |node: u32| self.nodes[node as usize].parent;
         let mut sorted: Vec<_> = (1..self.nodes.len() as u32).filter(|&node| keep(node)).collect();
-        sorted.sort_by(|&a, &b| parent(a).cmp(&parent(b)).then_with(|| key(b).cmp(&key(a))));
+        sorted.sort_by_cached_key(|&node| (parent(node), std::cmp::Reverse(key(node))));
         let children = |of: u32| {
             sorted[sorted.partition_point(|&node| parent(node) < of)..]
                 .iter()
@@ -253,48 +277,19 @@ impl Tree {
         std::iter::from_fn(next).collect()
     }
 
-    /// All paths turned around, with `weight` as their self time. A path is only followed out to its callers
-    /// while those that share it weigh `least`, which keeps the result no larger than a picture needs.
-    pub fn reversed(&self, weight: impl Fn(&Node) -> u64, least: u64) -> Tree {
-        let mut reversed = Tree::default();
-        // The next caller of each path, where the path is in the new tree, and its weight.
-        let mut paths: Vec<_> =
-            (1..self.nodes.len()).map(|node| (node as u32, ROOT, weight(&self.nodes[node]))).collect();
-        while !paths.is_empty() {
-            let mut sums: FxHashMap<(u32, Label), u64> = FxHashMap::default();
-            for &(next, at, weight) in &paths {
-                let sum = sums.entry((at, self.nodes[next as usize].label)).or_default();
-                *sum = sum.saturating_add(weight);
+    /// For each node, whether none of its callers has its label. Only those count towards a function's total.
+    pub fn outermost(&self) -> Vec<bool> {
+        let (mut outermost, mut path) = (vec![false; self.nodes.len()], Vec::new());
+        // For each label, the latest such node and its depth.
+        let mut latest = FxHashMap::<Label, (u32, usize)>::default();
+        for (node, depth) in self.in_order(|_| true, |_| ()) {
+            path.truncate(depth);
+            let latest = latest.entry(self.nodes[node as usize].label).or_insert((node, depth));
+            if path.get(latest.1) != Some(&latest.0) {
+                (*latest, outermost[node as usize]) = ((node, depth), true);
             }
-            paths.retain_mut(|(next, at, weight)| {
-                let node = &self.nodes[*next as usize];
-                let goes_on =
-                    *next != ROOT && *weight > 0 && (*at == ROOT || sums[&(*at, node.label)] >= least);
-                match goes_on {
-                    true => (*next, *at) = (node.parent, reversed.child(*at, node.label)),
-                    false => reversed.add(*at, 0, *weight),
-                }
-                goes_on
-            });
+            path.push(node);
         }
-        reversed
-    }
-
-    /// The tree upside down, from the functions that are `wanted` out to their callers. A node has the calls of
-    /// such a function through that path, and the totals are its time, counted once under recursion.
-    pub fn callers(&self, wanted: &[bool]) -> Tree {
-        let (totals, mut callers) = (self.totals(|node| node.self_ns), Tree::default());
-        for (index, node) in self.nodes.iter().enumerate() {
-            if matches!(node.label, Label::Function(function) if wanted[function as usize]) {
-                let outermost = self.path(node.parent).all(|caller| caller.label != node.label);
-                let mut at = ROOT;
-                for caller in self.path(index as u32) {
-                    at = callers.child(at, caller.label);
-                    callers.add(at, node.calls, 0);
-                }
-                callers.add(at, 0, if outermost { totals[index] } else { 0 });
-            }
-        }
-        Tree { cut_calls: self.cut_calls, ..callers }
+        outermost
     }
 }

@@ -98,7 +98,9 @@ impl Arguments {
                 "there is nothing to draw: no selected call has any time; loosen the selectors"
             );
             let title = format!("{} to {}", quoted(paths[0]), quoted(paths[1]));
-            output::write_file(path, |out| Ok(flamegraph::difference(&diff, &title, out)?))?;
+            output::write_file(path, |out| {
+                Ok(flamegraph::difference(&diff, &title, out)?.map_or((), output::warn))
+            })?;
             (!svg_to_stdout).then(|| say(format!("wrote {}; open it in a browser", quoted(path))));
         }
         warnings.iter().for_each(warn);

@@ -95,9 +95,7 @@ impl Arguments {
         viewer.and_then(|viewer| viewer.too_many_calls(query, names)).into_iter().for_each(warn);
         let mut depth = 0;
         output::write_file(path, |out| match self.format {
-            Format::Folded => {
-                Ok(folded::write(&tree(), &Labels::new(query, names), self.paths.weight, 0, out)?)
-            }
+            Format::Folded => Ok(folded::write(&tree(), &Labels::new(query, names), self.paths.weight, out)?),
             Format::Perfetto => Ok(perfetto::write(query, names, out).map(|deepest| depth = deepest)?),
             Format::Chrome => Ok(chrome::write(query, names, out).map(|deepest| depth = deepest)?),
             Format::Pprof => Ok(pprof::write(query, &tree(), names, out)?),

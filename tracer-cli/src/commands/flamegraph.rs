@@ -1,7 +1,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::output::{self, say};
 use super::reading::{self, Paths, Reading};
@@ -110,13 +110,16 @@ impl Arguments {
                 text::duration(query.rules.min_duration)
             );
             output::write_file(&self.output, |out| {
-                ensure!(picture.chart(&query, reading::max_depth(&query), out)?, NOTHING_TO_DRAW);
-                Ok(())
+                let drawn =
+                    picture.chart(&query, reading::max_depth(&query), out).context(NOTHING_TO_DRAW)?;
+                Ok(drawn?.map_or((), output::warn))
             })?;
         } else {
             let tree = reading::call_tree(query, self.paths.per_thread);
             ensure!(tree.nodes.iter().any(|node| weight.of(node) > 0), NOTHING_TO_DRAW);
-            output::write_file(&self.output, |out| Ok(picture.graph(&tree, self.reverse, out)?))?;
+            output::write_file(&self.output, |out| {
+                Ok(picture.graph(&tree, self.reverse, out)?.map_or((), output::warn))
+            })?;
         }
         if !output::is_stdout(&self.output) {
             say(format!("wrote {}; open it in a browser", quoted(&self.output)));

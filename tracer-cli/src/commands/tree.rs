@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::output::{self, FAINT, NAME};
 use super::reading::{self, Reading};
+use crate::analysis::inverted;
 use crate::analysis::tree::Labels;
 use crate::select::{Pattern, suggestions};
 use crate::text::{count, counted, duration, printable};
@@ -44,7 +45,11 @@ impl Arguments {
             }
             let mut tree = reading::call_tree(query, self.per_thread);
             if let Some(wanted) = &wanted {
-                tree = tree.callers(wanted);
+                let callers = inverted::callers(&tree, wanted);
+                if let Some(depth) = callers.cut_at {
+                    output::warn(format!("there are so many paths that callers stop at depth {}", count(depth)));
+                }
+                tree = callers.tree;
             }
             let (totals, labels) = (tree.totals(|node| node.self_ns), Labels::new(query, names));
             // A caller never has less time than its callee, and comes before it, so the best nodes form a tree.

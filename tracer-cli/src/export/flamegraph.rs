@@ -6,15 +6,23 @@ use inferno::flamegraph::{self, Direction, Options};
 
 use super::folded::{self, Weight};
 use crate::analysis::diff::Diff;
-use crate::analysis::tree::{Label, Labels, Tree};
+use crate::analysis::inverted;
+use crate::analysis::tree::{Label, Labels, Node, ROOT, Tree};
 use crate::select::{Call, Query, Visitor};
-use crate::text::printable;
+use crate::text::{count, printable};
 use crate::trace::Frame;
 
 /// Frames narrower than one part in this many are not drawn.
 const RESOLUTION: u64 = 20_000;
+/// The same for a picture that would be too large, where that is still less than a pixel.
+const COARSE_RESOLUTION: u64 = 2_000;
+/// inferno takes each path with all its callers, and holds them all. A picture is cut to about this much of that.
+const PATH_BYTES: u64 = 256 << 20;
 /// A chart has a frame for each call, and not each path, so it leaves out more.
 const CHART_RESOLUTION: u64 = 4_000;
+
+/// What the user should know about a picture, if anything.
+type Drawn = io::Result<Option<String>>;
 
 pub struct Picture<'a> {
     pub title: &'a str,
@@ -24,9 +32,11 @@ pub struct Picture<'a> {
 }
 
 impl Picture<'_> {
-    fn draw(&self, mut options: Options, lines: &[u8], out: &mut dyn Write) -> io::Result<()> {
+    fn draw(&self, mut options: Options, lines: &[u8], cut_at: Option<u64>, out: &mut dyn Write) -> Drawn {
+        let remark = cut_at.map(|depth| format!("the picture stops at depth {}", count(depth)));
         options.title = printable(self.title).into();
-        options.subtitle = Some(self.subtitle.clone());
+        options.subtitle =
+            Some([&self.subtitle].into_iter().chain(&remark).cloned().collect::<Vec<_>>().join("; "));
         options.count_name = if self.weight == Weight::Calls { "calls" } else { "ns" }.into();
         options.min_width = 100.0 / RESOLUTION as f64;
         if self.weight == Weight::Wait {
@@ -34,18 +44,21 @@ impl Picture<'_> {
         }
         options.deterministic = true;
         options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
-        flamegraph::from_lines(&mut options, String::from_utf8_lossy(lines).lines(), out)
+        flamegraph::from_lines(&mut options, String::from_utf8_lossy(lines).lines(), out)?;
+        Ok(remark.map(|remark| format!("{remark}, as it would be too large to draw; try --focus or --hide")))
     }
 
     /// Draws the tree or, if `reverse`, each function with its callers under it.
-    pub fn graph(&self, tree: &Tree, reverse: bool, out: &mut dyn Write) -> io::Result<()> {
+    pub fn graph(&self, tree: &Tree, reverse: bool, out: &mut dyn Write) -> Drawn {
         let least = tree.totals(|node| self.weight.of(node))[0] / RESOLUTION;
         let (mut options, mut lines) = (Options::default(), Vec::new());
-        let reversed = reverse.then(|| tree.reversed(|node| self.weight.of(node), least));
-        let weight = if reverse { Weight::Time } else { self.weight };
+        let reversed = reverse.then(|| inverted::reversed(tree, |node| self.weight.of(node), least));
+        let (tree, weight) = reversed.as_ref().map_or((tree, self.weight), |it| (&it.tree, Weight::Time));
         options.direction = if reverse { Direction::Inverted } else { Direction::Straight };
-        folded::write(reversed.as_ref().unwrap_or(tree), self.labels, weight, least, &mut lines)?;
-        self.draw(options, &lines, out)
+        let (kept, cut_at) = fit(tree, self.labels, weight);
+        let line = |_, path: &str, weight| folded::write_line(path, weight, &mut lines);
+        folded::each_path(tree, self.labels, weight, |node| kept[node as usize], line)?;
+        self.draw(options, &lines, cut_at.or(reversed.and_then(|it| it.cut_at)), out)
     }
 
     /// Calls shorter than this are counted in their callers in a chart.
@@ -58,86 +71,127 @@ impl Picture<'_> {
         busy.fold(0u64, u64::saturating_add) / CHART_RESOLUTION
     }
 
-    /// Draws calls in the order of time, one thread after another. False if there are none.
-    pub fn chart(&self, query: &Query, max_depth: usize, out: &mut dyn Write) -> io::Result<bool> {
-        let mut chart = Chart {
-            labels: self.labels,
-            max_depth,
-            path: String::new(),
-            ends: Vec::new(),
-            time: 0,
-            lines: Vec::new(),
-        };
+    /// Draws calls in the order of time, one thread after another. `None` if there are none.
+    pub fn chart(&self, query: &Query, max_depth: usize, out: &mut dyn Write) -> Option<Drawn> {
+        let mut chart = Chart { max_depth, ..Chart::default() };
         for thread in &query.threads {
-            chart.path = match query.threads.len() {
-                1 => String::new(),
-                _ => format!(";{}", folded::frame(&self.labels.text(Label::Thread(thread.info.tid)))),
-            };
+            if query.threads.len() > 1 {
+                chart.node = chart.tree.child(ROOT, Label::Thread(thread.info.tid));
+            }
             query.walk(thread, &mut chart);
         }
+        let Chart { tree, mut stretches, .. } = chart;
+        let depths = tree.along_paths(|_| 1);
+        let cut_at = depth_that_fits(&tree, self.labels, stretches.iter().map(|&(node, _)| node));
+        let mut shown_as = vec![ROOT];
+        for (index, node) in (0..).zip(&tree.nodes).skip(1) {
+            let is_cut = cut_at.is_some_and(|limit| depths[index as usize] > limit);
+            shown_as.push(if is_cut { shown_as[node.parent as usize] } else { index });
+        }
+        stretches.iter_mut().for_each(|(node, _)| *node = shown_as[*node as usize]);
+
+        let mut lines = String::new();
         // inferno draws the last line first.
-        let lines: String =
-            chart.lines.iter().rev().map(|(path, ns)| format!("{} {ns}\n", &path[1..])).collect();
+        for same in stretches.chunk_by(|a, b| a.0 == b.0).rev() {
+            let spell = |node: &Node| folded::frame(&self.labels.text(node.label)).into_owned();
+            let mut frames: Vec<_> = tree.path(same[0].0).map(spell).collect();
+            frames.reverse();
+            lines += &format!("{} {}\n", frames.join(";"), same.iter().map(|(_, ns)| ns).sum::<u64>());
+        }
         let mut options = Options::default();
         options.flame_chart = true;
-        if lines.is_empty() { Ok(false) } else { self.draw(options, lines.as_bytes(), out).map(|()| true) }
+        (!lines.is_empty()).then(|| self.draw(options, lines.as_bytes(), cut_at, out))
     }
+}
+
+/// The nodes to draw, and the depth at which they stop if the tree goes further.
+fn fit(tree: &Tree, labels: &Labels, weight: Weight) -> (Vec<bool>, Option<u64>) {
+    let (totals, depths) = (tree.totals(|node| weight.of(node)), tree.along_paths(|_| 1));
+    let at = |resolution: u64| {
+        let is_wide = |node: usize| totals[node] >= totals[0] / resolution || depths[node] == 1;
+        let cut_at =
+            depth_that_fits(tree, labels, (1..totals.len() as u32).filter(|&it| is_wide(it as usize)));
+        let is_kept = |node: usize| is_wide(node) && cut_at.is_none_or(|limit| depths[node] <= limit);
+        ((0..totals.len()).map(is_kept).collect(), cut_at)
+    };
+    Some(at(RESOLUTION)).filter(|(_, cut_at)| cut_at.is_none()).unwrap_or_else(|| at(COARSE_RESOLUTION))
+}
+
+/// `None` if the paths of `lines` fit whole.
+fn depth_that_fits(tree: &Tree, labels: &Labels, lines: impl Iterator<Item = u32> + Clone) -> Option<u64> {
+    let depths = tree.along_paths(|_| 1);
+    // Only these paths are named, since a name can take long to work out.
+    let mut is_drawn = vec![false; tree.nodes.len()];
+    lines.clone().for_each(|node| is_drawn[node as usize] = true);
+    for (index, node) in tree.nodes.iter().enumerate().rev() {
+        is_drawn[node.parent as usize] |= is_drawn[index];
+    }
+    let name_bytes = |node: usize| labels.text(tree.nodes[node].label).len() as u64 + 1;
+    let bytes = tree.along_paths(|node| if is_drawn[node] { name_bytes(node) } else { 0 });
+    let mut by_depth = vec![0u64; depths.iter().max().map_or(0, |&deepest| deepest as usize + 1)];
+    lines.for_each(|node| by_depth[depths[node as usize] as usize] += bytes[node as usize]);
+    let mut sum = 0;
+    let too_deep = by_depth.iter().position(|bytes| {
+        sum += bytes;
+        sum > PATH_BYTES
+    });
+    too_deep.map(|depth| (depth as u64).max(2) - 1)
 }
 
 /// Draws the later of two runs. A frame's colour is the change of its self time.
-pub fn difference(diff: &Diff, title: &str, out: &mut dyn Write) -> io::Result<()> {
+pub fn difference(diff: &Diff, title: &str, out: &mut dyn Write) -> Drawn {
     let names = diff.functions.iter().map(|function| function.name.clone()).collect();
-    let (labels, mut lines) = (Labels::of_functions(&names), Vec::new());
-    folded::each_path(
-        &diff.paths.paths,
-        &labels,
-        Weight::Time,
-        diff.whole()[1] / RESOLUTION,
-        |node, path, ns| {
-            let [before, after] = diff.paths.figures[node].map(|side| side.self_ns);
-            let earlier = if diff.is_beyond_noise(node) { (ns - after).saturating_add(before) } else { ns };
-            writeln!(lines, "{path} {earlier} {ns}")
-        },
-    )?;
+    let (tree, labels, mut lines) = (&diff.paths.paths, Labels::of_functions(&names), Vec::new());
+    let (kept, cut_at) = fit(tree, &labels, Weight::Time);
+    let line = |node: usize, path: &str, ns: u64| {
+        let [before, after] = diff.paths.figures[node].map(|side| side.self_ns);
+        let earlier = if diff.is_beyond_noise(node) { (ns - after).saturating_add(before) } else { ns };
+        writeln!(lines, "{path} {earlier} {ns}")
+    };
+    folded::each_path(tree, &labels, Weight::Time, |node| kept[node as usize], line)?;
     let subtitle =
         "width is time in the later run; red is slower, blue is faster, white is within noise".into();
-    Picture { title, subtitle, weight: Weight::Time, labels: &labels }.draw(Options::default(), &lines, out)
+    let picture = Picture { title, subtitle, weight: Weight::Time, labels: &labels };
+    picture.draw(Options::default(), &lines, cut_at, out)
 }
 
-struct Chart<'a> {
-    labels: &'a Labels<'a>,
+#[derive(Default)]
+struct Chart {
+    tree: Tree,
     max_depth: usize,
-    /// Each frame has a `;` before it.
-    path: String,
-    /// For each open frame, the length of the path without it, and whether it has time of its own.
-    ends: Vec<(usize, bool)>,
+    node: u32,
+    /// For each open frame, whether it has time of its own.
+    timed: Vec<bool>,
     time: u64,
-    lines: Vec<(String, u64)>,
+    /// Nodes, and how long each was the innermost.
+    stretches: Vec<(u32, u64)>,
 }
 
-impl Chart<'_> {
+impl Chart {
     fn pass(&mut self, time: u64) {
-        let ns = time - std::mem::replace(&mut self.time, time).min(time);
-        match self.lines.last_mut() {
-            _ if ns == 0 || !self.ends.last().is_some_and(|&(_, timed)| timed) => {}
-            Some((path, sum)) if *path == self.path => *sum += ns,
-            _ => self.lines.push((self.path.clone(), ns)),
+        let ns = time.saturating_sub(std::mem::replace(&mut self.time, time));
+        match self.stretches.last_mut() {
+            _ if ns == 0 || self.timed.last() != Some(&true) => {}
+            Some((node, sum)) if *node == self.node => *sum += ns,
+            _ => self.stretches.push((self.node, ns)),
         }
     }
 }
 
-impl Visitor for Chart<'_> {
+impl Visitor for Chart {
     fn enter(&mut self, frame: &Frame) {
         self.pass(frame.start);
-        self.ends.push((self.path.len(), !frame.context));
-        if self.ends.len() <= self.max_depth {
-            self.path.push(';');
-            self.path.push_str(&folded::frame(&self.labels.text(Label::Function(frame.function))));
+        self.timed.push(!frame.context);
+        if self.timed.len() <= self.max_depth {
+            self.node = self.tree.child(self.node, Label::Function(frame.function));
         }
     }
 
     fn exit(&mut self, call: &Call) {
         self.pass(call.end);
-        self.path.truncate(self.ends.pop().map_or(0, |(len, _)| len));
+        if self.timed.len() <= self.max_depth {
+            self.node = self.tree.nodes[self.node as usize].parent;
+        }
+        self.timed.pop();
     }
 }

@@ -3,11 +3,14 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::tree::{Label, Labels, Node, Tree};
-use crate::text::printable;
+use crate::text::{count, printable};
 use crate::trace::Trace;
+
+/// In all paths together. As text, that is some 30 GB.
+const MAX_FRAMES: u64 = 2_000_000_000;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Weight {
@@ -75,34 +78,51 @@ pub fn frame(name: &str) -> Cow<'_, str> {
     }
 }
 
-/// Writes the paths in the order of their names. What lies below a node whose total is under `least` is
-/// counted in its caller.
-pub fn write(
-    tree: &Tree,
-    labels: &Labels,
-    weight: Weight,
-    least: u64,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    each_path(tree, labels, weight, least, |_, path, weight| writeln!(out, "{path} {weight}"))
+/// Each path repeats all its callers, so the output grows with the square of the depth.
+pub fn check_size(tree: &Tree) -> io::Result<()> {
+    let frames: u64 = tree.along_paths(|_| 1).into_iter().sum();
+    if frames <= MAX_FRAMES {
+        return Ok(());
+    }
+    Err(io::Error::other(format!(
+        "this format repeats the callers in each path, which makes {} frames, and the limit is {}; give a smaller \
+         --depth, or use --format perfetto",
+        count(frames),
+        count(MAX_FRAMES)
+    )))
 }
 
-/// Gives `line` the node, the path and the weight of each line that [`write`] would write.
+/// Writes all paths, in the order of their names.
+pub fn write(tree: &Tree, labels: &Labels, weight: Weight, out: &mut dyn Write) -> io::Result<()> {
+    check_size(tree)?;
+    each_path(tree, labels, weight, |_| true, |_, path, weight| write_line(path, weight, out))
+}
+
+pub fn write_line(path: &str, weight: u64, out: &mut dyn Write) -> io::Result<()> {
+    let mut number = itoa::Buffer::new();
+    [path, " ", number.format(weight), "\n"].iter().try_for_each(|part| out.write_all(part.as_bytes()))
+}
+
+/// Gives `line` the node, the path and the weight of each line. What is not `kept` is counted in its caller.
 pub fn each_path(
     tree: &Tree,
     labels: &Labels,
     weight: Weight,
-    least: u64,
+    kept: impl Fn(u32) -> bool,
     mut line: impl FnMut(usize, &str, u64) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut frames: FxHashMap<Label, String> = FxHashMap::default();
-    for node in &tree.nodes[1..] {
-        frames.entry(node.label).or_insert_with(|| frame(&labels.text(node.label)).into_owned());
-    }
-    let (totals, frame_of) =
-        (tree.totals(|node| weight.of(node)), |node: u32| &frames[&tree.nodes[node as usize].label]);
-    let is_kept = |node: u32| totals[node as usize] >= least || tree.nodes[node as usize].parent == 0;
-    let order = tree.in_order(is_kept, frame_of);
+    let label_of = |node: u32| tree.nodes[node as usize].label;
+    let used: FxHashSet<_> = (1..tree.nodes.len() as u32).filter(|&node| kept(node)).map(label_of).collect();
+    let spell = |label: Label| match labels.text(label) {
+        Cow::Borrowed(name) => (frame(name), label),
+        Cow::Owned(name) => (frame(&name).into_owned().into(), label),
+    };
+    let mut frames: Vec<_> = used.into_iter().map(spell).collect();
+    frames.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    let ranks: FxHashMap<Label, usize> = frames.iter().map(|frame| frame.1).zip(0..).collect();
+    let order = tree.in_order(kept, |node| ranks[&label_of(node)]);
+
+    let totals = tree.totals(|node| weight.of(node));
     let mut weights = totals.clone();
     for &(node, _) in &order {
         let parent = &mut weights[tree.nodes[node as usize].parent as usize];
@@ -113,7 +133,7 @@ pub fn each_path(
         ends.truncate(depth + 1);
         path.truncate(ends[depth]);
         path.extend((depth > 0).then_some(';'));
-        path.push_str(frame_of(node));
+        path.push_str(&frames[ranks[&label_of(node)]].0);
         ends.push(path.len());
         if weights[node as usize] > 0 {
             line(node as usize, &path, weights[node as usize])?;

@@ -149,6 +149,7 @@ fn location_id(function: FunctionId) -> u64 {
 
 /// Processes and threads at the root of `tree` become the samples' labels.
 pub fn write(query: &Query, tree: &Tree, names: &Names, out: &mut dyn Write) -> io::Result<()> {
+    super::folded::check_size(tree)?;
     let out = BufWriter::new(GzEncoder::new(out, flate2::Compression::default()));
     let mut pieces = Pieces { out, strings: FxHashMap::default(), unwritten_strings: Vec::new() };
     pieces.write_head(query)?;

@@ -17,15 +17,18 @@ use std::ops::Range;
 pub use filter::{Filter, Rules};
 pub use pattern::{Pattern, Subject, glob_matches, suggestions};
 pub use patterns::{PatternArgument, Patterns, unmatched};
-pub use pieces::in_parallel;
 pub use visit::{Accounts, Call, Visitor};
 
+use crate::parallel::share_out;
 use crate::trace::{Sink, Thread, Trace};
 use compensate::Compensation;
 use filter::{Through, Window};
 
 /// Work is handed out in pieces of about this many events.
 const SLICE_EVENTS: u64 = 1 << 20;
+
+/// The first and the last, which both count as inside.
+type Times = (u64, u64);
 
 #[derive(Clone)]
 pub struct Query<'a> {
@@ -35,6 +38,8 @@ pub struct Query<'a> {
     /// Both ends count as inside.
     pub from: u64,
     pub to: u64,
+    /// Of the whole trace.
+    pub end: u64,
     pub rules: Rules,
     /// The cost of a hook, if it is to be subtracted.
     pub compensation_ps: Option<u32>,
@@ -51,6 +56,7 @@ impl<'a> Query<'a> {
             threads,
             from: 0,
             to: u64::MAX,
+            end: trace.span().end,
             rules: Rules::default(),
             compensation_ps: None,
             progress: &|_| {},
@@ -64,19 +70,22 @@ impl<'a> Query<'a> {
 
     /// The times that it covers.
     pub fn span(&self) -> Range<u64> {
-        let whole = self.trace.span();
         let start = self.from.max(self.threads.iter().map(|thread| thread.start()).min().unwrap_or(0));
-        start..self.to.min(whole.end).max(start)
+        start..self.to.min(self.end).max(start)
+    }
+
+    fn times(&self) -> Times {
+        (self.from, self.to)
     }
 
     /// The blocks that a walk needs. Whether a call is long enough may only show after the window.
-    fn blocks(&self, thread: &Thread) -> Range<usize> {
+    fn blocks(&self, thread: &Thread, (from, to): Times) -> Range<usize> {
         // The block before may end with calls that are still open.
         let first = thread
             .blocks
-            .partition_point(|block| block.end < self.from)
+            .partition_point(|block| block.end < from)
             .min(thread.blocks.len().saturating_sub(1));
-        let until = self.to.saturating_add(self.rules.min_duration);
+        let until = to.saturating_add(self.rules.min_duration);
         first..thread.blocks.partition_point(|block| block.start <= until).max(first)
     }
 
@@ -86,23 +95,24 @@ impl<'a> Query<'a> {
 
     /// How many events a walk of all threads reads.
     pub fn work(&self) -> u64 {
-        self.threads
-            .iter()
-            .fold(0, |sum, thread| sum.saturating_add(Self::events(thread, self.blocks(thread))))
+        self.threads.iter().fold(0, |sum, thread| {
+            sum.saturating_add(Self::events(thread, self.blocks(thread, self.times())))
+        })
     }
 
-    /// Whether the time window has nothing to cut from these blocks.
-    fn covers(&self, thread: &Thread, blocks: &Range<usize>) -> bool {
+    /// The first and the last time in some blocks of a thread. Calls that never end last as long as the trace.
+    pub fn times_of(&self, thread: &Thread, blocks: &Range<usize>) -> Times {
         let until = if blocks.end == thread.blocks.len() { self.trace.status.complete_until } else { 0 };
-        let mut blocks = thread.blocks.range(blocks.clone());
-        until <= self.to && blocks.all(|block| block.start >= self.from && block.end <= self.to)
+        (thread.blocks[blocks.start].start, thread.blocks[blocks.end - 1].end.max(until))
     }
 
-    fn feed_blocks(&self, thread: &Thread, blocks: Range<usize>, sink: &mut impl Sink) {
-        if self.rules.keeps_all() && self.compensation_ps.is_none() && self.covers(thread, &blocks) {
+    fn feed_blocks(&self, thread: &Thread, blocks: Range<usize>, (from, to): Times, sink: &mut impl Sink) {
+        let times = (!blocks.is_empty()).then(|| self.times_of(thread, &blocks));
+        let is_inside = times.is_some_and(|(start, end)| from <= start && end <= to);
+        if self.rules.keeps_all() && self.compensation_ps.is_none() && is_inside {
             return self.trace.walk(thread, blocks, self.progress, sink);
         }
-        let mut window = Window::new(self.from, self.to);
+        let mut window = Window::new(from, to);
         if let Some(hook_ps) = self.compensation_ps {
             // The window is in true time, and the hooks of calls that the rules drop took time too.
             let (mut filter, mut clock) = (Filter::default(), Compensation::new(hook_ps));
@@ -120,7 +130,7 @@ impl<'a> Query<'a> {
 
     /// Gives `sink` the selected calls of one thread.
     pub fn feed(&self, thread: &Thread, sink: &mut impl Sink) {
-        self.feed_blocks(thread, self.blocks(thread), sink);
+        self.feed_blocks(thread, self.blocks(thread, self.times()), self.times(), sink);
     }
 
     /// Shows `visitor` one thread, in order and in one piece.
@@ -128,19 +138,49 @@ impl<'a> Query<'a> {
         self.feed(thread, &mut visit::Accounts::new(visitor));
     }
 
+    /// The same, for as much of the query's time as is within `from..=to`.
+    pub fn walk_between(&self, thread: &Thread, from: u64, to: u64, visitor: &mut impl Visitor) {
+        let times = (from.max(self.from), to.min(self.to));
+        if times.0 <= times.1 {
+            self.feed_blocks(thread, self.blocks(thread, times), times, &mut visit::Accounts::new(visitor));
+        }
+    }
+
     /// Shows all threads to as many visitors as there are cores, and returns those.
     ///
     /// A thread may come in pieces, between which its open calls are cut and continued. Each piece begins with
     /// [`Visitor::begin`].
     pub fn fold<V: Visitor + Send>(&self, make: impl Fn() -> V + Sync) -> Vec<V> {
+        share_out(&self.slices(), make, |visitor, _, (index, blocks)| {
+            visitor.begin(*index);
+            self.feed_blocks(
+                self.threads[*index],
+                blocks.clone(),
+                self.times(),
+                &mut visit::Accounts::new(visitor),
+            );
+        })
+    }
+
+    /// As [`Query::fold`], for sinks that need no times of whole calls.
+    pub fn pour<S: Sink + Send>(
+        &self,
+        make: impl Fn() -> S + Sync,
+        begin: impl Fn(&mut S, usize) + Sync,
+    ) -> Vec<S> {
+        share_out(&self.slices(), make, |sink, _, (index, blocks)| {
+            begin(sink, *index);
+            self.feed_blocks(self.threads[*index], blocks.clone(), self.times(), sink);
+        })
+    }
+
+    /// The pieces of a parallel walk, each with its thread's place.
+    fn slices(&self) -> Vec<(usize, Range<usize>)> {
         let may_slice = !self.rules.looks_ahead() && self.compensation_ps.is_none();
         let (mut slices, events) = (Vec::new(), if may_slice { SLICE_EVENTS } else { u64::MAX });
         for (index, thread) in self.threads.iter().enumerate() {
             slices.extend(self.pieces(thread, events).into_iter().map(|blocks| (index, blocks)));
         }
-        pieces::share_out(&slices, make, |visitor, _, (index, blocks)| {
-            visitor.begin(*index);
-            self.feed_blocks(self.threads[*index], blocks.clone(), &mut visit::Accounts::new(visitor));
-        })
+        slices
     }
 }

@@ -7,25 +7,24 @@
 use std::cell::RefCell;
 
 use serde::{Deserialize, Serialize};
-use zstd::zstd_safe::{CCtx, CParameter, DCtx, ParamSwitch};
+use zstd::zstd_safe::{CCtx, CParameter, ParamSwitch};
 
 use super::calls::{Ending, Frame, Note, Origin, Sink};
+pub(super) use super::decoder::{Cursor, Decoder};
 use super::records::{BlockHead, Counts, Record};
 
-const RETURN: u16 = 0;
-const EXTRA: u16 = 1;
-const LONG_GAP: u8 = u8::MAX;
+pub(super) const RETURN: u16 = 0;
+pub(super) const EXTRA: u16 = 1;
+pub(super) const LONG_GAP: u8 = u8::MAX;
 
 /// An encoder ends a block at this many events, or bytes of extras.
 const BLOCK_EVENTS: usize = 1 << 18;
 const BLOCK_EXTRAS: usize = 1 << 20;
-/// A reader refuses a column that would be larger than this.
-const MAX_COLUMN_BYTES: u64 = 16 << 20;
 /// A stack up to this deep is stored whole, so that its block does not depend on the one before.
 const WHOLE_STACK: usize = 256;
 
 #[derive(Serialize, Deserialize)]
-enum Extra {
+pub(super) enum Extra {
     Call(u32),
     /// With `start` 0, as the gap gives it.
     Enter(Frame),
@@ -97,7 +96,6 @@ impl PlainCalls {
 
 thread_local! {
     static COMPRESSORS: RefCell<[CCtx<'static>; 2]> = RefCell::new([compressor(1), gap_compressor()]);
-    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
     /// Threads take turns at being encoded, so they can share the large buffers.
     static SPARE: RefCell<Columns> = RefCell::default();
 }
@@ -290,93 +288,4 @@ impl Sink for Encoder {
         self.lowest = self.lowest.min(self.stack.len());
         self.stack.extend_from_slice(&calls.opened);
     }
-}
-
-/// Reads blocks, and keeps its buffers from one to the next.
-#[derive(Default)]
-pub struct Decoder {
-    columns: [Vec<u8>; 3],
-}
-
-/// Where a walk stands.
-pub struct Cursor {
-    pub time: u64,
-    pub depth: usize,
-}
-
-impl Decoder {
-    pub fn load(&mut self, mut body: &[u8]) -> Option<()> {
-        for column in &mut self.columns {
-            let (packed, rest) =
-                body.split_at_checked(zstd::zstd_safe::find_frame_compressed_size(body).ok()?)?;
-            let len = zstd::zstd_safe::get_frame_content_size(packed).ok()??;
-            column.clear();
-            column.reserve(Some(len).filter(|&len| len <= MAX_COLUMN_BYTES)? as usize);
-            DECOMPRESSOR.with_borrow_mut(|context| context.decompress(column, packed)).ok()?;
-            body = rest;
-        }
-        (self.columns[0].len() == 2 * self.columns[1].len()).then_some(())
-    }
-
-    /// Feeds the loaded block to `sink`. It stops with `None` at an event that makes no sense, such as one that
-    /// is past `end` or has no function among the first `functions`.
-    #[inline(always)]
-    pub fn replay(
-        &self,
-        cursor: &mut Cursor,
-        end: u64,
-        functions: &[u32],
-        sink: &mut impl Sink,
-    ) -> Option<()> {
-        let [tokens, gaps, extras] = &self.columns;
-        let (mut extras, mut time, mut depth) = (extras.as_slice(), cursor.time, cursor.depth);
-        let function = |id: u32| functions.get(id as usize).copied().unwrap_or(super::UNKNOWN_FUNCTION);
-        let mut step = |token: u16, gap: u8| {
-            let gap = if gap == LONG_GAP { take(&mut extras)? } else { u64::from(gap) };
-            time = time.checked_add(gap).filter(|&time| time <= end)?;
-            if token > EXTRA {
-                depth += 1;
-                sink.enter(Frame::called(function(u32::from(token) - 2), time));
-            } else if token == RETURN {
-                depth = depth.checked_sub(1)?;
-                sink.exit(time, Ending::Returned);
-            } else {
-                depth = replay_extra(take(&mut extras)?, time, depth, function, sink)?;
-            }
-            Some(())
-        };
-        let result = (tokens.as_chunks().0.iter().zip(gaps))
-            .try_for_each(|(&token, &gap)| step(u16::from_le_bytes(token), gap));
-        *cursor = Cursor { time, depth };
-        result
-    }
-}
-
-#[inline(never)]
-fn take<T: serde::de::DeserializeOwned>(bytes: &mut &[u8]) -> Option<T> {
-    let (value, rest) = postcard::take_from_bytes(bytes).ok()?;
-    *bytes = rest;
-    Some(value)
-}
-
-/// Returns the new depth.
-#[inline(never)]
-fn replay_extra(
-    extra: Extra,
-    time: u64,
-    depth: usize,
-    function: impl Fn(u32) -> u32,
-    sink: &mut impl Sink,
-) -> Option<usize> {
-    let frame = match extra {
-        Extra::Call(id) => Frame::called(id, time),
-        Extra::Enter(frame) => frame,
-        Extra::Exit(ending) => return depth.checked_sub(1).inspect(|_| sink.exit(time, ending)),
-        Extra::Note(note) => {
-            sink.note(time, note);
-            return Some(depth);
-        }
-    };
-    sink.enter(Frame { function: function(frame.function), start: time, ..frame });
-    Some(depth + 1)
 }

@@ -167,6 +167,12 @@ pub trait Sink {
     fn plain(&mut self, calls: &super::PlainCalls) {
         calls.replay(self);
     }
+
+    /// Offers the rest of a block, whose last event was at `time`. What is not taken comes one by one.
+    #[inline(always)]
+    fn skim(&mut self, _time: u64, _unread: super::Unread) -> Option<super::Skimmed> {
+        None
+    }
 }
 
 impl<S: Sink + ?Sized> Sink for &mut S {

@@ -4,6 +4,7 @@
 
 mod block;
 mod calls;
+mod decoder;
 pub mod directory;
 pub mod file;
 mod index;
@@ -14,6 +15,7 @@ mod values;
 
 pub use block::{Encoder, PlainCalls};
 pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION, Wait, Waiting};
+pub use decoder::{Quad, Skimmed, Step, Unread};
 pub use index::{Thread, Trace};
 pub use records::*;
 pub use values::{Argument, Probed, Value};

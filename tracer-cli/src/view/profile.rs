@@ -44,25 +44,20 @@ impl Profile {
     pub fn new(tree: Tree) -> Profile {
         let totals = tree.totals(|node| node.self_ns);
         let mut children = vec![Vec::new(); tree.nodes.len()];
-        // Each function's row, and the depth of its outermost frame on the present path, with that frame's node.
-        let (mut rows, mut path) =
-            (FxHashMap::<FunctionId, (FunctionRow, Option<(usize, u32)>)>::default(), Vec::new());
-        for (index, depth) in tree.in_order(|_| true, |node| Reverse(totals[node as usize])) {
+        let (mut rows, outermost) = (FxHashMap::<FunctionId, FunctionRow>::default(), tree.outermost());
+        for (index, _) in tree.in_order(|_| true, |node| Reverse(totals[node as usize])) {
             let node = &tree.nodes[index as usize];
             children[node.parent as usize].push(index);
-            path.truncate(depth);
             let Some(id) = node.label.function() else { continue };
-            let (row, outermost) = rows.entry(id).or_default();
-            if !outermost.is_some_and(|(depth, node)| path.get(depth) == Some(&node)) {
-                (*outermost, row.total_ns) =
-                    (Some((depth, index)), row.total_ns.saturating_add(totals[index as usize]));
+            let row = rows.entry(id).or_default();
+            if outermost[index as usize] {
+                row.total_ns = row.total_ns.saturating_add(totals[index as usize]);
             }
             (row.id, row.calls) = (id, row.calls + node.calls);
             (row.self_ns, row.wait_ns) =
                 (row.self_ns.saturating_add(node.self_ns), row.wait_ns.saturating_add(node.wait_ns));
-            path.push(index);
         }
-        Profile { tree, totals, children, functions: rows.into_values().map(|(row, _)| row).collect() }
+        Profile { tree, totals, children, functions: rows.into_values().collect() }
     }
 
     pub fn total_ns(&self) -> u64 {

@@ -9,7 +9,8 @@ use std::ops::Range;
 use super::sketch::{Crossing, MarkNames, Sketch};
 use super::spans::{self, Merger, Span};
 use crate::analysis::tree::{self, DEFAULT_DEPTH, Node, Tree};
-use crate::select::{Call, Query, Visitor, in_parallel};
+use crate::parallel::in_parallel;
+use crate::select::{Call, Query, Visitor};
 use crate::trace::{Frame, Note, Thread};
 
 const LEAF_EVENTS: u64 = 1 << 17;
@@ -78,9 +79,9 @@ impl<A: Visitor, B: Visitor> Visitor for Both<'_, A, B> {
 
 /// The times that some blocks of a thread cover, as far as the query goes.
 fn times(query: &Query, thread: &Thread, blocks: &Range<usize>) -> (u64, u64) {
-    let until = if blocks.end == thread.blocks.len() { query.trace.status.complete_until } else { 0 };
-    let start = thread.blocks[blocks.start].start.max(query.from);
-    (start, thread.blocks[blocks.end - 1].end.max(until).min(query.to).max(start))
+    let (start, end) = query.times_of(thread, blocks);
+    let start = start.max(query.from);
+    (start, end.min(query.to).max(start))
 }
 
 impl<'a> Summary<'a> {
