@@ -156,3 +156,17 @@ fn diff_matches_a_function_that_has_a_namesake_in_one_run_only() {
         .map(|name| number(&with(functions, "name", json!(name))["calls_delta"]));
     assert_eq!((calls, functions.as_array().unwrap().len()), ([0, 1, 0], 3));
 }
+
+#[test]
+fn diff_does_not_excuse_self_time_by_a_slow_callee() {
+    let sandbox = Sandbox::new();
+    let source = "#include <unistd.h>
+        void stall(void) { usleep(300000); }
+        void find(int round, int is_slow) { if (is_slow) usleep(2000); if (is_slow && round == 0) stall(); }
+        int main(int count, char **arguments) { for (int round = 0; round < 100; round++) find(round, count > 1); }";
+    sandbox.write("main.c", source);
+    let record = "$CLI record -o slow -- ./a.out x && $CLI record -o fast -- ./a.out";
+    sandbox.shell(&format!("gcc {HOOKS} main.c && {record}")).ok();
+    let diff = sandbox.json(&["diff", "slow", "fast"]);
+    assert_eq!(with(&diff["functions"], "name", json!("find"))["self_within_noise"], false);
+}

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::omissions;
 use crate::select::{self, Query, Visitor};
 use crate::symbols::{NameStyle, Names, Search};
 use crate::trace::{self, ThreadInfo};
@@ -68,7 +69,7 @@ impl Trace {
 
     /// What is lost, left out or guessed, in words. Damage to a block only shows once the calls have been walked.
     pub fn warnings(&self) -> Vec<String> {
-        let (trace, omissions) = (&self.trace, overhead::omissions(&self.trace));
+        let (trace, omissions) = (&self.trace, omissions::of(&self.trace));
         caveats::why_empty(trace).into_iter().chain(omissions).chain(caveats::of(trace)).collect()
     }
 }

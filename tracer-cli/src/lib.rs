@@ -16,6 +16,7 @@ mod export;
 mod import;
 mod inspection;
 mod kernel;
+mod omissions;
 mod open;
 mod os;
 mod overhead;

@@ -1,17 +1,17 @@
-//! How much of a trace's time was tracing, and what was left out to make that less.
+//! How much of a trace's time was tracing.
 
 use serde_json::{Value, json};
 
+use crate::omissions;
 use crate::select::Query;
-use crate::symbols::{NameStyle, Names};
-use crate::text::{self, count, counted, duration, printable, shell_word};
-use crate::trace::{FunctionId, Selection, Thread, Trace};
+use crate::symbols::Names;
+use crate::text::{counted, duration};
+use crate::trace::{Thread, Trace};
 
 /// From this share on, the hooks bend the picture.
 const LARGE_SHARE: f64 = 0.2;
 /// A run that lost less than this is no reason for advice.
 const NOTICEABLE_NS: f64 = 1e6;
-const NAMED_IN_A_LINE: usize = 5;
 
 /// An estimate: the number of hooks times the cost of one, and the waits for the collector.
 pub struct Overhead {
@@ -97,69 +97,12 @@ pub fn remarks(trace: &Trace, compensated: bool) -> Vec<String> {
     [share].into_iter().chain(overhead.advice(trace, compensated)).collect()
 }
 
-/// The throttled functions by the ids that walks give, in the order in which they were found.
-pub fn throttled(trace: &Trace) -> Vec<(FunctionId, Option<u64>)> {
-    let mut seen = rustc_hash::FxHashSet::default();
-    let known = trace
-        .throttled
-        .iter()
-        .filter_map(|it| Some((*trace.canonical().get(it.function as usize)?, it.mean_ns)));
-    known.filter(|(function, _)| seen.insert(*function)).collect()
-}
-
-/// What `record` left out on purpose.
-pub fn omissions(trace: &Trace) -> Vec<String> {
-    let (throttled, selectors, mut lines) = (throttled(trace), selectors(&trace.selection), Vec::new());
-    if !throttled.is_empty() {
-        let name = |&(id, _): &(FunctionId, _)| {
-            Names::of_one(trace, &trace.functions[id as usize], NameStyle::Short)
-        };
-        let named: Vec<_> = throttled.iter().take(NAMED_IN_A_LINE).map(name).collect();
-        let rest = (throttled.len() > named.len()).then(|| {
-            format!(" and {} more that `info` lists", count((throttled.len() - named.len()) as u64))
-        });
-        lines.push(format!(
-            "throttled {}{}: their calls and times are lower bounds, and the rest of their time went to their callers; `record --keep PATTERN` exempts one",
-            printable(&named.join(", ")),
-            rest.unwrap_or_default()
-        ));
-    }
-    lines.extend(
-        (!selectors.is_empty())
-            .then(|| format!("recorded with {selectors}; other calls are not in the trace")),
-    );
-    lines
-}
-
-/// As they were given to `record`, but for very many patterns.
-pub fn selectors(selection: &Selection) -> String {
-    let lists = [("hide", &selection.hide), ("prune", &selection.prune), ("focus", &selection.focus)];
-    let mut options: Vec<_> = lists
-        .into_iter()
-        .flat_map(|(option, patterns)| {
-            let shown = patterns
-                .iter()
-                .take(NAMED_IN_A_LINE)
-                .map(move |pattern| format!("--{option} {}", shell_word(pattern)));
-            shown.chain(
-                (patterns.len() > NAMED_IN_A_LINE)
-                    .then(|| format!("(and {} more)", patterns.len() - NAMED_IN_A_LINE)),
-            )
-        })
-        .collect();
-    options.extend(selection.depth.map(|depth| format!("--depth {depth}")));
-    options.extend(
-        (selection.min_duration > 0)
-            .then(|| format!("--min-duration {}", text::duration(selection.min_duration).replace(' ', ""))),
-    );
-    options.join(" ")
-}
-
-/// The keys that `info` and `report` share.
+/// The keys that the JSON of the reading commands shares.
 pub fn add_json(object: &mut Value, query: &Query, names: &Names) {
     let (trace, overhead) = (query.trace, Overhead::of(query.trace));
-    let throttled =
-        throttled(trace).into_iter().map(|(id, mean_ns)| json!({ "name": &names[id], "mean_ns": mean_ns }));
+    let throttled = omissions::throttled(trace)
+        .into_iter()
+        .map(|(id, mean_ns)| json!({ "name": &names[id], "mean_ns": mean_ns }));
     object["hook_ns"] = json!(overhead.as_ref().map(|it| it.hook_ns));
     object["tracing_ns"] = json!(overhead.as_ref().map(|it| it.tracing_ns as u64));
     object["tracing_share"] = json!(overhead.as_ref().map(|it| it.share));

@@ -64,9 +64,10 @@ pub struct Diff {
 impl Diff {
     pub fn new(queries: [&Query; 2], trees: [&Tree; 2], names: &[Names; 2], noise_fraction: f64) -> Diff {
         let (mut places, mut functions) = (FxHashMap::default(), Vec::<FunctionChange>::new());
-        let mut outliers = Vec::<[u64; 2]>::new();
+        // In each function's total and in its self time, on each side.
+        let mut outliers = Vec::<[[u64; 2]; 2]>::new();
         for side in 0..2 {
-            for (id, it) in statistics::by_function(queries[side]) {
+            for (id, it) in statistics::with_self_times(queries[side]) {
                 let name = &names[side][id];
                 let place = *places.entry(name).or_insert(functions.len());
                 if place == functions.len() {
@@ -78,11 +79,12 @@ impl Diff {
                         self_is_noise: true,
                         steady_after_ns: 0,
                     });
-                    outliers.push([0; 2]);
+                    outliers.push([[0; 2]; 2]);
                 }
                 functions[place].figures[side] =
                     Figures { calls: it.calls, total_ns: it.total_ns, self_ns: it.self_ns };
-                outliers[place][side] = accidents(&it.durations);
+                outliers[place][0][side] = accidents(&it.durations);
+                outliers[place][1][side] = accidents(&it.self_times);
             }
         }
         let common = |side: usize, label: Label| {
@@ -93,16 +95,18 @@ impl Diff {
             fraction: noise_fraction,
             floor_ns: LEAST_CHANGE_NS.max(paths.figures[0][0].total_ns / 100),
         };
-        for (function, outliers) in functions.iter_mut().zip(outliers) {
+        for (function, [in_total, in_own]) in functions.iter_mut().zip(outliers) {
             let [before, after] = function.figures;
-            let steady = |mut times: [u64; 2]| {
+            let steady = |mut times: [u64; 2], outliers: [u64; 2]| {
                 let (slower, faster) = if times[1] > times[0] { (1, 0) } else { (0, 1) };
                 let spared = outliers[slower].saturating_sub(outliers[faster]);
                 times[slower] = times[slower].saturating_sub(spared).max(times[faster]);
                 times
             };
-            let (totals, own) =
-                (steady([before.total_ns, after.total_ns]), steady([before.self_ns, after.self_ns]));
+            let (totals, own) = (
+                steady([before.total_ns, after.total_ns], in_total),
+                steady([before.self_ns, after.self_ns], in_own),
+            );
             (function.total_is_noise, function.self_is_noise) =
                 (noise.covers(totals[0], totals[1]), noise.covers(own[0], own[1]));
             function.steady_after_ns = totals[1];

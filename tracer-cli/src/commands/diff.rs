@@ -10,6 +10,7 @@ use super::reading::{self, DebugFiles, Naming, Selectors};
 use crate::analysis::compare::{Figures, change};
 use crate::analysis::diff::{Diff, FunctionChange, PathChange};
 use crate::export::flamegraph;
+use crate::omissions;
 use crate::symbols::Names;
 use crate::text::{count, counted, duration, printable, quoted};
 use crate::{caveats, open, overhead};
@@ -82,7 +83,7 @@ impl Arguments {
         );
 
         let warnings = traces.iter().zip(paths).flat_map(|(trace, path)| {
-            let caveats = overhead::omissions(trace).into_iter().chain(caveats::of(trace));
+            let caveats = omissions::of(trace).into_iter().chain(caveats::of(trace));
             caveats.map(|caveat| format!("{}: {caveat}", quoted(path)))
         });
         let warnings: Vec<_> = warnings.collect();

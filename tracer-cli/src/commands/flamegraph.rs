@@ -11,6 +11,7 @@ use crate::caveats;
 use crate::export::flamegraph::Picture;
 use crate::export::folded::Weight;
 use crate::kernel::Wishes;
+use crate::omissions;
 use crate::record::Options;
 use crate::select::Query;
 use crate::symbols::Names;
@@ -90,7 +91,7 @@ impl Arguments {
             text::duration(span.end - span.start)
         )];
         facts.extend((trace.lost() > 0).then(|| format!("{} lost", counted(trace.lost(), "event"))));
-        let throttled = crate::overhead::throttled(trace).len() as u64;
+        let throttled = omissions::throttled(trace).len() as u64;
         facts.extend((throttled > 0).then(|| format!("{} throttled", counted(throttled, "function"))));
         facts.extend(query.compensation_ps.map(|_| "hook cost subtracted".into()));
         weight.check(trace)?;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::output::words::describe_outcome;
 use super::output::{self, HEADING};
 use super::reading::Reading;
+use crate::omissions;
 use crate::overhead::{self, Overhead};
 use crate::select::Query;
 use crate::symbols::Names;
@@ -70,7 +71,7 @@ fn print_throttled(trace: &Trace, names: &Names, out: &mut dyn Write) -> Result<
     let row = |(id, mean_ns): (_, Option<u64>)| {
         [mean_ns.map_or("-".into(), duration), printable(&names[id]).into()]
     };
-    let mut rows: Vec<_> = overhead::throttled(trace).into_iter().map(row).collect();
+    let mut rows: Vec<_> = omissions::throttled(trace).into_iter().map(row).collect();
     rows.sort_by(|a, b| a[1].cmp(&b[1]));
     if !rows.is_empty() {
         writeln!(out)?;
@@ -148,7 +149,7 @@ impl<'a> Facts<'a> {
             )
         });
         line("left out", &left_out.unwrap_or_default())?;
-        line("selectors", &overhead::selectors(&trace.selection))?;
+        line("selectors", &omissions::selectors(&trace.selection))?;
         line("size", &text::bytes(self.bytes))?;
         for module in &trace.modules {
             line(

@@ -9,6 +9,7 @@ use super::output::{self, Progress};
 use super::selecting::CallSelectors;
 use crate::analysis::tree::{DEFAULT_DEPTH, Tree};
 use crate::export::folded::Weight;
+use crate::omissions;
 use crate::select::{Query, suggestions, unmatched};
 use crate::symbols::{NameStyle, Names, Search};
 use crate::text::{self, counted, quoted};
@@ -168,7 +169,7 @@ impl Reading {
             Some(why) => Err(anyhow::anyhow!(why)),
             None => self.run_on(&trace, action),
         };
-        overhead::omissions(&trace).into_iter().for_each(output::say);
+        omissions::of(&trace).into_iter().for_each(output::say);
         caveats::of(&trace).into_iter().for_each(output::warn);
         result
     }

@@ -10,8 +10,11 @@ use serde_json::json;
 use super::output::{self, FAINT, NAME};
 use super::reading::Reading;
 use crate::analysis::statistics;
+use crate::omissions;
 use crate::overhead;
+use crate::symbols::Names;
 use crate::text::{self, count, counted, printable};
+use crate::trace::FunctionId;
 
 /// List the calls and times of each function
 #[derive(clap::Args)]
@@ -61,6 +64,9 @@ enum Column {
 
 #[derive(Serialize)]
 struct Row {
+    #[serde(skip)]
+    id: FunctionId,
+    /// Only filled in for the rows that may be listed.
     name: String,
     calls: u64,
     total_ns: u64,
@@ -105,6 +111,15 @@ impl Column {
             Column::Name => None,
         }
     }
+
+    /// Sorts and names the best `limit` rows.
+    fn put_first(self, limit: usize, rows: &mut [Row], names: &Names) {
+        rows.sort_by_key(|row| Reverse(self.of(row)));
+        let Some(last) = rows[..limit].last().map(|row| self.of(row)) else { return };
+        let with_ties = rows.partition_point(|row| self.of(row) >= last);
+        rows[..with_ties].iter_mut().for_each(|row| row.name = names[row.id].to_owned());
+        rows[..with_ties].sort_by(|a, b| self.of(b).cmp(&self.of(a)).then_with(|| a.name.cmp(&b.name)));
+    }
 }
 
 impl Arguments {
@@ -116,13 +131,14 @@ impl Arguments {
                 "the trace has no time off the CPU to sort by; `record --sched` records it"
             );
             let throttled: FxHashSet<_> =
-                overhead::throttled(query.trace).into_iter().map(|it| it.0).collect();
+                omissions::throttled(query.trace).into_iter().map(|it| it.0).collect();
             let rows = statistics::by_function(query).into_iter().map(|(id, statistics)| {
                 let (function, durations) = (&query.trace.functions[id as usize], &statistics.durations);
                 let (waiting, own, known) =
                     (statistics.waiting, statistics.self_waiting, |ns| split.then_some(ns));
                 Row {
-                    name: names[id].to_owned(),
+                    id,
+                    name: String::new(),
                     calls: statistics.calls,
                     total_ns: statistics.total_ns,
                     self_ns: statistics.self_ns,
@@ -147,13 +163,11 @@ impl Arguments {
                 }
             });
             let mut rows: Vec<_> = rows.collect();
-            rows.sort_by(|a, b| {
-                (Reverse(self.sort.of(a)), &a.name).cmp(&(Reverse(self.sort.of(b)), &b.name))
-            });
             let limit = self
                 .limit
                 .unwrap_or(if self.all || self.json || self.csv { usize::MAX } else { 40 })
                 .min(rows.len());
+            self.sort.put_first(limit, &mut rows, names);
             if self.json {
                 output::json::print(&output::json::with_caveats(
                     json!({ "functions": rows[..limit] }),

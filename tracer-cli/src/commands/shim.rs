@@ -15,11 +15,12 @@ use crate::os;
   cl /Zi /MD /Gh /GH program.c (tracer-cli shim --import-library)     # in PowerShell
 
 The library reads these variables:
-  TRACER_OUTPUT=TRACE   where to write; /dev/null is nowhere [default: tracer.data]
-  TRACER_BUFFER=SIZE    how much to keep before the oldest events are overwritten [default: 256M]
-  TRACER_PAUSED=1       record nothing until `tracer-cli attach`
-  TRACER_JIT=1          name JIT code, as `record --jit` does
-  TRACER_CRASH=1        on a fatal signal, write the whole stack to stderr and the trace")]
+  TRACER_OUTPUT=TRACE      where to write; /dev/null is nowhere [default: tracer.data]
+  TRACER_BUFFER=SIZE       how much to keep before the oldest events are overwritten [default: 256M]
+  TRACER_PAUSED=1          record nothing until `tracer-cli attach`
+  TRACER_JIT=1             name JIT code, as `record --jit` does
+  TRACER_CRASH=1           on a fatal signal, write the whole stack to stderr and the trace
+  TRACER_CLOCK=monotonic   do not use the CPU's counter")]
 pub struct Arguments {
     /// Print the folder of the headers instead
     #[arg(long, group = "instead")]

@@ -50,19 +50,7 @@ impl Arguments {
                     written = std::mem::replace(&mut written, Ok(())).and_then(|()| writer.append([record]))
                 });
             }
-            let mut status = Status { finished: true, complete_until: 0, ..trace.status.clone() };
-            if query.compensation_ps.is_some() {
-                // So that it is not subtracted twice.
-                status.hook_cost_ps = None;
-                status.warn("the cost of the hooks has been subtracted from this copy's times");
-            }
-            if trace.damaged.load(std::sync::atomic::Ordering::Relaxed) > 0 {
-                status.warn("the trace that this is a copy of was damaged, and the calls there are left out");
-            }
-            if !query.is_unfiltered() || query.threads.len() < crate::select::Query::all(&trace).threads.len()
-            {
-                status.warn("this is a copy of the selected part of a trace");
-            }
+            let status = Status { finished: true, complete_until: 0, ..query.status_of_copy("copy") };
             written.and_then(|()| writer.append([Record::Status(status)]))
         })?;
         summarize(&crate::open::open(&self.output, &Default::default())?, &self.output, self.quiet);

@@ -84,7 +84,7 @@ fn thread_json(printer: &Printer, thread: &Thread, at: &Moment) -> Value {
     let calls = at.recent.iter().filter_map(|recent| match &recent.what {
         Happening::Call(frame, end) => Some(json!({
             "name": &printer.names[frame.function], "depth": recent.depth, "start_ns": frame.start,
-            "duration_ns": end.map(|(ns, _)| ns), "ending": end.map(|(_, ending)| output::json::label(ending)),
+            "duration_ns": end.map(|(ns, _)| ns), "ending": end.map(|(_, ending)| ending.label()),
         })),
         Happening::Note(_) => None,
     });

@@ -85,15 +85,14 @@ impl Sink for Events<'_> {
     fn enter(&mut self, frame: Frame) {
         self.stack.push(frame.function);
         self.deepest = self.deepest.max(self.stack.len());
-        let origin =
-            (frame.origin != Origin::Called).then(|| ("origin", timeline::origin_label(frame.origin)));
+        let origin = (frame.origin != Origin::Called).then(|| ("origin", frame.origin.label()));
         self.call(b'B', frame.start, frame.function, origin);
     }
 
     #[inline(always)]
     fn exit(&mut self, time: u64, ending: Ending) {
         let Some(function) = self.stack.pop() else { return };
-        let ending = (ending != Ending::Returned).then(|| ("ending", timeline::ending_label(ending)));
+        let ending = (ending != Ending::Returned).then(|| ("ending", ending.label()));
         if self.details.has(self.stack.len() + 1) {
             return self.end_with_details(time, function, ending);
         }
@@ -122,8 +121,7 @@ impl Sink for Events<'_> {
 /// Returns the depth of the deepest stack.
 pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> io::Result<usize> {
     let (run, rows) = (&query.trace.run, timeline::rows(query));
-    let about =
-        json!({ "host": run.host, "command": run.command, "start_unix_ns": run.start_wall_ns.to_string() });
+    let about = json!({ "host": run.host, "command": run.command, "run_start_unix_ns": run.start_wall_ns.to_string() });
     write!(out, "{{\"displayTimeUnit\":\"ns\",\"otherData\":{about},\"traceEvents\":[")?;
     let processes =
         timeline::process_names(query).into_iter().map(|(pid, name)| ("process_name", pid, pid, name));

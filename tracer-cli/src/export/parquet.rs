@@ -12,7 +12,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::parser::parse_message_type;
 
-use super::timeline::{self, Details, ending_label, origin_label};
+use super::timeline::{self, Details};
 use crate::select::{Call, Query, Visitor};
 use crate::symbols::Names;
 use crate::trace::{Argument, Frame, FunctionId, Note, ThreadInfo};
@@ -76,8 +76,8 @@ const COLUMNS: [(&str, Cell); 22] = [
             Some(tables.query.trace.functions[row.call.frame.function as usize].line?.into())
         }),
     ),
-    ("origin", Cell::Text(|_, row| Some(origin_label(row.call.frame.origin)))),
-    ("ending", Cell::Text(|_, row| Some(ending_label(row.call.ending)))),
+    ("origin", Cell::Text(|_, row| Some(row.call.frame.origin.label()))),
+    ("ending", Cell::Text(|_, row| Some(row.call.ending.label()))),
     ("blocked_ns", Cell::Number(|tables, row| tables.has_waiting.then_some(row.call.waiting.blocked_ns))),
     ("preempted_ns", Cell::Number(|tables, row| tables.has_waiting.then_some(row.call.waiting.preempted_ns))),
     ("arguments", Cell::Text(|_, row| row.values.as_ref()?[0].as_deref())),

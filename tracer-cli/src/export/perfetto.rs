@@ -240,7 +240,7 @@ impl Packets<'_> {
         let is_new = self.entries[frame.function as usize].sequence != self.sequence;
         let (interned, mut event) = (is_new.then(|| self.intern(frame.function)), self.entry(frame.function));
         if frame.origin != Origin::Called {
-            event.debug_annotations = label("origin", timeline::origin_label(frame.origin));
+            event.debug_annotations = label("origin", frame.origin.label());
         }
         self.write_event(frame.start, event, interned);
     }
@@ -250,7 +250,7 @@ impl Packets<'_> {
         let mut debug_annotations: Vec<_> =
             self.details.take_labelled(self.depth + 1).into_iter().map(annotation).collect();
         if ending != Ending::Returned {
-            debug_annotations.extend(label("ending", timeline::ending_label(ending)));
+            debug_annotations.extend(label("ending", ending.label()));
         }
         self.write_event(
             time,

@@ -8,6 +8,7 @@ use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
+use super::folded::{self, Weight};
 use super::protobuf::messages;
 use crate::analysis::tree::{self, Tree};
 use crate::select::Query;
@@ -149,7 +150,7 @@ fn location_id(function: FunctionId) -> u64 {
 
 /// Processes and threads at the root of `tree` become the samples' labels.
 pub fn write(query: &Query, tree: &Tree, names: &Names, out: &mut dyn Write) -> io::Result<()> {
-    super::folded::check_size(tree)?;
+    folded::check_size(tree)?;
     let out = BufWriter::new(GzEncoder::new(out, flate2::Compression::default()));
     let mut pieces = Pieces { out, strings: FxHashMap::default(), unwritten_strings: Vec::new() };
     pieces.write_head(query)?;
@@ -161,7 +162,7 @@ pub fn write(query: &Query, tree: &Tree, names: &Names, out: &mut dyn Write) -> 
         if !std::mem::replace(&mut written[function as usize], true) {
             pieces.write_function(query.trace, function, &names[function])?;
         }
-        let mut sample = Sample { value: vec![node.calls, node.self_ns], ..Sample::default() };
+        let mut sample = Sample { value: vec![Weight::Calls.of(node), node.self_ns], ..Sample::default() };
         sample.value.extend(has_waiting.then_some(node.wait_ns));
         for step in tree.path(index) {
             let mut label = |key, text: &str| {

@@ -20,11 +20,17 @@ pub fn selectors(it: &Explained, query: &Query) -> String {
     )
 }
 
+pub fn mark(name: &str, value: u64, time: u64) -> Value {
+    json!({ "name": name, "value": value, "time_ns": time })
+}
+
 pub fn describe(slowest: &Slowest, query: &Query, names: &Names) -> Value {
+    let has_waiting = query.trace.has_waiting();
+    let known = |ns: u64| has_waiting.then_some(ns);
     let calls = slowest.calls.iter().map(|it| {
         let (call, thread) = (it.call, &query.threads[it.call.thread].info);
         let marks = it.notes.iter().filter_map(|(time, note)| match note {
-            Note::Mark { name, value } => Some(json!({ "name": name, "value": value, "time_ns": time })),
+            Note::Mark { name, value } => Some(mark(name, *value, *time)),
             _ => None,
         });
         let causes = it.causes.iter().map(|cause| {
@@ -34,7 +40,8 @@ pub fn describe(slowest: &Slowest, query: &Query, names: &Names) -> Value {
         json!({
             "start_ns": it.start, "end_ns": call.end, "duration_ns": call.duration_ns, "name": &names[call.function],
             "pid": thread.pid, "tid": thread.tid, "thread": thread.name,
-            "blocked_ns": it.waiting.blocked_ns, "preempted_ns": it.waiting.preempted_ns, "waited_ns": it.collector_wait_ns,
+            "blocked_ns": known(it.waiting.blocked_ns), "preempted_ns": known(it.waiting.preempted_ns),
+            "collector_wait_ns": it.collector_wait_ns,
             "marks": marks.collect::<Vec<_>>(), "more_marks": it.more_notes,
             "causes": causes.collect::<Vec<_>>(), "selectors": selectors(it, query),
         })
@@ -47,7 +54,7 @@ pub fn describe(slowest: &Slowest, query: &Query, names: &Names) -> Value {
         "p50_ns": all.percentile(50), "p90_ns": all.percentile(90), "p99_ns": all.percentile(99),
         "typical": {
             "duration_ns": typical.duration_ns,
-            "blocked_ns": typical.waiting.blocked_ns, "preempted_ns": typical.waiting.preempted_ns,
+            "blocked_ns": known(typical.waiting.blocked_ns), "preempted_ns": known(typical.waiting.preempted_ns),
         },
         "histogram": bars.collect::<Vec<_>>(), "lost": query.trace.lost(),
     })

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 
 use crate::select::Query;
-use crate::trace::{Ending, Note, Origin, Probed, Thread, Value, Wait, Waiting};
+use crate::trace::{Note, Probed, Thread, Value, Wait, Waiting};
 
 /// Above every id that Linux gives out.
 const FIRST_SPARE_TID: u32 = 1 << 23;
@@ -44,39 +44,6 @@ pub fn process_names<'a>(query: &Query<'a>) -> BTreeMap<u32, &'a str> {
         names.entry(info.pid).and_modify(|name| *name = &info.name);
     }
     names
-}
-
-pub fn origin_label(origin: Origin) -> &'static str {
-    match origin {
-        Origin::Called => "called",
-        Origin::Continued => "continued",
-        Origin::Resumed => "resumed",
-        Origin::Restored => "restored",
-        Origin::Inherited => "inherited",
-    }
-}
-
-pub fn ending_label(ending: Ending) -> &'static str {
-    match ending {
-        Ending::Returned => "returned",
-        Ending::Unwound => "unwound",
-        Ending::Guessed => "guessed",
-        Ending::Suspended => "suspended",
-        Ending::Cut => "cut",
-        Ending::Unfinished => "unfinished",
-    }
-}
-
-pub fn origin_labelled(label: &str) -> Option<Origin> {
-    use Origin::*;
-    [Called, Continued, Resumed, Restored, Inherited]
-        .into_iter()
-        .find(|&origin| origin_label(origin) == label)
-}
-
-pub fn ending_labelled(label: &str) -> Option<Ending> {
-    use Ending::*;
-    [Returned, Unwound, Guessed, Suspended, Cut, Unfinished].into_iter().find(|&it| ending_label(it) == label)
 }
 
 /// The name of an instant event, and its argument if it has one.
@@ -189,7 +156,7 @@ impl<'a> Spool<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::{Encoder, Frame, Record, Sink, ThreadInfo, Trace};
+    use crate::trace::{Encoder, Ending, Frame, Record, Sink, ThreadInfo, Trace};
 
     #[test]
     fn only_threads_that_overlap_under_one_id_are_renumbered() {

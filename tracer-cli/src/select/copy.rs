@@ -1,7 +1,9 @@
 //! Selected calls as blocks again.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Query;
-use crate::trace::{Encoder, Ending, Frame, Note, Record, Sink, Thread};
+use crate::trace::{Encoder, Ending, Frame, Note, Record, Sink, Status, Thread};
 
 /// Passes blocks on as they fill, so that a thread is never held whole.
 struct Copying<F> {
@@ -25,6 +27,23 @@ impl<F: FnMut(Record)> Sink for Copying<F> {
 }
 
 impl Query<'_> {
+    /// The status for a `kind` of copy of the selected calls, once those have been walked.
+    pub fn status_of_copy(&self, kind: &str) -> Status {
+        let mut status = self.trace.status.clone();
+        if self.compensation_ps.is_some() {
+            // So that it is not subtracted twice.
+            status.hook_cost_ps = None;
+            status.warn(format!("the cost of the hooks has been subtracted from this {kind}'s times"));
+        }
+        if self.trace.damaged.load(Relaxed) > 0 {
+            status.warn(format!("this {kind} is of a damaged trace, and the calls there are left out"));
+        }
+        if !self.is_unfiltered() || self.threads.len() < Query::all(self.trace).threads.len() {
+            status.warn(format!("this {kind} is of the selected part of a trace"));
+        }
+        status
+    }
+
     /// Gives `each` the blocks of one thread, numbered from `sequence`, and then its own record if there were
     /// any. Returns the number for a later block that does not go on from these.
     pub fn copy(&self, thread: &Thread, sequence: u64, each: impl FnMut(Record)) -> u64 {

@@ -25,6 +25,24 @@ pub enum Origin {
     Inherited,
 }
 
+impl Origin {
+    /// As the exports and JSON have it.
+    pub fn label(self) -> &'static str {
+        match self {
+            Origin::Called => "called",
+            Origin::Continued => "continued",
+            Origin::Resumed => "resumed",
+            Origin::Restored => "restored",
+            Origin::Inherited => "inherited",
+        }
+    }
+
+    pub fn labelled(label: &str) -> Option<Origin> {
+        use Origin::*;
+        [Called, Continued, Resumed, Restored, Inherited].into_iter().find(|it| it.label() == label)
+    }
+}
+
 /// How a frame left the stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
@@ -45,6 +63,23 @@ impl Ending {
     /// Whether the call is over, so that its duration is known.
     pub fn completes(self) -> bool {
         matches!(self, Ending::Returned | Ending::Unwound | Ending::Guessed)
+    }
+
+    /// As the exports and JSON have it.
+    pub fn label(self) -> &'static str {
+        match self {
+            Ending::Returned => "returned",
+            Ending::Unwound => "unwound",
+            Ending::Guessed => "guessed",
+            Ending::Suspended => "suspended",
+            Ending::Cut => "cut",
+            Ending::Unfinished => "unfinished",
+        }
+    }
+
+    pub fn labelled(label: &str) -> Option<Ending> {
+        use Ending::*;
+        [Returned, Unwound, Guessed, Suspended, Cut, Unfinished].into_iter().find(|it| it.label() == label)
     }
 }
 

@@ -15,6 +15,7 @@ use super::spans::{self, Span};
 use super::summary::Summary;
 use crate::analysis::slowest::Slowest;
 use crate::analysis::tree::DEFAULT_DEPTH;
+use crate::omissions;
 use crate::select::{Pattern, Query, suggestions};
 use crate::symbols::Names;
 use crate::text::{self, printable};
@@ -224,7 +225,7 @@ fn about(summary: &Summary) -> Value {
         json!({ "pid": info.pid, "tid": info.tid, "name": printable(&info.name), "depth": depth, "events": thread.counts().events() })
     });
     let mut warnings = caveats::of(trace);
-    warnings.extend(overhead::omissions(trace));
+    warnings.extend(omissions::of(trace));
     warnings.extend((summary.cut_calls > 0).then(|| {
         let calls = text::counted(summary.cut_calls, "deeper call");
         format!("stacks stop at depth {}, with the time of {calls}", text::count(DEFAULT_DEPTH as u64))

@@ -4,9 +4,10 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::write_file;
+pub use crate::export::slowest::mark;
 use crate::select::Query;
 use crate::symbols::Names;
 use crate::{caveats, overhead};
@@ -28,15 +29,6 @@ pub fn with_caveats(mut object: Value, query: &Query, names: &Names) -> Value {
     object["warnings"] =
         caveats::why_empty(query.trace).into_iter().chain(caveats::of(query.trace)).collect();
     object
-}
-
-/// An origin or an ending, as the exports have it.
-pub fn label(variant: impl std::fmt::Debug) -> String {
-    format!("{variant:?}").to_lowercase()
-}
-
-pub fn mark(name: &str, value: u64, time: u64) -> Value {
-    json!({ "name": name, "value": value, "time_ns": time })
 }
 
 /// A list that is written as it comes, since it may not fit in memory.

@@ -5,6 +5,7 @@ use std::path::Path;
 use tracer_rt::settings::DEFAULT_TRACE;
 
 use super::{say, warn};
+use crate::omissions;
 use crate::text::{self, counted, quoted};
 use crate::trace::Trace;
 use crate::{caveats, os, overhead};
@@ -29,7 +30,7 @@ pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
             text::bytes(os::size_on_disk(path)),
             quoted(path)
         ));
-        overhead::omissions(trace).into_iter().chain(overhead::remarks(trace, false)).for_each(say);
+        omissions::of(trace).into_iter().chain(overhead::remarks(trace, false)).for_each(say);
     }
     caveats::of(trace).into_iter().for_each(warn);
 }

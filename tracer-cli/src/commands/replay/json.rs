@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
-use crate::commands::output::json::{List, label, mark, with_caveats};
+use crate::commands::output::json::{List, mark, with_caveats};
 use crate::select::{Call, Query, Visitor};
 use crate::symbols::Names;
 use crate::trace::{Argument, Frame, Note, Probed, Thread};
@@ -29,7 +29,7 @@ impl Visitor for Calls<'_> {
         self.list.add(&json!({
             "name": &self.names[call.frame.function], "depth": call.depth,
             "start_ns": call.frame.start, "duration_ns": call.total_ns, "self_ns": call.self_ns,
-            "origin": label(call.frame.origin), "ending": label(call.ending),
+            "origin": call.frame.origin.label(), "ending": call.ending.label(),
             "blocked_ns": waiting.map(|it| it.blocked_ns), "preempted_ns": waiting.map(|it| it.preempted_ns),
             "arguments": probed.arguments.as_deref().map(Argument::list),
             "result": probed.result.map(|value| value.to_string()),

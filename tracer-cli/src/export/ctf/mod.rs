@@ -1,4 +1,4 @@
-//! CTF 1.8, in the shape of an LTTng-UST function trace. docs/trace-compass.md describes the folder.
+//! CTF 1.8, in the shape of an LTTng-UST function trace. docs/export.md describes the folder.
 
 mod names;
 mod stream;
@@ -8,13 +8,12 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fs;
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::timeline::{self, ending_label, origin_label};
-pub use super::timeline::{ending_labelled, origin_labelled};
+use super::timeline;
+use crate::omissions;
 use crate::select::Query;
 use crate::symbols::Names;
 use crate::text::{decode, printable};
@@ -82,7 +81,7 @@ impl Sink for Calls<'_, '_> {
     fn enter(&mut self, frame: Frame) {
         let time = self.zero + frame.start;
         if frame.origin != Origin::Called || frame.context {
-            let fields = Fields::default().text(origin_label(frame.origin)).number(frame.earlier);
+            let fields = Fields::default().text(frame.origin.label()).number(frame.earlier);
             self.stream.write(
                 Event::Origin,
                 time,
@@ -101,7 +100,7 @@ impl Sink for Calls<'_, '_> {
         self.summary.lengthened += u64::from(self.stream.time.max(self.zero + time) == start);
         let time = (self.zero + time).max(start + 1);
         if ending != Ending::Returned {
-            self.stream.write(Event::Ending, time, &Fields::default().text(ending_label(ending)).0);
+            self.stream.write(Event::Ending, time, &Fields::default().text(ending.label()).0);
         }
         self.stream.write(Event::Exit, time, &[]);
     }
@@ -191,13 +190,8 @@ clock {{
 
 /// What a reader of the export should know. It is complete once the calls have been walked.
 fn warnings(query: &Query) -> Vec<String> {
-    let (trace, mut status) = (query.trace, query.trace.status.clone());
-    if trace.damaged.load(Relaxed) > 0 {
-        status.warn("the trace that this was exported from was damaged, and the calls there are left out");
-    }
-    if !query.is_unfiltered() || query.threads.len() < Query::all(trace).threads.len() {
-        status.warn("this is an export of the selected part of a trace");
-    }
+    let mut status = query.status_of_copy("export");
+    omissions::of(query.trace).into_iter().for_each(|omission| status.warn(omission));
     if status.lost_kernel_records > 0 {
         status.warn(crate::caveats::of_lost_kernel_records(status.lost_kernel_records));
     }

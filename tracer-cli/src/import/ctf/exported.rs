@@ -141,10 +141,10 @@ impl Reader<'_, '_> {
             }
             Kind::Own(Own::Origin) => {
                 let [older, context] = [Field::IsOlder, Field::IsContext].map(|flag| event.get(flag) != 0);
-                let origin = ctf::origin_labelled(&kind()).unwrap_or(Origin::Restored);
+                let origin = Origin::labelled(&kind()).unwrap_or(Origin::Restored);
                 thread.origin = Some(Frame { origin, older, context, earlier: value, ..Frame::called(0, 0) });
             }
-            Kind::Own(Own::Ending) => thread.ending = ctf::ending_labelled(&kind()).or(Some(Ending::Cut)),
+            Kind::Own(Own::Ending) => thread.ending = Ending::labelled(&kind()).or(Some(Ending::Cut)),
             Kind::Own(Own::Mark) => out.note(time, Note::Mark { name: event.text(Field::Name), value }),
             Kind::Own(Own::Note) => {
                 let note = ctf::note_labelled(&kind(), value, std::mem::take(&mut thread.values));

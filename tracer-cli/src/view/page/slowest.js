@@ -9,7 +9,7 @@ import { reveal } from "./timeline.js";
 /**
  * @typedef {{ path: string[], extra_ns: number, calls: number, typical_calls: number }} Cause
  * @typedef {{ blocked_ns: number, preempted_ns: number }} Waiting
- * @typedef {Waiting & { start_ns: number, end_ns: number, duration_ns: number, thread_index: number, waited_ns: number,
+ * @typedef {Waiting & { start_ns: number, end_ns: number, duration_ns: number, thread_index: number, collector_wait_ns: number,
  *            marks: { name: string, value: string }[], causes: Cause[] }} Call
  * @typedef {{ calls: Call[], count: number, unfinished: number, p50_ns: number, p99_ns: number, min_ns: number,
  *             max_ns: number, typical: Waiting, histogram: { from_ns: number, calls: number }[] }} Slowest
@@ -33,7 +33,7 @@ function makeCall(call, typical) {
   const { name, tid } = trace.threads[call.thread_index];
   const where = make("span.faint", ` at ${moment(call.start_ns, 1e3)} in ${name} ${tid} `);
   const marks = make("span.mark", call.marks.map((mark) => `${mark.name} = ${mark.value}`).join(", "));
-  const waits = { blocked: call.blocked_ns - typical.blocked_ns, preempted: call.preempted_ns - typical.preempted_ns, "waiting for the collector": call.waited_ns };
+  const waits = { blocked: call.blocked_ns - typical.blocked_ns, preempted: call.preempted_ns - typical.preempted_ns, "waiting for the collector": call.collector_wait_ns };
   const long = Object.entries(waits).filter(([, ns]) => ns > call.duration_ns / 20);
   const box = make(
     "div.call",
