@@ -1,5 +1,7 @@
 //! The ways to spell one symbol.
 
+use std::fmt::Write;
+
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
 use crate::text::MAX_NAME_BYTES;
@@ -22,6 +24,9 @@ impl Spellings {
             .or_else(|| cpp(symbol))
             .or_else(|| msvc(symbol))
             .or_else(|| undecorated(symbol))
+            .filter(|it| {
+                [&it.short, &it.with_parameters, &it.full].iter().all(|it| it.len() <= MAX_NAME_BYTES)
+            })
             .unwrap_or_else(|| Spellings::plain(symbol))
     }
 
@@ -42,18 +47,16 @@ fn rust(symbol: &str) -> Option<Spellings> {
     let has_hash = symbol.rfind("17h").is_some_and(|start| symbol.as_bytes().get(start + 19) == Some(&b'E'));
     let demangled =
         rustc_demangle::try_demangle(symbol).ok().filter(|_| symbol.starts_with("_R") || has_hash)?;
+    let mut full = Bounded(String::new());
+    write!(full, "{demangled}").ok()?;
     let name = format!("{demangled:#}");
-    Some(Spellings {
-        short: without_template_arguments(&name),
-        with_parameters: name,
-        full: demangled.to_string(),
-    })
+    Some(Spellings { short: without_template_arguments(&name), with_parameters: name, full: full.0 })
 }
 
 /// A short symbol can expand without bound, through back references.
 struct Bounded(String);
 
-impl std::fmt::Write for Bounded {
+impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         self.0.push_str(text);
         if self.0.len() > MAX_NAME_BYTES { Err(std::fmt::Error) } else { Ok(()) }
@@ -81,7 +84,7 @@ fn msvc(symbol: &str) -> Option<Spellings> {
     /// MSVC replaces a longer name by its hash.
     const MAX_BYTES: usize = 4096;
     let spell = || {
-        let parsed = msvc_demangler::parse(symbol).ok()?;
+        let parsed = super::msvc_size::is_modest(symbol).then(|| msvc_demangler::parse(symbol).ok())??;
         let plain = Flags::NO_ACCESS_SPECIFIERS
             | Flags::NO_MS_KEYWORDS
             | Flags::NO_MEMBER_TYPE
@@ -164,6 +167,17 @@ mod tests {
         assert_eq!(spell("each<int>(void (*)(int))")[..2], ["each", "each(void (*)(int))"]);
         assert_eq!(spell("?broken")[0], "?broken");
         assert_eq!(spell(&format!("?f@@YAX{}H@Z", "PEA".repeat(1300)))[0], "f");
+    }
+
+    #[test]
+    fn back_references_are_followed_in_real_names_and_not_without_bound() {
+        let string = "V?$basic_string@DU?$char_traits@D@std@@V?$allocator@D@2@@std@@";
+        let vector = |of: String| format!("V?$vector@{of}V?$allocator@{of}@std@@@std@@");
+        let real = format!("?f@@YAX{}0@Z", vector(vector(vector(string.into()))));
+        assert_eq!(Spellings::of(&real).short, "f");
+        let levels: String = (0..9).map(|known| format!("P6AX{}@Z", known.to_string().repeat(20))).collect();
+        let bomb = format!("?f@@YAXPEAH{levels}@Z");
+        assert_eq!(Spellings::of(&bomb).short, bomb);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod binary;
 mod demangle;
 mod locate;
+mod msvc_size;
 mod names;
 mod pdb;
 mod pe;
