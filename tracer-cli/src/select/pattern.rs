@@ -116,27 +116,25 @@ impl Pattern {
 /// Whether `glob` matches all of `text`, or all that follows one of its separators.
 fn matches_tail(glob: &str, text: &str, separator: &str) -> bool {
     let tails = text.match_indices(separator).map(|(index, _)| &text[index + separator.len()..]);
-    [text].into_iter().chain(tails).any(|tail| glob_matches(glob, tail))
+    matches_any(glob, [text].into_iter().chain(tails))
 }
 
 /// `*` stands for any text, but not as the name of an operator.
 pub fn glob_matches(glob: &str, text: &str) -> bool {
-    let (glob, text) = (glob.as_bytes(), text.as_bytes());
-    let is_wild = |index: usize| glob.get(index) == Some(&b'*') && !glob[..index].ends_with(b"operator");
-    let (mut at, mut read, mut retry) = (0, 0, None);
-    while read < text.len() {
-        if is_wild(at) {
-            at += 1;
-            retry = Some((at, read));
-        } else if glob.get(at) == Some(&text[read]) {
-            (at, read) = (at + 1, read + 1);
-        } else if let Some((after_star, from)) = retry {
-            (at, read, retry) = (after_star, from + 1, Some((after_star, from + 1)));
-        } else {
-            return false;
-        }
-    }
-    (at..glob.len()).all(is_wild)
+    matches_any(glob, [text].into_iter())
+}
+
+/// `tails` are of one text, longest first. The earliest place of each piece leaves most room for the rest, so
+/// nothing is tried twice.
+fn matches_any<'a>(glob: &str, mut tails: impl Iterator<Item = &'a str>) -> bool {
+    let mut stars = glob.match_indices('*').map(|(at, _)| at).filter(|&at| !glob[..at].ends_with("operator"));
+    let Some(first) = stars.next() else { return tails.any(|tail| tail == glob) };
+    let start = tails.find_map(|tail| Some((tail.strip_prefix(&glob[..first])?, first)));
+    let find =
+        |(rest, star): (&'a str, usize), next: usize| Some((rest.split_once(&glob[star + 1..next])?.1, next));
+    start
+        .and_then(|start| stars.try_fold(start, find))
+        .is_some_and(|(rest, star)| rest.ends_with(&glob[star + 1..]))
 }
 
 /// Says that a pattern matched nothing, and what it may have meant.
@@ -193,5 +191,12 @@ mod tests {
         {
             assert!(!matches(text), "{text}");
         }
+    }
+
+    /// By trial and error, this would take days.
+    #[test]
+    fn the_longest_pattern_is_tried_on_the_longest_name() {
+        let (name, glob) = ("a::".repeat(20_000), format!("*{}", "a::".repeat(10_000)));
+        assert!(matches_tail(&glob, &name, "::") && !matches_tail(&format!("{glob}b*"), &name, "::"));
     }
 }
