@@ -3,14 +3,18 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::text::{count, counted, duration, printable};
-use crate::trace::{Place, Trace};
+use crate::trace::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Place, Trace};
+
+/// How the warning of an import begins that has counted the lost events, and says how to keep them.
+pub const LTTNG_DISCARDED: &str = "LTTng discarded";
 
 pub fn of(trace: &Trace) -> Vec<String> {
     let (counts, status) = (trace.counts(), &trace.status);
     let mut caveats: Vec<String> = status.warnings.iter().map(|warning| printable(warning).into()).collect();
     let mut say =
         |number: u64, text: &dyn Fn(u64) -> String| caveats.extend((number > 0).then(|| text(number)));
-    say(trace.lost(), &|lost| {
+    let is_explained = status.warnings.iter().any(|warning| warning.starts_with(LTTNG_DISCARDED));
+    say(if is_explained { 0 } else { trace.lost() }, &|lost| {
         let (lost, all) = (count(lost), count(lost.saturating_add(counts.events())));
         format!(
             "{lost} of {all} events were overwritten, and are left out. A larger buffer keeps more; plain `record` keeps all"
@@ -60,6 +64,10 @@ pub fn of(trace: &Trace) -> Vec<String> {
             counted(programs, "child program")
         )
     });
+    caveats.extend(trace.exceeded.iter().map(|limit| match limit {
+        Limit::Depth => format!("blocks with stacks of over {} frames are left out; no recording has such, so the trace is damaged", count(MAX_STORED_DEPTH as u64)),
+        Limit::Threads => format!("only the first {} threads can be read; record a shorter run", count(MAX_THREADS.into())),
+    }));
     caveats.extend(of_generated_functions(trace));
     for module in &trace.modules {
         if let Some(problem) = &module.problem {
@@ -111,6 +119,9 @@ pub fn why_empty(trace: &Trace) -> Option<String> {
     let why = match () {
         () if trace.threads.values().any(|thread| !thread.blocks.is_empty()) || !trace.crashes.is_empty() => {
             return None;
+        }
+        () if trace.damaged.load(Relaxed) > 0 || !trace.exceeded.is_empty() => {
+            "none of it can be read".into()
         }
         () if status.probed && status.lost_kernel_records == 0 => {
             "no probe was hit, and no hook was called".into()

@@ -12,7 +12,7 @@ use crate::import::ctf::Folders;
 use crate::os;
 use crate::symbols::{self, Search};
 use crate::text::quoted;
-use crate::trace::{Record, Trace, file};
+use crate::trace::{Losses, Record, Trace, file};
 
 pub fn open(path: &Path, search: &Search) -> Result<Trace> {
     let mut trace = read(path, search).with_context(|| format!("cannot read {}", quoted(path)))?;
@@ -46,7 +46,7 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
     // The rings come first: whatever a collector takes from them meanwhile is in the blocks by then.
     let rings = Rings::open(path, false);
     let surveyed = rings.as_ref().ok().and_then(Option::as_ref).map(|rings| (rings, rings.survey()));
-    let (mut trace, len) = read_blocks(path, surveyed.is_some())?;
+    let Stored { mut trace, len, may_lack_commit, .. } = Stored::read(path, surveyed.is_some())?;
     let restarted = trace.run.synced_in_boot.as_ref().is_some_and(|boot| *boot != os::boot_id());
     match surveyed {
         _ if trace.status.finished => {}
@@ -56,6 +56,12 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
         Some(_) if restarted => trace
             .status
             .warn("the recording ended with its machine or on another; it is whole up to the last sync"),
+        Some(_) if may_lack_commit => {
+            trace = Stored::read(path, false)?.trace;
+            trace
+                .status
+                .warn("the last events are left out: damage hides how far the ring file had been read");
+        }
         Some((rings, survey)) => {
             if trace.run.id == 0 {
                 trace.run = rings.run();
@@ -85,21 +91,57 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
 /// Returns the trace so far and, if there is a file of blocks, how much of it was used. `with_rings`, blocks
 /// after the last commit are left out, since the rings still have their events.
 pub fn read_blocks(path: &Path, with_rings: bool) -> Result<(Trace, Option<u64>)> {
-    let mut trace = Trace::new();
-    let blocks = match File::open(path.join(BLOCKS_FILE)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok((trace, None)),
-        other => other?,
-    };
-    let (mut held, mut used) = (Vec::new(), file::START_BYTES as u64);
-    let flaws = file::scan(&blocks, |record, extent| {
-        let settles = !with_rings || matches!(record, Record::Run(_) | Record::Commit(_) | Record::Status(_));
-        held.push((record, extent));
-        if settles {
-            held.drain(..).for_each(|(record, extent)| trace.add(record, Some(extent)));
-            used = extent.end();
+    Stored::read(path, with_rings).map(|stored| (stored.trace, stored.len))
+}
+
+/// What a file of blocks holds.
+pub struct Stored {
+    pub trace: Trace,
+    len: Option<u64>,
+    /// The start of the record that the file ends inside.
+    pub cut_at: Option<u64>,
+    /// Damage follows blocks that no commit covers. The rings may have their events again.
+    may_lack_commit: bool,
+}
+
+impl Stored {
+    pub fn read(path: &Path, with_rings: bool) -> Result<Stored> {
+        let mut trace = Trace::new();
+        let blocks = match File::open(path.join(BLOCKS_FILE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Ok(Stored { trace, len: None, cut_at: None, may_lack_commit: false });
+            }
+            other => other?,
+        };
+        let (mut held, mut used) = (Vec::new(), file::START_BYTES as u64);
+        let (mut losses, mut has_other_run) = (Losses::new(), false);
+        let flaws = file::scan(&blocks, |record, extent| {
+            // Its ids would give the wrong names to the calls so far.
+            has_other_run |= matches!(&record, Record::Run(run) if ![0, run.id].contains(&trace.run.id));
+            if has_other_run {
+                return;
+            }
+            losses.follow(&record, extent);
+            let settles =
+                !with_rings || matches!(record, Record::Run(_) | Record::Commit(_) | Record::Status(_));
+            held.push((record, extent));
+            if settles {
+                held.drain(..).for_each(|(record, extent)| trace.add(record, Some(extent)));
+                used = extent.end();
+            }
+        })?;
+        if has_other_run {
+            trace.status.warn("records of another run follow this one's, and were ignored");
         }
-    })?;
-    *trace.damaged.get_mut() += flaws.damaged_places;
-    trace.file = Some(blocks);
-    Ok((trace, Some(used)))
+        if flaws.damaged_places > 0 {
+            losses.skip_to(flaws.cut_at.unwrap_or(blocks.metadata()?.len()));
+        }
+        let damaged = *trace.damaged.get_mut() + flaws.damaged_places;
+        *trace.damaged.get_mut() = damaged.max(trace.lacks_records().into());
+        if with_rings && !trace.status.finished {
+            losses.reserve_ids(&mut trace);
+        }
+        trace.file = Some(blocks);
+        Ok(Stored { trace, len: Some(used), cut_at: flaws.cut_at, may_lack_commit: losses.may_lack_commit() })
+    }
 }

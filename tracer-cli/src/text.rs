@@ -20,6 +20,15 @@ pub fn decode(bytes: &[u8]) -> String {
     text
 }
 
+/// Cuts a name as [`decode`] does, unless that has been done.
+pub fn limit(name: &mut String) {
+    if name.len() > MAX_NAME_BYTES + "...01234567".len() {
+        let hash = crc32fast::hash(name.as_bytes());
+        name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+        let _ = write!(name, "...{hash:08x}");
+    }
+}
+
 /// The text before the first zero byte.
 pub fn decode_padded(bytes: &[u8]) -> String {
     decode(bytes.split(|&byte| byte == 0).next().unwrap_or_default())

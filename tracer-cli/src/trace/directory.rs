@@ -128,6 +128,12 @@ impl Writer {
             .with_context(|| format!("cannot write to {}", quoted(&self.path)))
     }
 
+    /// The same, for records as a file has them.
+    pub fn append_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        let written = self.out.write_all(bytes).and_then(|()| self.out.flush());
+        written.with_context(|| format!("cannot write to {}", quoted(&self.path)))
+    }
+
     /// Makes what has been appended survive the machine.
     pub fn sync(&self) -> Result<()> {
         self.out.get_ref().sync_data().with_context(|| format!("cannot sync {}", quoted(&self.path)))

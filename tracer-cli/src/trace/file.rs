@@ -12,10 +12,13 @@ use tracer_rt::settings::BLOCKS_MAGIC;
 use super::records::Record;
 
 const MARKER: [u8; 4] = *b"\xf5rec";
-const FRAME_BYTES: usize = 20;
+pub const FRAME_BYTES: usize = 20;
 pub const START_BYTES: usize = 12;
 /// Heads and bodies that claim to be larger count as damage.
 pub const MAX_PART_BYTES: u32 = 256 << 20;
+/// Searching for sound records may read a file this many times over, and each try counts as this much at least.
+const REREADS: u64 = 64;
+const LEAST_RETRY_BYTES: u64 = 1024;
 
 /// The first bytes of a file.
 pub fn start() -> Vec<u8> {
@@ -62,6 +65,8 @@ fn head_crc(numbers: &[u8], head: &[u8]) -> u32 {
 /// Where a block's body is.
 #[derive(Clone, Copy, Debug)]
 pub struct Extent {
+    /// Where its record begins.
+    pub record_offset: u64,
     pub offset: u64,
     pub len: u32,
     pub crc: u32,
@@ -73,7 +78,7 @@ impl Extent {
     }
 }
 
-pub enum Item {
+enum Item {
     /// A block's body is left unread.
     Record(Record, Extent),
     /// The input ends inside a record.
@@ -83,7 +88,7 @@ pub enum Item {
 }
 
 /// Reads the record at `offset`, which is where `input` stands, up to its body.
-pub fn read_head(input: &mut impl Read, offset: u64) -> io::Result<Item> {
+fn read_head(input: &mut impl Read, offset: u64) -> io::Result<Item> {
     let mut frame = Vec::with_capacity(FRAME_BYTES);
     input.take(FRAME_BYTES as u64).read_to_end(&mut frame)?;
     let &[marker, head_len, len, crc, check] = frame.as_chunks::<4>().0 else {
@@ -99,15 +104,17 @@ pub fn read_head(input: &mut impl Read, offset: u64) -> io::Result<Item> {
     }
     let record =
         (head_crc(&frame[4..16], &head) == check).then(|| postcard::from_bytes(&head).ok()).flatten();
-    let offset = offset + FRAME_BYTES as u64 + u64::from(head_len);
-    Ok(record.map_or(Item::Damaged, |record| Item::Record(record, Extent { offset, len, crc })))
+    let body =
+        Extent { record_offset: offset, offset: offset + FRAME_BYTES as u64 + u64::from(head_len), len, crc };
+    Ok(record.map_or(Item::Damaged, |record| Item::Record(record, body)))
 }
 
 /// What a scan had to pass over.
 #[derive(Default)]
 pub struct Flaws {
     pub damaged_places: u64,
-    pub cut: bool,
+    /// The start of the record that the file ends inside.
+    pub cut_at: Option<u64>,
 }
 
 /// Calls `each` with every sound record of a file, looking for the next marker after damage.
@@ -119,30 +126,36 @@ pub fn scan(file: impl Read + Seek, mut each: impl FnMut(Record, Extent)) -> Res
     input.by_ref().take(START_BYTES as u64).read_to_end(&mut first)?;
     check_start(&first, BLOCKS_MAGIC)?;
     let (mut offset, mut flaws, mut searching) = (START_BYTES as u64, Flaws::default(), false);
-    // Input that is full of false markers must not be read over and over.
-    let mut retries = 1000;
+    // Input that is full of false markers, or of bodies that overlap, must not be read over and over.
+    let (mut spare_bytes, mut last_body) =
+        (len.saturating_add(LEAST_RETRY_BYTES).saturating_mul(REREADS), offset);
     while offset < len {
-        let item = read_head(&mut input, offset)?;
-        match item {
+        let is_damaged = match read_head(&mut input, offset)? {
             Item::End => break,
             Item::Record(record, body) if body.end() <= len => {
                 input.seek_relative(body.len.into())?;
-                (offset, searching) = (body.end(), false);
+                // What looked like the end of the file had a wrong length.
+                flaws.damaged_places += u64::from(flaws.cut_at.take().is_some());
+                (offset, last_body, searching) = (body.end(), body.offset, false);
                 each(record, body);
+                continue;
             }
-            Item::Record(..) => {
-                flaws.cut = true;
-                break;
-            }
-            Item::Cut | Item::Damaged => {
-                retries -= u32::from(searching);
-                let next = find_marker(&mut input, offset + 1)?.filter(|_| retries > 0);
-                flaws.cut = next.is_none() && matches!(item, Item::Cut);
-                flaws.damaged_places += u64::from(!searching && !flaws.cut);
-                let Some(next) = next else { break };
-                (offset, searching) = (input.seek(SeekFrom::Start(next))?, true);
-            }
+            Item::Record(..) | Item::Cut => false,
+            Item::Damaged => true,
+        };
+        if !searching {
+            flaws.damaged_places += u64::from(is_damaged);
+            flaws.cut_at = (!is_damaged).then_some(offset);
         }
+        // If bytes are missing from the last body, the next record begins before that should have ended.
+        let from = if searching { offset + 1 } else { last_body };
+        let wasted = input.stream_position()?.saturating_sub(from).max(LEAST_RETRY_BYTES);
+        let Some(next) = find_marker(&mut input, from)? else { break };
+        let Some(left) = spare_bytes.checked_sub(wasted) else {
+            flaws.damaged_places += u64::from(flaws.cut_at.take().is_some());
+            break;
+        };
+        (offset, spare_bytes, searching) = (input.seek(SeekFrom::Start(next))?, left, true);
     }
     Ok(flaws)
 }

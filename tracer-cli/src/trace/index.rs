@@ -1,23 +1,38 @@
 //! A trace in memory: everything but the calls, which stay in their blocks until they are walked.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::block::{Cursor, Decoder};
 use super::calls::{Ending, Frame, FunctionId, Origin, Sink, UNKNOWN_FUNCTION};
-use super::file::Extent;
+use super::file::{Extent, FRAME_BYTES};
 use super::records::{
     BlockHead, Counts, Crash, Function, Module, Place, Progress, Record, Run, Selection, StackMaps, Status,
     ThreadInfo, Throttled,
 };
+use crate::text;
 
-/// How far past the last id a function or module may be. Damage can lose records, but not this many.
-const MAX_ID_LEAP: usize = 1 << 16;
+/// A recording stops at 4,194,304 frames, and an import may find more callers outside those.
+pub const MAX_STORED_DEPTH: usize = (4 << 20) + (1 << 17);
+/// Over a whole run. Their ids count from 0.
+pub const MAX_THREADS: u32 = 1 << 26;
+const MAX_TIME: u64 = i64::MAX as u64;
+/// Ids and depths stand for earlier records, which took room in the file. Up to this many may be gone without that.
+const MAX_VANISHED: u64 = 1 << 10;
+/// The least that a frame takes in the head of a block.
+const STORED_FRAME_BYTES: u64 = 6;
+
+/// What a trace had too much of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Limit {
+    Depth,
+    Threads,
+}
 
 #[derive(Default)]
 pub struct Trace {
@@ -40,6 +55,12 @@ pub struct Trace {
     pub file: Option<File>,
     /// Records and blocks that could not be read. Walks add to it.
     pub damaged: AtomicU64,
+    /// Records past these limits were left out.
+    pub exceeded: BTreeSet<Limit>,
+    /// The process, thread and time of each of `crashes`.
+    crash_keys: FxHashSet<(u32, u32, u64)>,
+    /// Whether a block's stack shows that the one before it is missing.
+    lacks_blocks: bool,
     canonical: OnceLock<Vec<FunctionId>>,
 }
 
@@ -48,6 +69,8 @@ pub struct Thread {
     pub id: u32,
     pub info: ThreadInfo,
     pub blocks: VecDeque<Block>,
+    /// Whether `info` has come in a record.
+    is_described: bool,
 }
 
 pub struct Block {
@@ -57,6 +80,8 @@ pub struct Block {
     pub counts: Counts,
     stack: Option<Arc<Frames>>,
     pub body: Body,
+    /// Whether it is counted in [`Trace::damaged`], which one command may find several times.
+    is_damaged: AtomicBool,
 }
 
 pub enum Body {
@@ -64,7 +89,7 @@ pub enum Body {
     Memory(Vec<u8>),
 }
 
-/// The stack at a block's start: the first `base` frames of `outer`, then `inner`.
+/// The stack at a block's start: the first `base` frames of `outer`, then `inner`. Without `outer`, those are unknown.
 struct Frames {
     outer: Option<Arc<Frames>>,
     base: usize,
@@ -87,13 +112,15 @@ impl Drop for Frames {
 }
 
 impl Block {
-    fn open_frames(&self) -> Vec<Frame> {
+    fn open_frames(&self) -> impl Iterator<Item = Frame> {
         let (mut parts, mut depth) = (Vec::new(), usize::MAX);
         for frames in std::iter::successors(self.stack.as_deref(), |frames| frames.outer.as_deref()) {
             parts.push(&frames.inner[..frames.inner.len().min(depth - frames.base)]);
             depth = frames.base;
         }
-        parts.into_iter().rev().flatten().copied().collect()
+        let unknown = Frame::called(UNKNOWN_FUNCTION, self.start).from(self.start, Origin::Restored);
+        let unknown = std::iter::repeat_n(unknown, if parts.is_empty() { 0 } else { depth });
+        unknown.chain(parts.into_iter().rev().flatten().copied())
     }
 }
 
@@ -115,35 +142,45 @@ impl Thread {
         self.blocks.back().map_or(0, |block| block.sequence.saturating_add(2))
     }
 
+    /// The block that `head` goes on from.
+    fn before(&self, head: &BlockHead) -> Option<&Block> {
+        self.blocks.back().filter(|last| last.sequence.checked_add(1) == Some(head.sequence))
+    }
+
     fn add(&mut self, head: BlockHead, body: Body) -> Option<()> {
-        let last = self.blocks.back();
-        if head.start > head.end || head.start < self.end() || head.end > i64::MAX as u64 {
+        let is_repeat = self.blocks.back().is_some_and(|last| last.sequence == head.sequence);
+        if is_repeat || head.start > head.end || head.start < self.end() || head.end > MAX_TIME {
             return None;
         }
-        let (mut base, mut inner) = (head.shared as usize, head.frames);
-        let follows = last.filter(|last| last.sequence.checked_add(1) == Some(head.sequence));
-        let mut outer = follows.filter(|_| base > 0).and_then(|last| last.stack.clone());
+        let base = head.shared as usize;
+        let mut outer = self.before(&head).filter(|_| base > 0).and_then(|last| last.stack.clone());
         if Frames::depth(outer.as_ref()) < base {
             // The block that had the outer frames is lost. The calls in this one may return through them.
-            let unknown = Frame::called(UNKNOWN_FUNCTION, head.start).from(head.start, Origin::Restored);
-            inner.splice(0..0, std::iter::repeat_n(unknown, Some(base).filter(|&base| base <= 1 << 20)?));
-            (outer, base) = (None, 0);
+            let offset = if let Body::Disk(extent) = body { extent.offset } else { u64::MAX };
+            (base as u64 <= offset / STORED_FRAME_BYTES + MAX_VANISHED).then_some(())?;
+            outer = None;
         }
         while let Some(frames) = outer.clone().filter(|frames| frames.base >= base) {
             outer = frames.outer.clone();
         }
+        let BlockHead { sequence, start, end, counts, frames: inner, .. } = head;
         let stack = (base + inner.len() > 0).then(|| Arc::new(Frames { outer, base, inner }));
-        let BlockHead { sequence, start, end, counts, .. } = head;
-        self.blocks.push_back(Block { sequence, start, end, counts, stack, body });
+        self.blocks.push_back(Block { sequence, start, end, counts, stack, body, is_damaged: false.into() });
         Some(())
     }
 }
 
-fn store<T: Default>(table: &mut Vec<T>, id: u32, value: T) -> Option<()> {
-    let id = Some(id as usize).filter(|&id| id <= table.len() + MAX_ID_LEAP)?;
+/// Ids count up, so one that leaps says that records are lost. They cannot be more than the file has room for.
+fn store<T: Default>(table: &mut Vec<T>, id: u32, value: T, extent: Option<Extent>) -> Option<()> {
+    let most = extent.map_or(0, |extent| extent.offset) / FRAME_BYTES as u64 + MAX_VANISHED;
+    let id = Some(id as usize).filter(|&id| id <= table.len() || id as u64 <= most)?;
     table.resize_with(table.len().max(id + 1), T::default);
     table[id] = value;
     Some(())
+}
+
+fn limit_names(function: &mut Function) {
+    function.symbol.iter_mut().chain(&mut function.file).for_each(text::limit);
 }
 
 impl Trace {
@@ -156,20 +193,41 @@ impl Trace {
         let mut added = Some(());
         match record {
             Record::Run(run) => self.run = run,
-            Record::Module(id, module) => added = store(&mut self.modules, id, module),
-            Record::Function(id, function) => {
+            Record::Module(id, module) => added = store(&mut self.modules, id, module, extent),
+            Record::Function(id, mut function) => {
                 self.canonical.take();
-                added = store(&mut self.functions, id, function);
+                limit_names(&mut function);
+                added = store(&mut self.functions, id, function, extent);
             }
-            Record::Thread(id, info) => self.thread(id).info = info,
+            Record::Thread(MAX_THREADS.., _) | Record::Block(BlockHead { thread: MAX_THREADS.., .. }, _) => {
+                self.exceeded.insert(Limit::Threads);
+            }
+            Record::Thread(id, mut info) => {
+                text::limit(&mut info.name);
+                let thread = self.thread(id);
+                (thread.info, thread.is_described) = (info, true);
+            }
+            Record::Block(head, _)
+                if head.frames.len().saturating_add(head.shared as usize) > MAX_STORED_DEPTH =>
+            {
+                self.exceeded.insert(Limit::Depth);
+            }
             Record::Block(head, body) => {
+                let has_open_calls = head.shared > 0 || !head.frames.is_empty();
+                self.lacks_blocks |= has_open_calls && self.thread(head.thread).before(&head).is_none();
                 let body = extent.map_or(Body::Memory(body), Body::Disk);
                 added = self.thread(head.thread).add(head, body);
             }
             Record::Commit(progress) => self.progress.extend(progress.into_iter().map(|it| (it.stream, it))),
-            Record::Status(status) => self.status = status,
-            Record::Crash(crash) if self.crashes.contains(&crash) => {}
-            Record::Crash(crash) => self.crashes.push(crash),
+            Record::Status(status) => {
+                self.status = Status { complete_until: status.complete_until.min(MAX_TIME), ..status }
+            }
+            Record::Crash(mut crash) => {
+                if self.crash_keys.insert((crash.pid, crash.tid, crash.time)) {
+                    crash.frames.iter_mut().for_each(|frame| limit_names(&mut frame.at));
+                    self.crashes.push(crash);
+                }
+            }
             Record::StackMaps(maps) => {
                 _ = self.stack_maps.entry((maps.ticks, maps.pid, maps.address)).or_insert(maps)
             }
@@ -177,6 +235,47 @@ impl Trace {
             Record::Throttled(throttled) => self.throttled.push(throttled),
         }
         *self.damaged.get_mut() += u64::from(added.is_none());
+    }
+
+    /// Whether the records of a whole file show that others are missing from it.
+    pub fn lacks_records(&self) -> bool {
+        let mut threads = self.threads.values().filter(|thread| !thread.blocks.is_empty()).peekable();
+        let lacks_run = threads.peek().is_some() && self.run == Run::default();
+        let lacks_thread = self.status.finished && threads.any(|thread| !thread.is_described);
+        let lacks_function = self.functions[1..].iter().any(|function| *function == Function::default());
+        let lacks_module = self.functions.iter().any(|function| match function.place {
+            Place::Module { .. } => {
+                self.module_of(function).is_none_or(|module| *module == Module::default())
+            }
+            _ => false,
+        });
+        self.lacks_blocks
+            || self.lacks_events()
+            || lacks_run
+            || lacks_thread
+            || lacks_function
+            || lacks_module
+    }
+
+    /// Whether the commits count more events than the blocks, where nothing was left out on purpose.
+    fn lacks_events(&self) -> bool {
+        let Status { finished, probed, ignored, .. } = self.status;
+        let keeps_all = ignored == 0 && self.selection == Selection::default() && self.throttled.is_empty();
+        let drained = self.progress.values().fold(0, |sum, stream| stream.events.saturating_add(sum));
+        finished && keeps_all && !probed && drained > self.counts().events().saturating_add(self.lost())
+    }
+
+    /// Finds the blocks whose checksums are wrong, as a walk would, without unpacking any.
+    pub fn check_bodies(&self) {
+        let mut buffer = Vec::new();
+        let blocks = self.threads.values().flat_map(|thread| &thread.blocks);
+        blocks
+            .filter(|block| self.read(&block.body, &mut buffer).is_none())
+            .for_each(|it| self.count_damaged(it));
+    }
+
+    fn count_damaged(&self, block: &Block) {
+        self.damaged.fetch_add(u64::from(!block.is_damaged.swap(true, Relaxed)), Relaxed);
     }
 
     fn thread(&mut self, id: u32) -> &mut Thread {
@@ -255,6 +354,12 @@ impl Trace {
             (0..std::mem::take(&mut cursor.depth)).for_each(|_| sink.exit(cursor.time, ending));
         };
         for block in thread.blocks.range(blocks.clone()) {
+            if self.read(&block.body, &mut buffer).and_then(|body| decoder.load(body)).is_none() {
+                self.count_damaged(block);
+                progress(block.counts.events());
+                next_sequence = None;
+                continue;
+            }
             if next_sequence != Some(block.sequence) || cursor.depth != Frames::depth(block.stack.as_ref()) {
                 cut(&mut cursor, Ending::Cut, sink);
                 for frame in block.open_frames() {
@@ -266,10 +371,11 @@ impl Trace {
                 }
             }
             cursor.time = block.start;
-            let loaded = self.read(&block.body, &mut buffer).and_then(|body| decoder.load(body));
-            let replayed = loaded.and_then(|()| decoder.replay(&mut cursor, block.end, functions, sink));
+            let replayed = decoder.replay(&mut cursor, block.end, functions, sink);
             next_sequence = replayed.and(block.sequence.checked_add(1));
-            self.damaged.fetch_add(u64::from(replayed.is_none()), Relaxed);
+            if replayed.is_none() || cursor.depth > MAX_STORED_DEPTH {
+                self.count_damaged(block);
+            }
             progress(block.counts.events());
         }
         if blocks.end < thread.blocks.len() {

@@ -7,6 +7,7 @@ mod calls;
 pub mod directory;
 pub mod file;
 mod index;
+mod losses;
 mod records;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ mod values;
 
 pub use block::{Encoder, PlainCalls};
 pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION, Wait, Waiting};
-pub use index::{Thread, Trace};
+pub use index::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Thread, Trace};
+pub use losses::Losses;
 pub use records::*;
 pub use values::{Argument, Probed, Value};

@@ -89,7 +89,7 @@ impl Reader {
         *self.0.damaged.get_mut() = 0;
         let flaws = file::scan(&stored, |record, extent| self.0.add(record, Some(extent)))?;
         self.0.file = Some(stored);
-        Ok(flaws.cut || flaws.damaged_places > 0)
+        Ok(flaws.cut_at.is_some() || flaws.damaged_places > 0)
     }
 
     fn blocks(&self) -> usize {
@@ -165,4 +165,92 @@ fn a_file_that_is_cut_at_any_byte_has_the_calls_before_the_cut() {
     }
     lengths.dedup();
     assert_eq!(lengths, [0, 1, 2, 3]);
+}
+
+fn file_of(records: impl IntoIterator<Item = Record>) -> Vec<u8> {
+    let mut bytes = file::start();
+    records.into_iter().for_each(|record| file::write(&mut bytes, &record).unwrap());
+    bytes
+}
+
+fn opened(bytes: &[u8]) -> Trace {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("blocks"), bytes).unwrap();
+    crate::open::open(folder.path(), &Default::default()).unwrap()
+}
+
+/// A block with one call, whose head is then changed.
+fn block(change: impl FnOnce(&mut BlockHead)) -> Record {
+    let mut encoder = Encoder::new(0, 0);
+    encoder.enter(Frame::called(UNKNOWN_FUNCTION, 0));
+    encoder.exit(0, Ending::Returned);
+    let Some(Record::Block(mut head, body)) = encoder.flush().pop() else { panic!("there is no block") };
+    change(&mut head);
+    Record::Block(head, body)
+}
+
+#[test]
+fn what_is_past_a_limit_is_left_out_and_said() {
+    let cases = [
+        (block(|head| head.shared = MAX_STORED_DEPTH as u32 + 1), "stacks of over 4,325,376 frames"),
+        (block(|head| head.thread = MAX_THREADS), "first 67,108,864 threads"),
+        // These would cost far more than their few bytes can stand for.
+        (block(|head| head.shared = 1 << 20), "damaged in 1 place"),
+        (Record::Function(60_000, Function::default()), "damaged in 1 place"),
+        (Record::Module(60_000, Module::default()), "damaged in 1 place"),
+    ];
+    for (record, expected) in cases {
+        let trace = opened(&file_of([record]));
+        assert_eq!((trace.counts().calls, trace.functions.len(), trace.modules.len()), (0, 1, 0));
+        assert!(crate::caveats::of(&trace).concat().contains(expected), "{expected}");
+    }
+}
+
+#[test]
+fn a_block_whose_callers_are_lost_is_read_at_the_greatest_depth() {
+    let (mut trace, mut counts) = (Trace::new(), Counts::default());
+    trace.add(block(|head| head.shared = crate::stacks::MAX_DEPTH as u32), None);
+    trace.walk(&trace.threads[&0], 0..1, &|_| {}, &mut counts);
+    assert_eq!((counts.calls, counts.unfinished), (1, crate::stacks::MAX_DEPTH as u64));
+}
+
+#[test]
+fn long_names_are_cut_once_and_stay_distinct() {
+    let read = |name: String| {
+        let function = Function { symbol: Some(name), place: Place::Span, ..Function::default() };
+        opened(&file_of([Record::Function(1, function)])).functions.remove(1).symbol.unwrap()
+    };
+    let [a, b] = ["a", "b"].map(|end| read("€".repeat(100_000) + end));
+    assert!(a != b && a.len() < 66_000 && read(a.clone()) == a);
+}
+
+#[test]
+fn false_markers_are_not_read_over_and_over() {
+    struct Counting<'a>(std::io::Cursor<&'a [u8]>, usize);
+    impl std::io::Read for Counting<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+            self.0.read(buffer).inspect(|len| self.1 += len)
+        }
+    }
+    impl Seek for Counting<'_> {
+        fn seek(&mut self, to: std::io::SeekFrom) -> std::io::Result<u64> {
+            self.0.seek(to)
+        }
+    }
+    // Each claims a head of 64 KiB.
+    let bytes = [file::start(), b"\xf5rec\0\0\x01\0\0\0\0\0".repeat(10_000)].concat();
+    let mut input = Counting(std::io::Cursor::new(&bytes), 0);
+    assert_eq!(file::scan(&mut input, |_, _| panic!("there is no record")).unwrap().damaged_places, 1);
+    assert!(input.1 < 100 * bytes.len(), "{}", input.1);
+}
+
+#[test]
+fn a_second_run_in_one_file_renames_nothing() {
+    let run = |id: u64| {
+        let function = Function { symbol: Some(id.to_string()), place: Place::Span, ..Function::default() };
+        [Record::Run(Run { id, ..Run::default() }), Record::Function(1, function)]
+    };
+    let trace = opened(&file_of([run(1), run(2)].concat()));
+    assert_eq!(trace.functions[1].symbol.as_deref(), Some("1"));
+    assert!(trace.status.warnings[0].contains("another run"));
 }

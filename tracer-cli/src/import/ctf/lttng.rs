@@ -11,6 +11,7 @@ use super::folder::Source;
 use super::functions::Functions;
 use super::packets::Index;
 use super::survey::Survey;
+use crate::caveats::LTTNG_DISCARDED;
 use crate::symbols::Search;
 use crate::text::{counted, quoted};
 use crate::trace::{Record, Run, Status};
@@ -112,7 +113,7 @@ fn warnings(traces: &[(Index, Survey)]) -> Vec<String> {
     say(&|survey| survey.discarded, &|events| {
         let events = counted(events, "event");
         format!(
-            "LTTng discarded {events}; to keep all, use {BLOCK} and start the program with LTTNG_UST_ALLOW_BLOCKING=1"
+            "{LTTNG_DISCARDED} {events}; to keep all, use {BLOCK} and start the program with LTTNG_UST_ALLOW_BLOCKING=1"
         )
     });
     say(&|survey| survey.missing_packets, &|packets| {
