@@ -7,6 +7,8 @@ use super::schema::Values;
 
 /// A number is read with one load, which may reach this far past its first byte.
 pub const SLACK_BYTES: usize = 16;
+/// Fields of no size could make each byte cost a million steps. LTTng's events take less than one for each byte.
+const STEPS_PER_BYTE: i64 = 64;
 
 #[derive(Clone, Copy)]
 pub struct Number {
@@ -97,11 +99,19 @@ fn aligned(position: usize, alignment: usize) -> usize {
 pub struct Decoder {
     slots: Box<[u64]>,
     pub clock: u64,
+    /// Below 0, nothing is decoded any more.
+    spare_steps: i64,
 }
 
 impl Decoder {
     pub fn new(slots: usize) -> Decoder {
-        Decoder { slots: vec![0; slots].into(), clock: 0 }
+        Decoder { slots: vec![0; slots].into(), clock: 0, spare_steps: 0 }
+    }
+
+    /// Allows the work that this many more bytes can need.
+    pub fn allow(&mut self, bytes: u64) {
+        let steps = i64::from(u32::try_from(bytes).unwrap_or(u32::MAX)) * STEPS_PER_BYTE;
+        self.spare_steps = self.spare_steps.saturating_add(steps);
     }
 
     /// 0 for a field that has never been read.
@@ -129,6 +139,10 @@ impl Decoder {
     /// the bytes end too early, or make no sense.
     #[inline(always)]
     pub fn run(&mut self, steps: &[Step], bytes: &[u8], mut position: usize) -> Option<usize> {
+        if self.spare_steps < 0 {
+            return None;
+        }
+        self.spare_steps -= steps.len() as i64;
         for step in steps {
             match step {
                 Step::Word(number) => {
@@ -162,6 +176,7 @@ impl Decoder {
             Step::Choose { slot, signed, arms } => {
                 let value = self.slots[*slot];
                 let value = if *signed { i128::from(value as i64) } else { value.into() };
+                self.spare_steps -= arms.len() as i64 / 16;
                 self.run(&arms.iter().find(|(values, _)| values.contains(&value))?.1, bytes, position)
             }
             Step::Text { slot } => {

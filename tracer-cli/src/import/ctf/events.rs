@@ -129,7 +129,7 @@ impl<'a> Event<'a> {
             if at < packet.content_bits {
                 if self.decode() {
                     // A small event still fits where larger ones no longer do. Which call such an exit ends is unknown.
-                    let room = (packet.bytes * 8).saturating_sub(self.window_start + self.position as u64);
+                    let room = packet.bits().saturating_sub(self.window_start + self.position as u64);
                     if !self.is_lossy || self.kind != Kind::FastExit || room >= ENTRY_EXCESS_BITS {
                         return Ok(true);
                     }
@@ -138,7 +138,7 @@ impl<'a> Event<'a> {
                 }
                 let tried = (loaded - at) / 8;
                 if loaded < packet.content_bits && tried < MAX_EVENT_BYTES {
-                    self.load(at, WINDOW_BYTES.max(4 * tried))?;
+                    self.load(at, (4 * tried).clamp(WINDOW_BYTES, MAX_EVENT_BYTES))?;
                     continue;
                 }
                 is_damaged = true;
@@ -155,6 +155,7 @@ impl<'a> Event<'a> {
         let bits = packet.content_bits.min(at / 8 * 8 + bytes * 8) - start;
         let (len, path) = (bits.div_ceil(8) as usize, &self.source.files[packet.file]);
         self.window.resize(len + SLACK_BYTES, 0);
+        self.decoder.allow(len as u64);
         // A trace can have more files than a process may keep open.
         let read = File::open(path)
             .and_then(|file| os::read_at(&file, packet.offset + start / 8, &mut self.window[..len]));
@@ -191,7 +192,7 @@ impl<'a> Event<'a> {
             }
             // A session that is still running has the rest in memory.
             None if is_broken
-                || (packet.sequence.is_some() && packet.bytes * 8 - packet.content_bits < FULL_BITS) =>
+                || (packet.sequence.is_some() && packet.bits() - packet.content_bits < FULL_BITS) =>
             {
                 is_gap = true;
                 u64::MAX

@@ -1,6 +1,6 @@
 //! A trace that `export --format ctf` has written. It has names, and says how each call began and ended.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::blocks::Blocks;
@@ -33,6 +33,7 @@ struct Reader<'a, 'b> {
     status: Status,
     /// By made-up address.
     functions: FxHashMap<u64, FunctionId>,
+    last_function: FunctionId,
     catalog: Vec<Record>,
     /// By stream.
     threads: Vec<Option<Current>>,
@@ -51,12 +52,24 @@ pub fn write(index: &Index, blocks: &mut Blocks) -> Result<()> {
     let status =
         Status { finished: true, lost: number(LOST_KEY), skipped: number(SKIPPED_KEY), ..Status::default() };
     let threads = index.streams.iter().map(|_| None).collect();
-    let mut reader =
-        Reader { blocks, run, status, functions: FxHashMap::default(), catalog: Vec::new(), threads };
+    let mut reader = Reader {
+        blocks,
+        run,
+        status,
+        functions: FxHashMap::default(),
+        last_function: UNKNOWN_FUNCTION,
+        catalog: Vec::new(),
+        threads,
+    };
     let mut damaged = index.flawed_files.clone();
     events::merge(index, |event| {
         damaged.extend(event.gap.damaged_file.filter(|_| event.kind == Kind::Gap));
         reader.take(event);
+        let depth = reader.threads[event.stream_index].as_ref().map_or(0, |thread| thread.depth);
+        ensure!(
+            depth <= MAX_STORED_DEPTH,
+            "it has a stack of over {MAX_STORED_DEPTH} frames, which no export has"
+        );
         reader.blocks.count_event(&mut reader.catalog)
     })?;
     (0..index.streams.len()).for_each(|stream| reader.end_thread(stream));
@@ -113,7 +126,8 @@ impl Reader<'_, '_> {
             b"module" => Place::Module { module, offset: value },
             _ => Place::Address(value),
         };
-        let (id, line) = (self.functions.len() as FunctionId + 1, event.get(Field::Line) as u32);
+        self.last_function += 1;
+        let (id, line) = (self.last_function, event.get(Field::Line) as u32);
         let (symbol, file) = (text(event, Field::Name), text(event, Field::Path));
         self.functions.insert(event.get(Field::Address), id);
         let function = Function { symbol, file, line: (line > 0).then_some(line), place };

@@ -184,7 +184,7 @@ impl Parser {
             "optional" => {
                 let when = class.get("selector-field-ranges").map_or(Ok(vec![1..=i128::MAX]), ranges)?;
                 let absent = choice(vec![i128::MIN..=i128::MAX], Type::new(Shape::Structure(Vec::new()), 1)?);
-                Shape::Variant(selector(), vec![choice(when, inner(class)?), absent])
+                Shape::Variant(selector(), [choice(when, inner(class)?), absent].into())
             }
             other => bail!("the field type `{other:.40}` is unknown"),
         };

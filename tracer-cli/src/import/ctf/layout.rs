@@ -17,6 +17,8 @@ const MAX_SLOTS: usize = 1 << 14;
 const MAX_EVENT_ID: u64 = 1 << 20;
 /// Of a field's name, with those of the structures around it.
 const MAX_PATH_BYTES: usize = 4096;
+/// Long names take longer, so each so many bytes of them count as another field.
+const NAME_BYTES_PER_FIELD: usize = 128;
 
 pub struct Layout {
     pub packet_header: Vec<Step>,
@@ -154,8 +156,14 @@ impl Compiler {
         Ok(())
     }
 
+    /// It is looked for in each structure around `from`.
+    fn spend_on_reference(&mut self, reference: &Reference, from: &str) -> Result<()> {
+        let places = from.matches('.').count() + 1;
+        self.spend(places * (from.len() + reference.path.len()) / NAME_BYTES_PER_FIELD)
+    }
+
     fn add(&mut self, declared: &Rc<Type>, path: &str, steps: &mut Vec<Step>) -> Result<()> {
-        self.spend(1)?;
+        self.spend(1 + path.len() / NAME_BYTES_PER_FIELD)?;
         ensure!(path.len() <= MAX_PATH_BYTES, "a field's name is longer than {MAX_PATH_BYTES} bytes");
         let (known, alignment) = (self.known(path), declared.alignment as usize);
         match &declared.shape {
@@ -190,7 +198,10 @@ impl Compiler {
             Shape::Array(element, length) => {
                 let count = match length {
                     Length::Fixed(count) => Count::Fixed(*count),
-                    Length::Given(reference) => Count::In(self.resolve(reference, path)?.0),
+                    Length::Given(reference) => {
+                        self.spend_on_reference(reference, path)?;
+                        Count::In(self.resolve(reference, path)?.0)
+                    }
                 };
                 match element.shape {
                     Shape::Integer(Integer { bits, .. }) if bits.is_multiple_of(element.alignment) => {
@@ -217,12 +228,13 @@ impl Compiler {
 
     fn variant(&mut self, selector: &Reference, choices: &[Choice], path: &str) -> Result<Step> {
         let bare = |name: &str| name.strip_prefix('_').unwrap_or(name).to_owned();
+        self.spend_on_reference(selector, path)?;
         let (slot, signed, labels) = self.resolve(selector, path)?;
         let mut labelled: FxHashMap<String, Vec<Values>> = FxHashMap::default();
         labels
             .iter()
             .for_each(|(label, values)| labelled.entry(bare(label)).or_default().push(values.clone()));
-        self.spend(labels.len())?;
+        self.spend(labels.iter().map(|(label, _)| 1 + label.len() / NAME_BYTES_PER_FIELD).sum())?;
         let mut arms = Vec::new();
         for choice in choices {
             let mut steps = Vec::new();
@@ -230,7 +242,7 @@ impl Compiler {
             let steps: Rc<[Step]> = steps.into();
             let when =
                 choice.when.as_ref().or(labelled.get(&bare(&choice.name))).map_or(&[][..], Vec::as_slice);
-            self.spend(when.len())?;
+            self.spend(when.len() + choice.name.len() / NAME_BYTES_PER_FIELD)?;
             arms.extend(when.iter().map(|values| (values.clone(), steps.clone())));
         }
         Ok(Step::Choose { slot, signed, arms: arms.into() })

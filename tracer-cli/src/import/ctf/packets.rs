@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::decode::{Decoder, SLACK_BYTES};
 use super::fields::Field;
@@ -17,6 +17,8 @@ const MAGIC: u64 = 0xC1FC_1FC1;
 const HEAD_BYTES: u64 = 1024;
 /// LTTng's packets begin at multiples of this, so that is where to look for the next after damage.
 const PAGE_BYTES: u64 = 4096;
+/// Each stream keeps a value for each field. With LTTng's events, that allows half a million streams.
+const MAX_VALUES: usize = 1 << 25;
 
 #[derive(Clone, Copy)]
 pub struct Packet {
@@ -38,6 +40,12 @@ pub struct Packet {
     pub is_lossy: bool,
     /// Part of it, or what follows it in its file, is missing or makes no sense.
     pub is_broken: bool,
+}
+
+impl Packet {
+    pub fn bits(&self) -> u64 {
+        self.bytes.saturating_mul(8)
+    }
 }
 
 pub struct Stream<'a> {
@@ -101,6 +109,10 @@ impl<'a> Index<'a> {
                 (!is_whole.with_context(|| format!("cannot read {}", quoted(path)))?).then_some(index),
             );
         }
+        ensure!(
+            streams.len().saturating_mul(source.layout.slots) <= MAX_VALUES,
+            "its streams, times the fields of its largest event, are more than {MAX_VALUES}; name the folder of a part"
+        );
         let mut streams: Vec<Stream> = streams.into_values().collect();
         for Stream { packets, .. } in &mut streams {
             // Snapshots of one buffer can share packets.
@@ -135,6 +147,7 @@ fn list<'a>(source: &'a Source, index: usize, streams: &mut BTreeMap<StreamKey, 
     let (file, mut decoder) = (File::open(&source.files[index])?, Decoder::new(source.layout.slots));
     let (len, mut offset, mut head) = (file.metadata()?.len(), 0, Vec::new());
     let (mut is_whole, mut last_key) = (true, None);
+    decoder.allow(len);
     while offset < len {
         head.resize(HEAD_BYTES.min(len - offset) as usize, 0);
         os::read_at(&file, offset, &mut head)?;

@@ -123,10 +123,10 @@ pub enum Shape {
     Structure(Vec<(String, Rc<Type>)>),
     Array(Rc<Type>, Length),
     /// In CTF 1.8 a declaration may leave the selector to the field that uses it.
-    Variant(Option<Reference>, Vec<Choice>),
+    Variant(Option<Reference>, Rc<[Choice]>),
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Integer {
     pub bits: u64,
     pub signed: bool,
@@ -142,7 +142,6 @@ pub enum Length {
     Given(Reference),
 }
 
-#[derive(Clone)]
 pub struct Choice {
     pub name: String,
     /// `None` for the values that the selector labels with that name.
@@ -151,6 +150,12 @@ pub struct Choice {
 }
 
 impl Type {
+    /// The same variant with this selector. `None` for any other type.
+    pub fn selected_by(&self, selector: Reference) -> Option<Rc<Type>> {
+        let Shape::Variant(_, choices) = &self.shape else { return None };
+        Some(Rc::new(Type { shape: Shape::Variant(Some(selector), choices.clone()), ..*self }))
+    }
+
     /// Its alignment is the larger of `alignment` and that of its parts.
     pub fn new(shape: Shape, alignment: u64) -> Result<Rc<Type>> {
         ensure!(

@@ -162,6 +162,8 @@ fn a_gap_cuts_the_threads_that_could_have_run_in_it() {
         "0xe@2 |2 0xe@55000 )55000",
     ];
     assert_eq!((outline(&trace), trace.lost()), (expected.map(String::from).to_vec(), 9));
+    let caveats = crate::caveats::of(&trace).concat();
+    assert!(caveats.contains("LTTng discarded 9 events") && !caveats.contains("overwritten"), "{caveats}");
 }
 
 #[test]
@@ -203,6 +205,13 @@ fn metadata_past_the_limits_is_refused() {
             format!("typealias struct {{}} := t0; {doubling} trace {{ packet.header := t39; }};"),
             "fields in all",
         ),
+        (
+            format!(
+                "typealias struct {{ struct {{}} {}; }} := t0; {doubling} trace {{ packet.header := t16; }};",
+                "a".repeat(4000)
+            ),
+            "fields in all",
+        ),
         ("trace { packet.header := struct { string a[b]; }; };".into(), "`b` is not an earlier integer"),
         ("typealias integer { size = 8; align = 3; } := a;".into(), "not a power of two"),
         ("clock { freq = 0; };".into(), "no frequency"),
@@ -213,6 +222,19 @@ fn metadata_past_the_limits_is_refused() {
         let error = metadata::parse(&text).and_then(|schema| layout::Layout::new(&schema)).err().unwrap();
         assert!(format!("{error:#}").contains(expected), "{error:#}");
     }
+}
+
+#[test]
+fn fields_of_no_size_cannot_make_an_event_cost_a_million_steps() {
+    let folder = folder(&[&[(&[(0, 1, 0xa), (1, 1, 0xb), (2, 1, 0xc)], 10, 0, 0)]], false);
+    let doubling: String =
+        (1..19).map(|n| format!("typealias struct {{ t{0} a; t{0} a; }} := t{n};", n - 1)).collect();
+    let types = format!("typealias struct {{ u32 a[0]; }} := t0; {doubling} env {{");
+    let metadata =
+        METADATA.replace("ORDER", "le").replace("env {", &types).replacen("_addr;", "_addr; t17 b;", 1);
+    fs::write(folder.path().join("metadata"), metadata).unwrap();
+    let trace = open(folder.path()).unwrap();
+    assert!(trace.counts().calls < 3 && trace.status.warnings[0].contains("damaged"));
 }
 
 /// A thread's events from pairs of a gap in time and a choice.

@@ -190,12 +190,7 @@ impl<'a> Parser<'a> {
         let container = self.tokens.skip(":")?.then(|| self.specifier(false)).transpose()?;
         if !self.tokens.skip("{")? {
             let declared = self.look_up(name.as_deref().unwrap_or(keyword))?;
-            return match &declared.shape {
-                Shape::Variant(_, choices) if selector.is_some() => {
-                    Type::new(Shape::Variant(selector, choices.clone()), 1)
-                }
-                _ => Ok(declared),
-            };
+            return Ok(selector.and_then(|selector| declared.selected_by(selector)).unwrap_or(declared));
         }
         let declared = match keyword {
             "enum" => {
@@ -203,7 +198,7 @@ impl<'a> Parser<'a> {
                     container.map_or_else(|| self.look_up("int"), |(container, _)| Ok(container))?;
                 let Shape::Integer(integer) = &container.shape else { bail!("an enumeration is no integer") };
                 let labels = self.labels()?;
-                Type::new(Shape::Integer(Integer { labels, ..integer.clone() }), container.alignment)?
+                Type::new(Shape::Integer(Integer { labels, ..*integer }), container.alignment)?
             }
             "variant" => {
                 let choices = self.members()?.into_iter();
