@@ -139,6 +139,11 @@ impl Mark {
         }
     }
 
+    /// Whether `slot` is a mark, if it has any operand that it needs.
+    pub fn is_known(slot: Slot) -> bool {
+        Mark::decode(self::slot(OPERAND, 0, 0), slot).is_some()
+    }
+
     /// Reads the mark in `slot`, given the slot before it. An operand reads as `Pad`; `None` is damage.
     pub fn decode(before: Slot, slot: Slot) -> Option<Mark> {
         let operand = (before.kind() == MARK && code(before) == OPERAND).then_some(before);

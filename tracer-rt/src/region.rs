@@ -16,6 +16,8 @@ use crate::settings::RINGS_MAGIC;
 use crate::supply::Host;
 
 const PAGE: u64 = 4096;
+/// Twice what the largest buffer has. A reader goes through their tables, however sparse the file is.
+const MAX_CHUNKS: u32 = 1 << 21;
 pub const HEADER_BYTES: usize = 2 * PAGE as usize;
 const _: () = assert!(size_of::<Header>() <= HEADER_BYTES && size_of::<Preface>() == 64);
 
@@ -43,7 +45,8 @@ impl Geometry {
             let tables = (size_of::<Ring>() + size_of::<Chunk>()) as u64;
             bytes.saturating_sub(HEADER_BYTES as u64 + 2 * PAGE + 2 * log_bytes) / (chunk_bytes + tables)
         };
-        let chunk_count = u32::try_from(chunks_in(capacity, log_bytes)).ok().filter(|&count| count >= 2)?;
+        let chunk_count =
+            Some(chunks_in(capacity, log_bytes).min(MAX_CHUNKS.into()) as u32).filter(|&count| count >= 2)?;
         let budget = chunks_in(buffer, log_bytes.min(buffer / 16)).clamp(2, chunk_count.into()) as u32;
         Some(Geometry {
             chunk_slots: chunk_bytes as u32 / 16,
@@ -55,6 +58,7 @@ impl Geometry {
 
     fn is_sound(self) -> bool {
         self.chunk_slots.is_power_of_two()
+            && self.chunk_count <= MAX_CHUNKS
             && (256..=16384).contains(&self.chunk_slots)
             && (PAGE..=log::MAX_BYTES as u64).contains(&self.log_bytes.into())
             && u64::from(self.log_bytes).is_multiple_of(PAGE)

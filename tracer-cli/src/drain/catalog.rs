@@ -21,6 +21,8 @@ use crate::trace::{Crash, CrashFrame, Function, FunctionId, Module, Place, Recor
 const CACHE_ENTRIES: usize = 1 << 13;
 /// Past this many, layouts and inline chains are forgotten and worked out again when needed.
 const REMEMBERED: usize = 1 << 14;
+/// The same for the modules of all layouts, as each new library makes a layout with all the others.
+const REMEMBERED_MODULES: usize = 1 << 20;
 
 /// A module in a process's address space.
 struct Loaded {
@@ -43,6 +45,7 @@ pub struct Catalog<'a> {
     cache: Box<[Cached; CACHE_ENTRIES]>,
     /// Sorted by address.
     layouts: FxHashMap<u32, Rc<[Loaded]>>,
+    modules_in_layouts: usize,
     modules: Vec<Module>,
     module_of_file: FxHashMap<u32, u32>,
     binaries: Binaries,
@@ -84,6 +87,7 @@ impl<'a> Catalog<'a> {
                 .try_into()
                 .unwrap_or_else(|_| unreachable!("the length is the array's")),
             layouts: FxHashMap::default(),
+            modules_in_layouts: 0,
             modules: trace.modules.clone(),
             module_of_file: FxHashMap::default(),
             binaries: Binaries::new(search),
@@ -109,8 +113,9 @@ impl<'a> Catalog<'a> {
     }
 
     fn loaded(&mut self) -> Rc<[Loaded]> {
-        if self.layouts.len() > REMEMBERED {
-            self.layouts.clear();
+        if self.layouts.len() > REMEMBERED || self.modules_in_layouts > REMEMBERED_MODULES {
+            self.layouts.retain(|&layout, _| layout == self.layout);
+            self.modules_in_layouts = 0;
         }
         let (log, layout) = (self.region.log(), self.layout);
         let read = || {
@@ -120,6 +125,7 @@ impl<'a> Catalog<'a> {
             });
             let mut loaded: Vec<_> = loaded.collect();
             loaded.sort_by_key(|module| module.addresses.start);
+            self.modules_in_layouts += loaded.len();
             loaded.into()
         };
         self.layouts.entry(layout).or_insert_with(read).clone()

@@ -16,6 +16,8 @@ use tracer_rt::pool::Described;
 use tracer_rt::record::Slot;
 
 pub use catalog::logged_module;
+#[cfg(any(test, fuzzing))]
+pub use generated::Files as JitFiles;
 pub use rings::{RingState, Rings};
 pub use sieve::Heard;
 pub use throttle::{Limits, Throttle};
@@ -48,6 +50,7 @@ pub struct Drainer<'a> {
     /// Those that the sieve has let through.
     sifted: Vec<Slot>,
     scratch: Scratch,
+    has_met_damage: bool,
 }
 
 #[derive(Default)]
@@ -251,6 +254,7 @@ impl<'a> Drainer<'a> {
             moved: FxHashMap::default(),
             crashes_seen: Vec::new(),
             scratch: Scratch::default(),
+            has_met_damage: false,
             slots: vec![Slot::default(); rings.region().pool().chunk_slots],
         }
     }
@@ -373,6 +377,9 @@ impl<'a> Drainer<'a> {
     /// Adds what the sieve has left out, and at the end the patterns that matched nothing.
     pub fn update(&self, status: &mut Status, at_end: bool) {
         status.ignored = self.threads.ignored.max(0) as u64;
+        if self.has_met_damage {
+            status.warn("part of the ring file was damaged or written over; the events there are left out");
+        }
         let sieve = self.threads.sieve.iter().filter(|_| at_end);
         sieve.flat_map(Sieve::warnings).for_each(|warning| status.warn(warning));
     }
@@ -418,6 +425,7 @@ impl<'a> Drainer<'a> {
                 rebuilder.observe_until(u64::MAX, u64::MAX, out);
                 rebuilder.finish(end.max(out.leave_thread().unwrap_or(0)), out);
             });
+            self.has_met_damage |= stream.rebuilder.has_met_damage();
             self.moved.insert(*id, Progress { chunk: OVER, ..stream.progress });
             self.flush(*id, ring.as_ref());
             self.streams.remove(id);

@@ -85,9 +85,11 @@ impl Sieve {
     /// `None` if everything is to be kept. What `trace` says was left out so far is left out from here on too.
     pub fn new(trace: &Trace, log: Log, throttle: Option<Throttle>) -> Option<Sieve> {
         let rules = Rules::from_record(&trace.selection);
-        let place =
-            |entry: log::Entry| Some((logged_module(log, entry.word(0) as u32)?.0.path, entry.word(1)));
-        let logged: FxHashSet<_> = log.all(log::Kind::Muted).filter_map(place).collect();
+        // A damaged log can give one entry millions of times.
+        let muted: FxHashSet<_> =
+            log.all(log::Kind::Muted).map(|it| (it.word(0) as u32, it.word(1))).collect();
+        let place = |(file, offset)| Some((logged_module(log, file)?.0.path, offset));
+        let logged: FxHashSet<_> = muted.into_iter().filter_map(place).collect();
         if rules.keeps_all() && trace.throttled.is_empty() && logged.is_empty() && throttle.is_none() {
             return None;
         }

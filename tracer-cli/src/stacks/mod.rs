@@ -144,6 +144,9 @@ pub struct Rebuilder {
     in_step: bool,
     /// Events lost before the next list of frames.
     lost: u64,
+    /// Whether events have come since the stack was last known, and whether any slot was of no known kind.
+    has_unplaced: bool,
+    has_nonsense: bool,
     /// Whether the last landing was in the machine frame of the doubted ones, for certain.
     landed_in_host: bool,
     /// The whole addresses that go with the next entry.
@@ -166,6 +169,11 @@ impl Rebuilder {
     /// The time of the last event.
     pub fn time(&self) -> u64 {
         self.time
+    }
+
+    /// Whether, at the end of a ring, slots have been passed over that no note of lost events accounts for.
+    pub fn has_met_damage(&self) -> bool {
+        self.has_unplaced || self.has_nonsense
     }
 
     /// Goes on after `time`, where another rebuilder has left the thread.
@@ -230,9 +238,11 @@ impl Rebuilder {
                     Mark::decode(before.unwrap_or_default(), slot).filter(|_| slot.is_written(lap))
                 {
                     self.mark(mark, slot, ahead, &mut feed);
+                } else {
+                    self.has_nonsense |= slot.is_written(lap) && !Mark::is_known(slot);
                 }
             } else if !self.in_step {
-                self.lost += 1;
+                (self.lost, self.has_unplaced) = (self.lost.saturating_add(1), true);
             } else {
                 self.advance(slot, feed.timebase, feed.out);
                 match slot.kind() {
@@ -408,7 +418,7 @@ impl Rebuilder {
         if self.lost > 0 {
             feed.out.note(self.time, Note::Lost { events: std::mem::take(&mut self.lost) });
         }
-        (self.in_step, self.caller) = (true, None);
+        (self.in_step, self.caller, self.has_unplaced) = (true, None, false);
         listed.iter().for_each(|&frame| self.push_listed(frame, origin, feed));
         self.doubt_listed(&ahead[2 * listed.len()..], feed.lap);
         self.restore_unlisted(unlisted);

@@ -118,12 +118,13 @@ pub fn last_in_dump(file: &[u8], address: u64) -> Option<(Range<u64>, &[u8])> {
             Some(record.event).filter(|event| *event != DumpEvent::Damaged)
         })
     };
-    let holders = events().filter(|event| match event {
+    let holders = events().enumerate().filter(|(_, event)| match event {
         DumpEvent::Load { addresses, .. } | DumpEvent::Move { addresses, .. } => addresses.contains(&address),
         _ => false,
     });
-    match holders.last()? {
-        DumpEvent::Move { addresses, index: moved } => events().find_map(|event| match event {
+    let (earlier, holder) = holders.last()?;
+    match holder {
+        DumpEvent::Move { addresses, index: moved } => events().take(earlier).find_map(|event| match event {
             DumpEvent::Load { index, name, .. } if index == moved => Some((addresses.clone(), name)),
             _ => None,
         }),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_rt::jit::files::{DumpEvent, DumpHeader, DumpRecord, perf_map_line};
 use tracer_rt::jit::journal::LIVE;
 use tracer_rt::region::Preface;
@@ -75,6 +75,15 @@ impl Files {
         before != (self.dump_offset, self.map_offset)
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub fn of_bytes(dump: &[u8], map: &[u8]) -> Files {
+        let mut files = Files::default();
+        let header_len = files.take_dump(dump, 0);
+        files.take_dump(dump.get(header_len..).unwrap_or_default(), 0);
+        files.take_map(map);
+        files
+    }
+
     fn add_untimed(&mut self, addresses: Range<u64>, name: Rc<str>) {
         self.untimed.add(0, addresses, self.untimed.len() as u64..LIVE, name);
     }
@@ -131,18 +140,9 @@ impl Files {
     /// The names that an address may have had within these times.
     pub fn names(&self, address: u64, times: RangeInclusive<u64>) -> Vec<String> {
         let names = |history: &History, times: RangeInclusive<u64>| {
-            let (mut names, mut time) = (Vec::new(), *times.start());
-            while names.len() < CANDIDATES {
-                let Answer { holder, until } = history.at(0, address, time);
-                names.extend(
-                    holder.map(|holder| holder.name_of(address)).filter(|name| !names.contains(name)),
-                );
-                if until == LIVE || !times.contains(&until) {
-                    break;
-                }
-                time = until;
-            }
-            names
+            let mut seen = FxHashSet::default();
+            let names = history.holders(0, address, times).into_iter().map(|holder| holder.name_of(address));
+            names.filter(|name| seen.insert(name.clone())).take(CANDIDATES).collect::<Vec<_>>()
         };
         Some(names(&self.timed, times))
             .filter(|it| !it.is_empty())

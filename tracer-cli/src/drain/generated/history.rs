@@ -1,7 +1,7 @@
 //! Which name each address had at each time.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 
 use tracer_rt::jit::journal::LIVE;
@@ -36,6 +36,10 @@ pub struct Holder {
 }
 
 impl Holder {
+    fn new((key, life): (&Key, &Life)) -> Holder {
+        Holder { start: key.start, born: key.born, name: life.name.clone() }
+    }
+
     /// An engine may give one name to several functions that lie together.
     pub fn name_of(&self, address: u64) -> String {
         match address - self.start {
@@ -66,7 +70,7 @@ impl History {
     }
 
     /// Ends what these processes had at `time`.
-    pub fn end(&mut self, pids: std::ops::RangeInclusive<u32>, time: u64) {
+    pub fn end(&mut self, pids: RangeInclusive<u32>, time: u64) {
         let [first, last] = [(*pids.start(), 0), (*pids.end(), u32::MAX)].map(|(pid, size_order)| Key {
             pid,
             size_order,
@@ -84,35 +88,50 @@ impl History {
         self.lives.retain(|_, life| life.died >= time);
     }
 
+    /// The last key of each start and size that could reach `address`.
+    fn near(&self, pid: u32, address: u64) -> impl Iterator<Item = Key> {
+        (0..64).filter(|order| self.size_orders >> order & 1 != 0).flat_map(move |size_order| {
+            let lowest = Key {
+                pid,
+                size_order,
+                start: address.saturating_sub(u64::MAX >> (63 - size_order)),
+                born: 0,
+            };
+            let last =
+                move |start| self.lives.range(lowest..=Key { start, born: u64::MAX, ..lowest }).next_back();
+            let below = move |key: &Key| key.start.checked_sub(1).filter(|&start| start >= lowest.start);
+            std::iter::successors(last(address), move |(key, _)| last(below(key)?)).map(|(key, _)| *key)
+        })
+    }
+
+    /// All that held `address` at some time within `times`, in the order of time.
+    pub fn holders(&self, pid: u32, address: u64, times: RangeInclusive<u64>) -> Vec<Holder> {
+        let (from, to) = times.into_inner();
+        let born = self
+            .near(pid, address)
+            .filter(|_| from < to)
+            .flat_map(|last| self.lives.range(Key { born: from + 1, ..last }..=Key { born: to, ..last }));
+        let mut later: Vec<_> = born.filter(|(_, life)| address < life.end).map(Holder::new).collect();
+        later.sort_by_key(|holder| holder.born);
+        self.at(pid, address, from).holder.into_iter().chain(later).collect()
+    }
+
     /// Where several ranges have the address, as when an engine does not tell of frees, the latest counts.
     pub fn at(&self, pid: u32, address: u64, time: u64) -> Answer {
         let (mut latest, mut until) = (None::<(&Key, &Life)>, u64::MAX);
-        for size_order in (0..64).filter(|order| self.size_orders >> order & 1 != 0) {
-            let key = |start, born| Key { pid, size_order, start, born };
-            let lowest = key(address.saturating_sub(u64::MAX >> (63 - size_order)), 0);
-            let mut highest = Some(address);
-            while let Some((&last, _)) =
-                highest.and_then(|it| self.lives.range(lowest..=key(it, u64::MAX)).next_back())
-            {
-                let start = last.start;
-                let then = self.lives.range(key(start, 0)..=key(start, time)).next_back();
-                if let Some(found) = then.filter(|(_, life)| address < life.end) {
-                    latest = latest.into_iter().chain([found]).max_by_key(|(key, _)| key.born);
-                }
-                if last.born > time {
-                    let next = self.lives.range(key(start, time + 1)..).next();
-                    until = next.map_or(until, |(key, _)| key.born.min(until));
-                }
-                highest = start.checked_sub(1).filter(|&start| start >= lowest.start);
+        for last in self.near(pid, address) {
+            let then = self.lives.range(Key { born: 0, ..last }..=Key { born: time, ..last }).next_back();
+            if let Some(found) = then.filter(|(_, life)| address < life.end) {
+                latest = latest.into_iter().chain([found]).max_by_key(|(key, _)| key.born);
+            }
+            if last.born > time {
+                let next = self.lives.range(Key { born: time + 1, ..last }..).next();
+                until = next.map_or(until, |(key, _)| key.born.min(until));
             }
         }
         let alive = latest.filter(|(_, life)| time < life.died);
         Answer {
-            holder: alive.map(|(key, life)| Holder {
-                start: key.start,
-                born: key.born,
-                name: life.name.clone(),
-            }),
+            holder: alive.map(Holder::new),
             until: alive.map_or(until, |(_, life)| life.died.min(until)),
         }
     }

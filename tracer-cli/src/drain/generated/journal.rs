@@ -6,6 +6,9 @@ use super::history::History;
 use crate::text;
 use crate::trace::StackMaps;
 
+/// A thread writes one cell at a time. Any more than these are damage, and would be tried again for each chunk.
+const MAX_UNFINISHED: usize = 1 << 14;
+
 #[derive(Default)]
 pub struct Follower {
     /// Times are ticks.
@@ -39,19 +42,27 @@ impl Follower {
                 self.has_missed_some = true;
             }
         }
-        tickets.retain(|&ticket| !self.take(journal, ticket) && journal.tickets(ticket, hand).is_some());
+        // Records never share cells. In a damaged journal, all could have the same long payload.
+        let mut spare_bytes = 2 * size_of_val(journal.used_cells());
+        tickets.retain(|&ticket| {
+            !self.take(journal, ticket, &mut spare_bytes) && journal.tickets(ticket, hand).is_some()
+        });
+        tickets.drain(..tickets.len().saturating_sub(MAX_UNFINISHED));
         (self.next_ticket, self.unfinished) = (hand, tickets);
         true
     }
 
     /// False if it must be tried again.
-    fn take(&mut self, journal: Journal, ticket: u64) -> bool {
+    fn take(&mut self, journal: Journal, ticket: u64, spare_bytes: &mut usize) -> bool {
         let record = match journal.read(ticket) {
             Found::Record(record) => record,
             other => return other == Found::Nothing,
         };
         let (mut bytes, pid) = (Vec::new(), record.pid);
-        if journal.payload(ticket, |piece| bytes.extend_from_slice(piece)).is_none() {
+        let read =
+            (*spare_bytes > 0).then(|| journal.payload(ticket, |piece| bytes.extend_from_slice(piece)));
+        *spare_bytes = spare_bytes.saturating_sub(bytes.len());
+        if read.flatten().is_none() {
             self.has_missed_some = true;
             return true;
         }

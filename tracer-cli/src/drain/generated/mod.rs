@@ -18,7 +18,7 @@ use crate::os;
 use crate::stacks::Moment;
 use crate::symbols::Spellings;
 use crate::trace::{Function, FunctionId, Place, Record, Status};
-use files::Files;
+pub use files::Files;
 use journal::Follower;
 
 /// A collector looks for history that it can forget when it has this much more than it kept the last time.
