@@ -146,3 +146,38 @@ fn a_damaged_block_is_left_out_and_said() {
         stacks["worker;pair"] > 200_000 && stacks.keys().all(|path| "main worker;pair;leaf".contains(path))
     );
 }
+
+#[test]
+fn every_command_that_misses_a_block_says_so_once() {
+    let sandbox = Sandbox::with("busy.c");
+    sandbox.record(&["./program", "1", "3"]).ok();
+    let mut bytes = std::fs::read(sandbox.path("tracer.data/blocks")).unwrap();
+    let body = memchr::memmem::find(&bytes, &zstd::zstd_safe::MAGICNUMBER.to_le_bytes()).unwrap();
+    bytes[body] ^= 1;
+    sandbox.write("tracer.data/blocks", &bytes);
+    let formats = ["folded", "ctf", "perfetto", "chrome", "pprof", "parquet"];
+    let exports = formats.map(|format| format!("export --format {format} -o {format}"));
+    let others = [
+        "report",
+        "report --json",
+        "tree",
+        "replay",
+        "stack",
+        "flamegraph",
+        "slowest * --json",
+        "diff tracer.data tracer.data",
+    ];
+    for command in exports.iter().map(String::as_str).chain(others) {
+        sandbox.cli(&command.split(' ').collect::<Vec<_>>()).ok().says("damaged in 1 place");
+    }
+    sandbox.cli(&["snapshot", "-o", "copy"]).ok().says("was damaged");
+}
+
+#[test]
+fn a_sparse_ring_file_with_more_chunks_than_any_buffer_is_refused() {
+    let sandbox = Sandbox::with("busy.c");
+    sandbox.shell("TRACER_BUFFER=64K LD_PRELOAD=$SHIM ./program 1 1").ok();
+    let more_chunks = r"printf '\x40' | dd of=tracer.data/rings bs=1 seek=22 conv=notrunc";
+    sandbox.shell(&format!("{more_chunks} && truncate -s 1G tracer.data/rings")).ok();
+    sandbox.cli(&["report"]).refuses("ring file is damaged");
+}

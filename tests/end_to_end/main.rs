@@ -9,6 +9,7 @@ mod building;
 mod cases;
 mod comparing;
 mod crashes;
+mod damage;
 mod embedded;
 mod exports;
 mod flight;
