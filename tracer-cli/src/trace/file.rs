@@ -78,35 +78,32 @@ impl Extent {
     }
 }
 
-enum Item {
-    /// A block's body is left unread.
-    Record(Record, Extent),
+enum Flaw {
     /// The input ends inside a record.
     Cut,
     Damaged,
-    End,
 }
 
-/// Reads the record at `offset`, which is where `input` stands, up to its body.
-fn read_head(input: &mut impl Read, offset: u64) -> io::Result<Item> {
+/// Reads the record at `offset`, which is where `input` stands, and leaves its body unread.
+fn read_head(input: &mut impl Read, offset: u64) -> io::Result<Result<(Record, Extent), Flaw>> {
     let mut frame = Vec::with_capacity(FRAME_BYTES);
     input.take(FRAME_BYTES as u64).read_to_end(&mut frame)?;
     let &[marker, head_len, len, crc, check] = frame.as_chunks::<4>().0 else {
-        return Ok(if frame.is_empty() { Item::End } else { Item::Cut });
+        return Ok(Err(Flaw::Cut));
     };
     let [head_len, len, crc, check] = [head_len, len, crc, check].map(u32::from_le_bytes);
     if marker != MARKER || head_len.max(len) > MAX_PART_BYTES {
-        return Ok(Item::Damaged);
+        return Ok(Err(Flaw::Damaged));
     }
     let mut head = Vec::new();
     if input.take(head_len.into()).read_to_end(&mut head)? < head_len as usize {
-        return Ok(Item::Cut);
+        return Ok(Err(Flaw::Cut));
     }
     let record =
         (head_crc(&frame[4..16], &head) == check).then(|| postcard::from_bytes(&head).ok()).flatten();
     let body =
         Extent { record_offset: offset, offset: offset + FRAME_BYTES as u64 + u64::from(head_len), len, crc };
-    Ok(record.map_or(Item::Damaged, |record| Item::Record(record, body)))
+    Ok(record.map(|record| (record, body)).ok_or(Flaw::Damaged))
 }
 
 /// What a scan had to pass over.
@@ -131,8 +128,7 @@ pub fn scan(file: impl Read + Seek, mut each: impl FnMut(Record, Extent)) -> Res
         (len.saturating_add(LEAST_RETRY_BYTES).saturating_mul(REREADS), offset);
     while offset < len {
         let is_damaged = match read_head(&mut input, offset)? {
-            Item::End => break,
-            Item::Record(record, body) if body.end() <= len => {
+            Ok((record, body)) if body.end() <= len => {
                 input.seek_relative(body.len.into())?;
                 // What looked like the end of the file had a wrong length.
                 flaws.damaged_places += u64::from(flaws.cut_at.take().is_some());
@@ -140,8 +136,8 @@ pub fn scan(file: impl Read + Seek, mut each: impl FnMut(Record, Extent)) -> Res
                 each(record, body);
                 continue;
             }
-            Item::Record(..) | Item::Cut => false,
-            Item::Damaged => true,
+            Ok(_) | Err(Flaw::Cut) => false,
+            Err(Flaw::Damaged) => true,
         };
         if !searching {
             flaws.damaged_places += u64::from(is_damaged);
