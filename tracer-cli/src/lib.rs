@@ -13,6 +13,8 @@ mod commands;
 mod compiler;
 mod drain;
 mod export;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod import;
 mod inspection;
 mod kernel;

@@ -45,7 +45,7 @@ pub fn read(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&unpack(bytes)?).into_owned())
 }
 
-fn unpack(bytes: Vec<u8>) -> Result<Vec<u8>> {
+pub fn unpack(bytes: Vec<u8>) -> Result<Vec<u8>> {
     let Some(integer) = byte_order(&bytes) else { return Ok(bytes) };
     let (mut text, mut rest) = (Vec::new(), &bytes[..]);
     while !rest.is_empty() {

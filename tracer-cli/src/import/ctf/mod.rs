@@ -36,6 +36,13 @@ use crate::trace::directory::{self, Writer};
 use crate::trace::{Record, Trace, file};
 use blocks::Blocks;
 
+/// Takes the bytes of a `metadata` file as far as the steps that decode events.
+#[cfg(any(test, fuzzing))]
+pub fn compile_metadata(bytes: &[u8]) -> Result<()> {
+    let schema = metadata::parse(&String::from_utf8_lossy(&metadata::unpack(bytes.into())?))?;
+    layout::Layout::new(&schema).map(drop)
+}
+
 /// The CTF traces at or under a path.
 pub struct Folders(Vec<PathBuf>);
 
