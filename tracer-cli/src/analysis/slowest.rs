@@ -223,7 +223,9 @@ impl Visitor for Inside<'_> {
         let own = self.depth == self.explained.call.depth + 1 && note.is_of_call();
         match note {
             _ if !self.inside => {}
-            Note::Waited { ns } => self.explained.collector_wait_ns += ns,
+            Note::Waited { ns } => {
+                self.explained.collector_wait_ns = self.explained.collector_wait_ns.saturating_add(ns)
+            }
             _ if !own && !matches!(note, Note::Mark { .. }) => {}
             _ if self.explained.notes.len() < MAX_NOTES => self.explained.notes.push((time, note)),
             _ => self.explained.more_notes += 1,
@@ -255,7 +257,7 @@ fn read_again(query: &Query, call: Found) -> (Tree, Explained) {
         tree.absorb(&part.tree.nodes);
         whole.start = whole.start.min(explained.start);
         whole.waiting = whole.waiting.plus(explained.waiting);
-        whole.collector_wait_ns += explained.collector_wait_ns;
+        whole.collector_wait_ns = whole.collector_wait_ns.saturating_add(explained.collector_wait_ns);
         whole.notes.extend(explained.notes);
         whole.more_notes += explained.more_notes;
     }

@@ -51,6 +51,7 @@ struct Facts<'a> {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let trace = self.reading.open()?;
+        trace.check_bodies();
         let warnings =
             || caveats::why_empty(&trace).into_iter().chain(caveats::of(&trace)).collect::<Vec<_>>();
         self.reading.run_on(&trace, |query, names| {

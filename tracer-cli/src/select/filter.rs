@@ -262,7 +262,8 @@ struct Depth(usize);
 impl<S: Sink> Sink for Through<(&mut Depth, &Rules), S> {
     fn enter(&mut self, frame: Frame) {
         let Through((Depth(depth), rules), out) = self;
-        *depth += usize::from(!frame.context);
+        // Only damage puts context inside a call, and its exit will count.
+        *depth += usize::from(!frame.context || *depth > 0);
         if rules.depth.is_none_or(|limit| *depth <= limit) {
             out.enter(frame);
         }
