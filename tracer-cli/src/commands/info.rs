@@ -54,6 +54,7 @@ struct Facts<'a> {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let trace = self.reading.open()?;
+        trace.check_bodies();
         self.reading.run_on(&trace, |query, names| {
             let facts = Facts::gather(query, os::size_on_disk(self.reading.path()));
             if self.json {
