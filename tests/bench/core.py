@@ -133,7 +133,7 @@ def all_cores_busy(rounds: int, folder: Path) -> None:
                 f"`{' '.join(['record', *given])}`",
                 f"{times.ratio(name, 'floor'):.2f}x",
                 f"{info['events'] / (info['events'] + info['lost']):.0%}",
-                f"{info['waited_ns'] / cores / (info['end_ns'] - info['start_ns']):.0%}",
+                f"{info['collector_wait_ns'] / cores / (info['end_ns'] - info['start_ns']):.0%}",
             ]
         )
     timing.table([f"SQLite, {cores} times at once", "To the floor", "Events kept", "Time waited"], rows)

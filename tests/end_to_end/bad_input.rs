@@ -103,7 +103,7 @@ fn a_path_that_is_no_trace_gets_one_line() {
     let sandbox = Sandbox::new();
     sandbox.shell("mkdir folder junk && echo text > file && echo text > junk/blocks").ok();
     for command in ["report", "info", "stack", "flamegraph", "attach"] {
-        sandbox.cli(&[command, "missing"]).refuses("No such file");
+        sandbox.cli(&[command, "missing"]).refuses("there is no such trace");
         sandbox.cli(&[command, "file"]).refuses("not a trace");
         sandbox.cli(&[command, "folder"]).refuses("not a trace");
     }

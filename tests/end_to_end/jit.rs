@@ -189,6 +189,24 @@ fn a_perf_map_may_come_late_and_a_reused_address_gets_all_its_names() {
 }
 
 #[test]
+fn a_damaged_jitdump_and_a_perf_map_of_a_later_time_are_said() {
+    let sandbox = Sandbox::with("jit/names.c");
+    let preload = |mode| run(sandbox.preloaded(&["./program", mode, "10"]).env("TRACER_JIT", "1")).ok();
+    let warnings = || sandbox.json(&["info"])["warnings"].to_string();
+    preload("jitdump");
+    assert!(!warnings().contains("damaged"));
+    sandbox.shell("head -c 16 /dev/zero >>$(echo jit-*.dump)").ok();
+    assert!(warnings().contains(".dump is damaged"), "{}", warnings());
+
+    let ran = preload("perf-map");
+    let in_time = warnings();
+    sandbox.shell(&format!("touch -d '1 hour' {}", ran.stdout.trim())).ok();
+    let late = warnings();
+    remove_perf_map(&ran);
+    assert_eq!([in_time, late].map(|said| said.contains("may be of a later process")), [false, true]);
+}
+
+#[test]
 fn a_crash_is_named_on_stderr_and_in_the_trace_with_nothing_instrumented() {
     let sandbox = crash_host();
     for mode in ["registered", "perf-map"] {

@@ -298,6 +298,18 @@ fn an_export_is_imported_with_the_same_calls_names_and_marks() {
 }
 
 #[test]
+fn a_folder_that_cannot_be_listed_is_passed_over_and_said_as_root() {
+    let sandbox = Sandbox::with("busy.c");
+    sandbox.record(&["./program", "1", "1"]).ok();
+    sandbox.shell("mkdir -p all && mkdir -m 700 all/theirs && $CLI export --format ctf -o all/ours").ok();
+    sandbox.shell("cp $CLI cli && chmod -R a+rX cli all/ours && chmod a+rx all").ok();
+    let report = || sandbox.shell("setpriv --reuid 65534 --regid 65534 --clear-groups ./cli report all");
+    assert!(report().ok().says("1 folder could not be listed, such as all/theirs").stdout.contains("main"));
+    sandbox.shell("rm -r all/ours").ok();
+    report().refuses("run as their owner");
+}
+
+#[test]
 fn a_damaged_export_is_read_as_far_as_it_is_whole() {
     let sandbox = Sandbox::with("busy.c");
     sandbox.record(&["./program", "1", "20000"]).ok();

@@ -64,6 +64,8 @@ fn the_default_rule_throttles_a_hot_tiny_function_and_every_command_says_so() {
 
     sandbox.cli(&["snapshot", "-o", "copy"]).ok();
     assert_eq!(Vec::from_iter(throttled(&sandbox, &["copy"])), ["in_self"]);
+    sandbox.cli(&["export", "--format", "ctf", "-o", "ctf"]).ok();
+    sandbox.cli(&["report", "ctf"]).ok().says("throttled in_self");
     sandbox.shell("$CLI flamegraph --throttle -- ./program self").ok();
     assert!(sandbox.read("flamegraph.svg").contains("1 function throttled"));
 }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail};
 
-use crate::record::NotStarted;
+use crate::os::NotStarted;
 use crate::text::quoted;
 
 const HOOKS: &str = "-finstrument-functions";

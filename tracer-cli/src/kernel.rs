@@ -1,6 +1,6 @@
 //! What the kernel can be asked to report of a program, and what it then reports.
 //!
-//! [`crate::os::Observer`] makes these events, `drain::activity` sorts them by thread, and `stacks::observed`
+//! `observer` makes these events, `drain::activity` sorts them by thread, and `stacks::observed`
 //! puts them among the calls from the rings.
 #![allow(dead_code, reason = "a system that has no observer makes and reads none of this")]
 

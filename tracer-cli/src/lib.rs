@@ -11,6 +11,7 @@ mod api;
 mod caveats;
 mod commands;
 mod compiler;
+mod ctf_dialect;
 mod drain;
 mod export;
 #[cfg(any(test, fuzzing))]
@@ -18,6 +19,7 @@ pub mod fuzzing;
 mod import;
 mod inspection;
 mod kernel;
+mod observer;
 mod omissions;
 mod open;
 mod os;

@@ -1,6 +1,5 @@
 //! Opens a trace, whether it is finished, live, killed or never had a collector.
 
-use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
@@ -12,7 +11,7 @@ use crate::import::ctf::Folders;
 use crate::os;
 use crate::symbols::{self, Search};
 use crate::text::quoted;
-use crate::trace::{Losses, Record, Trace, file};
+use crate::trace::{Stored, Trace};
 
 pub fn open(path: &Path, search: &Search) -> Result<Trace> {
     let mut trace = read(path, search).with_context(|| format!("cannot read {}", quoted(path)))?;
@@ -26,6 +25,9 @@ pub fn check_is_trace(path: &Path) -> Result<()> {
             "there is no trace here; make one with `tracer-cli record -- PROGRAM`. If you used LD_PRELOAD, the \
              loader ignored it, as it does for a static or setuid program, or a path with a space"
         ),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            bail!("there is no such trace; give the folder that `record -o` or TRACER_OUTPUT named")
+        }
         Err(error) if error.kind() == ErrorKind::NotADirectory => {
             bail!("it is not a trace: a trace is a directory, as `record` makes")
         }
@@ -75,6 +77,9 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
             drainer
                 .drain_all(survey, |records| records.into_iter().for_each(|record| trace.add(record, None)));
             drainer.generated().warn(&mut trace.status);
+            if !trace.live {
+                drainer.generated().warn_of_late_maps(&mut trace.status);
+            }
             drainer.update(&mut trace.status, !trace.live);
         }
         None => match rings {
@@ -86,62 +91,4 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
         },
     }
     Ok(trace)
-}
-
-/// Returns the trace so far and, if there is a file of blocks, how much of it was used. `with_rings`, blocks
-/// after the last commit are left out, since the rings still have their events.
-pub fn read_blocks(path: &Path, with_rings: bool) -> Result<(Trace, Option<u64>)> {
-    Stored::read(path, with_rings).map(|stored| (stored.trace, stored.len))
-}
-
-/// What a file of blocks holds.
-pub struct Stored {
-    pub trace: Trace,
-    len: Option<u64>,
-    /// The start of the record that the file ends inside.
-    pub cut_at: Option<u64>,
-    /// Damage follows blocks that no commit covers. The rings may have their events again.
-    may_lack_commit: bool,
-}
-
-impl Stored {
-    pub fn read(path: &Path, with_rings: bool) -> Result<Stored> {
-        let mut trace = Trace::new();
-        let blocks = match File::open(path.join(BLOCKS_FILE)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Ok(Stored { trace, len: None, cut_at: None, may_lack_commit: false });
-            }
-            other => other?,
-        };
-        let (mut held, mut used) = (Vec::new(), file::START_BYTES as u64);
-        let (mut losses, mut has_other_run) = (Losses::new(), false);
-        let flaws = file::scan(&blocks, |record, extent| {
-            // Its ids would give the wrong names to the calls so far.
-            has_other_run |= matches!(&record, Record::Run(run) if ![0, run.id].contains(&trace.run.id));
-            if has_other_run {
-                return;
-            }
-            losses.follow(&record, extent);
-            let settles =
-                !with_rings || matches!(record, Record::Run(_) | Record::Commit(_) | Record::Status(_));
-            held.push((record, extent));
-            if settles {
-                held.drain(..).for_each(|(record, extent)| trace.add(record, Some(extent)));
-                used = extent.end();
-            }
-        })?;
-        if has_other_run {
-            trace.status.warn("records of another run follow this one's, and were ignored");
-        }
-        if flaws.damaged_places > 0 {
-            losses.skip_to(flaws.cut_at.unwrap_or(blocks.metadata()?.len()));
-        }
-        let damaged = *trace.damaged.get_mut() + flaws.damaged_places;
-        *trace.damaged.get_mut() = damaged.max(trace.lacks_records().into());
-        if with_rings && !trace.status.finished {
-            losses.reserve_ids(&mut trace);
-        }
-        trace.file = Some(blocks);
-        Ok(Stored { trace, len: Some(used), cut_at: flaws.cut_at, may_lack_commit: losses.may_lack_commit() })
-    }
 }

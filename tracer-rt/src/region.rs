@@ -81,13 +81,18 @@ impl Geometry {
     }
 }
 
+const X86_64: u32 = 62;
+const AARCH64: u32 = 183;
+const OWN_CPU: u32 = if cfg!(target_arch = "aarch64") { AARCH64 } else { X86_64 };
+
 /// The start of the file, which never changes. The rest of a new file is zero.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Preface {
     pub magic: [u8; 8],
     pub version: u32,
-    pub reserved: u32,
+    /// The maker's CPU, by its number in ELF's `e_machine`.
+    pub cpu: u32,
     pub geometry: Geometry,
     pub run_id: u64,
     /// `CLOCK_MONOTONIC` and `CLOCK_REALTIME` when the run began, in nanoseconds.
@@ -106,7 +111,16 @@ impl Preface {
         pid_namespace: u64,
     ) -> Preface {
         let (magic, version) = (RINGS_MAGIC, FORMAT_VERSION);
-        Preface { magic, version, reserved: 0, geometry, run_id, start_ns, start_wall_ns, pid_namespace }
+        Preface { magic, version, cpu: OWN_CPU, geometry, run_id, start_ns, start_wall_ns, pid_namespace }
+    }
+
+    /// As Rust has it.
+    pub fn cpu_name(&self) -> &'static str {
+        match self.cpu {
+            X86_64 => "x86_64",
+            AARCH64 => "aarch64",
+            _ => "unknown",
+        }
     }
 
     pub fn to_bytes(self) -> [u8; 64] {

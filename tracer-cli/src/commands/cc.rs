@@ -4,7 +4,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::output;
-use crate::record::NotStarted;
+use crate::os::NotStarted;
 use crate::{compiler, text};
 
 /// Run gcc or clang with the flags that suit tracing best

@@ -13,7 +13,7 @@ use crate::export::flamegraph;
 use crate::omissions;
 use crate::symbols::Names;
 use crate::text::{count, counted, duration, printable, quoted};
-use crate::{caveats, open, overhead};
+use crate::{caveats, open};
 
 /// Compare two runs, by function and by path
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use super::output::words::describe_outcome;
 use super::output::{self, HEADING};
 use super::reading::Reading;
 use crate::omissions;
-use crate::overhead::{self, Overhead};
+use crate::overhead::Overhead;
 use crate::select::Query;
 use crate::symbols::Names;
 use crate::text::{self, count, duration, moment, printable};

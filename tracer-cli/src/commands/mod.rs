@@ -88,6 +88,6 @@ pub fn main() -> i32 {
     };
     result.unwrap_or_else(|error| {
         output::fail(&error);
-        error.downcast_ref::<crate::record::NotStarted>().map_or(1, |error| error.status().into())
+        error.downcast_ref::<crate::os::NotStarted>().map_or(1, |error| error.status().into())
     })
 }

@@ -84,7 +84,7 @@ impl Names {
         let short = symbols
             .collect::<rustc_hash::FxHashSet<_>>()
             .into_iter()
-            .map(|symbol| Spellings::of(symbol).short);
+            .map(|symbol| Spellings::short_of(symbol));
         Names { style, shared: short.filter(|name| !seen.insert(name.clone())).collect() }
     }
 

@@ -7,10 +7,11 @@ use std::rc::Rc;
 
 use tracer_rt::clock::Reading;
 
+use super::Drainer;
 use super::catalog::Catalog;
-use super::{Current, Drainer, Encoding, Stream, Threads};
+use super::encoding::{Current, Encoding, Stream, Threads};
 use crate::kernel::{Action, Event, Happening, Notice};
-use crate::os::{self, Observer};
+use crate::observer::Observer;
 use crate::stacks::{Observed, Rebuilder, What};
 use crate::trace::{FunctionId, ThreadInfo, UNKNOWN_FUNCTION, Wait};
 
@@ -330,7 +331,7 @@ impl Drainer<'_> {
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
-        self.observer().map(os::Observer::take_notices).unwrap_or_default()
+        self.observer().map(Observer::take_notices).unwrap_or_default()
     }
 }
 

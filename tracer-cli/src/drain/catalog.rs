@@ -2,6 +2,7 @@
 
 mod observed;
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -39,6 +40,10 @@ struct Cached {
     known: Known,
 }
 
+/// The records that nobody has taken yet. The sieve shares them: which function an address in generated code stands
+/// for only shows as its call is rebuilt, and the function must be judged before that call passes.
+pub type News = Rc<RefCell<Vec<Record>>>;
+
 pub struct Catalog<'a> {
     region: &'a Region,
     layout: u32,
@@ -55,7 +60,7 @@ pub struct Catalog<'a> {
     observed: observed::Ids,
     next_function: FunctionId,
     chains: FxHashMap<Place, Vec<String>>,
-    records: Vec<Record>,
+    pub records: News,
     pub generated: Generated<'a>,
     pub busy: Arc<AtomicBool>,
 }
@@ -96,7 +101,7 @@ impl<'a> Catalog<'a> {
             observed: observed::Ids::default(),
             next_function: trace.functions.len() as FunctionId,
             chains: FxHashMap::default(),
-            records: Vec::new(),
+            records: News::default(),
             generated: Generated::new(region, &trace.functions),
             busy: Arc::default(),
         }
@@ -104,12 +109,12 @@ impl<'a> Catalog<'a> {
 
     pub fn take_records(&mut self) -> Vec<Record> {
         self.generated.catch_up();
-        self.records.extend(self.generated.take_stack_maps());
-        std::mem::take(&mut self.records)
+        self.records.borrow_mut().extend(self.generated.take_stack_maps());
+        self.records.take()
     }
 
     pub fn revise_generated(&mut self) {
-        self.generated.revise(&mut self.records);
+        self.generated.revise(&mut self.records.borrow_mut());
     }
 
     fn loaded(&mut self) -> Rc<[Loaded]> {
@@ -156,7 +161,7 @@ impl<'a> Catalog<'a> {
     fn module_id(&mut self, module: &Module) -> u32 {
         let same = |known: &Module| Module { problem: None, ..known.clone() } == *module;
         let id = self.modules.iter().position(same).unwrap_or_else(|| {
-            self.records.push(Record::Module(self.modules.len() as u32, module.clone()));
+            self.records.borrow_mut().push(Record::Module(self.modules.len() as u32, module.clone()));
             self.modules.push(module.clone());
             self.modules.len() - 1
         });
@@ -185,13 +190,13 @@ impl<'a> Catalog<'a> {
         let function = self.binaries.describe(id, module, offset, at_start);
         self.busy.store(false, Relaxed);
         if module.problem.is_some() && !had_problem {
-            self.records.push(Record::Module(id, module.clone()));
+            self.records.borrow_mut().push(Record::Module(id, module.clone()));
         }
         function
     }
 
     fn add(&mut self, function: Function) -> FunctionId {
-        self.records.push(Record::Function(self.next_function, function));
+        self.records.borrow_mut().push(Record::Function(self.next_function, function));
         self.next_function += 1;
         self.next_function - 1
     }
@@ -282,8 +287,9 @@ impl Code for Catalog<'_> {
     }
 
     fn generated(&mut self, address: u64, at: Moment) -> (Known, u64) {
-        let functions = Functions { next: &mut self.next_function, records: &mut self.records };
-        let (id, until) = self.generated.identify(address, at, functions);
+        let next = &mut self.next_function;
+        let (id, until) =
+            self.generated.identify(address, at, Functions { next, records: &mut self.records.borrow_mut() });
         let id = id.unwrap_or_else(|| {
             let place = self.place(address);
             self.at_place(place, address).id

@@ -2,16 +2,16 @@
 
 mod activity;
 mod catalog;
-mod deferred;
+mod encoding;
 mod generated;
 mod rings;
 mod sample;
 mod sieve;
+mod slots;
 mod status;
 mod throttle;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_rt::mark::Mark;
 use tracer_rt::pool::Described;
 use tracer_rt::record::Slot;
 
@@ -22,16 +22,14 @@ pub use rings::{RingState, Rings};
 pub use sieve::Heard;
 pub use throttle::{Limits, Throttle};
 
-use crate::stacks::{Feed, Observed, Output, Rebuilder, Scratch};
+use crate::stacks::{Feed, Output, Rebuilder, Scratch};
 use crate::symbols::Search;
-use crate::text;
-use crate::trace::{
-    Encoder, Ending, Frame, Note, PlainCalls, Progress, Record, Sink, Status, ThreadInfo, Trace,
-};
-use activity::{Activity, LifeId};
+use crate::trace::{Progress, Record, Status, Trace};
+use activity::Activity;
 use catalog::Catalog;
-use deferred::Deferred;
-use sieve::{Held, Sieve};
+use encoding::{Current, Silent, Stream, Threads};
+use sieve::Sieve;
+use slots::{head_len, settled};
 
 /// [`Progress::chunk`] for a stream that is over.
 const OVER: u64 = u64::MAX;
@@ -53,178 +51,6 @@ pub struct Drainer<'a> {
     has_met_damage: bool,
 }
 
-#[derive(Default)]
-struct Stream {
-    rebuilder: Rebuilder,
-    progress: Progress,
-    current: Option<Current>,
-    /// The rebuilder has yet to see the start of the chunk that `progress` is in.
-    behind: bool,
-    /// How many of the sieve's mutings its stack has been cleared of.
-    mutings: u32,
-}
-
-/// The thread whose events a stream is at.
-struct Current {
-    id: u32,
-    /// Its queue of what the kernel has seen.
-    life: Option<LifeId>,
-    info: ThreadInfo,
-    /// Whether `info` is in a record yet.
-    stored: bool,
-    encoder: Encoder,
-    held: Held,
-}
-
-#[derive(Default)]
-struct Threads {
-    activity: Option<Activity>,
-    next_id: u32,
-    /// Records of threads and blocks that are ready.
-    records: Vec<Record>,
-    sieve: Option<Sieve>,
-    /// The events that the sieve was given, less those in blocks.
-    ignored: i64,
-}
-
-impl Threads {
-    fn flush(&mut self, current: &mut Current) {
-        if !std::mem::replace(&mut current.stored, true) {
-            self.records.push(Record::Thread(current.id, current.info.clone()));
-        }
-        for record in current.encoder.flush() {
-            if let (Record::Block(head, _), Some(_)) = (&record, &self.sieve) {
-                self.ignored -= head.counts.events() as i64;
-            }
-            self.records.push(record);
-        }
-    }
-}
-
-/// A stream's output. The encoder is held by value, to keep the hot loop free of checks.
-struct Encoding<'a> {
-    current: Current,
-    /// False while `current` is only a stand-in, before any thread has begun.
-    begun: bool,
-    threads: &'a mut Threads,
-}
-
-impl Current {
-    fn new(id: u32, info: ThreadInfo, sequence: u64) -> Current {
-        Current {
-            id,
-            life: None,
-            info,
-            stored: false,
-            encoder: Encoder::new(id, sequence),
-            held: Held::default(),
-        }
-    }
-
-    fn rename(&mut self, name: [u8; 16]) {
-        let name = text::decode_padded(&name);
-        self.stored &= name == self.info.name;
-        self.info.name = name;
-    }
-}
-
-/// Calls a method of the sink that is next: the encoder, or the sieve in front of it.
-macro_rules! pass_on {
-    ($encoding:ident.$method:ident($($argument:expr),*)) => {{
-        let Current { encoder, held, .. } = &mut $encoding.current;
-        match &mut $encoding.threads.sieve {
-            None => encoder.$method($($argument),*),
-            Some(sieve) => sieve.through(held, encoder).$method($($argument),*),
-        }
-    }};
-}
-
-impl Sink for Encoding<'_> {
-    #[inline(always)]
-    fn enter(&mut self, frame: Frame) {
-        pass_on!(self.enter(frame));
-    }
-
-    #[inline(always)]
-    fn exit(&mut self, time: u64, ending: Ending) {
-        pass_on!(self.exit(time, ending));
-    }
-
-    fn note(&mut self, time: u64, note: Note) {
-        pass_on!(self.note(time, note));
-    }
-
-    fn plain(&mut self, calls: &PlainCalls) {
-        pass_on!(self.plain(calls));
-    }
-}
-
-impl Output for Encoding<'_> {
-    fn begin_thread(&mut self, pid: u32, tid: u32) {
-        if std::mem::replace(&mut self.begun, true) {
-            self.threads.flush(&mut self.current);
-        }
-        self.leave_thread();
-        self.current = Current::new(self.threads.new_id(), ThreadInfo { pid, tid, name: String::new() }, 0);
-    }
-
-    fn follow_thread(&mut self, ticks: u64) -> Option<Rebuilder> {
-        let activity =
-            self.threads.activity.as_mut().filter(|_| self.begun && self.current.life.is_none())?;
-        activity.follow(&mut self.current, ticks)
-    }
-
-    fn next_observed(&self) -> Option<u64> {
-        self.threads.activity.as_ref()?.next_at(self.current.life?)
-    }
-
-    #[inline]
-    fn take_observed(&mut self, ticks: u64) -> Option<Observed> {
-        let observed = self.threads.activity.as_mut()?.take(self.current.life?, ticks)?;
-        self.threads.ignored += observed.events() * i64::from(self.threads.sieve.is_some());
-        Some(observed)
-    }
-
-    fn name_thread(&mut self, name: [u8; 16]) {
-        self.current.rename(name);
-    }
-}
-
-/// For slots that are in blocks already.
-struct Silent;
-
-impl Sink for Silent {
-    fn enter(&mut self, _: Frame) {}
-    fn exit(&mut self, _: u64, _: Ending) {}
-    fn note(&mut self, _: u64, _: Note) {}
-}
-
-impl Output for Silent {
-    fn begin_thread(&mut self, _: u32, _: u32) {}
-    fn name_thread(&mut self, _: [u8; 16]) {}
-}
-
-impl Stream {
-    fn encode<T>(
-        &mut self,
-        threads: &mut Threads,
-        action: impl FnOnce(&mut Rebuilder, &mut Encoding) -> T,
-    ) -> T {
-        let begun = self.current.is_some();
-        let current = self.current.take().unwrap_or_else(|| Current::new(0, ThreadInfo::default(), 0));
-        let mut out = Encoding { current, begun, threads };
-        if let Some(sieve) = out.threads.sieve.as_ref().filter(|sieve| sieve.mutings != self.mutings) {
-            self.mutings = sieve.mutings;
-            let open = self.rebuilder.open_functions().filter(|&function| sieve.is_muted(function));
-            let muted: FxHashSet<_> = open.collect();
-            self.rebuilder.forget(|function| muted.contains(&function), &mut out);
-        }
-        let result = action(&mut self.rebuilder, &mut out);
-        self.current = out.begun.then_some(out.current);
-        result
-    }
-}
-
 impl<'a> Drainer<'a> {
     /// Goes on from what `trace` has.
     pub fn new(rings: &'a Rings, trace: &Trace, search: Search, throttle: Option<Throttle>) -> Drainer<'a> {
@@ -238,16 +64,18 @@ impl<'a> Drainer<'a> {
             (stream, (progress, current))
         });
         let next_id = trace.threads.last_key_value().map_or(0, |(id, _)| id.wrapping_add(1));
+        let catalog = Catalog::new(rings.region(), trace, search);
+        let sieve = Sieve::new(trace, rings.region().log(), catalog.records.clone(), throttle);
         Drainer {
             rings,
-            catalog: Catalog::new(rings.region(), trace, search),
+            catalog,
             streams: FxHashMap::default(),
             inherited: inherited.collect(),
             threads: Threads {
                 activity: None,
                 next_id,
                 records: Vec::new(),
-                sieve: Sieve::new(trace, rings.region().log(), throttle),
+                sieve,
                 ignored: trace.status.ignored as i64,
             },
             sifted: Vec::new(),
@@ -313,7 +141,6 @@ impl<'a> Drainer<'a> {
                 seen = &self.sifted;
             }
             stream.rebuilder.feed(seen, 0, Feed { code, out: &mut Silent, scratch, lap, timebase });
-            self.threads.sieve.iter_mut().for_each(|sieve| sieve.learn(code));
             stream.encode(&mut self.threads, |rebuilder, out| rebuilder.restate(progress.time, out));
             stream.encode(&mut self.threads, |_, out| out.follow_thread(0));
         }
@@ -328,14 +155,7 @@ impl<'a> Drainer<'a> {
             fed = (&self.sifted, 0);
         }
         read += stream.encode(&mut self.threads, |rebuilder, out| {
-            let Some(sieve) = out.threads.sieve.as_mut().filter(|sieve| sieve.has_generated) else {
-                return rebuilder.feed(fed.0, fed.1, Feed { code, out, scratch, lap, timebase });
-            };
-            let mut calls = Deferred::default();
-            let read = rebuilder.feed(fed.0, fed.1, Feed { code, out: &mut calls, scratch, lap, timebase });
-            sieve.learn(code);
-            calls.replay(out);
-            read
+            rebuilder.feed(fed.0, fed.1, Feed { code, out, scratch, lap, timebase })
         });
         if let Some(sieve) = &mut self.threads.sieve {
             sieve.apply_throttle();
@@ -491,45 +311,4 @@ impl<'a> Drainer<'a> {
         self.take_crashes();
         each(self.records().into_iter().chain(self.commit()).collect());
     }
-}
-
-/// The slots up to the first one after `from` that may still be written, and not into the middle of a group.
-fn settled(slots: &[Slot], from: usize, lap: u64) -> &[Slot] {
-    let is_jump = |slot: &Slot| {
-        slot.is_written(lap) && matches!(Mark::decode(Slot::default(), *slot), Some(Mark::Jump(_)))
-    };
-    // A hook that a handler has jumped away from will never finish.
-    let start = slots.iter().rposition(is_jump).unwrap_or(0).max(from).min(slots.len());
-    let end =
-        slots[start..].iter().position(|slot| !slot.is_written(lap)).map_or(slots.len(), |hole| start + hole);
-    let in_group = |index: usize| {
-        let mark = Mark::decode(slots[index.saturating_sub(1)], slots[index]);
-        matches!(
-            mark,
-            Some(
-                Mark::Pad
-                    | Mark::Sync { .. }
-                    | Mark::Thread { .. }
-                    | Mark::Name(_)
-                    | Mark::AltStack(_)
-                    | Mark::Stack { .. }
-                    | Mark::Frame(_)
-            )
-        )
-    };
-    &slots[..(from.min(end)..end).rfind(|&index| !in_group(index)).map_or(from.min(end), |last| last + 1)]
-}
-
-/// The length of the marks that a chunk starts with, if they only repeat what the chunk before has led to.
-fn head_len(slots: &[Slot]) -> usize {
-    for (index, pair) in slots.windows(2).enumerate().take(16) {
-        match Mark::decode(pair[0], pair[1]) {
-            Some(Mark::Stack { cause: tracer_rt::mark::Cause::ChunkHead, frames }) => {
-                return index + 2 + 2 * frames as usize;
-            }
-            Some(Mark::Stack { .. }) => break,
-            _ => {}
-        }
-    }
-    0
 }

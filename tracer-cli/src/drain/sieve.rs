@@ -9,10 +9,10 @@ use tracer_rt::log::{self, Log};
 use tracer_rt::mark::Mark;
 use tracer_rt::record::{EXIT, LAP_MASK, MARK, Slot, UNKNOWN};
 
-use super::catalog::{Catalog, logged_module};
+use super::catalog::{Catalog, News, logged_module};
 use super::throttle::{Stack, Throttle, Watching};
 use crate::select::{Filter, Pattern, Rules, unmatched};
-use crate::stacks::{Code, Known, Shape};
+use crate::stacks::{Code, Known};
 use crate::trace::{
     Encoder, Ending, Frame, FunctionId, Note, Place, PlainCalls, Record, Sink, Throttled, Trace,
     UNKNOWN_FUNCTION,
@@ -58,10 +58,9 @@ impl Verdicts {
 pub struct Sieve {
     /// Only modules and functions.
     known: Trace,
+    news: News,
     rules: Rules,
     learns_observed: bool,
-    /// Whether some slots have been of generated code, which is selected but never muted.
-    pub has_generated: bool,
     pub throttle: Option<Throttle>,
     /// The muted functions by the log, as module path and offset. `tracer_snapshot` copies that, but no records.
     logged: FxHashSet<(Vec<u8>, u64)>,
@@ -83,7 +82,7 @@ pub struct Held {
 
 impl Sieve {
     /// `None` if everything is to be kept. What `trace` says was left out so far is left out from here on too.
-    pub fn new(trace: &Trace, log: Log, throttle: Option<Throttle>) -> Option<Sieve> {
+    pub fn new(trace: &Trace, log: Log, news: News, throttle: Option<Throttle>) -> Option<Sieve> {
         let rules = Rules::from_record(&trace.selection);
         // A damaged log can give one entry millions of times.
         let muted: FxHashSet<_> =
@@ -99,7 +98,7 @@ impl Sieve {
             known,
             rules,
             learns_observed: false,
-            has_generated: false,
+            news,
             throttle,
             logged: FxHashSet::default(),
             muted: Vec::new(),
@@ -115,7 +114,11 @@ impl Sieve {
 
     /// Takes over the catalog's new records, and judges the functions among them.
     pub fn learn(&mut self, catalog: &mut Catalog) {
-        for record in catalog.take_records() {
+        self.take_over(catalog.take_records());
+    }
+
+    fn take_over(&mut self, records: Vec<Record>) {
+        for record in records {
             self.known.add(record.clone(), None);
             self.records.push(record);
         }
@@ -176,7 +179,6 @@ impl Sieve {
     fn is_muted_at(&mut self, address: u64, catalog: &mut Catalog) -> bool {
         let known = if address > UNKNOWN { catalog.function(address) } else { Known::default() };
         let id = known.id as usize;
-        self.has_generated |= known.shape == Shape::Generated;
         if id >= self.muted.len() {
             self.learn(catalog);
         }
@@ -251,6 +253,9 @@ impl Sieve {
 
     /// The way of one thread's calls to its encoder.
     pub fn through<'a>(&'a mut self, held: &'a mut Held, encoder: &'a mut Encoder) -> Passage<'a> {
+        if !self.news.borrow().is_empty() {
+            self.take_over(self.news.take());
+        }
         Passage {
             watching: self.throttle.as_mut().map(|throttle| throttle.watch(&mut held.stack)),
             filter: (!self.rules.keeps_all()).then_some((&mut held.filter, &self.rules)),

@@ -80,7 +80,8 @@ pub fn check(trace: &Trace, choice: u32) {
             chosen.for_each(|(_, command)| command(&query, &names));
         }
     }
-    let mut said = [caveats::of(trace), overhead::omissions(trace), overhead::remarks(trace, false)].concat();
+    let mut said =
+        [caveats::of(trace), crate::omissions::of(trace), overhead::remarks(trace, false)].concat();
     said.extend(caveats::why_empty(trace));
     assert!(!said.concat().contains(char::is_control), "a terminal would obey {said:?}");
 }
@@ -138,7 +139,7 @@ fn is_drawable(query: &Query) -> bool {
 fn draw(query: &Query, names: &Names) {
     let (labels, tree) = (&Labels::new(query, names), Tree::build(query, true, DEFAULT_DEPTH));
     let picture = Picture { title: "", subtitle: String::new(), weight: Weight::Time, labels };
-    folded::write(&tree, labels, Weight::Time, 0, &mut io::sink()).unwrap();
+    folded::write(&tree, labels, Weight::Time, &mut io::sink()).unwrap();
     if is_drawable(query) {
         // A picture of nothing is an error.
         let _ = [false, true].map(|reverse| picture.graph(&tree, reverse, &mut io::sink()));

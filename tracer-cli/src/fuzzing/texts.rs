@@ -113,6 +113,7 @@ fn matches_by_table(glob: &str, text: &str) -> bool {
 pub fn names(input: &[u8]) {
     let symbol = text::decode(input);
     let Spellings { short, with_parameters, full } = Spellings::of(&symbol);
+    assert_eq!(short, Spellings::short_of(&symbol));
     for name in [short, with_parameters, full] {
         assert!(name.len() <= MAX_NAME_BYTES.max(symbol.len()), "a name has {} bytes", name.len());
         assert!(!text::printable(&name).contains(char::is_control));

@@ -6,9 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tracer_rt::settings::BLOCKS_MAGIC;
 
-use crate::open::Stored;
 use crate::trace::directory::{self, Writer};
-use crate::trace::{Record, Status, file};
+use crate::trace::{Record, Status, Stored, file};
 
 /// Stores the bytes as they arrive, so that the trace can be read meanwhile, and up to any cut.
 pub fn import(input: impl Read, output: &Path) -> Result<()> {

@@ -8,3 +8,6 @@ pub use linux::*;
 mod windows;
 #[cfg(windows)]
 pub use windows::*;
+
+mod outcome;
+pub use outcome::{NotStarted, Outcome};

@@ -10,10 +10,12 @@ use super::collector::{Collector, Mode};
 use super::{Options, observing};
 use crate::drain::Rings;
 use crate::kernel::{Subject, Wishes};
+use crate::observer::Observer;
 use crate::open;
-use crate::os::{self, Observer, Signals};
+use crate::os::{self, Signals};
 use crate::symbols::Search;
 use crate::text::quoted;
+use crate::trace::Stored;
 use crate::trace::directory::Writer;
 use crate::trace::{Record, Trace};
 
@@ -31,7 +33,7 @@ pub fn attach(
     let observer =
         wishes.map(|(wishes, pid)| Observer::new(wishes, Subject::Process(pid), &search)).transpose()?;
     os::survive_file_size_limit();
-    let (so_far, len) = open::read_blocks(trace, true)?;
+    let Stored { trace: so_far, len, .. } = Stored::read(trace, true)?;
     let mut writer = match len {
         Some(len) => Writer::resume(trace, len)?,
         None => Writer::create(trace)?,

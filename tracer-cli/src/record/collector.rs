@@ -15,6 +15,7 @@ use super::muting::Muter;
 use super::observing::Observing;
 use super::trigger::Keeper;
 use crate::drain::{Drainer, RingState, Rings, Throttle};
+use crate::observer::Observer;
 use crate::os;
 use crate::symbols::Search;
 use crate::trace::directory::Writer;
@@ -109,12 +110,12 @@ impl<'a> Collector<'a> {
     }
 
     /// Puts what `observer` sees among the calls. At most `capacity` of its events wait for that.
-    pub fn observe(&mut self, observer: os::Observer, capacity: usize) {
+    pub fn observe(&mut self, observer: Observer, capacity: usize) {
         self.drainer.observe(observer, capacity);
         self.observing.tell(&mut self.drainer, &mut self.status, self.say);
     }
 
-    pub fn observer(&mut self) -> Option<&mut os::Observer> {
+    pub fn observer(&mut self) -> Option<&mut Observer> {
         self.drainer.observer()
     }
 

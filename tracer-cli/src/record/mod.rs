@@ -9,7 +9,7 @@ mod pipe;
 mod trigger;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -24,12 +24,13 @@ pub use trigger::Condition;
 
 use crate::drain::Rings;
 use crate::kernel::{Subject, Wishes};
-use crate::os::{self, Observer, Program, Signals};
+use crate::observer::Observer;
+use crate::os::{self, NotStarted, Outcome, Program, Signals};
 use crate::select::Rules;
 use crate::symbols::Search;
-use crate::text::{self, quoted};
+use crate::text;
 use crate::trace::directory::{self, Writer};
-use crate::trace::{Outcome, Record, Run, Trace};
+use crate::trace::{Record, Run, Trace};
 use collector::{Collector, Mode};
 use muting::Muter;
 use pipe::Pipe;
@@ -57,32 +58,6 @@ pub struct Options {
     pub rules: Rules,
     pub muting: Muting,
 }
-
-/// The program could not be started.
-#[derive(Debug)]
-pub struct NotStarted {
-    name: String,
-    cause: std::io::Error,
-}
-
-impl NotStarted {
-    pub fn new(program: &std::ffi::OsStr, cause: std::io::Error) -> NotStarted {
-        NotStarted { name: quoted(Path::new(program)), cause }
-    }
-
-    /// As a shell would exit.
-    pub fn status(&self) -> u8 {
-        if self.cause.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }
-    }
-}
-
-impl std::fmt::Display for NotStarted {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "cannot run {}: {}", self.name, self.cause)
-    }
-}
-
-impl std::error::Error for NotStarted {}
 
 /// Runs the program to its end, and that of its descendants. `say` tells the user what is going on.
 ///

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::collector::Collector;
 use crate::drain::Drainer;
 use crate::kernel::{Notice, Wishes};
-use crate::os::Observer;
+use crate::observer::Observer;
 use crate::trace::Status;
 
 /// How often threads that call no hooks are brought up to date, and after how many events at the latest.

@@ -53,8 +53,8 @@ impl Rules {
         if self.patterns().next().is_none() {
             return;
         }
-        for function in &trace.functions[self.classes.len()..] {
-            let subject = Pattern::subject(trace, function);
+        let spell_out = self.hide.spell_out || self.prune.spell_out || self.focus.spell_out;
+        for subject in Pattern::subjects(trace, self.classes.len(), spell_out) {
             let lists = [(&mut self.hide, HIDDEN), (&mut self.prune, PRUNED), (&mut self.focus, FOCUSED)];
             let classes = lists.map(|(patterns, class)| if patterns.try_on(&subject) { class } else { 0 });
             self.classes.push(classes.iter().sum());

@@ -1,6 +1,11 @@
 //! Patterns that choose functions, by name, source path or module.
 
-use crate::symbols::{JIT_MODULE, Names, Spellings};
+use std::cell::OnceCell;
+
+use rustc_hash::FxHashSet;
+
+use crate::parallel::map_light;
+use crate::symbols::{JIT_MODULE, NameStyle, Names, Spellings};
 use crate::trace::{Function, Place, Trace};
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
@@ -25,7 +30,10 @@ enum Scope {
 
 /// All that a pattern can match of one function.
 pub struct Subject<'a> {
-    spellings: Spellings,
+    short: String,
+    /// Few patterns need the long ones.
+    spellings: OnceCell<Spellings>,
+    trace: &'a Trace,
     function: &'a Function,
     module: Option<String>,
 }
@@ -58,10 +66,18 @@ fn last_scope(name: &str) -> &str {
 }
 
 impl Subject<'_> {
-    /// See [`Pattern::keys`].
-    pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
-        let Spellings { short, with_parameters, full } = &self.spellings;
-        let names = [short, with_parameters, full].into_iter().chain(&self.function.symbol);
+    fn spellings(&self) -> &Spellings {
+        self.spellings.get_or_init(|| Names::spellings(self.trace, self.function))
+    }
+
+    fn long_names(&self) -> impl Iterator<Item = &String> {
+        [&self.spellings().with_parameters, &self.spellings().full].into_iter().chain(&self.function.symbol)
+    }
+
+    /// See [`Pattern::keys`]. Those of long names are only for patterns that [`Pattern::spells_out`].
+    pub(super) fn keys(&self, with_long_names: bool) -> impl Iterator<Item = &str> {
+        let names =
+            [&self.short].into_iter().chain(with_long_names.then(|| self.long_names()).into_iter().flatten());
         let paths = self.function.file.iter().chain(&self.module);
         names.map(|name| last_scope(name)).chain(paths.map(|path| crate::text::file_name(path)))
     }
@@ -74,20 +90,34 @@ impl Pattern {
         is_literal.then(|| [last_scope(&self.glob), crate::text::file_name(&self.glob)].into_iter())
     }
 
-    pub fn subject<'a>(trace: &Trace, function: &'a Function) -> Subject<'a> {
+    pub fn subject<'a>(trace: &'a Trace, function: &'a Function) -> Subject<'a> {
         let module = trace.module_of(function).map(|module| module.display_path());
         let module = module.or_else(|| (function.place == Place::Generated).then(|| JIT_MODULE.into()));
-        Subject { spellings: Names::spellings(trace, function), function, module }
+        let short = Names::of_one(trace, function, NameStyle::Short);
+        Subject { short, spellings: OnceCell::new(), trace, function, module }
+    }
+
+    /// Those of the functions from `first` on, demangled on all cores and a batch at a time.
+    pub fn subjects(trace: &Trace, first: usize, with_long_names: bool) -> impl Iterator<Item = Subject<'_>> {
+        trace.functions[first..].chunks(1 << 14).flat_map(move |batch| {
+            map_light(&batch.iter().collect::<Vec<_>>(), |function| {
+                let subject = Pattern::subject(trace, function);
+                with_long_names.then(|| subject.spellings());
+                subject
+            })
+        })
+    }
+
+    /// A wildcard is for names, and must not stray into parameter lists unless it spells one.
+    pub(super) fn spells_out(&self) -> bool {
+        self.glob.contains(['(', '<']) || self.glob.starts_with('_')
     }
 
     pub fn try_on(&mut self, subject: &Subject) -> bool {
-        let Subject { spellings, function, module } = subject;
+        let Subject { short, function, module, .. } = subject;
         let name = |glob: &str| {
-            let whole = [&spellings.with_parameters, &spellings.full].into_iter().chain(&function.symbol);
-            // A wildcard is for names, and must not stray into parameter lists unless it spells one.
-            let spelled_out = glob.contains(['(', '<']) || glob.starts_with('_');
-            matches_tail(glob, &spellings.short, "::")
-                || (spelled_out && whole.into_iter().any(|name| matches_tail(glob, name, "::")))
+            matches_tail(glob, short, "::")
+                || (self.spells_out() && subject.long_names().any(|name| matches_tail(glob, name, "::")))
         };
         let path = |glob: &str, path: &Option<String>| {
             let glob = glob.strip_prefix("./").unwrap_or(glob);
@@ -109,7 +139,7 @@ impl Pattern {
 
     /// For each function of the trace, whether it matches.
     pub fn select(&mut self, trace: &Trace) -> Vec<bool> {
-        trace.functions.iter().map(|function| self.try_on(&Pattern::subject(trace, function))).collect()
+        Pattern::subjects(trace, 0, self.spells_out()).map(|subject| self.try_on(&subject)).collect()
     }
 }
 
@@ -140,8 +170,8 @@ fn matches_any<'a>(glob: &str, mut tails: impl Iterator<Item = &'a str>) -> bool
 /// Says that a pattern matched nothing, and what it may have meant.
 pub fn suggestions(pattern: &Pattern, trace: &Trace) -> String {
     let wanted = pattern.glob.replace('*', "").to_lowercase();
-    let names = trace.functions.iter().skip(1).map(|function| Names::spellings(trace, function).short);
-    let scored = names.filter(|name| name.len().max(wanted.len()) <= 256).map(|name| {
+    let names: FxHashSet<_> = Pattern::subjects(trace, 1, false).map(|subject| subject.short).collect();
+    let scored = names.into_iter().filter(|name| name.len().max(wanted.len()) <= 256).map(|name| {
         let lower = name.to_lowercase();
         let last = lower.rsplit("::").next().unwrap_or(&lower);
         let likeness = [&lower, last].map(|text| strsim::normalized_damerau_levenshtein(text, &wanted));
@@ -149,9 +179,12 @@ pub fn suggestions(pattern: &Pattern, trace: &Trace) -> String {
     });
     let mut near: Vec<_> = scored.filter(|(score, _)| *score >= 0.55).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
-    near.dedup();
     let near: Vec<_> = near.iter().take(3).map(|(_, name)| crate::text::printable(name)).collect();
-    let hint = if near.is_empty() { String::new() } else { format!("; the nearest are {}", near.join(", ")) };
+    let hint = if near.is_empty() {
+        "; `tracer-cli report --all` lists them".into()
+    } else {
+        format!("; the nearest are {}", near.join(", "))
+    };
     format!("no function in the trace matches {}{hint}", crate::text::shell_word(&pattern.text))
 }
 

@@ -18,6 +18,8 @@ pub struct Patterns {
     list: Vec<Pattern>,
     by_key: FxHashMap<String, Vec<usize>>,
     unkeyed: Vec<usize>,
+    /// Whether any needs the long names.
+    pub(super) spell_out: bool,
 }
 
 impl std::ops::Deref for Patterns {
@@ -37,14 +39,14 @@ impl From<Vec<Pattern>> for Patterns {
                 None => patterns.unkeyed.push(index),
             }
         }
-        Patterns { list, ..patterns }
+        Patterns { spell_out: list.iter().any(Pattern::spells_out), list, ..patterns }
     }
 }
 
 impl Patterns {
     /// Whether any matches. All that do take note.
     pub fn try_on(&mut self, subject: &Subject) -> bool {
-        let keyed = subject.keys().filter_map(|key| self.by_key.get(key)).flatten();
+        let keyed = subject.keys(self.spell_out).filter_map(|key| self.by_key.get(key)).flatten();
         keyed.chain(&self.unkeyed).fold(false, |any, &index| self.list[index].try_on(subject) | any)
     }
 }

@@ -2,98 +2,30 @@
 //!
 //! The basic rules are in [`tracer_rt::rules`]. [`repair`] adds those that need the program's code.
 
+mod marks;
 mod observed;
 pub mod pairs;
 mod plain;
+mod ports;
 mod repair;
 #[cfg(test)]
 mod tests;
 
 use tracer_rt::clock::{Rate, Reading};
-use tracer_rt::mark::{Cause, Mark};
+use tracer_rt::mark::Mark;
 use tracer_rt::record::{ENTRY, EXIT, JUMP_POINT, Slot, Sp, UNKNOWN};
 use tracer_rt::rules::{self, AltStack, OpenFrame};
 use tracer_rt::shadow;
 
 pub use observed::{Observed, What};
 pub use plain::Scratch;
+pub use ports::{Code, Known, Moment, Output, Shape};
 
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION};
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, UNKNOWN_FUNCTION};
 use observed::Probing;
 
 /// Deeper frames than this are left out. It bounds memory if a program never returns from what it enters.
 pub const MAX_DEPTH: usize = 4 << 20;
-
-/// What the code of a function says about its entries.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Known {
-    pub id: FunctionId,
-    /// The site of the hook call in its own prologue. Entries from other sites are inlined copies.
-    pub site: u16,
-    pub shape: Shape,
-    /// At least this many bytes lie between its caller's stack pointer and its own at that call.
-    pub frame_bytes: u32,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Shape {
-    /// The code could not be read.
-    #[default]
-    Unread,
-    Prologue,
-    Span,
-    /// It is in no module's code, so only [`Code::generated`] can tell which function it is.
-    Generated,
-}
-
-/// Where and when an event happened.
-#[derive(Clone, Copy)]
-pub struct Moment {
-    pub pid: u32,
-    pub ticks: u64,
-    /// Since the start of the run.
-    pub ns: u64,
-}
-
-/// The traced program, as far as rebuilding needs it. Addresses are under the last layout that was set.
-pub trait Code {
-    fn set_layout(&mut self, layout: u32);
-    fn function(&mut self, address: u64) -> Known;
-    /// The function that was at `address` then, and the tick until which it stayed at least.
-    fn generated(&mut self, _address: u64, _at: Moment) -> (Known, u64) {
-        (Known::default(), u64::MAX)
-    }
-    /// Says that calls of a generated function went on until `ns` at most.
-    fn generated_until(&mut self, _function: FunctionId, _ns: u64) {}
-    /// Whether a function's compiler may skip the exit hooks of frames that an exception unwinds.
-    fn skips_exits(&mut self, function: u64) -> bool;
-    /// The names of the functions that are active just before `address`, outermost first, by debug information.
-    fn inline_chain(&mut self, address: u64) -> Vec<String>;
-    fn mark_name(&mut self, id: u32) -> String;
-}
-
-/// Where calls go.
-pub trait Output: Sink {
-    /// The calls that follow are of a new thread. The last one has no open calls.
-    fn begin_thread(&mut self, pid: u32, tid: u32);
-    fn name_thread(&mut self, name: [u8; 16]);
-
-    /// Starts to give what the kernel has seen of the thread that lives at `ticks`, unless that is being done.
-    /// Returns the thread's calls so far, if it has made some without a ring.
-    fn follow_thread(&mut self, _ticks: u64) -> Option<Rebuilder> {
-        None
-    }
-
-    /// The ticks of the next such event.
-    fn next_observed(&self) -> Option<u64> {
-        None
-    }
-
-    /// That event, unless it is after `ticks`.
-    fn take_observed(&mut self, _ticks: u64) -> Option<Observed> {
-        None
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 struct Open {
@@ -329,123 +261,6 @@ impl Rebuilder {
             if frame.function != JUMP_POINT {
                 out.exit(self.time, ending);
             }
-        }
-    }
-
-    fn mark(&mut self, mark: Mark, slot: Slot, ahead: &[Slot], feed: &mut Feed<impl Code, impl Output>) {
-        match mark {
-            Mark::Pad | Mark::Frame(_) => return,
-            Mark::Sync { now, layout } => {
-                (self.sync, self.layout) = (now, layout);
-                return feed.code.set_layout(layout);
-            }
-            Mark::Thread { pid, tid, starts } if starts || self.thread != Some((pid, tid)) => {
-                self.observe_until(u64::MAX, u64::MAX, feed.out);
-                self.unwind_to(0, Ending::Unfinished, feed.out);
-                (self.thread, self.in_step) = (Some((pid, tid)), false);
-                return feed.out.begin_thread(pid, tid);
-            }
-            Mark::Name(name) if self.thread.is_some() => return feed.out.name_thread(name),
-            Mark::AltStack(alt) => return self.alt = alt,
-            Mark::Stack { cause, frames } if self.thread.is_some() => {
-                return self.list(cause, frames, slot, ahead, feed);
-            }
-            _ if !self.in_step => return,
-            _ => self.advance(slot, feed.timebase, feed.out),
-        }
-        match mark {
-            Mark::JumpPoint(sp)
-                if !rules::repeats_jump_point(&self.frames, Sp::of(sp)) && self.frames.len() < MAX_DEPTH =>
-            {
-                self.frames.push(Open::placeholder(JUMP_POINT, 0, Sp::of(sp)));
-            }
-            Mark::Jump(sp) => {
-                self.unwind_to(rules::after_jump(&self.frames, sp, self.alt), Ending::Unwound, feed.out)
-            }
-            Mark::Landing(sp) => self.land(sp, ahead, feed),
-            Mark::Catch(address) => self.catch(address, ahead, feed),
-            Mark::Caller(address) => self.caller = Some(address),
-            Mark::HookSite(address) => self.hook_site = Some(address),
-            Mark::ThreadEnd => self.unwind_to(0, Ending::Unwound, feed.out),
-            Mark::Pause => {
-                self.skip(0, feed.out);
-                feed.out.note(self.time, Note::Paused);
-            }
-            Mark::Waited(ns) => feed.out.note(self.time, Note::Waited { ns }),
-            Mark::User { name, value } => {
-                let name = feed.code.mark_name(name);
-                feed.out.note(self.time, Note::Mark { name, value });
-            }
-            _ => {}
-        }
-    }
-
-    /// Takes the list of `count` frames that `ahead` starts with.
-    fn list(
-        &mut self,
-        cause: Cause,
-        count: u32,
-        slot: Slot,
-        ahead: &[Slot],
-        feed: &mut Feed<impl Code, impl Output>,
-    ) {
-        let origin = match cause {
-            // The writer may know the frames that stand behind an unknown one by now.
-            Cause::ChunkHead if self.in_step && !self.has_counted_unknown() => return,
-            Cause::ChunkHead | Cause::Restart => Origin::Restored,
-            Cause::Switch => Origin::Resumed,
-            Cause::Fork => Origin::Inherited,
-        };
-        let frame = |pair: &[Slot]| match Mark::decode(pair[0], pair[1]) {
-            Some(Mark::Frame(frame)) if pair.iter().all(|slot| slot.is_written(feed.lap)) => Some(frame),
-            _ => None,
-        };
-        let listed: Vec<_> = ahead.chunks_exact(2).take(count as usize).map_while(frame).collect();
-        if listed.len() < count as usize {
-            // The writer was killed in the middle of it, or it has been written over.
-            return self.skip(0, feed.out);
-        }
-        self.observe_before_list(cause, self.ticks(slot), self.time_of(slot, feed.timebase), feed.out);
-        let unlisted = self.unlisted_frames(cause);
-        if listed.is_empty() && !unlisted.is_empty() && unlisted.len() == self.frames.len() {
-            return;
-        }
-        if cause == Cause::Restart {
-            self.unwind_to(0, Ending::Cut, feed.out);
-        }
-        self.advance(slot, feed.timebase, feed.out);
-        self.unwind_to(0, if cause == Cause::Switch { Ending::Suspended } else { Ending::Cut }, feed.out);
-        if self.lost > 0 {
-            feed.out.note(self.time, Note::Lost { events: std::mem::take(&mut self.lost) });
-        }
-        (self.in_step, self.caller, self.has_unplaced) = (true, None, false);
-        listed.iter().for_each(|&frame| self.push_listed(frame, origin, feed));
-        self.doubt_listed(&ahead[2 * listed.len()..], feed.lap);
-        self.restore_unlisted(unlisted);
-        self.frames.iter().for_each(|open| emit(open, self.time, origin, feed.out));
-    }
-
-    /// Such a frame comes from a list of frames, so it is never deeper than the longest of those.
-    fn has_counted_unknown(&self) -> bool {
-        self.frames
-            .iter()
-            .take(4096)
-            .any(|frame| frame.function == UNKNOWN && frame.since != shadow::Frame::UNCOUNTED)
-    }
-
-    fn push_listed(&mut self, frame: shadow::Frame, origin: Origin, feed: &mut Feed<impl Code, impl Output>) {
-        if frame.is_call() {
-            let slot = Slot { value: frame.value, tag: frame.sp.0.into() };
-            // The code of an open frame is still there.
-            let (known, _) = self.identify(slot.at(self.sync.ticks), feed.code, feed.timebase);
-            let mut open = Open::entered(slot, known, frame.since.saturating_sub(feed.timebase.start_ns));
-            open.older = frame.flags & shadow::Frame::OLDER != 0 || origin == Origin::Inherited;
-            open.doubted = frame.flags & shadow::Frame::LANDED != 0 && feed.code.skips_exits(open.function);
-            // The writer cannot read code, so it may have kept frames that this one shows to be dead.
-            self.frames.truncate(self.depth_for_entry(&open, known));
-            self.frames.push(open);
-        } else {
-            self.frames.push(Open::placeholder(frame.function(), frame.since, frame.sp));
         }
     }
 }

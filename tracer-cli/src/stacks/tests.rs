@@ -1,5 +1,7 @@
 //! Fixed slots go in, and the snapshot shows each beside what came of it.
 
+use tracer_rt::mark::Cause;
+
 use std::fmt::Write;
 
 use proptest::prelude::*;

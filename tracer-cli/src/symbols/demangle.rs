@@ -17,21 +17,25 @@ pub struct Spellings {
 
 impl Spellings {
     pub fn of(symbol: &str) -> Spellings {
-        // ORC renames a static function when it splits a module to compile it lazily.
-        let unpromoted = symbol.strip_prefix("__orc_lcl.").and_then(|rest| rest.rsplit_once('.'));
-        let symbol = unpromoted.map_or(symbol, |(name, _)| name);
-        rust(symbol)
-            .or_else(|| cpp(symbol))
-            .or_else(|| msvc(symbol))
-            .or_else(|| undecorated(symbol))
-            .filter(|it| {
-                [&it.short, &it.with_parameters, &it.full].iter().all(|it| it.len() <= MAX_NAME_BYTES)
-            })
-            .unwrap_or_else(|| Spellings::plain(symbol))
+        let symbol = unpromoted(symbol);
+        let Some(Spellings { short, with_parameters, full }) =
+            rust(symbol).or_else(|| cpp(symbol)).or_else(|| msvc(symbol)).or_else(|| undecorated(symbol))
+        else {
+            return Spellings::plain(symbol);
+        };
+        let [short, with_parameters, full] = [short, with_parameters, full]
+            .map(|name| if name.len() > MAX_NAME_BYTES { symbol.into() } else { name });
+        Spellings { short, with_parameters, full }
+    }
+
+    /// The same as `of(symbol).short`, for much less work.
+    pub fn short_of(symbol: &str) -> String {
+        let of_cpp = Some(unpromoted(symbol)).filter(|symbol| rust(symbol).is_none()).and_then(Cpp::parse);
+        of_cpp.and_then(|cpp| cpp.name()).map_or_else(|| Spellings::of(symbol).short, |name| shortened(&name))
     }
 
     fn from_parts(name: &str, signature: &str, full: String) -> Spellings {
-        let short = without_abi_tags(&without_template_arguments(name));
+        let short = shortened(name);
         let with_parameters =
             signature.strip_prefix(name).map_or_else(|| signature.into(), |rest| format!("{short}{rest}"));
         Spellings { short, with_parameters, full }
@@ -42,11 +46,16 @@ impl Spellings {
     }
 }
 
+/// ORC renames a static function when it splits a module to compile it lazily.
+fn unpromoted(symbol: &str) -> &str {
+    symbol.strip_prefix("__orc_lcl.").and_then(|rest| rest.rsplit_once('.')).map_or(symbol, |(name, _)| name)
+}
+
 fn rust(symbol: &str) -> Option<Spellings> {
     // The older Rust scheme is also valid C++, but for the hash at its end.
     let has_hash = symbol.rfind("17h").is_some_and(|start| symbol.as_bytes().get(start + 19) == Some(&b'E'));
-    let demangled =
-        rustc_demangle::try_demangle(symbol).ok().filter(|_| symbol.starts_with("_R") || has_hash)?;
+    let symbol = Some(symbol).filter(|symbol| symbol.starts_with("_R") || has_hash)?;
+    let demangled = rustc_demangle::try_demangle(symbol).ok()?;
     let mut full = Bounded(String::new());
     write!(full, "{demangled}").ok()?;
     let name = format!("{demangled:#}");
@@ -63,20 +72,38 @@ impl Write for Bounded {
     }
 }
 
-fn cpp(symbol: &str) -> Option<Spellings> {
+struct Cpp<'a>(Symbol<&'a str>);
+
+impl Cpp<'_> {
     const NESTING: u32 = 400;
-    // Without the check, a C function named `i` would be shown as `int`.
-    let mangled = Some(symbol).filter(|symbol| symbol.starts_with("_Z"))?;
-    let symbol = Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(NESTING)).ok()?;
-    let spell = |options: DemangleOptions| {
+
+    fn parse(symbol: &str) -> Option<Cpp<'_>> {
+        // Without the check, a C function named `i` would be shown as `int`.
+        let mangled = Some(symbol).filter(|symbol| symbol.starts_with("_Z"))?;
+        Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(Cpp::NESTING))
+            .ok()
+            .map(Cpp)
+    }
+
+    fn spell(&self, options: DemangleOptions) -> Option<String> {
         let mut text = Bounded(String::new());
-        symbol.structured_demangle(&mut text, &options.recursion_limit(NESTING)).ok().map(|()| text.0)
-    };
-    let name = spell(DemangleOptions::new().no_return_type().no_params())?;
-    // A member of a local class keeps its qualifier.
-    let name = name.strip_suffix(" const").unwrap_or(&name);
-    let signature = spell(DemangleOptions::new().no_return_type())?;
-    Some(Spellings::from_parts(name, &signature, spell(DemangleOptions::new())?))
+        self.0.structured_demangle(&mut text, &options.recursion_limit(Cpp::NESTING)).ok().map(|()| text.0)
+    }
+
+    fn name(&self) -> Option<String> {
+        let mut name = self.spell(DemangleOptions::new().no_return_type().no_params())?;
+        // A member of a local class keeps its qualifier.
+        name.truncate(name.strip_suffix(" const").unwrap_or(&name).len());
+        Some(name)
+    }
+}
+
+fn cpp(symbol: &str) -> Option<Spellings> {
+    let cpp = Cpp::parse(symbol)?;
+    let name = cpp.name()?;
+    let [signature, full] = [DemangleOptions::new().no_return_type(), DemangleOptions::new()]
+        .map(|options| cpp.spell(options).unwrap_or_else(|| symbol.into()));
+    Some(Spellings::from_parts(&name, &signature, full))
 }
 
 fn msvc(symbol: &str) -> Option<Spellings> {
@@ -121,6 +148,10 @@ fn undecorated(symbol: &str) -> Option<Spellings> {
     Some(Spellings::from_parts(name, symbol, symbol.into()))
 }
 
+fn shortened(name: &str) -> String {
+    without_abi_tags(&without_template_arguments(name))
+}
+
 /// Every function that returns a `std::string` has one: `name[abi:cxx11]`.
 fn without_abi_tags(name: &str) -> String {
     let mut parts = name.split("[abi:");
@@ -131,12 +162,14 @@ fn without_abi_tags(name: &str) -> String {
 fn without_template_arguments(name: &str) -> String {
     const OPERATORS: [&str; 11] = ["<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "<", ">"];
     let (mut short, mut rest, mut depth) = (String::new(), name, 0usize);
-    while let Some(character) = rest.chars().next() {
-        let before = &name[..name.len() - rest.len()];
-        let operator = OPERATORS
-            .iter()
-            .find(|it| rest.starts_with(**it) && (before.ends_with("operator") || **it == "->"));
-        let (token, after) = rest.split_at(operator.map_or(character.len_utf8(), |operator| operator.len()));
+    while let Some(at) = memchr::memchr3(b'<', b'>', b'-', rest.as_bytes()) {
+        let (before, (text, from_sign)) = (&name[..name.len() - rest.len() + at], rest.split_at(at));
+        let operators: &[&str] = if before.ends_with("operator") { &OPERATORS } else { &["->"] };
+        let operator = operators.iter().find(|it| from_sign.starts_with(**it));
+        let (token, after) = from_sign.split_at(operator.map_or(1, |operator| operator.len()));
+        if depth == 0 {
+            short.push_str(text);
+        }
         match token {
             // Rust's `<T as Trait>::method` is no list of arguments.
             "<" if operator.is_none() && !before.is_empty() => depth += 1,
@@ -146,6 +179,7 @@ fn without_template_arguments(name: &str) -> String {
         }
         rest = after;
     }
+    short.push_str(rest);
     if depth > 0 { name.to_owned() } else { short.trim_end_matches([' ', ':']).to_owned() }
 }
 
@@ -198,6 +232,7 @@ mod tests {
         ];
         let spell = |symbol| {
             let Spellings { short, with_parameters, full } = Spellings::of(symbol);
+            assert_eq!(short, Spellings::short_of(symbol));
             format!("{short}  |  {with_parameters}  |  {full}")
         };
         insta::assert_snapshot!(symbols.map(spell).join("\n"));

@@ -163,6 +163,7 @@ impl Names {
         match (style, &function.symbol) {
             (NameStyle::Raw, Some(symbol)) => symbol.clone(),
             (NameStyle::Full, _) => Names::spellings(trace, function).full,
+            (_, Some(symbol)) if function.place != Place::Span => Spellings::short_of(symbol),
             _ => Names::spellings(trace, function).short,
         }
     }

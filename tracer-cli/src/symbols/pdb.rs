@@ -93,7 +93,7 @@ impl Pdb {
                 [] => found.frames.last()?.function.as_ref().map(|name| decode(name.as_bytes())),
                 [name] => Some(name.clone()),
                 _ => {
-                    let short = names.iter().take(3).map(|name| Spellings::of(name).short);
+                    let short = names.iter().take(3).map(|name| Spellings::short_of(name));
                     Some(short.chain(names.get(3).map(|_| "others".into())).collect::<Vec<_>>().join(" or "))
                 }
             };

@@ -10,6 +10,7 @@ pub mod file;
 mod index;
 mod losses;
 mod records;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -18,6 +19,6 @@ pub use block::{Encoder, PlainCalls};
 pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION, Wait, Waiting};
 pub use decoder::{Quad, Skimmed, Step, Unread};
 pub use index::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Thread, Trace};
-pub use losses::Losses;
 pub use records::*;
+pub use stored::Stored;
 pub use values::{Argument, Probed, Value};

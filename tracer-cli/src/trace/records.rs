@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::calls::{Ending, Frame, FunctionId, Note, Origin, Waiting};
+pub use crate::os::Outcome;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
@@ -194,16 +195,6 @@ pub struct Progress {
     /// The thread that was running there, and the time.
     pub thread: Option<u32>,
     pub time: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Outcome {
-    Exited(i32),
-    /// `main_thread` says whether that was the thread which got the signal, where the system tells.
-    Killed {
-        signal: u32,
-        main_thread: Option<bool>,
-    },
 }
 
 /// What is known of the run as a whole. The last one holds.

@@ -20,7 +20,7 @@ use crate::select::{Pattern, Query, suggestions};
 use crate::symbols::Names;
 use crate::text::{self, printable};
 use crate::trace::FunctionId;
-use crate::{caveats, export, overhead};
+use crate::{caveats, export};
 
 const MAX_CELLS: u64 = 8192;
 const MAX_THREADS: usize = 256;

@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_rt::jit::files::{DumpEvent, DumpHeader, DumpRecord, perf_map_line};
@@ -20,6 +20,8 @@ const READ_BYTES: u64 = 1 << 20;
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 /// A time that is further into the run than this is of some other clock.
 const LONGEST_RUN_NS: u64 = 10 * 365 * 86_400 * 1_000_000_000;
+/// A perf map that was written this long after its last use may be of another process.
+const LATE_NS: u64 = 60_000_000_000;
 /// So many of an address's names are looked at.
 const CANDIDATES: usize = 64;
 
@@ -39,6 +41,9 @@ pub struct Files {
     untimed: History,
     /// The dump is whole up to this time.
     pub dumped_until: u64,
+    is_dump_damaged: bool,
+    /// When the perf map was last written, from the start of the run.
+    map_written_ns: u64,
 }
 
 /// Feeds `take` what is new in a file. That returns how many bytes it is done with, which may be more than it got.
@@ -70,9 +75,20 @@ impl Files {
             self.dump_offset = read_on(file, self.dump_offset, |bytes| self.take_dump(bytes, run.start_ns));
         }
         if let Some(file) = os::perf_map_path(pid).as_deref().and_then(open) {
+            let written = file.metadata().and_then(|status| status.modified()).unwrap_or(UNIX_EPOCH);
+            let since_start = written.duration_since(UNIX_EPOCH + Duration::from_nanos(run.start_wall_ns));
+            self.map_written_ns = since_start.map_or(0, |time| time.as_nanos() as u64);
             self.map_offset = read_on(file, self.map_offset, |bytes| self.take_map(bytes));
         }
         before != (self.dump_offset, self.map_offset)
+    }
+
+    pub fn damaged_dump(&self) -> Option<&Path> {
+        self.dump.as_deref().filter(|_| self.is_dump_damaged)
+    }
+
+    pub fn is_map_much_later_than(&self, ns: u64) -> bool {
+        self.map_written_ns.saturating_sub(ns) > LATE_NS
     }
 
     #[cfg(any(test, fuzzing))]
@@ -114,7 +130,10 @@ impl Files {
                     self.dumped_names.get(&index).map(|it| (addresses, it.clone()))
                 }
                 DumpEvent::Other => None,
-                DumpEvent::Damaged => break,
+                DumpEvent::Damaged => {
+                    self.is_dump_damaged = true;
+                    break;
+                }
             };
             match (
                 named,

@@ -1,6 +1,7 @@
 //! Follows the journal that processes write their registrations to.
 
 use tracer_rt::jit::journal::{Found, Journal, Kind, LIVE};
+use tracer_rt::region::Region;
 
 use super::history::History;
 use crate::text;
@@ -26,7 +27,8 @@ pub struct Follower {
 
 impl Follower {
     /// Returns whether there may be news.
-    pub fn catch_up(&mut self, journal: Journal) -> bool {
+    pub fn catch_up(&mut self, region: &Region) -> bool {
+        let (journal, cpu) = (region.journal(), region.preface().cpu_name());
         let hand = journal.hand();
         if hand == self.next_ticket && self.unfinished.is_empty() {
             return false;
@@ -45,7 +47,7 @@ impl Follower {
         // Records never share cells. In a damaged journal, all could have the same long payload.
         let mut spare_bytes = 2 * size_of_val(journal.used_cells());
         tickets.retain(|&ticket| {
-            !self.take(journal, ticket, &mut spare_bytes) && journal.tickets(ticket, hand).is_some()
+            !self.take(journal, ticket, cpu, &mut spare_bytes) && journal.tickets(ticket, hand).is_some()
         });
         tickets.drain(..tickets.len().saturating_sub(MAX_UNFINISHED));
         (self.next_ticket, self.unfinished) = (hand, tickets);
@@ -53,7 +55,7 @@ impl Follower {
     }
 
     /// False if it must be tried again.
-    fn take(&mut self, journal: Journal, ticket: u64, spare_bytes: &mut usize) -> bool {
+    fn take(&mut self, journal: Journal, ticket: u64, cpu: &str, spare_bytes: &mut usize) -> bool {
         let record = match journal.read(ticket) {
             Found::Record(record) => record,
             other => return other == Found::Nothing,
@@ -74,7 +76,7 @@ impl Follower {
             Kind::ProcessEnd => self.history.end(pid..=pid, record.died),
             Kind::StackMaps => {
                 let (ticks, address) = (record.born, record.addresses.start);
-                let cpu = std::env::consts::ARCH.into();
+                let cpu = cpu.into();
                 self.sections.push(StackMaps { ticks, pid, address, cpu, bytes, names: Vec::new() });
             }
         }

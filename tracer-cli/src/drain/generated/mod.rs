@@ -7,6 +7,7 @@ mod files;
 mod history;
 mod journal;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
@@ -14,10 +15,10 @@ use tracer_rt::log::Kind;
 use tracer_rt::region::Region;
 use tracer_rt::stackmap;
 
-use crate::os;
 use crate::stacks::Moment;
 use crate::symbols::Spellings;
 use crate::trace::{Function, FunctionId, Place, Record, Status};
+use crate::{os, text};
 pub use files::Files;
 use journal::Follower;
 
@@ -75,7 +76,7 @@ fn one_of(address: u64, mut names: Vec<String>) -> Function {
     if names.len() < 2 {
         return names.pop().map_or(Function { place: Place::Address(address), ..Function::default() }, named);
     }
-    let shown = names.iter().take(SHOWN).map(|name| Spellings::of(name).short);
+    let shown = names.iter().take(SHOWN).map(|name| Spellings::short_of(name));
     let all: Vec<_> = shown.chain((names.len() > SHOWN).then(|| "others".into())).collect();
     Function { place: Place::Reused(address), ..named(all.join(" or ")) }
 }
@@ -100,7 +101,7 @@ impl<'a> Generated<'a> {
 
     /// Call it after events have been copied: their code was registered before it ran.
     pub fn catch_up(&mut self) {
-        if self.journal.catch_up(self.region.journal()) || !self.files.is_empty() {
+        if self.journal.catch_up(self.region) || !self.files.is_empty() {
             self.answers.clear();
         }
         self.files.values_mut().for_each(|(_, is_current)| *is_current = false);
@@ -114,6 +115,28 @@ impl<'a> Generated<'a> {
     pub fn warn(&self, status: &mut Status) {
         if self.journal.has_missed_some && self.lacked_something {
             status.warn("the oldest names and stack maps of freed JIT code were overwritten; a larger buffer keeps more");
+        }
+        if let Some(path) = self.files.values().filter_map(|(files, _)| files.damaged_dump()).min() {
+            let path = text::quoted(path);
+            status.warn(format!(
+                "{path} is damaged; JIT code from there on has no names, or those of older code"
+            ));
+        }
+    }
+
+    /// For a run that is over: process ids are reused, and a perf map has nothing else to tell its owner by.
+    pub fn warn_of_late_maps(&self, status: &mut Status) {
+        let mut last_calls = BTreeMap::<u32, u64>::new();
+        for Tentative { key: (pid, ..), last_ns, .. } in self.tentative.values() {
+            let last = last_calls.entry(*pid).or_default();
+            *last = (*last).max(*last_ns);
+        }
+        let is_late = |(pid, last_ns): &(u32, u64)| self.files[pid].0.is_map_much_later_than(*last_ns);
+        if let Some((pid, _)) = last_calls.into_iter().find(is_late) {
+            status.warn(format!(
+                "the perf map of process {pid} was written long after its calls, so its names may be of a later \
+                 process with that id; `record`, or a `snapshot` right after the run, keeps the true ones"
+            ));
         }
     }
 

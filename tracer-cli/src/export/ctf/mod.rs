@@ -13,23 +13,15 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::timeline;
+use crate::ctf_dialect::{LOST_KEY, METADATA_FILE, RUN_KEY, SKIPPED_KEY, START_KEY, note_label};
 use crate::omissions;
 use crate::select::Query;
 use crate::symbols::Names;
 use crate::text::{decode, printable};
-use crate::trace::{Argument, Ending, Frame, FunctionId, Note, Origin, Place, Sink, Status, Wait};
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Place, Sink, Status};
 use stream::{Event, Fields, Stream};
-pub use values::value_labelled;
 
 pub const NAMES_FILE: &str = "symbols/names.elf";
-/// Keys of the environment that only our exports have: the time at which the run began, the run's id, the
-/// lost events that no note accounts for, and those that triggers left out.
-pub const START_KEY: &str = "tracer_cli_start_ns";
-pub const RUN_KEY: &str = "tracer_cli_run";
-pub const LOST_KEY: &str = "tracer_cli_lost";
-pub const SKIPPED_KEY: &str = "tracer_cli_skipped";
-
-pub const METADATA_FILE: &str = "metadata";
 const STATE_FILE: &str = "state";
 const CALLS_FILE_PREFIX: &str = "calls_";
 /// Each entry repeats this much of its function's name, for those who read the events as text.
@@ -109,35 +101,10 @@ impl Sink for Calls<'_, '_> {
         for fields in values::fields(&note) {
             self.stream.write(Event::Value, self.zero + time, &fields.0);
         }
-        let (event, text, value) = match &note {
-            Note::Mark { name, value } => (Event::Mark, name.as_str(), *value),
-            Note::Waited { ns } => (Event::Note, "waited", *ns),
-            Note::Lost { events } => (Event::Note, "lost", *events),
-            Note::Paused => (Event::Note, "paused", 0),
-            Note::StrayExit => (Event::Note, "stray_exit", 0),
-            Note::OffCpu { ns, why } => (Event::Note, why.word(), *ns),
-            Note::Arguments(_) => (Event::Note, "arguments", 0),
-            Note::Result(_) => (Event::Note, "result", 0),
-            Note::Hit(_) => (Event::Note, "hit", 0),
-        };
+        let event = if matches!(note, Note::Mark { .. }) { Event::Mark } else { Event::Note };
+        let (text, value) = note_label(&note);
         self.stream.write(event, self.zero + time, &Fields::default().text(text).number(value).0);
     }
-}
-
-/// The note that was written with this kind and value, after these values.
-pub fn note_labelled(kind: &str, value: u64, mut values: Vec<Argument>) -> Option<Note> {
-    Some(match kind {
-        "waited" => Note::Waited { ns: value },
-        "lost" => Note::Lost { events: value },
-        "paused" => Note::Paused,
-        "stray_exit" => Note::StrayExit,
-        "blocked" => Note::OffCpu { ns: value, why: Wait::Blocked },
-        "preempted" => Note::OffCpu { ns: value, why: Wait::Preempted },
-        "arguments" => Note::Arguments(values),
-        "result" => Note::Result(values.pop()?.value),
-        "hit" => Note::Hit(values),
-        _ => return None,
-    })
 }
 
 /// A string literal of TSDL, in ASCII.

@@ -7,7 +7,7 @@ use super::blocks::Blocks;
 use super::events::{self, Event};
 use super::fields::{Field, Kind, Own};
 use super::packets::Index;
-use crate::export::ctf::{self, LOST_KEY, RUN_KEY, SKIPPED_KEY, START_KEY};
+use crate::ctf_dialect::{LOST_KEY, RUN_KEY, SKIPPED_KEY, START_KEY, note_labelled, value_labelled};
 use crate::text::quoted;
 use crate::trace::*;
 
@@ -161,11 +161,11 @@ impl Reader<'_, '_> {
             Kind::Own(Own::Ending) => thread.ending = Ending::labelled(&kind()).or(Some(Ending::Cut)),
             Kind::Own(Own::Mark) => out.note(time, Note::Mark { name: event.text(Field::Name), value }),
             Kind::Own(Own::Note) => {
-                let note = ctf::note_labelled(&kind(), value, std::mem::take(&mut thread.values));
+                let note = note_labelled(&kind(), value, std::mem::take(&mut thread.values));
                 note.into_iter().for_each(|note| out.note(time, note))
             }
             Kind::Own(Own::Value) if thread.values.len() < MAX_VALUES => {
-                let value = ctf::value_labelled(&kind(), value, event.text(Field::Path));
+                let value = value_labelled(&kind(), value, event.text(Field::Path));
                 thread.values.push(Argument { name: event.text(Field::Name), value });
             }
             _ => {}

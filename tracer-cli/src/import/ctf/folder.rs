@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use super::layout::Layout;
 use super::metadata;
 use super::schema::Clock;
-use crate::export::ctf::METADATA_FILE;
+use crate::ctf_dialect::METADATA_FILE;
 use crate::text::{count, quoted};
 
 /// Under a relay daemon's folder, a rotated trace is 9 deep.
@@ -47,7 +47,8 @@ fn entries(folder: &Path) -> Result<Vec<(PathBuf, bool)>> {
 }
 
 /// The folders with a `metadata` file. `root` may also be such a file, as Trace Compass takes.
-pub fn find(root: &Path) -> Result<Vec<PathBuf>> {
+/// Those under it that cannot be listed, such as another user's, go to `closed`.
+pub fn find(root: &Path, closed: &mut Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     if !root.is_dir() {
         let is_metadata = root.ends_with(METADATA_FILE) && metadata::is_metadata(root);
         return Ok(is_metadata.then(|| root.with_file_name(".")).into_iter().collect());
@@ -63,7 +64,14 @@ pub fn find(root: &Path) -> Result<Vec<PathBuf>> {
         if metadata::is_metadata(&folder.join(METADATA_FILE)) {
             found.push(folder);
         } else if depth < MAX_DEPTH {
-            let inner = entries(&folder)?.into_iter().rev().filter(|(_, is_folder)| *is_folder);
+            let listed = match entries(&folder) {
+                Err(_) if depth > 0 => {
+                    closed.push(folder);
+                    continue;
+                }
+                listed => listed?,
+            };
+            let inner = listed.into_iter().rev().filter(|(_, is_folder)| *is_folder);
             pending.extend(inner.map(|(path, _)| (path, depth + 1)));
         }
     }

@@ -28,10 +28,11 @@ mod tsdl;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::export::ctf::START_KEY;
+use crate::ctf_dialect::START_KEY;
 use crate::symbols::Search;
+use crate::text::{counted, quoted};
 use crate::trace::directory::{self, Writer};
 use crate::trace::{Record, Trace, file};
 use blocks::Blocks;
@@ -44,19 +45,43 @@ pub fn compile_metadata(bytes: &[u8]) -> Result<()> {
 }
 
 /// The CTF traces at or under a path.
-pub struct Folders(Vec<PathBuf>);
+pub struct Folders {
+    traces: Vec<PathBuf>,
+    /// What is said of the folders that could not be listed.
+    closed: Option<String>,
+}
 
 impl Folders {
     pub fn find(path: &Path) -> Result<Option<Folders>> {
-        Ok(Some(Folders(folder::find(path)?)).filter(|folders| !folders.0.is_empty()))
+        let mut closed = Vec::new();
+        let traces = folder::find(path, &mut closed)?;
+        let closed = closed.first().map(|first| {
+            let (folders, first) = (counted(closed.len() as u64, "folder"), quoted(first));
+            format!(
+                "{folders} could not be listed, such as {first}; to have the traces there, run as their owner"
+            )
+        });
+        match closed {
+            Some(closed) if traces.is_empty() => bail!(closed),
+            closed => Ok((!traces.is_empty()).then_some(Folders { traces, closed })),
+        }
     }
 
     /// `store` gets no record unless the traces are fit to be imported.
     fn convert(&self, search: &Search, mut store: impl FnMut(Vec<Record>) -> Result<()>) -> Result<()> {
-        let (sources, mut blocks) = (folder::sources(&self.0)?, Blocks::new(&mut store));
+        let mut store = |mut records: Vec<Record>| {
+            if let (Some(Record::Status(status)), Some(closed)) = (records.last_mut(), &self.closed) {
+                status.warn(closed.clone());
+            }
+            store(records)
+        };
+        let (sources, mut blocks) = (folder::sources(&self.traces)?, Blocks::new(&mut store));
         match sources.iter().find(|source| source.environment.contains_key(START_KEY)) {
             Some(export) => {
-                ensure!(self.0.len() == 1, "it holds an export and other traces; name the folder of one");
+                ensure!(
+                    self.traces.len() == 1,
+                    "it holds an export and other traces; name the folder of one"
+                );
                 exported::write(&packets::Index::new(export)?, &mut blocks)
             }
             None => lttng::Session::survey(&sources)?.write(search, &mut blocks),

@@ -15,9 +15,7 @@ pub fn perf_map_path(pid: u32) -> Option<PathBuf> {
 /// An engine keeps its dump mapped. Once it has ended, that can be in one of `folders`, or where LLVM puts it.
 pub fn jitdump_places(pid: u32, folders: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
     let name = format!("jit-{pid}.dump");
-    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    let lines = maps.split(|&byte| byte == b'\n');
-    let paths = lines.filter_map(|line| Some(super::path_from_bytes(&line[memchr::memchr(b'/', line)?..])));
+    let paths = super::process::mappings(pid).unwrap_or_default().into_iter().map(|mapping| mapping.path);
     let mapped: Vec<_> = paths.filter(|path| path.ends_with(&name)).collect();
     let of_llvm =
         folders.iter().flat_map(|folder| fs::read_dir(folder.join(".debug/jit"))).flatten().flatten();

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use object::Object;
 use tracer_rt::settings::RINGS_FILE;
 
 use super::signals::{Signals, restore_ignored};
+use crate::os::Outcome;
 use crate::text::quoted;
-use crate::trace::Outcome;
 
 /// The file that a shell would run for `name`.
 pub fn find_program(name: &OsStr) -> io::Result<PathBuf> {
@@ -52,7 +52,7 @@ pub fn shell(line: &OsStr) -> Command {
 static HOLDS_NEXT_PROGRAM: AtomicBool = AtomicBool::new(false);
 
 /// Has the next program stop before its first instruction, where the system allows it.
-pub(super) fn hold_next_program(holds: bool) {
+pub fn hold_next_program(holds: bool) {
     // SAFETY: only reads the mask, into a structure for which zero is valid.
     let is_deaf = unsafe {
         let mut blocked = std::mem::zeroed();
@@ -63,7 +63,7 @@ pub(super) fn hold_next_program(holds: bool) {
 }
 
 /// Runs `action`, with the program stopped if it is held, and lets it go for good.
-pub(super) fn while_held(pid: u32, action: impl FnOnce()) {
+pub fn while_held(pid: u32, action: impl FnOnce()) {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let is_held = status.contains(&format!("\nTracerPid:\t{}\n", std::process::id()));
     if is_held {
@@ -193,14 +193,11 @@ pub fn why_not_joined(program: &Path) -> String {
 
 /// The trace that a running process writes to.
 pub fn trace_of_process(pid: u32) -> Result<PathBuf> {
-    let maps = match std::fs::read(format!("/proc/{pid}/maps")) {
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!("there is no process {pid}"),
-        other => other.with_context(|| format!("cannot look into process {pid}; run as its user"))?,
-    };
-    let paths = maps
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| Some(&line[line.iter().position(|&byte| byte == b'/')?..]));
-    let mut traces = paths.map(super::path_from_bytes).filter(|path| path.ends_with(RINGS_FILE));
+    ensure!(Path::new(&format!("/proc/{pid}")).exists(), "there is no process {pid}");
+    let mappings = super::process::mappings(pid)
+        .with_context(|| format!("cannot look into process {pid}; run as its user"))?;
+    let mut traces =
+        mappings.into_iter().map(|mapping| mapping.path).filter(|path| path.ends_with(RINGS_FILE));
     let Some(rings) = traces.next() else {
         bail!(
             "process {pid} does not have the shim, or its trace is gone; start it with LD_PRELOAD=$(tracer-cli shim), or give --probe"

@@ -3,26 +3,16 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tracer_rt::settings::RINGS_FILE;
+
+use super::process::mappings;
 
 /// It stays that of the program which ran when it was opened, whatever becomes of the process or its id.
 pub struct Memory {
     pid: u32,
     file: File,
-}
-
-/// Each mapping of a file: its addresses, and the file's path.
-fn mapped_files(pid: u32) -> io::Result<Vec<(std::ops::Range<u64>, PathBuf)>> {
-    let maps = std::fs::read(format!("/proc/{pid}/maps"))?;
-    let mapping = |line: &[u8]| {
-        let (fields, path) = line.split_at(line.iter().position(|&byte| byte == b'/')?);
-        let (start, end) = str::from_utf8(fields).ok()?.split(' ').next()?.split_once('-')?;
-        let [start, end] = [start, end].map(|text| u64::from_str_radix(text, 16).ok());
-        Some((start?..end?, super::path_from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path))))
-    };
-    Ok(maps.split(|&byte| byte == b'\n').filter_map(mapping).collect())
 }
 
 /// A process that is on its way out refuses too, and that is no news.
@@ -57,9 +47,11 @@ impl Memory {
                 pid,
                 file: File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?,
             };
-            let is_ours = mapped_files(pid)?.into_iter().any(|(addresses, path)| {
+            let is_ours = mappings(pid)?.iter().any(|mapping| {
                 let mut start = [0; 64];
-                path.ends_with(RINGS_FILE) && memory.read(addresses.start, &mut start) && start == *preface
+                mapping.first_path().ends_with(RINGS_FILE)
+                    && memory.read(mapping.addresses.start, &mut start)
+                    && start == *preface
             });
             io::Result::Ok(is_ours.then_some(memory))
         };
@@ -87,7 +79,7 @@ impl Memory {
 
     pub fn is_mapped_from(&self, address: u64, path: &Path) -> bool {
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        mapped_files(self.pid)
-            .is_ok_and(|files| files.iter().any(|it| it.0.contains(&address) && it.1 == path))
+        mappings(self.pid)
+            .is_ok_and(|all| all.iter().any(|it| it.addresses.contains(&address) && it.first_path() == path))
     }
 }

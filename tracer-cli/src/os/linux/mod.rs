@@ -6,7 +6,7 @@ mod jit_files;
 mod launch;
 mod lttng;
 mod memory;
-mod observer;
+pub mod process;
 mod signals;
 
 use std::sync::atomic::AtomicU32;
@@ -20,10 +20,13 @@ use tracer_rt::region::Preface;
 pub use files::*;
 pub use install::{install_headers, install_import_library, install_library, install_static_library};
 pub use jit_files::{jitdump_places, open_jit_file, perf_map_path};
-pub use launch::{Program, exit_status, find_program, shell, trace_of_process, why_not_joined};
+pub use launch::{
+    Program, exit_status, find_program, hold_next_program, shell, trace_of_process, while_held,
+    why_not_joined,
+};
 pub use lttng::lttng_variables;
 pub use memory::Memory;
-pub use observer::{Observer, command_line, is_running};
+pub use process::{command_line, is_running};
 pub use signals::{Signals, survive_file_size_limit};
 
 /// Refuses an option on other systems.
@@ -47,7 +50,7 @@ pub fn wall_ns() -> u64 {
     clock(libc::CLOCK_REALTIME)
 }
 
-fn kernel_setting(name: &str) -> String {
+pub fn kernel_setting(name: &str) -> String {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned()
 }
 

@@ -13,8 +13,8 @@ use windows_sys::Win32::System::Diagnostics::ToolHelp::{
     CreateToolhelp32Snapshot, PROCESSENTRY32W, Process32FirstW, Process32NextW, TH32CS_SNAPPROCESS,
 };
 
+use crate::os::Outcome;
 use crate::text::quoted;
-use crate::trace::Outcome;
 
 /// The file that `cmd` would run for `name`.
 pub fn find_program(name: &OsStr) -> io::Result<PathBuf> {

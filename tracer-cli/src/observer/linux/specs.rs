@@ -7,8 +7,8 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::code::{Code, Probe, unqualified};
-use super::process::Mapping;
 use crate::kernel::Spec;
+use crate::os::process::Mapping;
 use crate::symbols::Search;
 use crate::text::{printable, quoted};
 

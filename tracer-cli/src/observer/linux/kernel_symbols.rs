@@ -18,7 +18,7 @@ impl KernelSymbols {
         let symbols =
             KernelSymbols::parse(text.map_err(|error| format!("cannot read /proc/kallsyms: {error}"))?);
         symbols.ok_or_else(|| {
-            let setting = super::super::kernel_setting("kptr_restrict");
+            let setting = crate::os::kernel_setting("kptr_restrict");
             format!("/proc/kallsyms hides its addresses; that takes CAP_SYSLOG, and kernel.kptr_restrict below 2 (it is {setting})")
         })
     }

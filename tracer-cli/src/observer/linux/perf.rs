@@ -182,7 +182,7 @@ impl Rings {
         let (mut events, mut seen) = (Vec::new(), rustc_hash::FxHashSet::default());
         // Only a thread whose parent had no events yet needs the next round.
         for round in 0..3 {
-            for tid in super::process::threads(pid).into_iter().filter(|&tid| seen.insert(tid)) {
+            for tid in crate::os::process::threads(pid).into_iter().filter(|&tid| seen.insert(tid)) {
                 match self.open(attributes, tid as i32) {
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                     Err(error) if error.raw_os_error() == Some(libc::ENOSPC) && round > 0 => {}
@@ -205,7 +205,7 @@ impl Rings {
 
 /// Why the kernel would not open an event, and the cure. It is allowed up to this `perf_event_paranoid`.
 pub fn refusal(error: &io::Error, paranoia: i32) -> String {
-    let setting = super::super::kernel_setting("perf_event_paranoid");
+    let setting = crate::os::kernel_setting("perf_event_paranoid");
     match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) if setting.parse().is_ok_and(|level: i32| level > paranoia) => {
             format!(

@@ -35,6 +35,12 @@ impl Mapping {
         })
     }
 
+    /// The path that its file had, even if that has been deleted since.
+    pub fn first_path(&self) -> PathBuf {
+        let path = self.path.as_os_str().as_encoded_bytes();
+        path_from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path))
+    }
+
     /// Paths that may lead to its file, the most familiar first. It may have been replaced, or be in a container.
     pub fn paths(&self, pid: u32) -> Vec<PathBuf> {
         let (Range { start, end }, process) = (&self.addresses, PathBuf::from(format!("/proc/{pid}")));

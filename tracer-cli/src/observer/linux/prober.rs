@@ -8,13 +8,14 @@ use anyhow::{Result, bail, ensure};
 use perf_event_open_sys::bindings as abi;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Shared;
 use super::code::{self, Probe};
 use super::perf::{self, Event};
 use super::specs::{FileId, Loaded, Specs};
 use super::stream::{Change, Sites};
 use super::uprobes::{self, Link, Uprobes};
-use super::{Shared, process};
 use crate::kernel::{Method, Notice, Subject, Wishes};
+use crate::os::process;
 use crate::symbols::Search;
 use crate::text::counted;
 

@@ -7,7 +7,6 @@ mod code;
 mod kernel_symbols;
 mod perf;
 mod prober;
-mod process;
 mod specs;
 mod stream;
 mod uprobes;
@@ -24,10 +23,8 @@ use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use tracer_rt::clock::Reading;
 use tracer_rt::region::Region;
 
-pub use process::{command_line, is_running};
-
-use super::{System, monotonic_ns};
 use crate::kernel::{Event, Happening, Notice, Subject, Wishes};
+use crate::os::{self, System, monotonic_ns, process};
 use crate::symbols::Search;
 use crate::trace::Wait;
 use kernel_symbols::KernelSymbols;
@@ -101,7 +98,7 @@ impl Observer {
     /// The outer error refuses a wish that makes no sense. The inner says why the system lets nothing be observed.
     pub fn new(wishes: &Wishes, subject: Subject, search: &Search) -> Result<Result<Observer, String>> {
         if let Subject::Process(pid) = subject {
-            let owner = process::of_thread(pid).filter(|_| is_running(pid));
+            let owner = process::of_thread(pid).filter(|_| process::is_running(pid));
             let owner = owner.with_context(|| format!("there is no process {pid}"))?;
             ensure!(owner == pid, "{pid} is a thread of process {owner}; give that");
             allow_many_descriptors();
@@ -229,9 +226,7 @@ impl Observer {
         // Being traced would take the privileges of a setuid program away.
         let is_plain =
             |program: &std::path::Path| program.metadata().is_ok_and(|status| status.mode() & 0o6000 == 0);
-        super::launch::hold_next_program(
-            self.holds_program && matches!(subject, Subject::Next(it) if is_plain(it)),
-        );
+        os::hold_next_program(self.holds_program && matches!(subject, Subject::Next(it) if is_plain(it)));
         Ok(())
     }
 
@@ -251,7 +246,7 @@ impl Observer {
     pub fn started(&self, pid: u32) {
         allow_many_descriptors();
         if let Some(region) = self.region.as_ref().filter(|_| self.holds_program) {
-            super::launch::while_held(pid, || region.header().probing.ask(&SYSTEM));
+            os::while_held(pid, || region.header().probing.ask(&SYSTEM));
         }
     }
 

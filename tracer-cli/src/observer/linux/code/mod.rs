@@ -241,7 +241,7 @@ impl Code {
         self.for_each_symbol(|symbol, _, _| {
             if names.len() < 10_000 && symbol.len() < 256 && (symbol.contains(start) || symbol.contains(end))
             {
-                names.push(Spellings::of(symbol).short);
+                names.push(Spellings::short_of(symbol));
             }
         });
         names

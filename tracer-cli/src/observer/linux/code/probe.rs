@@ -134,7 +134,7 @@ impl Code {
     fn instant(&mut self, address: u64, site: u64, signature: Signature) -> Probe {
         let start = self.part_at(address).map(|part| part.range.start);
         let name = match start.and_then(|start| Some((self.describe(start, true).symbol?, address - start))) {
-            Some((symbol, offset)) => format!("{}+{offset:#x}", Spellings::of(&symbol).short),
+            Some((symbol, offset)) => format!("{}+{offset:#x}", Spellings::short_of(&symbol)),
             None => format!("{}+{address:#x}", text::file_name(&self.traced_module().display_path())),
         };
         let description = Function { symbol: Some(name), ..self.describe(address, false) };

@@ -1,0 +1,75 @@
+//! What rebuilding asks of the traced program, and where its calls go.
+
+use super::{Observed, Rebuilder};
+use crate::trace::{FunctionId, Sink};
+
+/// What the code of a function says about its entries.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Known {
+    pub id: FunctionId,
+    /// The site of the hook call in its own prologue. Entries from other sites are inlined copies.
+    pub site: u16,
+    pub shape: Shape,
+    /// At least this many bytes lie between its caller's stack pointer and its own at that call.
+    pub frame_bytes: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Shape {
+    /// The code could not be read.
+    #[default]
+    Unread,
+    Prologue,
+    Span,
+    /// It is in no module's code, so only [`Code::generated`] can tell which function it is.
+    Generated,
+}
+
+/// Where and when an event happened.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub pid: u32,
+    pub ticks: u64,
+    /// Since the start of the run.
+    pub ns: u64,
+}
+
+/// The traced program, as far as rebuilding needs it. Addresses are under the last layout that was set.
+pub trait Code {
+    fn set_layout(&mut self, layout: u32);
+    fn function(&mut self, address: u64) -> Known;
+    /// The function that was at `address` then, and the tick until which it stayed at least.
+    fn generated(&mut self, _address: u64, _at: Moment) -> (Known, u64) {
+        (Known::default(), u64::MAX)
+    }
+    /// Says that calls of a generated function went on until `ns` at most.
+    fn generated_until(&mut self, _function: FunctionId, _ns: u64) {}
+    /// Whether a function's compiler may skip the exit hooks of frames that an exception unwinds.
+    fn skips_exits(&mut self, function: u64) -> bool;
+    /// The names of the functions that are active just before `address`, outermost first, by debug information.
+    fn inline_chain(&mut self, address: u64) -> Vec<String>;
+    fn mark_name(&mut self, id: u32) -> String;
+}
+
+/// Where calls go.
+pub trait Output: Sink {
+    /// The calls that follow are of a new thread. The last one has no open calls.
+    fn begin_thread(&mut self, pid: u32, tid: u32);
+    fn name_thread(&mut self, name: [u8; 16]);
+
+    /// Starts to give what the kernel has seen of the thread that lives at `ticks`, unless that is being done.
+    /// Returns the thread's calls so far, if it has made some without a ring.
+    fn follow_thread(&mut self, _ticks: u64) -> Option<Rebuilder> {
+        None
+    }
+
+    /// The ticks of the next such event.
+    fn next_observed(&self) -> Option<u64> {
+        None
+    }
+
+    /// That event, unless it is after `ticks`.
+    fn take_observed(&mut self, _ticks: u64) -> Option<Observed> {
+        None
+    }
+}
