@@ -12,6 +12,7 @@ mod crashes;
 mod damage;
 mod embedded;
 mod exports;
+mod fixtures;
 mod flight;
 mod header;
 mod hosts;

@@ -441,3 +441,17 @@ fn breakpoints_need_no_privilege_as_root_with_unprivileged_perf() {
     as_nobody(&sandbox, "--probe middle --probe-method uprobes -- ./program nest")
         .refuses("need CAP_SYS_ADMIN");
 }
+
+#[test]
+#[ignore = "needs hardware breakpoints"]
+fn probes_keep_their_places_among_generated_code_under_selectors_with_breakpoints() {
+    let sandbox = Sandbox::new();
+    sandbox.build("gcc", "tests/fixtures/example.c", &["-O2", "-g", HOOKS]);
+    for selector in ["--hide hidden", "--throttle"] {
+        let ran = sandbox
+            .shell(&format!("$CLI record {selector} --probe probed --probe-method breakpoints -- ./program"));
+        assert_eq!(ran.status, 134, "{ran:#?}");
+        let paths = sandbox.stacks(&[]).into_keys().filter(|path| path.ends_with("probed"));
+        assert_eq!(Vec::from_iter(paths), ["main;probed"]);
+    }
+}
