@@ -171,7 +171,7 @@ fn every_command_that_misses_a_block_says_so_once() {
         sandbox.cli(&command.split(' ').collect::<Vec<_>>()).ok().says("damaged in 1 place");
     }
     assert!(sandbox.json(&["info"])["warnings"].to_string().contains("damaged in 1 place"));
-    sandbox.cli(&["snapshot", "-o", "copy"]).ok().says("was damaged");
+    sandbox.cli(&["snapshot", "-o", "copy"]).ok().says("is of a damaged trace");
 }
 
 #[test]

@@ -167,6 +167,7 @@ fn diff_does_not_excuse_self_time_by_a_slow_callee() {
     sandbox.write("main.c", source);
     let record = "$CLI record -o slow -- ./a.out x && $CLI record -o fast -- ./a.out";
     sandbox.shell(&format!("gcc {HOOKS} main.c && {record}")).ok();
-    let diff = sandbox.json(&["diff", "slow", "fast"]);
-    assert_eq!(with(&diff["functions"], "name", json!("find"))["self_within_noise"], false);
+    let table = sandbox.cli(&["diff", "slow", "fast"]).ok().stdout;
+    let row = table.lines().find(|line| line.ends_with(" find")).unwrap();
+    assert!(row.trim_start().starts_with('-'), "{table}");
 }

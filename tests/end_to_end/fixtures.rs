@@ -31,11 +31,11 @@ fn opened(name: &str) -> Sandbox {
     run(sandbox.command("cp").args(["-r", &repository(&format!("tests/fixtures/v1/{name}")), "tracer.data"]))
         .ok();
     sandbox.read_every_way("tracer.data");
-    let (info, stack) = (sandbox.json(&["info"]), sandbox.json(&["stack"]));
+    let (info, stack) = (sandbox.json(&["info"]), sandbox.cli(&["stack"]).ok().stdout);
     assert_eq!((&info["host"], &info["command"][0]), (&json!("example"), &json!("./example")));
     assert_eq!(["unwound", "unfinished", "stray_exits"].map(|key| number(&info[key])), [1, 4, 0]);
     assert!(!info["warnings"].to_string().contains("damage"), "{info}");
-    assert!(stack.to_string().contains("SIGABRT"), "{stack}");
+    assert!(stack.contains("SIGABRT in thread"), "{stack}");
     let maps = sandbox.cli(&["stackmap", "tracer.data"]).ok().stdout;
     assert!(maps.contains("frame of 24 bytes\n    +0x10, id 42"), "{maps}");
     assert!(sandbox.cli(&["replay"]).ok().stdout.contains("-- paused"));

@@ -27,7 +27,7 @@ pub mod shadow;
 pub mod stackmap;
 mod supply;
 
-pub use cpu::counter;
+pub use cpu::{counter, prefetch};
 pub use supply::Host;
 
 /// The version of everything in a trace directory.

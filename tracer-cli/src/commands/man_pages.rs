@@ -15,6 +15,7 @@ use crate::text::quoted;
   man tracer-cli-record")]
 pub struct Arguments {
     /// Where the pages go; it is made if it is missing
+    #[arg(value_name = "DIR")]
     folder: PathBuf,
 }
 

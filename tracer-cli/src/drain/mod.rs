@@ -96,6 +96,11 @@ impl<'a> Drainer<'a> {
     /// that a hook has yet to write.
     pub fn take(&mut self, chunk: &Described, may_go_on: bool) {
         let mut slots = std::mem::take(&mut self.slots);
+        let pool = self.rings.region().pool();
+        // Fetching the chunk that a thread is still writing would slow that thread.
+        let next = pool.behind(chunk).filter(|next| next.used.is_some() && self.threads.sieve.is_none());
+        self.scratch.distance_to_next = next
+            .map_or(0, |next| pool.slots_of(next.index).as_ptr().addr().wrapping_sub(slots.as_ptr().addr()));
         if let Some(len) = self.rings.copy(chunk, &mut slots) {
             self.take_copy(chunk, &slots[..len], may_go_on);
         }

@@ -1,7 +1,8 @@
 //! The loop that nearly all slots go through: entries and exits that nest, and need no repair.
 //!
 //! It decides whether the collector keeps up. So it keeps raw slots on a stack of its own, writes a block's
-//! columns directly, and only makes frames of what is still open when it stops.
+//! columns directly, and only makes frames of what is still open when it stops. A version without branches measured
+//! half again as slow.
 
 use tracer_rt::record::{ENTRY, EXIT, Slot, Sp, UNKNOWN};
 
@@ -31,6 +32,8 @@ pub struct Scratch {
     calls: PlainCalls,
     /// Sites in generated code, which only hold for one run of the loop, and their functions.
     passing: Vec<(usize, FunctionId)>,
+    /// From the slots that are read to those that will be copied next, in bytes. The loop fetches those meanwhile.
+    pub distance_to_next: usize,
 }
 
 impl Default for Scratch {
@@ -42,6 +45,7 @@ impl Default for Scratch {
             stack: Box::new([Slot::default(); STACK]),
             calls: PlainCalls::default(),
             passing: Vec::new(),
+            distance_to_next: 0,
         }
     }
 }
@@ -80,7 +84,8 @@ impl Walk {
         layout: u32,
         rate: tracer_rt::clock::Rate,
     ) {
-        let Scratch { sites, stack, calls, .. } = scratch;
+        let Scratch { sites, stack, calls, distance_to_next, .. } = scratch;
+        let distance = *distance_to_next;
         let (sites, stack, len) = (&**sites, &mut **stack, slots.len());
         let (tokens, gaps) = (&mut calls.tokens[..len], &mut calls.gaps[..len]);
         let Walk { mut index, mut depth, mut lowest, mut time } = *self;
@@ -108,6 +113,7 @@ impl Walk {
                 if (slot.tag ^ lap) & 0xf != EXIT || !slot.exits(top.value) || depth == 0 {
                     break;
                 }
+                tracer_rt::prefetch((&raw const slots[index]).addr().wrapping_add(distance));
                 depth -= 1;
                 lowest = lowest.min(depth);
                 tokens[index] = PlainCalls::RETURN_TOKEN.to_le_bytes();

@@ -5,6 +5,7 @@ use crate::record::Slot;
 mod counter;
 #[cfg(any(test, not(target_arch = "x86_64")))]
 mod portable;
+mod prefetch;
 #[cfg(not(target_arch = "x86_64"))]
 use portable as native;
 #[cfg(target_arch = "x86_64")]
@@ -13,6 +14,7 @@ mod x86_64;
 use x86_64 as native;
 
 pub use counter::counter;
+pub use prefetch::prefetch;
 
 /// For sixteen slots: a bit for each that is an exit, and the sum of their values. `None` unless all are
 /// entries and exits of this lap.
