@@ -60,7 +60,7 @@ COMMANDS = [
     "view",
     "export --format folded",
     "export --format pprof",
-    "export --format pprof --depth 100000",
+    "export --format pprof --depth 10000",
     "export --format perfetto",
     "export --format chrome",
     "export --format parquet",

@@ -89,7 +89,7 @@ impl Arguments {
         let warnings: Vec<_> = warnings.collect();
 
         if self.json {
-            output::json::print(&describe(&diff, self.limit.unwrap_or(usize::MAX), &warnings))?;
+            print_json(&diff, self.limit.unwrap_or(usize::MAX), &warnings)?;
         } else if !svg_to_stdout {
             output::print(|out| Ok(self.print(out, &diff)?))?;
         }
@@ -240,7 +240,7 @@ fn gate(diff: &Diff, fraction: f64) -> Result<()> {
     }
 }
 
-fn describe(diff: &Diff, limit: usize, warnings: &[String]) -> Value {
+fn print_json(diff: &Diff, limit: usize, warnings: &[String]) -> Result<()> {
     let with = |mut object: Value, [before, after]: [Figures; 2]| {
         object["calls_delta"] = change(before.calls, after.calls).into();
         object["total_delta_ns"] = change(before.total_ns, after.total_ns).into();
@@ -255,8 +255,8 @@ fn describe(diff: &Diff, limit: usize, warnings: &[String]) -> Value {
         with(json!({ "path": diff.path_names(node), "change": kind }), diff.paths.figures[node as usize])
     });
     let [before, after] = diff.whole();
-    json!({
-        "functions": functions.take(limit).collect::<Vec<_>>(), "paths": paths.take(limit).collect::<Vec<_>>(),
-        "before_ns": before, "after_ns": after, "noise_floor_ns": diff.noise.floor_ns, "warnings": warnings,
-    })
+    output::json::print_lists(
+        [("functions", &mut functions.take(limit)), ("paths", &mut paths.take(limit))],
+        &json!({ "before_ns": before, "after_ns": after, "noise_floor_ns": diff.noise.floor_ns, "warnings": warnings }),
+    )
 }

@@ -74,9 +74,10 @@ impl Arguments {
         };
         let (status, trace) = super::record::run_program(options, &search, false)?;
         match trace.filter(|trace| caveats::why_empty(trace).is_none()) {
-            Some(trace) => {
-                self.reading.run_on(&trace, |query, names| self.draw(query, names)).map(|()| status)
-            }
+            Some(trace) => self
+                .reading
+                .run_on(&trace, |query| self.draw(query, &self.reading.names(&trace)))
+                .map(|()| status),
             None => Ok(if status == 0 { 1 } else { status }),
         }
     }

@@ -55,7 +55,10 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         let trace = self.reading.open()?;
         trace.check_bodies();
-        self.reading.run_on(&trace, |query, names| {
+        self.reading.run_on(&trace, |query| {
+            // Only throttled functions are named.
+            let names =
+                &if trace.throttled.is_empty() { Names::from_iter([]) } else { self.reading.names(&trace) };
             let facts = Facts::gather(query, os::size_on_disk(self.reading.path()));
             if self.json {
                 output::json::print(&output::json::with_caveats(facts.json(), query, names))

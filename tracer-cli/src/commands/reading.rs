@@ -167,20 +167,22 @@ impl Reading {
         let trace = self.open()?;
         let result = match caveats::why_empty(&trace) {
             Some(why) => Err(anyhow::anyhow!(why)),
-            None => self.run_on(&trace, action),
+            None => self.run_on(&trace, |query| action(query, &self.names(&trace))),
         };
         omissions::of(&trace).into_iter().for_each(output::say);
         caveats::of(&trace).into_iter().for_each(output::warn);
         result
     }
 
-    pub fn run_on(&self, trace: &Trace, action: impl FnOnce(&Query, &Names) -> Result<()>) -> Result<()> {
+    pub fn run_on(&self, trace: &Trace, action: impl FnOnce(&Query) -> Result<()>) -> Result<()> {
         let query = self.selectors.query(trace)?;
         let progress = Progress::new(query.work());
-        action(
-            &Query { progress: &|events| progress.advance(events), ..query },
-            &Names::new(trace, self.naming.names),
-        )
+        action(&Query { progress: &|events| progress.advance(events), ..query })
+    }
+
+    /// This demangles every symbol, which can take longer than all else.
+    pub fn names(&self, trace: &Trace) -> Names {
+        Names::new(trace, self.naming.names)
     }
 }
 

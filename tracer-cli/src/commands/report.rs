@@ -169,11 +169,11 @@ impl Arguments {
                 .min(rows.len());
             self.sort.put_first(limit, &mut rows, names);
             if self.json {
-                output::json::print(&output::json::with_caveats(
-                    json!({ "functions": rows[..limit] }),
-                    query,
-                    names,
-                ))
+                let rows = &mut rows[..limit].iter().map(|row| json!(row));
+                output::json::print_lists(
+                    [("functions", rows)],
+                    &output::json::with_caveats(json!({}), query, names),
+                )
             } else if self.csv {
                 output::write_file(Path::new("-"), |out| write_csv(rows.into_iter().take(limit), out))
             } else {

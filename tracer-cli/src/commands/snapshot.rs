@@ -42,7 +42,7 @@ impl Arguments {
             replaced.into_iter().chain(parent).flatten().all(|path| path != source),
             "the copy would replace the trace itself, or lie inside it; choose another path with -o"
         );
-        reading.run_on(&trace, |query, _| {
+        reading.run_on(&trace, |query| {
             let mut writer = Writer::create(&directory::make_room(&self.output)?.path)?;
             let mut written = writer.append(trace.catalog());
             for thread in &query.threads {

@@ -66,8 +66,8 @@ impl Arguments {
                 let node = |(name, depth, calls, total_ns, self_ns)| {
                     json!({ "name": name, "depth": depth, "calls": calls, "total_ns": total_ns, "self_ns": self_ns })
                 };
-                let object = json!({ "nodes": rows.map(node).collect::<Vec<_>>() });
-                return output::json::print(&output::json::with_caveats(object, query, names));
+                let caveats = output::json::with_caveats(json!({}), query, names);
+                return output::json::print_lists([("nodes", &mut rows.map(node))], &caveats);
             }
             let cells = rows.map(|(name, depth, calls, total_ns, self_ns)| {
                 let share = format!("{:.1}", total_ns as f64 * 100.0 / totals[0].max(1) as f64);

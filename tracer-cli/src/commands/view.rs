@@ -5,7 +5,6 @@ use anyhow::{Context, Result};
 
 use super::output::{self, Progress, say};
 use super::reading::Reading;
-use crate::symbols::Names;
 use crate::text::quoted;
 use crate::view::{Answers, Server};
 
@@ -42,7 +41,7 @@ impl Arguments {
         let server = Server::bind(self.port)?;
         // The server runs until the process ends, so these are needed for ever.
         let trace = &*Box::leak(Box::new(self.reading.open()?));
-        let names = &*Box::leak(Box::new(Names::new(trace, self.reading.naming.names)));
+        let names = &*Box::leak(Box::new(self.reading.names(trace)));
         let query = self.reading.selectors.query(trace)?;
         let progress = Progress::new(query.work());
         let answers = Answers::new(query, &|events| progress.advance(events), names, sources);

@@ -134,7 +134,8 @@ impl Sieve {
 
     fn classify(&mut self) {
         self.rules.classify(&self.known);
-        for (id, function) in (0..).zip(&self.known.functions).skip(self.muted.len()) {
+        let first = self.muted.len();
+        for (id, function) in (first as FunctionId..).zip(&self.known.functions[first..]) {
             let is_hidden =
                 matches!(function.place, Place::Module { .. } | Place::Span) && self.rules.hides(id);
             let is_logged = match (function.place, self.known.module_of(function)) {

@@ -1,9 +1,11 @@
 //! What `--json` prints.
 
+use std::cell::RefCell;
 use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::write_file;
@@ -12,11 +14,38 @@ use crate::select::Query;
 use crate::symbols::Names;
 use crate::{caveats, overhead};
 
-pub fn print(object: &Value) -> Result<()> {
+pub fn print(object: &impl Serialize) -> Result<()> {
     write_file(Path::new("-"), |out| {
         serde_json::to_writer_pretty(&mut *out, object)?;
         Ok(writeln!(out)?)
     })
+}
+
+type Items<'a> = &'a mut dyn Iterator<Item = Value>;
+
+/// Prints an object with these lists, whose items are made one at a time, and then the keys of `rest`.
+pub fn print_lists<const N: usize>(lists: [(&str, Items); N], rest: &Value) -> Result<()> {
+    struct Lists<'a, const N: usize>([(&'a str, Once<'a>); N]);
+    struct Once<'a>(RefCell<Items<'a>>);
+    #[derive(Serialize)]
+    struct Object<'a, const N: usize> {
+        #[serde(flatten)]
+        lists: Lists<'a, N>,
+        #[serde(flatten)]
+        rest: &'a Value,
+    }
+
+    impl<const N: usize> Serialize for Lists<'_, N> {
+        fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+            out.collect_map(self.0.iter().map(|(key, items)| (key, items)))
+        }
+    }
+    impl Serialize for Once<'_> {
+        fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+            out.collect_seq(&mut *self.0.borrow_mut())
+        }
+    }
+    print(&Object { lists: Lists(lists.map(|(key, items)| (key, Once(RefCell::new(items))))), rest })
 }
 
 /// Adds the keys that say what a trace lacks, but for those that the object has. Damage only shows in a
