@@ -162,7 +162,9 @@ def main() -> None:
             if options.only in (None, title):
                 program = shutil.copy(it.build(), name)
                 column = recording([program, *it.arguments], options.rounds, options.peer_rounds, folder)
-                columns[title] = dict(column + against_lttng([program, *it.fewer], options.peer_rounds, folder))
+                columns[title] = dict(
+                    column + against_lttng([program, *it.fewer], options.peer_rounds, folder)
+                )
         if columns:
             labels = next(iter(columns.values()))
             timing.table(

@@ -1,8 +1,9 @@
-"""Writes a program with very many instances of C++ templates, as x86-64 assembly: a compiler would take hours."""
+"""A program with very many instances of C++ templates, as x86-64 assembly: a compiler would take hours."""
 
 from collections.abc import Iterator
 
-# As g++ mangles app::detail::CLASS<std::map<std::string, std::vector<std::pair<int, std::string>>>, NUMBER>::run,
+# As g++ mangles
+# app::detail::CLASS<std::map<std::string, std::vector<std::pair<int, std::string>>>, NUMBER>::run,
 # which takes such a map. Spelled out, that is 1,500 characters.
 SYMBOL = (
     "_ZN3app6detail{length}{name}ISt3mapINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEESt6vectorISt4pairIiS8_"

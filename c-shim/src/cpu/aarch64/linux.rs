@@ -119,16 +119,11 @@ impl Context {
 /// that returns with the first three arguments. The real function cannot tell that it was wrapped.
 macro_rules! jump_wrapper {
     ($name:ident, $before:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                ".cfi_startproc",
-                $crate::cpu::linux::call_before!(),
-                "br x16",
-                ".cfi_endproc",
-                before = sym $before,
-            )
+        $crate::cpu::naked_export! {
+            $name:
+            $crate::cpu::linux::call_before!(),
+            "br x16";
+            before = sym $before,
         }
     };
 }
@@ -152,21 +147,16 @@ macro_rules! call_before {
 /// into x18, which a context saves and restores and which no call needs to keep.
 macro_rules! context_wrapper {
     ($name:ident, $before:path, $after:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                ".cfi_startproc",
-                $crate::cpu::linux::call_before!(),
-                "mov x18, x30; .cfi_register x30, x18",
-                "blr x16",
-                "mov x30, x18; .cfi_restore x30",
-                "mov x1, sp",
-                "b {after}",
-                ".cfi_endproc",
-                before = sym $before,
-                after = sym $after,
-            )
+        $crate::cpu::naked_export! {
+            $name:
+            $crate::cpu::linux::call_before!(),
+            "mov x18, x30; .cfi_register x30, x18",
+            "blr x16",
+            "mov x30, x18; .cfi_restore x30",
+            "mov x1, sp",
+            "b {after}";
+            before = sym $before,
+            after = sym $after,
         }
     };
 }
@@ -174,24 +164,19 @@ macro_rules! context_wrapper {
 /// Defines `vfork`. The child writes over the stack, but the return address is in a register.
 macro_rules! vfork_wrapper {
     ($before:path, $after:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn vfork() {
-            core::arch::naked_asm!(
-                ".cfi_startproc",
-                $crate::cpu::linux::call_before!(),
-                // CLONE_VFORK, CLONE_VM and SIGCHLD.
-                "mov x0, 0x4111",
-                "mov x1, sp",
-                "mov x8, {number}",
-                "svc 0",
-                "mov x1, sp",
-                "b {after}",
-                ".cfi_endproc",
-                before = sym $before,
-                after = sym $after,
-                number = const $crate::cpu::linux::call::CLONE,
-            )
+        $crate::cpu::naked_export! {
+            vfork:
+            $crate::cpu::linux::call_before!(),
+            // CLONE_VFORK, CLONE_VM and SIGCHLD.
+            "mov x0, 0x4111",
+            "mov x1, sp",
+            "mov x8, {number}",
+            "svc 0",
+            "mov x1, sp",
+            "b {after}";
+            before = sym $before,
+            after = sym $after,
+            number = const $crate::cpu::linux::call::CLONE,
         }
     };
 }
@@ -199,20 +184,15 @@ macro_rules! vfork_wrapper {
 /// Defines the variadic `$name(first, ...)` to call `$with_list(first, address of the others in a row)`.
 macro_rules! list_wrapper {
     ($name:ident, $with_list:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                ".cfi_startproc",
-                "stp x30, x1, [sp, -64]!; .cfi_adjust_cfa_offset 64; .cfi_offset x30, -64",
-                "stp x2, x3, [sp, 16]; stp x4, x5, [sp, 32]; stp x6, x7, [sp, 48]",
-                "add x1, sp, 8",
-                "bl {with_list}",
-                "ldr x30, [sp], 64; .cfi_adjust_cfa_offset -64; .cfi_restore x30",
-                "ret",
-                ".cfi_endproc",
-                with_list = sym $with_list,
-            )
+        $crate::cpu::naked_export! {
+            $name:
+            "stp x30, x1, [sp, -64]!; .cfi_adjust_cfa_offset 64; .cfi_offset x30, -64",
+            "stp x2, x3, [sp, 16]; stp x4, x5, [sp, 32]; stp x6, x7, [sp, 48]",
+            "add x1, sp, 8",
+            "bl {with_list}",
+            "ldr x30, [sp], 64; .cfi_adjust_cfa_offset -64; .cfi_restore x30",
+            "ret";
+            with_list = sym $with_list,
         }
     };
 }

@@ -122,16 +122,11 @@ impl Context {
 /// that returns with the first three arguments. The real function cannot tell that it was wrapped.
 macro_rules! jump_wrapper {
     ($name:ident, $before:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                ".cfi_startproc",
-                $crate::cpu::linux::call_before!(),
-                "jmp rax",
-                ".cfi_endproc",
-                before = sym $before,
-            )
+        $crate::cpu::naked_export! {
+            $name:
+            $crate::cpu::linux::call_before!(),
+            "jmp rax";
+            before = sym $before,
         }
     };
 }
@@ -165,19 +160,14 @@ macro_rules! return_through_after {
 /// context saves and restores.
 macro_rules! context_wrapper {
     ($name:ident, $before:path, $after:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                ".cfi_startproc",
-                $crate::cpu::linux::call_before!(),
-                "pop r8; .cfi_adjust_cfa_offset -8; .cfi_register rip, r8",
-                "call rax",
-                $crate::cpu::linux::return_through_after!(),
-                ".cfi_endproc",
-                before = sym $before,
-                after = sym $after,
-            )
+        $crate::cpu::naked_export! {
+            $name:
+            $crate::cpu::linux::call_before!(),
+            "pop r8; .cfi_adjust_cfa_offset -8; .cfi_register rip, r8",
+            "call rax",
+            $crate::cpu::linux::return_through_after!();
+            before = sym $before,
+            after = sym $after,
         }
     };
 }
@@ -185,21 +175,16 @@ macro_rules! context_wrapper {
 /// Defines `vfork`. The child writes over the stack, so the return address waits in a register.
 macro_rules! vfork_wrapper {
     ($before:path, $after:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn vfork() {
-            core::arch::naked_asm!(
-                ".cfi_startproc",
-                $crate::cpu::linux::call_before!(),
-                "pop r8; .cfi_adjust_cfa_offset -8; .cfi_register rip, r8",
-                "mov eax, {number}",
-                "syscall",
-                $crate::cpu::linux::return_through_after!(),
-                ".cfi_endproc",
-                before = sym $before,
-                after = sym $after,
-                number = const $crate::cpu::linux::call::VFORK,
-            )
+        $crate::cpu::naked_export! {
+            vfork:
+            $crate::cpu::linux::call_before!(),
+            "pop r8; .cfi_adjust_cfa_offset -8; .cfi_register rip, r8",
+            "mov eax, {number}",
+            "syscall",
+            $crate::cpu::linux::return_through_after!();
+            before = sym $before,
+            after = sym $after,
+            number = const $crate::cpu::linux::call::VFORK,
         }
     };
 }
@@ -207,23 +192,18 @@ macro_rules! vfork_wrapper {
 /// Defines the variadic `$name(first, ...)` to call `$with_list(first, address of the others in a row)`.
 macro_rules! list_wrapper {
     ($name:ident, $with_list:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(
-                ".cfi_startproc",
-                "pop rax; .cfi_adjust_cfa_offset -8; .cfi_register rip, rax",
-                "push r9; push r8; push rcx; push rdx; push rsi; .cfi_adjust_cfa_offset 40",
-                "mov rsi, rsp",
-                "push rax; .cfi_adjust_cfa_offset 8; .cfi_offset rip, -48",
-                "call {with_list}",
-                "mov rcx, [rsp]",
-                "mov [rsp + 40], rcx",
-                "add rsp, 40; .cfi_adjust_cfa_offset -40; .cfi_offset rip, -8",
-                "ret",
-                ".cfi_endproc",
-                with_list = sym $with_list,
-            )
+        $crate::cpu::naked_export! {
+            $name:
+            "pop rax; .cfi_adjust_cfa_offset -8; .cfi_register rip, rax",
+            "push r9; push r8; push rcx; push rdx; push rsi; .cfi_adjust_cfa_offset 40",
+            "mov rsi, rsp",
+            "push rax; .cfi_adjust_cfa_offset 8; .cfi_offset rip, -48",
+            "call {with_list}",
+            "mov rcx, [rsp]",
+            "mov [rsp + 40], rcx",
+            "add rsp, 40; .cfi_adjust_cfa_offset -40; .cfi_offset rip, -8",
+            "ret";
+            with_list = sym $with_list,
         }
     };
 }
