@@ -433,3 +433,10 @@ fn jit_functions_at_one_address_keep_their_names_in_every_format() {
         );
     }
 }
+
+#[test]
+fn ctf_says_that_it_lacks_a_crash() {
+    let sandbox = Sandbox::new();
+    sandbox.cli(&["export", &repository("tests/fixtures/v1/finished"), "--format", "ctf", "-o", "ctf"]).ok();
+    sandbox.cli(&["report", "ctf"]).ok().says("this export lacks the signal");
+}

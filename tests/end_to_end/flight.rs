@@ -213,7 +213,26 @@ fn a_trigger_that_never_fires_says_so() {
     let record = |trigger| {
         sandbox.cli(&["record", "--flight", "1M", "--trigger", trigger, "--", "./program", "1", "9"])
     };
-    record("pair>1h").ok().says("no call was slow enough");
+    record("pair>1h").ok().says("no call was slow enough").says("calls that selectors leave out");
     record("pairs>1us").ok().says("matches pairs; the nearest are pair");
     assert_eq!(record("pair").says("FUNCTION>50ms").status, 2);
+}
+
+#[test]
+fn calls_keep_their_ages_after_a_collector_lets_go() {
+    let sandbox = Sandbox::with("service.c");
+    let mut service = service(&sandbox, &[]);
+    // So that the last event is well after the start of main, and in the same chunk.
+    let began = std::time::Instant::now();
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    let least_ns = began.elapsed().as_nanos() as u64 * 9 / 10;
+    service.ask("work 1");
+    let_go(attach(&sandbox, "tracer.data"));
+    service.ask("work 1");
+    let thread = &sandbox.json(&["stack"])["threads"][0];
+    let main = thread["frames"].as_array().unwrap().last().unwrap();
+    let start_ns = number(&thread["time_ns"]) - number(&main["open_ns"]);
+    let requests = sandbox.json(&["slowest", "request"])["calls"].as_array().unwrap().clone();
+    assert_eq!((main["name"].as_str(), requests.len()), (Some("main"), 2));
+    assert!(requests.iter().all(|request| number(&request["start_ns"]) > start_ns + least_ns), "{thread}");
 }

@@ -455,3 +455,55 @@ fn probes_keep_their_places_among_generated_code_under_selectors_with_breakpoint
         assert_eq!(Vec::from_iter(paths), ["main;probed"]);
     }
 }
+
+#[test]
+#[ignore = "needs hardware breakpoints"]
+fn a_thread_whose_hooks_were_overwritten_or_paused_has_unknown_callers_with_breakpoints() {
+    let sandbox = Sandbox::new();
+    let source = "#include <pthread.h>
+        #include <tracer.h>
+        __attribute__((no_instrument_function)) int probed(int n) { return n + 1; }
+        void *worker(void *unused) { for (int round = 0; round < 3; round++) probed(round); return unused; }
+        void tick(void) {}
+        int main(int count, char **arguments) {
+            pthread_t thread;
+            if (count > 1) tracer_pause();
+            pthread_create(&thread, 0, worker, 0);
+            pthread_join(thread, 0);
+            for (int round = 0; round < 100000; round++) tick();
+        }";
+    sandbox.write("main.c", source);
+    sandbox.shell(&format!("gcc {HOOKS} -I {} -pthread main.c", repository("c-shim/include"))).ok();
+    for (rest, path) in [
+        ("-- ./a.out", "worker;probed"),
+        ("--flight 128K -- ./a.out", "[unknown];probed"),
+        ("-- ./a.out paused", "[unknown];probed"),
+    ] {
+        sandbox.shell(&format!("$CLI record --probe probed --probe-method breakpoints {rest}")).ok();
+        let mut stacks = sandbox.stacks(&[]);
+        stacks.retain(|path, _| path.ends_with("probed"));
+        assert_eq!(stacks, counts(&[(path, 3)]), "{rest}");
+    }
+}
+
+#[test]
+#[ignore = "needs hardware breakpoints"]
+fn the_times_at_which_nobody_watched_are_said_with_breakpoints() {
+    let sandbox = Sandbox::with("service.c");
+    let mut service = Background::start(&mut sandbox.preloaded(&["./program"]));
+    service.ask("work 1");
+    let mut attached = attach(&sandbox, "breakpoints", service.pid(), &["leaf"]);
+    attached.signal(libc::SIGINT);
+    assert_eq!(attached.wait(), 0, "{}", attached.stderr());
+    sandbox.cli(&["report"]).ok().says("`attach` only watched from");
+
+    sandbox.build("gcc", "tests/fixtures/example.c", &["-O2", HOOKS, "-o", "killer"]);
+    sandbox
+        .shell("$CLI record -o killed --probe probed --probe-method breakpoints -- ./killer kill 2>&1 | cat");
+    wait_until("the program has ended too, and the gap is said", || {
+        sandbox
+            .cli(&["info", "killed"])
+            .stderr
+            .contains("from where the recorder ended, probed calls are missing")
+    });
+}

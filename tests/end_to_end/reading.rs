@@ -270,3 +270,12 @@ fn json_says_what_the_trace_lacks() {
     let copied = sandbox.cli(&["snapshot", "-q", "-o", "copy"]).ok().says("overwritten");
     assert!(!copied.stderr.contains("tracer:"), "{}", copied.stderr);
 }
+
+#[test]
+fn a_chart_of_a_small_part_of_the_run_is_drawn() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .cli(&["flamegraph", &repository("tests/fixtures/v1/finished"), "--chart", "--focus", "leaf"])
+        .ok();
+    assert!(sandbox.read("flamegraph.svg").contains("<title>leaf ("));
+}

@@ -123,7 +123,7 @@ pub fn why_empty(trace: &Trace) -> Option<String> {
         () if trace.damaged.load(Relaxed) > 0 || !trace.exceeded.is_empty() => {
             "none of it can be read".into()
         }
-        () if status.probed && status.lost_kernel_records == 0 => {
+        () if status.probed && [status.lost_kernel_records, status.skipped, status.ignored] == [0; 3] => {
             "no probe was hit, and no hook was called".into()
         }
         () if status.not_joined.is_some() => printable(status.not_joined.as_deref()?).into_owned(),

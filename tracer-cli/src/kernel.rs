@@ -172,3 +172,6 @@ fn a_spec_is_a_name_or_an_address() {
         assert!(spec(bad).is_err(), "{bad}");
     }
 }
+
+/// What a trace lacks where the kernel was not listened to.
+pub const UNWATCHED: &str = "probed calls are missing and waiting shows as running";

@@ -245,6 +245,7 @@ impl Lane {
 
     /// Stops writing. The caller keeps the shadow up to date until [`Lane::prepare`].
     pub fn pause(&mut self, region: &Region, host: &impl Host) {
+        region.header().was_paused.store(1, Relaxed);
         self.write(region, host, Mark::Pause);
         self.writing = false;
     }

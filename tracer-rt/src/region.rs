@@ -191,6 +191,8 @@ pub struct Header {
     pub patching: Patching,
     /// What a hook costs, in picoseconds. 0 until a thread has begun to measure that, and 1 until it has finished.
     pub hook_cost_ps: AtomicU32,
+    /// 1 once any thread has run a hook while paused.
+    pub was_paused: AtomicU32,
 }
 
 impl Header {
@@ -198,6 +200,12 @@ impl Header {
         if self.trouble() & trouble as u32 == 0 {
             self.trouble.fetch_or(trouble as u32, Relaxed);
         }
+    }
+
+    /// Whether a thread may have run hooks and yet have no ring.
+    pub fn may_lack_rings(&self) -> bool {
+        self.was_paused.load(Relaxed) != 0
+            || [&self.vanished_events, &self.unbuffered_events].iter().any(|events| events.load(Relaxed) > 0)
     }
 
     /// The bits of every [`Trouble`] so far.

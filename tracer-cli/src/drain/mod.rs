@@ -145,6 +145,7 @@ impl<'a> Drainer<'a> {
                 sieve.sift(seen, lap, 0, code, &mut self.sifted);
                 seen = &self.sifted;
             }
+            stream.rebuilder.rewind();
             stream.rebuilder.feed(seen, 0, Feed { code, out: &mut Silent, scratch, lap, timebase });
             stream.encode(&mut self.threads, |rebuilder, out| rebuilder.restate(progress.time, out));
             stream.encode(&mut self.threads, |_, out| out.follow_thread(0));

@@ -63,6 +63,9 @@ impl Picture<'_> {
 
     /// Calls shorter than this are counted in their callers in a chart.
     pub fn chart_resolution(query: &Query) -> u64 {
+        if !query.rules.keeps_all() {
+            return Tree::build(query, false, 1).totals(|node| node.self_ns)[0] / CHART_RESOLUTION;
+        }
         let span = query.span();
         let busy = query
             .threads

@@ -9,12 +9,13 @@ use tracer_rt::settings::{BLOCKS_FILE, RINGS_FILE};
 use super::collector::{Collector, Mode};
 use super::{Options, observing};
 use crate::drain::Rings;
+use crate::kernel::UNWATCHED;
 use crate::kernel::{Subject, Wishes};
 use crate::observer::Observer;
 use crate::open;
 use crate::os::{self, Signals};
 use crate::symbols::Search;
-use crate::text::quoted;
+use crate::text::{self, quoted};
 use crate::trace::Stored;
 use crate::trace::directory::Writer;
 use crate::trace::{Record, Trace};
@@ -47,6 +48,11 @@ pub fn attach(
     let mut collector = Collector::new(&rings, &so_far, writer, Mode::Attached, search, None, say);
     if let Some((wishes, _)) = wishes {
         observing::begin(&mut collector, observer, wishes, None);
+        collector.status.warn(format!(
+            "`attach` only watched from {} until it let go; at other times, {UNWATCHED}",
+            text::moment(rings.now())
+        ));
+        collector.store_status();
     }
     let (was_paused, start) = (rings.set_paused(false), Instant::now());
     say(if duration.is_some() { "attached" } else { "attached; Ctrl-C lets go" });

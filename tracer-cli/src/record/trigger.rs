@@ -216,8 +216,10 @@ impl Keeper {
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let unmatched = self.conditions.iter().filter(|condition| !condition.pattern.matched);
-        let quiet =
-            (!self.fired).then(|| "no call was slow enough for --trigger, so nothing was kept".to_owned());
+        let quiet = (!self.fired).then(|| {
+            "no call was slow enough for --trigger, so nothing was kept; it does not see calls that selectors leave out"
+                .to_owned()
+        });
         unmatched
             .map(|condition| format!("--trigger: {}", suggestions(&condition.pattern, &self.held)))
             .chain(quiet)

@@ -86,6 +86,8 @@ pub struct Rebuilder {
     hook_site: Option<u64>,
     /// Entries past [`MAX_DEPTH`] that have not exited.
     too_deep: u64,
+    /// It has no ring, though it may have run hooks. Its probed calls then get an unknown caller.
+    pub lacks_callers: bool,
 }
 
 /// All that a rebuilder works with while it reads one chunk.
@@ -118,6 +120,11 @@ impl Rebuilder {
         self.unwind_to(0, Ending::Cut, out);
         self.in_step = false;
         self.lost = self.lost.saturating_add(lost_events);
+    }
+
+    /// Lets it be fed slots from before its time, so that the calls among them keep their true starts.
+    pub fn rewind(&mut self) {
+        self.time = 0;
     }
 
     /// Enters the open frames again at `time`, for an output that has not seen them.

@@ -6,7 +6,8 @@
 use std::rc::Rc;
 
 use tracer_rt::mark::Cause;
-use tracer_rt::record::{JUMP_POINT, Slot, Sp};
+use tracer_rt::record::{JUMP_POINT, Slot, Sp, UNKNOWN};
+use tracer_rt::shadow;
 
 use super::repair::SAME_STACK;
 use super::{Known, MAX_DEPTH, Open, Output, Rebuilder, Shape, emit};
@@ -114,6 +115,9 @@ impl Rebuilder {
             What::Probe { id, sp, action } => self.probe(id, sp, action, out),
             What::Gap => self.forget_probes(out),
         }
+        if self.lacks_callers && matches!(self.frames[..], [Open { function: UNKNOWN, .. }]) {
+            self.unwind_to(0, Ending::Cut, out);
+        }
     }
 
     fn waited(&self, since: u64, why: Wait, kernel: &[FunctionId], out: &mut impl Output) {
@@ -134,6 +138,7 @@ impl Rebuilder {
                 if self.frames.len() >= MAX_DEPTH {
                     return out.note(self.time, Note::Lost { events: 1 });
                 }
+                self.admit_unknown_callers(sp, out);
                 let (site, probing) = (sp as u16 & 0xf, Probing::Opened);
                 let open = Open::placeholder(function, self.time, Sp::of(sp));
                 self.frames.push(Open { id, site, probing, older: false, ..open });
@@ -161,11 +166,19 @@ impl Rebuilder {
             },
             Action::Instant(registers) => {
                 self.unwind_below(sp, Ending::Guessed, out);
+                self.admit_unknown_callers(sp, out);
                 out.enter(Frame::called(id, self.time));
                 out.note(self.time, Note::Hit(registers));
                 out.exit(self.time, Ending::Returned);
             }
             Action::Catch => self.unwind_below(sp.wrapping_add(1), Ending::Unwound, out),
+        }
+    }
+
+    fn admit_unknown_callers(&mut self, sp: u64, out: &mut impl Output) {
+        if self.lacks_callers && self.frames.is_empty() {
+            self.frames.push(Open::placeholder(UNKNOWN, shadow::Frame::UNCOUNTED, Sp::of(sp).plus(16)));
+            emit(&self.frames[0], self.time, Origin::Restored, out);
         }
     }
 

@@ -159,6 +159,9 @@ clock {{
 fn warnings(query: &Query) -> Vec<String> {
     let mut status = query.status_of_copy("export");
     omissions::of(query.trace).into_iter().for_each(|omission| status.warn(omission));
+    if !query.trace.crashes.is_empty() {
+        status.warn("the program crashed, and this export lacks the signal and its frames; `stack` on the trace has them");
+    }
     if status.lost_kernel_records > 0 {
         status.warn(crate::caveats::of_lost_kernel_records(status.lost_kernel_records));
     }
