@@ -463,14 +463,21 @@ fn a_thread_whose_hooks_were_overwritten_or_paused_has_unknown_callers_with_brea
     let source = "#include <pthread.h>
         #include <tracer.h>
         __attribute__((no_instrument_function)) int probed(int n) { return n + 1; }
-        void *worker(void *unused) { for (int round = 0; round < 3; round++) probed(round); return unused; }
         void tick(void) {}
+        void *worker(void *resumes) {
+            if (resumes) tracer_resume();
+            for (int round = 0; round < 3; round++) probed(round);
+            if (resumes) tick();
+            return 0;
+        }
+        void *successor(void *unused) { for (int round = 0; round < 100000; round++) tick(); return unused; }
         int main(int count, char **arguments) {
             pthread_t thread;
             if (count > 1) tracer_pause();
-            pthread_create(&thread, 0, worker, 0);
+            pthread_create(&thread, 0, worker, count > 2 ? &thread : 0);
             pthread_join(thread, 0);
-            for (int round = 0; round < 100000; round++) tick();
+            pthread_create(&thread, 0, successor, 0);
+            pthread_join(thread, 0);
         }";
     sandbox.write("main.c", source);
     sandbox.shell(&format!("gcc {HOOKS} -I {} -pthread main.c", repository("c-shim/include"))).ok();
@@ -484,6 +491,8 @@ fn a_thread_whose_hooks_were_overwritten_or_paused_has_unknown_callers_with_brea
         stacks.retain(|path, _| path.ends_with("probed"));
         assert_eq!(stacks, counts(&[(path, 3)]), "{rest}");
     }
+    sandbox.shell("$CLI record --probe probed --probe-method breakpoints -- ./a.out paused resumed").ok();
+    assert_eq!(sandbox.stacks(&[]).get("probed"), None);
 }
 
 #[test]

@@ -286,7 +286,8 @@ impl Drainer<'_> {
                 });
             }
             if let Some(stream) = &mut alone {
-                stream.rebuilder.lacks_callers = self.rings.region().header().may_lack_rings();
+                stream.rebuilder.lacks_callers =
+                    self.has_gaps || self.rings.region().header().may_lack_rings();
                 stream.encode(&mut self.threads, |calls, out| {
                     calls.observe_until(ticks, u64::MAX, out);
                     end.inspect(|&end| calls.finish(end, out));

@@ -44,6 +44,8 @@ pub struct Drainer<'a> {
     /// Streams that have moved since the last commit.
     moved: FxHashMap<u64, Progress>,
     crashes_seen: Vec<u32>,
+    /// Chunks were overwritten, and with them perhaps whole threads that had shared a ring.
+    has_gaps: bool,
     slots: Vec<Slot>,
     /// Those that the sieve has let through.
     sifted: Vec<Slot>,
@@ -81,6 +83,7 @@ impl<'a> Drainer<'a> {
             sifted: Vec::new(),
             moved: FxHashMap::default(),
             crashes_seen: Vec::new(),
+            has_gaps: false,
             scratch: Scratch::default(),
             has_met_damage: false,
             slots: vec![Slot::default(); rings.region().pool().chunk_slots],
@@ -136,6 +139,7 @@ impl<'a> Drainer<'a> {
         if label.sequence > progress.chunk {
             // The rest of an earlier chunk may have had marks, if no events.
             let lost = label.events_before.saturating_sub(events);
+            self.has_gaps |= lost > 0;
             stream.encode(&mut self.threads, |rebuilder, out| rebuilder.skip(lost, out));
             events = label.events_before;
         } else if stream.behind {

@@ -88,7 +88,13 @@ impl Rebuilder {
             // The writer was killed in the middle of it, or it has been written over.
             return self.skip(0, feed.out);
         }
-        self.observe_before_list(cause, self.ticks(slot), self.time_of(slot, feed.timebase), feed.out);
+        self.observe_before_list(
+            cause,
+            listed.is_empty(),
+            self.ticks(slot),
+            self.time_of(slot, feed.timebase),
+            feed.out,
+        );
         let unlisted = self.unlisted_frames(cause);
         if listed.is_empty() && !unlisted.is_empty() && unlisted.len() == self.frames.len() {
             return;

@@ -225,14 +225,23 @@ impl Rebuilder {
     }
 
     /// Takes what was observed before a ring's list of frames. The thread may have had no ring until now.
-    pub(super) fn observe_before_list(&mut self, cause: Cause, ticks: u64, now: u64, out: &mut impl Output) {
+    pub(super) fn observe_before_list(
+        &mut self,
+        cause: Cause,
+        is_empty: bool,
+        ticks: u64,
+        now: u64,
+        out: &mut impl Output,
+    ) {
         if let Some(earlier) = out.follow_thread(ticks) {
             (self.frames, self.time) = (earlier.frames, self.time.max(earlier.time));
             self.in_step = true;
         }
-        // No hook has run before a thread's first list, so nothing is missing.
+        // No event is missing before a thread's first list. If that has frames, they were entered unseen.
         self.in_step |= cause == Cause::Fork;
+        self.lacks_callers = cause == Cause::Fork && !is_empty;
         self.observe_until(ticks, now, out);
+        self.lacks_callers = false;
     }
 
     /// The frames that stay whatever a list says. Those of a coroutine that is left cannot be had back.
