@@ -100,7 +100,8 @@ impl Arguments {
             );
             let title = format!("{} to {}", quoted(paths[0]), quoted(paths[1]));
             output::write_file(path, |out| {
-                Ok(flamegraph::difference(&diff, &title, out)?.map_or((), output::warn))
+                flamegraph::difference(&diff, &title, out)?.into_iter().for_each(output::warn);
+                Ok(())
             })?;
             (!svg_to_stdout).then(|| say(format!("wrote {}; open it in a browser", quoted(path))));
         }

@@ -114,13 +114,15 @@ impl Arguments {
             output::write_file(&self.output, |out| {
                 let drawn =
                     picture.chart(&query, reading::max_depth(&query), out).context(NOTHING_TO_DRAW)?;
-                Ok(drawn?.map_or((), output::warn))
+                drawn?.into_iter().for_each(output::warn);
+                Ok(())
             })?;
         } else {
             let tree = reading::call_tree(query, self.paths.per_thread);
             ensure!(tree.nodes.iter().any(|node| weight.of(node) > 0), NOTHING_TO_DRAW);
             output::write_file(&self.output, |out| {
-                Ok(picture.graph(&tree, self.reverse, out)?.map_or((), output::warn))
+                picture.graph(&tree, self.reverse, out)?.into_iter().for_each(output::warn);
+                Ok(())
             })?;
         }
         if !output::is_stdout(&self.output) {

@@ -81,10 +81,7 @@ impl Names {
                 .filter_map(|it| section.target(&it).symbol.as_deref())
         });
         let mut seen = rustc_hash::FxHashSet::default();
-        let short = symbols
-            .collect::<rustc_hash::FxHashSet<_>>()
-            .into_iter()
-            .map(|symbol| Spellings::short_of(symbol));
+        let short = symbols.collect::<rustc_hash::FxHashSet<_>>().into_iter().map(Spellings::short_of);
         Names { style, shared: short.filter(|name| !seen.insert(name.clone())).collect() }
     }
 

@@ -46,7 +46,7 @@ pub fn of(function: &Function, folder: &Path) -> Result<Value> {
         quoted(&file)
     );
 
-    let name = function.symbol.as_deref().map(|symbol| Spellings::short_of(symbol)).unwrap_or_default();
+    let name = function.symbol.as_deref().map(Spellings::short_of).unwrap_or_default();
     let word = name.rsplit("::").next().and_then(|last| last.split(['.', '(']).next()).unwrap_or_default();
     let is_there =
         word.starts_with("operator") || lines.iter().take(HEAD_LINES).any(|line| line.contains(word));
