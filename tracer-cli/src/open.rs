@@ -71,7 +71,7 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
             trace.live = survey.live;
             if !survey.live && trace.status.pid.is_some() && trace.status.outcome.is_none() {
                 trace.status.warn("the recorder did not finish; the rest was recovered from the rings");
-                if trace.status.probed || trace.counts().waiting.ns() > 0 {
+                if trace.status.probed || trace.has_waiting() {
                     trace.status.warn(format!("from where the recorder ended, {}", crate::kernel::UNWATCHED));
                 }
             }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
@@ -14,38 +15,37 @@ use crate::select::Query;
 use crate::symbols::Names;
 use crate::{caveats, overhead};
 
-pub fn print(object: &impl Serialize) -> Result<()> {
+type Items<'a> = &'a mut dyn Iterator<Item = Value>;
+
+struct Once<'a>(RefCell<Items<'a>>);
+
+impl Serialize for Once<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(&mut *self.0.borrow_mut())
+    }
+}
+
+pub fn print(object: &Value) -> Result<()> {
     write_file(Path::new("-"), |out| {
         serde_json::to_writer_pretty(&mut *out, object)?;
         Ok(writeln!(out)?)
     })
 }
 
-type Items<'a> = &'a mut dyn Iterator<Item = Value>;
-
-/// Prints an object with these lists, whose items are made one at a time, and then the keys of `rest`.
+/// As [`print`], with these lists, whose items are made one at a time, ahead of the keys of `rest`.
 pub fn print_lists<const N: usize>(lists: [(&str, Items); N], rest: &Value) -> Result<()> {
-    struct Lists<'a, const N: usize>([(&'a str, Once<'a>); N]);
-    struct Once<'a>(RefCell<Items<'a>>);
-    #[derive(Serialize)]
-    struct Object<'a, const N: usize> {
-        #[serde(flatten)]
-        lists: Lists<'a, N>,
-        #[serde(flatten)]
-        rest: &'a Value,
-    }
-
-    impl<const N: usize> Serialize for Lists<'_, N> {
-        fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-            out.collect_map(self.0.iter().map(|(key, items)| (key, items)))
+    write_file(Path::new("-"), |out| {
+        let mut serializer = serde_json::Serializer::pretty(&mut *out);
+        let mut object = serializer.serialize_map(None)?;
+        for (key, items) in lists {
+            object.serialize_entry(key, &Once(RefCell::new(items)))?;
         }
-    }
-    impl Serialize for Once<'_> {
-        fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-            out.collect_seq(&mut *self.0.borrow_mut())
+        for (key, value) in rest.as_object().into_iter().flatten() {
+            object.serialize_entry(key, value)?;
         }
-    }
-    print(&Object { lists: Lists(lists.map(|(key, items)| (key, Once(RefCell::new(items))))), rest })
+        object.end()?;
+        Ok(writeln!(out)?)
+    })
 }
 
 /// Adds the keys that say what a trace lacks, but for those that the object has. Damage only shows in a
