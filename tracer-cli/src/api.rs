@@ -2,11 +2,9 @@
 
 use std::path::Path;
 
-use crate::caveats;
-use crate::omissions;
+use crate::binary::Search;
 use crate::select::{self, Query, Visitor};
-use crate::symbols::{NameStyle, Names, Search};
-use crate::trace::{self, ThreadInfo};
+use crate::trace::{self, NameStyle, Names, ThreadInfo, caveats, omissions};
 
 /// A finished, live or killed trace, as it was when it was opened.
 pub struct Trace {

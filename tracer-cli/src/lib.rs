@@ -8,31 +8,21 @@
 
 mod analysis;
 mod api;
-mod caveats;
+mod binary;
+mod collect;
 mod commands;
-mod compiler;
-mod ctf_dialect;
-mod drain;
 mod export;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod import;
-mod inspection;
+mod instrument;
 mod kernel;
-mod observer;
-mod omissions;
 mod open;
 mod os;
-mod overhead;
 mod parallel;
 mod record;
 mod select;
-mod sites;
-mod stackmaps;
 mod stacks;
-mod symbols;
-#[cfg(test)]
-mod testing;
 mod text;
 mod trace;
 mod view;

@@ -9,7 +9,7 @@ use super::histogram::Histogram;
 use super::statistics;
 use super::tree::{Label, Tree};
 use crate::select::Query;
-use crate::symbols::Names;
+use crate::trace::Names;
 
 /// Less than a scheduler's time slice says nothing about the program.
 const LEAST_CHANGE_NS: u64 = 1_000_000;

@@ -155,7 +155,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(crate::trace::testing::seeded())]
         #[test]
         fn percentiles_of_merged_halves_are_within_one_percent(
             values in prop::collection::vec((any::<u64>(), 1..64u32).prop_map(|(bits, shift)| bits >> shift), 1..200),

@@ -4,6 +4,7 @@ pub mod compare;
 pub mod diff;
 pub mod histogram;
 pub mod inverted;
+pub mod overhead;
 pub mod replay;
 pub mod slowest;
 pub mod stack;

@@ -206,7 +206,7 @@ mod tests {
 
     use super::*;
     use crate::select::Query;
-    use crate::testing::seeded;
+    use crate::trace::testing::seeded;
     use crate::trace::{Encoder, Function, Origin, Place, Trace};
 
     /// A program that goes through `steps` again and again. Each is a gap and a number that says what happens.

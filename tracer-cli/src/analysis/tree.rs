@@ -4,8 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::sweep::Sweep;
 use crate::select::{Call, Query, Visitor};
-use crate::symbols::Names;
-use crate::trace::{Frame, FunctionId, Note, Origin};
+use crate::trace::{Frame, FunctionId, Names, Note, Origin};
 
 /// Paths stop here unless `--depth` says otherwise. Viewers cannot draw much more.
 pub const DEFAULT_DEPTH: usize = 1000;

@@ -4,10 +4,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tracer_rt::settings::DEFAULT_TRACE;
 
-use super::observing::Observing;
 use super::output::say;
 use super::output::summary::{suggest_next_steps, summarize};
 use super::reading::DebugFiles;
+use crate::kernel::options::Observing;
 use crate::record::Options;
 use crate::{open, os, record, text};
 

@@ -4,8 +4,9 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::output;
+use crate::instrument::compiler;
 use crate::os::NotStarted;
-use crate::{compiler, text};
+use crate::text;
 
 /// Run gcc or clang with the flags that suit tracing best
 #[derive(clap::Args)]

@@ -10,10 +10,9 @@ use super::reading::{self, DebugFiles, Naming, Selectors};
 use crate::analysis::compare::{Figures, change};
 use crate::analysis::diff::{Diff, FunctionChange, PathChange};
 use crate::export::flamegraph;
-use crate::omissions;
-use crate::symbols::Names;
+use crate::open;
 use crate::text::{count, counted, duration, printable, quoted};
-use crate::{caveats, open};
+use crate::trace::{Names, caveats, omissions};
 
 /// Compare two runs, by function and by path
 #[derive(clap::Args)]

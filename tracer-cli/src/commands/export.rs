@@ -9,8 +9,8 @@ use crate::analysis::tree::Labels;
 use crate::export::folded::{self, Weight};
 use crate::export::{chrome, ctf, parquet, perfetto, pprof, viewers};
 use crate::select::Query;
-use crate::symbols::Names;
 use crate::text::{counted, quoted};
+use crate::trace::Names;
 
 /// Most systems let a process open 1,024 files unless it asks for more.
 const MANY_FILES: usize = 1000;

@@ -7,15 +7,13 @@ use super::output::{self, say};
 use super::reading::{self, Paths, Reading};
 use super::selecting::Throttling;
 use crate::analysis::tree::Labels;
-use crate::caveats;
 use crate::export::flamegraph::Picture;
 use crate::export::folded::Weight;
 use crate::kernel::Wishes;
-use crate::omissions;
 use crate::record::Options;
 use crate::select::Query;
-use crate::symbols::Names;
 use crate::text::{self, counted, quoted};
+use crate::trace::{Names, caveats, omissions};
 
 const NOTHING_TO_DRAW: &str =
     "there is nothing to draw: no selected call has any weight; loosen the selectors";

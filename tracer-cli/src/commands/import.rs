@@ -7,9 +7,9 @@ use tracer_rt::settings::DEFAULT_TRACE;
 use super::output;
 use super::output::summary::{suggest_next_steps, summarize};
 use super::reading::DebugFiles;
+use crate::binary::Search;
 use crate::import::ctf::Folders;
 use crate::import::stream;
-use crate::symbols::Search;
 use crate::text::quoted;
 
 /// Make a trace from an LTTng session's folder, a CTF export, or the stream of `record --pipe`

@@ -6,13 +6,11 @@ use serde_json::{Value, json};
 use super::output::words::describe_outcome;
 use super::output::{self, HEADING};
 use super::reading::Reading;
-use crate::omissions;
-use crate::overhead::Overhead;
+use crate::analysis::overhead::Overhead;
+use crate::os;
 use crate::select::Query;
-use crate::symbols::Names;
 use crate::text::{self, count, duration, moment, printable};
-use crate::trace::{Counts, Ending, Frame, Note, Outcome, Sink, Thread, Trace};
-use crate::{caveats, os};
+use crate::trace::{Counts, Ending, Frame, Names, Note, Outcome, Sink, Thread, Trace, caveats, omissions};
 
 const LISTED_THREADS: usize = 40;
 

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::output::{self, FAINT, HEADING};
 use super::reading::{DebugFiles, Naming};
-use crate::inspection::{Hooks, Inspection, Listed};
+use crate::binary::inspection::{Hooks, Inspection, Listed};
 use crate::select::{Pattern, PatternArgument, Patterns, unmatched};
-use crate::symbols::Names;
 use crate::text::{self, count, counted, printable, quoted};
+use crate::trace::Names;
 
 const LISTED_FILES: usize = 40;
 const NO_SOURCE: &str = "[no debug information]";

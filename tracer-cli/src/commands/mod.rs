@@ -10,7 +10,6 @@ mod import;
 mod info;
 mod inspect;
 mod man_pages;
-mod observing;
 mod output;
 mod reading;
 mod record;

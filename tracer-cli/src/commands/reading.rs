@@ -8,13 +8,11 @@ use tracer_rt::settings::DEFAULT_TRACE;
 use super::output::{self, Progress};
 use super::selecting::CallSelectors;
 use crate::analysis::tree::{DEFAULT_DEPTH, Tree};
-use crate::caveats;
+use crate::binary::Search;
 use crate::export::folded::Weight;
-use crate::omissions;
 use crate::select::{Query, suggestions, unmatched};
-use crate::symbols::{NameStyle, Names, Search};
 use crate::text::{self, counted, quoted};
-use crate::trace::Trace;
+use crate::trace::{NameStyle, Names, Trace, caveats, omissions};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Names")]

@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tracer_rt::settings::{BUFFER_SYNTAX, DEFAULT_TRACE, parse_buffer};
 
-use super::observing::Observing;
 use super::output::summary::{suggest_next_steps, summarize};
 use super::output::{self, say};
 use super::reading::DebugFiles;
 use super::selecting::{CallSelectors, Throttling};
+use crate::binary::Search;
+use crate::kernel::options::Observing;
 use crate::record::{self, Condition, Options};
-use crate::symbols::Search;
 use crate::trace::{Outcome, Trace};
 use crate::{open, os, text};
 

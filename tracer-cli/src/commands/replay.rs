@@ -9,9 +9,8 @@ use super::output::{self, FAINT, HEADING, NAME, NOTICE, indent};
 use super::reading::Reading;
 use crate::analysis::replay::{Folded, Line, Replay};
 use crate::select::Query;
-use crate::symbols::Names;
 use crate::text::{count, duration, moment, printable};
-use crate::trace::{Frame, Probed};
+use crate::trace::{Frame, Names, Probed};
 
 /// Show each thread's calls in order, indented, with their durations
 #[derive(clap::Args)]

@@ -9,12 +9,10 @@ use serde_json::json;
 
 use super::output::{self, FAINT, NAME};
 use super::reading::Reading;
+use crate::analysis::overhead;
 use crate::analysis::statistics;
-use crate::omissions;
-use crate::overhead;
-use crate::symbols::Names;
 use crate::text::{self, count, counted, printable};
-use crate::trace::FunctionId;
+use crate::trace::{FunctionId, Names, omissions};
 
 /// List the calls and times of each function
 #[derive(clap::Args)]

@@ -10,8 +10,8 @@ use crate::analysis::histogram::Histogram;
 use crate::analysis::slowest::{Cause, Explained, Slowest};
 use crate::export::slowest as json;
 use crate::select::{Pattern, Query, suggestions};
-use crate::symbols::Names;
 use crate::text::{count, counted, duration, moment, printable};
+use crate::trace::Names;
 
 /// Find a function's slowest calls, and what each did that a typical one does not
 #[derive(clap::Args)]

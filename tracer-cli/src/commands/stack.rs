@@ -7,9 +7,8 @@ use super::output::{self, FAINT};
 use super::reading::{Reading, Time};
 use crate::analysis::stack::{self, Happening, Moment};
 use crate::select::Query;
-use crate::symbols::Names;
 use crate::text::{counted, moment};
-use crate::trace::{Crash, Function, Note, Thread};
+use crate::trace::{Crash, Function, Names, Note, Thread};
 
 /// Show what each thread was in the middle of, and its last calls
 #[derive(clap::Args)]

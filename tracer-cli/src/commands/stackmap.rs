@@ -9,10 +9,11 @@ use tracer_rt::stackmap::{Function, LiveOut, Location, Map, Record, VERSION, Val
 use super::output::json::List;
 use super::output::{self, FAINT, HEADING, NAME};
 use super::reading::Naming;
+use crate::binary::stackmaps::{self, Section, register_name};
 use crate::open;
-use crate::stackmaps::{self, Section, register_name};
-use crate::symbols::{NameStyle, Spellings};
+use crate::text::demangle::Spellings;
 use crate::text::{counted, printable, quoted};
+use crate::trace::NameStyle;
 
 /// List the LLVM stack maps of a binary, or those that JIT code registered in a trace
 #[derive(clap::Args)]

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 
 use super::timeline::{self, Details, Spool};
 use crate::select::Query;
-use crate::symbols::Names;
-use crate::trace::{self, Ending, Frame, FunctionId, Note, Origin, Sink};
+use crate::trace::{self, Ending, Frame, FunctionId, Names, Note, Origin, Sink};
 
 struct Events<'a> {
     out: Spool<'a>,

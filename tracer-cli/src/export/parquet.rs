@@ -14,8 +14,7 @@ use parquet::schema::parser::parse_message_type;
 
 use super::timeline::{self, Details};
 use crate::select::{Call, Query, Visitor};
-use crate::symbols::Names;
-use crate::trace::{Argument, Frame, FunctionId, Note, ThreadInfo};
+use crate::trace::{Argument, Frame, FunctionId, Names, Note, ThreadInfo};
 
 const GROUP_ROWS: usize = 1 << 18;
 const BATCH_ROWS: usize = 1 << 12;

@@ -10,8 +10,7 @@ use prost::encoding::{encode_varint, encoded_len_varint};
 
 use super::timeline::{self, Details, Row, Spool};
 use crate::select::Query;
-use crate::symbols::Names;
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sink, Trace, Value};
+use crate::trace::{Ending, Frame, FunctionId, Names, Note, Origin, Sink, Trace, Value};
 use proto::*;
 
 /// The fields that we use of `perfetto.protos`.

@@ -12,9 +12,8 @@ use super::folded::{self, Weight};
 use super::protobuf::messages;
 use crate::analysis::tree::{self, Tree};
 use crate::select::Query;
-use crate::symbols::Names;
 use crate::text::{hex, shell_word};
-use crate::trace::{FunctionId, Place, Trace};
+use crate::trace::{FunctionId, Names, Place, Trace};
 
 messages! {
     Profile {

@@ -4,9 +4,8 @@ use serde_json::{Value, json};
 
 use crate::analysis::slowest::{Explained, Slowest};
 use crate::select::Query;
-use crate::symbols::Names;
 use crate::text::moment;
-use crate::trace::Note;
+use crate::trace::{Names, Note};
 
 /// The options that make another command read just this call.
 pub fn selectors(it: &Explained, query: &Query) -> String {

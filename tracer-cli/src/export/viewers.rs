@@ -1,9 +1,8 @@
 //! How much the viewers of timelines can take, and the selector that makes a trace fit.
 
 use crate::select::{Call, Query, Visitor};
-use crate::symbols::Names;
 use crate::text::{count, counted};
-use crate::trace::{Ending, FunctionId};
+use crate::trace::{Ending, FunctionId, Names};
 
 pub struct Viewer {
     name: &'static str,

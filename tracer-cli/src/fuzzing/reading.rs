@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::analysis::diff::Diff;
+use crate::analysis::overhead;
 use crate::analysis::replay::Replay;
 use crate::analysis::slowest::Slowest;
 use crate::analysis::tree::{DEFAULT_DEPTH, Labels, Tree};
@@ -11,10 +12,8 @@ use crate::export::flamegraph::{self, Picture};
 use crate::export::folded::{self, Weight};
 use crate::export::{self, chrome, ctf, parquet, perfetto, pprof};
 use crate::select::{Query, Rules};
-use crate::symbols::{NameStyle, Names};
-use crate::trace::{Ending, Frame, Note, Origin, Sink, Trace};
+use crate::trace::{Ending, Frame, NameStyle, Names, Note, Origin, Sink, Trace, caveats};
 use crate::view::Answers;
-use crate::{caveats, overhead};
 
 /// Asserts what all sinks rely on.
 struct Checker {
@@ -81,7 +80,7 @@ pub fn check(trace: &Trace, choice: u32) {
         }
     }
     let mut said =
-        [caveats::of(trace), crate::omissions::of(trace), overhead::remarks(trace, false)].concat();
+        [caveats::of(trace), crate::trace::omissions::of(trace), overhead::remarks(trace, false)].concat();
     said.extend(caveats::why_empty(trace));
     assert!(!said.concat().contains(char::is_control), "a terminal would obey {said:?}");
 }

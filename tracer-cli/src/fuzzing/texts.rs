@@ -4,11 +4,11 @@ use tracer_rt::jit::files::{last_in_dump, last_in_perf_map, perf_map_line};
 use tracer_rt::settings::{MAX_BUFFER, MIN_BUFFER, parse_buffer};
 
 use super::folder;
-use crate::drain::JitFiles;
+use crate::binary::stackmaps;
+use crate::collect::JitFiles;
 use crate::kernel::Spec;
 use crate::select::{Pattern, PatternArgument, Patterns, glob_matches, suggestions};
-use crate::stackmaps;
-use crate::symbols::Spellings;
+use crate::text::demangle::Spellings;
 use crate::text::{self, MAX_NAME_BYTES};
 use crate::trace::{Function, Module, Place, Record, StackMaps, Trace};
 

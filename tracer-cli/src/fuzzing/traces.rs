@@ -7,8 +7,8 @@ use tracer_rt::log::Kind;
 use tracer_rt::settings::{BLOCKS_FILE, BLOCKS_MAGIC, RINGS_FILE};
 
 use super::{folder, reading};
-use crate::drain::Rings;
-use crate::symbols::Search;
+use crate::binary::Search;
+use crate::collect::Rings;
 use crate::trace::Trace;
 
 /// Parts the files of a CTF folder. `fuzz/make-seeds` writes it.

@@ -6,19 +6,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use tracer_rt::settings::{BLOCKS_FILE, RINGS_FILE};
 
-use super::collector::{Collector, Mode};
-use super::{Options, observing};
-use crate::drain::Rings;
-use crate::kernel::UNWATCHED;
-use crate::kernel::{Subject, Wishes};
-use crate::observer::Observer;
+use super::Options;
+use crate::binary::Search;
+use crate::collect::Rings;
+use crate::collect::collector::{Collector, Mode};
+use crate::collect::observing;
+use crate::kernel::{Observer, Subject, UNWATCHED, Wishes};
 use crate::open;
 use crate::os::{self, Signals};
-use crate::symbols::Search;
 use crate::text::{self, quoted};
-use crate::trace::Stored;
 use crate::trace::directory::Writer;
-use crate::trace::{Record, Trace};
+use crate::trace::{Record, Stored, Trace};
 
 /// Drains the rings of `trace` into it until `duration` is over, the user interrupts, or the program ends.
 ///

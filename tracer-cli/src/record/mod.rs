@@ -1,12 +1,7 @@
 //! Running a program under the shim, and attaching to one that has it.
 
 mod attach;
-mod collector;
-mod muting;
-mod observing;
-mod patcher;
 mod pipe;
-mod trigger;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -18,21 +13,21 @@ use tracer_rt::settings::{
     self, BUFFER_VARIABLE, CRASH_VARIABLE, JIT_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, RUN_VARIABLE,
 };
 
+pub use crate::collect::muting::Muting;
+pub use crate::collect::trigger::Condition;
 pub use attach::{attach, attach_with_probes};
-pub use muting::Muting;
-pub use trigger::Condition;
 
-use crate::drain::Rings;
-use crate::kernel::{Subject, Wishes};
-use crate::observer::Observer;
+use crate::binary::Search;
+use crate::collect::Rings;
+use crate::collect::collector::{Collector, Mode};
+use crate::collect::muting::Muter;
+use crate::collect::{observing, trigger};
+use crate::kernel::{Observer, Subject, Wishes};
 use crate::os::{self, NotStarted, Outcome, Program, Signals};
 use crate::select::Rules;
-use crate::symbols::Search;
 use crate::text;
 use crate::trace::directory::{self, Writer};
 use crate::trace::{Record, Run, Trace};
-use collector::{Collector, Mode};
-use muting::Muter;
 use pipe::Pipe;
 
 /// The ring file is sparse. This leaves a chunk for each of some 14,000 threads that run at once.

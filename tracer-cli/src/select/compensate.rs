@@ -69,7 +69,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{Event, seeded};
+    use crate::trace::testing::{Event, seeded};
 
     /// Entries and exits take turns.
     fn compensated(hook_ps: u32, times: &[u64]) -> Vec<u64> {

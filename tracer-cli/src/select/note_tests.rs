@@ -1,7 +1,7 @@
 //! What the selectors and the accounts make of waiting and of probes' values.
 
 use super::{Call, Query, Rules, Visitor};
-use crate::testing::Event;
+use crate::trace::testing::Event;
 use crate::trace::{Encoder, Ending, Frame, Function, Note, Place, Record, Trace, Value, Wait, Waiting};
 
 /// `outer` is blocked for 10 just before it calls `inner`, which is preempted for 5.

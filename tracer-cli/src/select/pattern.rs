@@ -5,8 +5,8 @@ use std::cell::OnceCell;
 use rustc_hash::FxHashSet;
 
 use crate::parallel::map_light;
-use crate::symbols::{JIT_MODULE, NameStyle, Names, Spellings};
-use crate::trace::{Function, Place, Trace};
+use crate::text::demangle::Spellings;
+use crate::trace::{Function, JIT_MODULE, NameStyle, Names, Place, Trace};
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 

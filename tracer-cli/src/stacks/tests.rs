@@ -7,7 +7,7 @@ use std::fmt::Write;
 use proptest::prelude::*;
 
 use super::*;
-use crate::testing::{Event, seeded};
+use crate::trace::testing::{Event, seeded};
 
 const LAP: u64 = 4;
 

@@ -4,13 +4,18 @@
 
 mod block;
 mod calls;
+pub mod caveats;
 mod decoder;
 pub mod directory;
 pub mod file;
 mod index;
 mod losses;
+mod names;
+pub mod omissions;
 mod records;
 mod stored;
+#[cfg(test)]
+pub mod testing;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -19,6 +24,7 @@ pub use block::{Encoder, PlainCalls};
 pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION, Wait, Waiting};
 pub use decoder::{Quad, Skimmed, Step, Unread};
 pub use index::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Thread, Trace};
+pub use names::{JIT_MODULE, NameStyle, Names};
 pub use records::*;
 pub use stored::Stored;
 pub use values::{Argument, Probed, Value};

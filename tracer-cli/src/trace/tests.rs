@@ -3,7 +3,7 @@ use std::io::{Seek, Write};
 use proptest::prelude::*;
 
 use super::*;
-use crate::testing::{Event, seeded};
+use crate::trace::testing::{Event, seeded};
 
 const FUNCTIONS: u32 = 70_000;
 
@@ -202,7 +202,7 @@ fn what_is_past_a_limit_is_left_out_and_said() {
     for (record, expected) in cases {
         let trace = opened(&file_of([record]));
         assert_eq!((trace.counts().calls, trace.functions.len(), trace.modules.len()), (0, 1, 0));
-        assert!(crate::caveats::of(&trace).concat().contains(expected), "{expected}");
+        assert!(crate::trace::caveats::of(&trace).concat().contains(expected), "{expected}");
     }
 }
 

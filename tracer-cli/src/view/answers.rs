@@ -15,12 +15,10 @@ use super::spans::{self, Span};
 use super::summary::Summary;
 use crate::analysis::slowest::Slowest;
 use crate::analysis::tree::DEFAULT_DEPTH;
-use crate::omissions;
+use crate::export;
 use crate::select::{Pattern, Query, suggestions};
-use crate::symbols::Names;
 use crate::text::{self, printable};
-use crate::trace::FunctionId;
-use crate::{caveats, export};
+use crate::trace::{FunctionId, Names, caveats, omissions};
 
 const MAX_CELLS: u64 = 8192;
 const MAX_THREADS: usize = 256;

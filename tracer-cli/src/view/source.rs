@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::symbols::Spellings;
+use crate::text::demangle::Spellings;
 use crate::text::{self, printable, quoted};
 use crate::trace::Function;
 

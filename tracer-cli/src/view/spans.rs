@@ -100,7 +100,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(crate::trace::testing::seeded())]
         #[test]
         fn merging_twice_keeps_every_call_and_leaves_wide_ones_alone(
             calls in prop::collection::vec((0..30u64, prop_oneof![0..10u64, 0..300u64], 0..3u32), 1..300),

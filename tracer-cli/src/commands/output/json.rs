@@ -10,10 +10,10 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::write_file;
+use crate::analysis::overhead;
 pub use crate::export::slowest::mark;
 use crate::select::Query;
-use crate::symbols::Names;
-use crate::{caveats, overhead};
+use crate::trace::{Names, caveats};
 
 type Items<'a> = &'a mut dyn Iterator<Item = Value>;
 

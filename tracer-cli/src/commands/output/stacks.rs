@@ -7,9 +7,8 @@ use super::words::{describe_note, ending_word};
 use super::{FAINT, HEADING, NAME, NOTICE, indent, say};
 use crate::analysis::stack::{self, Happening, Moment};
 use crate::select::Query;
-use crate::symbols::{NameStyle, Names};
 use crate::text::{self, count, duration, moment, printable};
-use crate::trace::{Crash, Function, Outcome, Thread, Trace};
+use crate::trace::{Crash, Function, NameStyle, Names, Outcome, Thread, Trace};
 
 /// The threads that a fatal signal may have struck.
 pub fn print_fault(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {

@@ -5,10 +5,10 @@ use std::path::Path;
 use tracer_rt::settings::DEFAULT_TRACE;
 
 use super::{say, warn};
-use crate::omissions;
+use crate::analysis::overhead;
+use crate::os;
 use crate::text::{self, counted, quoted};
-use crate::trace::Trace;
-use crate::{caveats, os, overhead};
+use crate::trace::{Trace, caveats, omissions};
 
 /// Warnings are given even if it is to be `quiet`.
 pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {

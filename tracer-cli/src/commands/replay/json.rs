@@ -6,8 +6,7 @@ use serde_json::json;
 
 use crate::commands::output::json::{List, mark, with_caveats};
 use crate::select::{Call, Query, Visitor};
-use crate::symbols::Names;
-use crate::trace::{Argument, Frame, Note, Probed, Thread};
+use crate::trace::{Argument, Frame, Names, Note, Probed, Thread};
 
 struct Calls<'a> {
     list: List<'a>,

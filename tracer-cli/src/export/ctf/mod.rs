@@ -1,5 +1,6 @@
 //! CTF 1.8, in the shape of an LTTng-UST function trace. docs/export.md describes the folder.
 
+pub mod dialect;
 mod names;
 mod stream;
 mod values;
@@ -13,12 +14,10 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::timeline;
-use crate::ctf_dialect::{LOST_KEY, METADATA_FILE, RUN_KEY, SKIPPED_KEY, START_KEY, note_label};
-use crate::omissions;
+use crate::export::ctf::dialect::{LOST_KEY, METADATA_FILE, RUN_KEY, SKIPPED_KEY, START_KEY, note_label};
 use crate::select::Query;
-use crate::symbols::Names;
 use crate::text::{decode, printable};
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Place, Sink, Status};
+use crate::trace::{Ending, Frame, FunctionId, Names, Note, Origin, Place, Sink, Status, omissions};
 use stream::{Event, Fields, Stream};
 
 pub const NAMES_FILE: &str = "symbols/names.elf";
@@ -163,7 +162,7 @@ fn warnings(query: &Query) -> Vec<String> {
         status.warn("the program crashed, and this export lacks the signal and its frames; `stack` on the trace has them");
     }
     if status.lost_kernel_records > 0 {
-        status.warn(crate::caveats::of_lost_kernel_records(status.lost_kernel_records));
+        status.warn(crate::trace::caveats::of_lost_kernel_records(status.lost_kernel_records));
     }
     status.warnings
 }

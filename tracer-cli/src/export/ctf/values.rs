@@ -1,7 +1,7 @@
 //! Probes' arguments and results, as `tracer:value` events.
 
 use super::stream::Fields;
-use crate::ctf_dialect::value_label;
+use crate::export::ctf::dialect::value_label;
 use crate::trace::{Note, Value};
 
 fn of_value(name: &str, value: &Value) -> Fields {

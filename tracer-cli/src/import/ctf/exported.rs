@@ -7,7 +7,7 @@ use super::blocks::Blocks;
 use super::events::{self, Event};
 use super::fields::{Field, Kind, Own};
 use super::packets::Index;
-use crate::ctf_dialect::{LOST_KEY, RUN_KEY, SKIPPED_KEY, START_KEY, note_labelled, value_labelled};
+use crate::export::ctf::dialect::{LOST_KEY, RUN_KEY, SKIPPED_KEY, START_KEY, note_labelled, value_labelled};
 use crate::text::quoted;
 use crate::trace::*;
 

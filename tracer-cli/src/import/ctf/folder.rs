@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use super::layout::Layout;
 use super::metadata;
 use super::schema::Clock;
-use crate::ctf_dialect::METADATA_FILE;
+use crate::export::ctf::dialect::METADATA_FILE;
 use crate::text::{count, quoted};
 
 /// Under a relay daemon's folder, a rotated trace is 9 deep.

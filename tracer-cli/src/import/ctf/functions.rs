@@ -5,8 +5,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::mappings::{Mapping, Mappings};
+use crate::binary::{Binaries, Search};
 use crate::os;
-use crate::symbols::{Binaries, Search};
 use crate::trace::{Function, FunctionId, Module, Place, Record};
 
 const CACHE_ENTRIES: usize = 1 << 14;

@@ -11,9 +11,9 @@ use super::folder::Source;
 use super::functions::Functions;
 use super::packets::Index;
 use super::survey::Survey;
-use crate::caveats::LTTNG_DISCARDED;
-use crate::symbols::Search;
+use crate::binary::Search;
 use crate::text::{counted, quoted};
+use crate::trace::caveats::LTTNG_DISCARDED;
 use crate::trace::{Record, Run, Status};
 
 const ENABLE_CALLS: &str = "`lttng enable-event --userspace 'lttng_ust_cyg_profile*'`";

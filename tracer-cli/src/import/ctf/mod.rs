@@ -30,8 +30,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::ctf_dialect::START_KEY;
-use crate::symbols::Search;
+use crate::binary::Search;
+use crate::export::ctf::dialect::START_KEY;
 use crate::text::{counted, quoted};
 use crate::trace::directory::{self, Writer};
 use crate::trace::{Record, Trace, file};

@@ -7,8 +7,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::select::Query;
-use crate::symbols::{NameStyle, Names};
 use crate::trace::*;
+use crate::trace::{NameStyle, Names};
 
 fn open(folder: &Path) -> Result<Trace> {
     Folders::find(folder)?.context("no metadata")?.open(&Search::default())
@@ -162,7 +162,7 @@ fn a_gap_cuts_the_threads_that_could_have_run_in_it() {
         "0xe@2 |2 0xe@55000 )55000",
     ];
     assert_eq!((outline(&trace), trace.lost()), (expected.map(String::from).to_vec(), 9));
-    let caveats = crate::caveats::of(&trace).concat();
+    let caveats = crate::trace::caveats::of(&trace).concat();
     assert!(caveats.contains("LTTng discarded 9 events") && !caveats.contains("overwritten"), "{caveats}");
 }
 
@@ -289,7 +289,7 @@ fn a_call_of_no_length_is_exported_with_a_nanosecond() {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded())]
+    #![proptest_config(crate::trace::testing::seeded())]
 
     #[test]
     fn an_export_comes_back_the_same(

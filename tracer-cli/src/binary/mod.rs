@@ -1,0 +1,78 @@
+//! One reading of a binary for all that need it: finding its files, its functions and their names, and its code.
+
+pub mod inspection;
+mod locate;
+mod pdb;
+mod pe;
+mod prologue;
+mod reader;
+pub mod sites;
+pub mod stackmaps;
+mod windows;
+
+use rustc_hash::FxHashMap;
+
+pub use locate::{Search, module_at};
+pub use reader::Binary;
+
+use crate::trace::{Function, Module, Place, Trace};
+
+/// Opens each module's files at most once.
+#[derive(Default)]
+pub struct Binaries {
+    search: Search,
+    opened: FxHashMap<u32, Result<Binary, String>>,
+}
+
+impl Binaries {
+    pub fn new(search: Search) -> Binaries {
+        Binaries { search, opened: FxHashMap::default() }
+    }
+
+    pub fn get(&mut self, id: u32, module: &Module) -> Result<&Binary, &String> {
+        self.opened.entry(id).or_insert_with(|| Binary::open(module, &self.search)).as_ref()
+    }
+
+    /// Describes the function that starts at `offset` or, if not `at_start`, the instruction there. Notes in
+    /// `module` why it has no name.
+    pub fn describe(&mut self, id: u32, module: &mut Module, offset: u64, at_start: bool) -> Function {
+        let place = Place::Module { module: id, offset };
+        let (function, problem) = match self.get(id, module) {
+            Ok(binary) => {
+                let function = Function { place, ..binary.describe(offset, at_start) };
+                let problem = binary.problem(function.symbol.is_none() && at_start);
+                (function, problem)
+            }
+            Err(problem) => (Function { place, ..Function::default() }, Some(problem.clone())),
+        };
+        module.problem = module.problem.take().or(problem);
+        function
+    }
+}
+
+/// Looks again for the names and lines that a trace lacks, as debug files may have been found since.
+pub fn complete(trace: &mut Trace, search: &Search) {
+    let mut binaries = Binaries::new(search.clone());
+    let functions = trace.functions.iter_mut().map(|function| (function, true));
+    let frames =
+        trace.crashes.iter_mut().flat_map(|crash| &mut crash.frames).map(|frame| (&mut frame.at, false));
+    let mut revised: FxHashMap<u32, Module> = FxHashMap::default();
+    for (function, at_start) in functions.chain(frames) {
+        let Place::Module { module: id, offset } = function.place else { continue };
+        let Some(module) = trace.modules.get(id as usize) else { continue };
+        // A probe's instant is named after its place, which is no function's start.
+        let is_instant = function.symbol.as_ref().is_some_and(|name| name.contains("+0x"));
+        let wanted =
+            function.symbol.is_none() || (function.line.is_none() && !search.is_default() && !is_instant);
+        // A binary that is gone is no news to a trace that has its names.
+        if wanted && (binaries.get(id, module).is_ok() || (function.symbol.is_none() && !search.is_default()))
+        {
+            let module = revised.entry(id).or_insert_with(|| Module { problem: None, ..module.clone() });
+            let found = binaries.describe(id, module, offset, at_start);
+            if found.symbol.is_some() {
+                *function = found;
+            }
+        }
+    }
+    revised.into_iter().for_each(|(id, module)| trace.modules[id as usize] = module);
+}

@@ -1,0 +1,129 @@
+//! Names and lines from a PDB.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use pdb_addr2line::pdb::{self, FallibleIterator, PDB, SymbolData};
+use pdb_addr2line::{Context, ContextPdbData};
+
+use crate::text::demangle::Spellings;
+use crate::text::{decode, quoted};
+use crate::trace::Function;
+
+type Lookup<'a> = Context<'a, 'static>;
+
+self_cell::self_cell!(
+    struct Opened {
+        owner: ContextPdbData<'static, 'static, File>,
+        #[not_covariant]
+        dependent: Lookup,
+    }
+);
+
+pub struct Pdb {
+    opened: Opened,
+    /// Decorated names, by offset. Static functions have none.
+    publics: Vec<(u32, String)>,
+}
+
+/// As a module has it: the GUID, then the age. The age in the first stream also counts edits by other tools.
+fn id_of(pdb: &mut PDB<File>) -> pdb::Result<Vec<u8>> {
+    let information = pdb.pdb_information()?;
+    let age = pdb.debug_information()?.age().unwrap_or(information.age);
+    Ok([&information.guid.to_bytes_le()[..], &age.to_le_bytes()].concat())
+}
+
+fn publics(pdb: &mut PDB<File>) -> pdb::Result<Vec<(u32, String)>> {
+    let (addresses, symbols) = (pdb.address_map()?, pdb.global_symbols()?);
+    let functions = symbols.iter().filter_map(|symbol| {
+        let Ok(SymbolData::Public(public)) = symbol.parse() else { return Ok(None) };
+        // A vector deleting destructor is mostly an alias of the scalar one.
+        let offset =
+            public.offset.to_rva(&addresses).filter(|_| !public.name.as_bytes().starts_with(b"??_E"));
+        Ok(offset
+            .filter(|_| public.function || public.code)
+            .map(|offset| (offset.0, decode(public.name.as_bytes()))))
+    });
+    let mut publics: Vec<_> = functions.collect()?;
+    publics.sort();
+    Ok(publics)
+}
+
+/// The library panics on some damaged files.
+fn guarded<T>(read: impl FnOnce() -> T) -> Option<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)).ok()
+}
+
+impl Pdb {
+    /// The first of `places` that has this id. The error says what was wrong with the others.
+    pub fn find(places: &[PathBuf], name: &str, id: &[u8]) -> Result<Pdb, String> {
+        let mut problem = None;
+        for place in places.iter().filter(|place| place.is_file()) {
+            let why = match guarded(|| Pdb::open(place, id)) {
+                Some(Ok(Some(pdb))) => return Ok(pdb),
+                Some(Ok(None)) => "is of another build: its GUID or age does not match".into(),
+                Some(Err(error)) => format!("cannot be read: {error}"),
+                None => "is damaged".into(),
+            };
+            problem.get_or_insert(format!("the PDB {} {why}", quoted(place)));
+        }
+        Err(problem.unwrap_or_else(|| format!("its PDB {name} was not found, there or beside it")))
+    }
+
+    fn open(path: &Path, id: &[u8]) -> anyhow::Result<Option<Pdb>> {
+        let mut pdb = PDB::open(File::open(path)?)?;
+        if id_of(&mut pdb)? != id {
+            return Ok(None);
+        }
+        let publics = publics(&mut pdb)?;
+        Ok(Some(Pdb {
+            opened: Opened::try_new(ContextPdbData::try_from_pdb(pdb)?, |data| data.make_context())?,
+            publics,
+        }))
+    }
+
+    /// The function that holds `offset`, and whether the linker has folded several into it.
+    pub fn describe(&self, offset: u64) -> Option<(Function, bool)> {
+        self.opened.with_dependent(|_, lookup| {
+            let found = guarded(|| lookup.find_frames(offset.try_into().ok()?).ok()?)??;
+            let first = self.publics.partition_point(|(start, _)| *start < found.start_rva);
+            let publics = self.publics[first..].iter().take_while(|(start, _)| *start == found.start_rva);
+            let names: Vec<_> = publics.map(|(_, name)| name).take(4).collect();
+            let symbol = match names[..] {
+                [] => found.frames.last()?.function.as_ref().map(|name| decode(name.as_bytes())),
+                [name] => Some(name.clone()),
+                _ => {
+                    let short = names.iter().take(3).map(|name| Spellings::short_of(name));
+                    Some(short.chain(names.get(3).map(|_| "others".into())).collect::<Vec<_>>().join(" or "))
+                }
+            };
+            let source = found.frames.first().filter(|_| names.len() < 2);
+            let file = source.and_then(|frame| Some(decode(frame.file.as_ref()?.as_bytes())));
+            Some((
+                Function { symbol, file, line: source.and_then(|it| it.line), ..Function::default() },
+                names.len() > 1,
+            ))
+        })
+    }
+
+    pub fn function_offsets(&self) -> Vec<u64> {
+        self.opened.with_dependent(|_, lookup| {
+            let named =
+                || lookup.functions().filter(|it| it.name.is_some()).map(|it| it.start_rva.into()).collect();
+            guarded(named).unwrap_or_default()
+        })
+    }
+
+    /// The functions that are active at `offset`, outermost first.
+    pub fn inline_chain(&self, offset: u64) -> Vec<String> {
+        self.opened.with_dependent(|_, lookup| {
+            let found = guarded(|| lookup.find_frames(offset.try_into().ok()?).ok()?).flatten();
+            found
+                .into_iter()
+                .flat_map(|found| found.frames)
+                .rev()
+                .filter_map(|frame| frame.function)
+                .collect()
+        })
+    }
+}

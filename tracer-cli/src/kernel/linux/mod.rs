@@ -1,0 +1,293 @@
+//! Probes and context switches, through `perf_event_open`.
+//!
+//! One inherited event follows the program's threads and processes. All events write to a ring for each CPU,
+//! which a thread of ours empties into the [`stream`]. Another, the [`prober`], sets probes wherever code appears.
+
+mod code;
+mod kernel_symbols;
+mod perf;
+mod prober;
+mod specs;
+mod stream;
+mod uprobes;
+
+use std::io::{self, PipeWriter};
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use tracer_rt::clock::Reading;
+use tracer_rt::region::Region;
+
+use crate::binary::Search;
+use crate::kernel::{Event, Happening, Notice, Subject, Wishes};
+use crate::os::{self, System, monotonic_ns, process};
+use crate::trace::Wait;
+use kernel_symbols::KernelSymbols;
+use perf::Rings;
+use prober::Prober;
+use stream::Stream;
+
+const SYSTEM: System = System { foreign: false };
+/// How soon code gets its probes in a process that does not wait for them.
+const RESCAN_NS: u64 = 5_000_000;
+
+struct Shared {
+    rings: Arc<Rings>,
+    stream: Mutex<Stream>,
+    notices: Mutex<Vec<Notice>>,
+    stopping: AtomicBool,
+}
+
+impl Shared {
+    fn stream(&self) -> MutexGuard<'_, Stream> {
+        self.stream.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    fn notices(&self) -> MutexGuard<'_, Vec<Notice>> {
+        self.notices.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+}
+
+pub struct Observer {
+    shared: Arc<Shared>,
+    events: Vec<(i32, perf::Event)>,
+    /// The reader wakes when this is closed.
+    reader: Option<(PipeWriter, JoinHandle<()>)>,
+    /// It gets the region to serve.
+    prober: Option<(mpsc::Sender<Region>, JoinHandle<()>)>,
+    region: Option<Region>,
+    holds_program: bool,
+}
+
+fn following(wishes: &Wishes) -> perf_event_attr {
+    let mut attributes = perf::attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY);
+    attributes.set_task(1);
+    attributes.set_comm(1);
+    attributes.set_comm_exec(1);
+    attributes.set_mmap((!wishes.probes.is_empty()).into());
+    attributes.set_context_switch(wishes.switches.into());
+    attributes
+}
+
+fn kernel_stacks() -> perf_event_attr {
+    let mut attributes = perf::attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES);
+    attributes.sample_period = 1;
+    attributes.sample_type |= u64::from(abi::PERF_SAMPLE_CALLCHAIN);
+    attributes.set_exclude_kernel(0);
+    attributes.set_exclude_callchain_user(1);
+    attributes
+}
+
+/// Events take a descriptor for each thread and CPU. A program must have been started before this is done.
+fn allow_many_descriptors() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: a place for the limit, and then the limit.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
+        }
+    }
+}
+
+impl Observer {
+    /// The outer error refuses a wish that makes no sense. The inner says why the system lets nothing be observed.
+    pub fn new(wishes: &Wishes, subject: Subject, search: &Search) -> Result<Result<Observer, String>> {
+        if let Subject::Process(pid) = subject {
+            let owner = process::of_thread(pid).filter(|_| process::is_running(pid));
+            let owner = owner.with_context(|| format!("there is no process {pid}"))?;
+            ensure!(owner == pid, "{pid} is a thread of process {owner}; give that");
+            allow_many_descriptors();
+        }
+        let is_busy = !wishes.probes.is_empty() || wishes.kernel_stacks;
+        let rings = match Rings::new(if is_busy { 4 << 20 } else { 512 << 10 }) {
+            Ok(rings) => Arc::new(rings),
+            Err(error) => return Ok(Err(perf::refusal(&error, 2))),
+        };
+        let stream = Mutex::new(Stream::new(rings.clone(), !wishes.probes.is_empty()));
+        let shared = Arc::new(Shared { rings, stream, notices: Mutex::default(), stopping: false.into() });
+        let mut observer = Observer {
+            shared,
+            events: Vec::new(),
+            reader: None,
+            prober: None,
+            region: None,
+            holds_program: false,
+        };
+        observer.start_reader().context("cannot start a thread")?;
+        if let Subject::Process(pid) = subject {
+            if let Err(why) = observer.follow(wishes, subject) {
+                return Ok(Err(why));
+            }
+            observer.describe_threads(pid, wishes.switches);
+        }
+        if !wishes.probes.is_empty() {
+            observer.start_prober(wishes, subject, search)?;
+        }
+        Ok(Ok(observer))
+    }
+
+    /// For the next program, call it when no other will be started first.
+    pub fn follow(&mut self, wishes: &Wishes, subject: Subject) -> Result<(), String> {
+        self.open(following(wishes), subject).map_err(|error| perf::refusal(&error, 2))?;
+        if wishes.kernel_stacks {
+            self.add_kernel_stacks(subject);
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, mut attributes: perf_event_attr, subject: Subject) -> io::Result<()> {
+        attributes.set_inherit(1);
+        self.events.extend(match subject {
+            Subject::Process(pid) => self.shared.rings.open_in_threads(attributes, pid)?,
+            Subject::Next(_) => {
+                // The program inherits it from us, and switches it on with its `exec`.
+                attributes.set_disabled(1);
+                attributes.set_enable_on_exec(1);
+                self.shared.rings.open(attributes, 0)?
+            }
+        });
+        Ok(())
+    }
+
+    fn add_kernel_stacks(&mut self, subject: Subject) {
+        let had = self.events.len();
+        let opened = self.open(kernel_stacks(), subject).map_err(|error| perf::refusal(&error, 1));
+        match opened.and_then(|()| KernelSymbols::read()) {
+            Ok(symbols) => self.shared.stream().kernel_symbols = Some(symbols),
+            Err(why) => {
+                self.events.truncate(had);
+                self.shared
+                    .notices()
+                    .push(Notice::Warning(format!("--kernel-stacks records nothing: {why}")));
+            }
+        }
+    }
+
+    /// No record tells of the names that threads have, or of the waits that they are in.
+    fn describe_threads(&self, pid: u32, with_waits: bool) {
+        for tid in process::threads(pid) {
+            let (mut stream, now) = (self.shared.stream(), monotonic_ns());
+            let Some((name, state)) = process::status(pid, tid) else { continue };
+            stream.insert(pid, tid, now, Happening::Named(name));
+            if with_waits && b"SDTt".contains(&state) {
+                stream.insert(pid, tid, now, Happening::Slept(Wait::Blocked, Vec::new()));
+            }
+        }
+    }
+
+    fn start_reader(&mut self) -> io::Result<()> {
+        let (shared, (alarm, waker)) = (self.shared.clone(), io::pipe()?);
+        let read = move || {
+            while !shared.stopping.load(SeqCst) {
+                shared.rings.wait(&alarm, 100);
+                shared.stream().advance();
+            }
+        };
+        self.reader = Some((waker, std::thread::Builder::new().name("kernel reader".into()).spawn(read)?));
+        Ok(())
+    }
+
+    fn start_prober(&mut self, wishes: &Wishes, subject: Subject, search: &Search) -> Result<()> {
+        let (shared, wishes, search) = (self.shared.clone(), wishes.clone(), search.clone());
+        let (program, pid) = match subject {
+            Subject::Next(program) => (program.to_owned(), None),
+            Subject::Process(pid) => (Default::default(), Some(pid)),
+        };
+        let ((tell, told), (lend, lent)) = (mpsc::channel(), mpsc::channel::<Region>());
+        let work = move || {
+            let subject = pid.map_or(Subject::Next(&program), Subject::Process);
+            let mut prober = match Prober::new(&shared, &wishes, subject, search) {
+                Ok(prober) => prober,
+                Err(error) => return tell.send(Err(error)).unwrap_or(()),
+            };
+            let _ = tell.send(Ok(prober.lacks_shim && pid.is_none()));
+            if let Ok(region) = lent.recv() {
+                while !shared.stopping.load(SeqCst) {
+                    let probing = &region.header().probing;
+                    probing.serve(&SYSTEM, RESCAN_NS, |was_asked| prober.update(was_asked));
+                    if !probing.is_on() {
+                        prober.warn(
+                            "a process gave up waiting for its probes, so some hits may be missing".into(),
+                        );
+                        probing.announce(&SYSTEM, std::process::id());
+                    }
+                }
+                region.header().probing.announce(&SYSTEM, 0);
+            }
+            prober.finish();
+        };
+        self.prober = Some((lend, std::thread::Builder::new().name("prober".into()).spawn(work)?));
+        self.holds_program = told.recv().unwrap_or_else(|_| Err(anyhow!("the probes could not be set")))?;
+        // Being traced would take the privileges of a setuid program away.
+        let is_plain =
+            |program: &std::path::Path| program.metadata().is_ok_and(|status| status.mode() & 0o6000 == 0);
+        os::hold_next_program(self.holds_program && matches!(subject, Subject::Next(it) if is_plain(it)));
+        Ok(())
+    }
+
+    /// From now on, the processes of this run wait for their probes.
+    ///
+    /// # Safety
+    /// The region must stay mapped until this has been dropped.
+    pub unsafe fn join(&mut self, region: &Region) {
+        self.region = Some(*region);
+        if let Some((lend, _)) = &self.prober {
+            region.header().probing.announce(&SYSTEM, std::process::id());
+            let _ = lend.send(*region);
+        }
+    }
+
+    /// Says that the program has been started.
+    pub fn started(&self, pid: u32) {
+        allow_many_descriptors();
+        if let Some(region) = self.region.as_ref().filter(|_| self.holds_program) {
+            os::while_held(pid, || region.header().probing.ask(&SYSTEM));
+        }
+    }
+
+    /// The events since the last call, in order, and the time up to which there are no others.
+    pub fn take_events(&mut self) -> (Vec<Event>, Reading) {
+        let mut stream = self.shared.stream();
+        stream.advance();
+        let [old, _, now] = stream.clocks;
+        // A program that mostly waits has had little time to measure the clock's rate.
+        self.region.inspect(|region| region.header().calibration.offer(old, now));
+        (std::mem::take(&mut stream.events), now)
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.shared.notices())
+    }
+
+    /// The number of records that there was no room for. It is complete after [`Observer::stop`].
+    pub fn lost(&self) -> u64 {
+        let stream = self.shared.stream();
+        stream.lost_here + stream.lost_by_kernel.max(self.shared.rings.lost.load(Relaxed))
+    }
+
+    /// Takes all probes and events away. What they have reported can still be taken.
+    pub fn stop(&mut self) {
+        self.shared.stopping.store(true, SeqCst);
+        if let Some((lend, thread)) = self.prober.take() {
+            self.region.inspect(|region| _ = region.header().probing.nudge(&SYSTEM));
+            drop(lend);
+            let _ = thread.join();
+        }
+        self.events.clear();
+        if let Some((waker, thread)) = self.reader.take() {
+            drop(waker);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Observer {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,294 @@
+//! From what the user has asked for to probes in files.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::code::{Code, Probe, unqualified};
+use crate::binary::Search;
+use crate::kernel::Spec;
+use crate::os::process::Mapping;
+use crate::text::{printable, quoted};
+
+/// No process maps anything outside these.
+const USER_ADDRESSES: std::ops::Range<u64> = 0x1_0000..1 << 56;
+const CATCH: &str = "__cxa_begin_catch";
+const LOADER: &str = "ld-linux-x86-64.so";
+/// The rank of a probe of our own.
+const OWN: usize = usize::MAX;
+
+/// A device and an inode.
+pub type FileId = (u64, u64);
+
+enum State {
+    /// With the reason, as far as one is known yet.
+    Waiting(Option<String>),
+    Found,
+    /// It has been refused, or repeats another.
+    Settled,
+}
+
+struct Wanted {
+    spec: Spec,
+    /// For a path that exists. Any other is the name of a module.
+    file: Option<FileId>,
+    state: State,
+    /// For an address in memory that no file describes.
+    loose: Option<Rc<Probe>>,
+}
+
+pub struct File {
+    pub code: Code,
+    pub probes: Vec<Placed>,
+}
+
+#[derive(Clone)]
+pub struct Placed {
+    /// The place of its spec on the command line.
+    pub rank: usize,
+    pub probe: Rc<Probe>,
+}
+
+/// A probe in a process.
+pub struct Loaded {
+    pub placed: Placed,
+    pub file: Option<FileId>,
+    /// What to add to its addresses.
+    pub bias: u64,
+}
+
+pub struct Specs {
+    wanted: Vec<Wanted>,
+    search: Search,
+    /// Whether exception handlers get a probe.
+    pub catches: bool,
+    /// `None` for what is no ELF file, or is the shim.
+    pub files: FxHashMap<FileId, Option<File>>,
+    /// By what the process's map says, which on some file systems is not what `stat` says.
+    mapped: FxHashMap<(String, u64), Option<FileId>>,
+    /// Why probes are refused, in words for the user.
+    pub refusals: Vec<String>,
+}
+
+fn id_of(path: &Path) -> Option<FileId> {
+    path.metadata().ok().filter(|status| status.is_file()).map(|status| (status.dev(), status.ino()))
+}
+
+impl Specs {
+    /// Checks all that can be checked without a process.
+    pub fn new(specs: &[Spec], search: Search, catches: bool) -> Specs {
+        let wanted = specs.iter().map(|spec| {
+            let file = if let Spec::InFile(path, _) = spec { id_of(path) } else { None };
+            Wanted { spec: spec.clone(), file, state: State::Waiting(None), loose: None }
+        });
+        let (files, mapped) = Default::default();
+        let mut all =
+            Specs { wanted: wanted.collect(), search, catches, files, mapped, refusals: Vec::new() };
+        for (rank, spec) in specs.iter().enumerate() {
+            match spec {
+                Spec::InFile(path, _) if all.wanted[rank].file.is_some() => {
+                    if let Err(why) = all.open(path, &path.canonicalize().unwrap_or_default()) {
+                        all.refuse(rank, &why);
+                    }
+                }
+                Spec::InFile(path, _) if path.components().count() > 1 => all.refuse(rank, "there is no such file"),
+                Spec::Address(address) if !USER_ADDRESSES.contains(address) => all.refuse(
+                    rank,
+                    &format!("that address is unmapped in every process; one from nm or objdump is written FILE+{address:#x}"),
+                ),
+                _ => {}
+            }
+        }
+        all
+    }
+
+    pub fn spec(&self, rank: usize) -> Option<&Spec> {
+        self.wanted.get(rank).map(|wanted| &wanted.spec)
+    }
+
+    fn refuse(&mut self, rank: usize, why: &str) {
+        let wanted = &mut self.wanted[rank];
+        self.refusals.push(format!("cannot probe {}: {why}", wanted.spec));
+        wanted.state = State::Settled;
+    }
+
+    fn place(&mut self, rank: usize, file: &mut File, address: u64) {
+        let is_same = |placed: &Placed| placed.rank != OWN && placed.probe.target.address == address;
+        self.wanted[rank].state = match file.probes.iter().any(is_same) {
+            true if matches!(self.wanted[rank].state, State::Waiting(_)) => State::Settled,
+            true => return,
+            false => match file.code.probe(address) {
+                Ok(probe) => {
+                    file.probes.push(Placed { rank, probe: Rc::new(probe) });
+                    State::Found
+                }
+                Err(why) => return self.refuse(rank, &why),
+            },
+        };
+    }
+
+    /// Finds the probes of a file, which the program knows as `name`.
+    pub fn open(&mut self, path: &Path, name: &Path) -> Result<FileId, String> {
+        let id = id_of(path).ok_or("there is no such file")?;
+        if self.files.contains_key(&id) {
+            return Ok(id);
+        }
+        // Debug files are found by way of the name, if that leads to the same file here.
+        let code = Code::open(if id_of(name) == Some(id) { name } else { path }, name, &self.search)?;
+        let mut file = File { code, probes: Vec::new() };
+        // A program that links the static library has the shim's functions too.
+        let has = |function| !file.code.functions_named(function).is_empty();
+        if has("tracer_shim_mark") && !has("main") {
+            self.files.insert(id, None);
+            return Ok(id);
+        }
+        for rank in 0..self.wanted.len() {
+            let Wanted { spec, file: wanted_file, state, .. } = &mut self.wanted[rank];
+            let addresses = match spec {
+                // The loader has private copies of the C library's functions, which nobody means.
+                Spec::Function(name) if !name.starts_with('_') && file.code.is_called(LOADER.as_ref()) => {
+                    Vec::new()
+                }
+                Spec::Function(name) => {
+                    let (indirect, plain): (Vec<_>, Vec<_>) =
+                        file.code.functions_named(name).into_iter().partition(|found| found.is_indirect);
+                    if !indirect.is_empty() && matches!(state, State::Waiting(_)) {
+                        let why = "it is an indirect function, whose code the loader chooses; probe the chosen code by its address";
+                        *state = State::Waiting(Some(why.into()));
+                    }
+                    plain.into_iter().map(|found| found.address).collect()
+                }
+                Spec::InFile(_, address) if *wanted_file == Some(id) => vec![*address],
+                Spec::InFile(wanted, address) if wanted_file.is_none() && file.code.is_called(wanted) => {
+                    vec![*address]
+                }
+                _ => Vec::new(),
+            };
+            addresses.into_iter().for_each(|address| self.place(rank, &mut file, address));
+        }
+        if self.catches {
+            let catches =
+                file.code.functions_named(CATCH).into_iter().map(|found| file.code.catch(found.address));
+            file.probes
+                .extend(catches.map(|probe| Placed { rank: OWN, probe: Rc::new(probe) }).collect::<Vec<_>>());
+        }
+        self.files.insert(id, Some(file));
+        Ok(id)
+    }
+
+    /// Checks the addresses that are in a program which is always loaded at the same place.
+    pub fn place_in_fixed(&mut self, id: FileId) {
+        for rank in 0..self.wanted.len() {
+            let holds = |address| self.file(id).is_some_and(|file| file.code.always_holds(address));
+            if let Wanted { spec: Spec::Address(address), state: State::Waiting(_), .. } = self.wanted[rank]
+                && holds(address)
+            {
+                self.place_in(rank, id, address);
+            }
+        }
+    }
+
+    pub fn file(&self, id: FileId) -> Option<&File> {
+        self.files.get(&id)?.as_ref()
+    }
+
+    fn place_in(&mut self, rank: usize, id: FileId, address: u64) {
+        if let Some(mut file) = self.files.remove(&id).flatten() {
+            self.place(rank, &mut file, address);
+            self.files.insert(id, Some(file));
+        }
+    }
+
+    /// The file of a mapping of code, and its bias there.
+    fn module(&mut self, pid: u32, mapping: &Mapping) -> Option<(FileId, u64)> {
+        let key = mapping.file.as_ref().filter(|_| mapping.is_code && !mapping.is_shared)?;
+        let id = self.mapped.get(key).copied().unwrap_or_else(|| {
+            let paths = mapping.paths(pid);
+            let id = paths.iter().find_map(|path| self.open(path, &mapping.path).ok());
+            // If no path leads anywhere, this process may just have ended.
+            self.mapped.extend(paths.iter().any(|path| path.exists()).then(|| (key.clone(), id)));
+            id
+        })?;
+        Some((id, self.file(id)?.code.bias(mapping)?))
+    }
+
+    /// The probes that a process has the code for, in the order of the command line.
+    pub fn in_process(&mut self, pid: u32, mappings: &[Mapping]) -> Vec<Loaded> {
+        let mut loaded = Vec::new();
+        for rank in 0..self.wanted.len() {
+            let Wanted { spec: Spec::Address(address), state, loose, .. } = &self.wanted[rank] else {
+                continue;
+            };
+            let (address, is_open) = (*address, matches!(state, State::Waiting(_)) || loose.is_some());
+            let Some(mapping) = mappings.iter().find(|it| is_open && it.addresses.contains(&address)) else {
+                continue;
+            };
+            match (self.module(pid, mapping), &mut self.wanted[rank]) {
+                (Some((id, bias)), Wanted { loose: None, .. }) => {
+                    self.place_in(rank, id, address.wrapping_sub(bias))
+                }
+                (None, wanted) if mapping.is_code => {
+                    let probe =
+                        wanted.loose.get_or_insert_with(|| Rc::new(Probe::in_memory(address))).clone();
+                    wanted.state = State::Found;
+                    loaded.push(Loaded { placed: Placed { rank, probe }, file: None, bias: 0 });
+                }
+                (None, wanted @ Wanted { loose: None, .. }) => {
+                    let name = if mapping.path == Path::new("") {
+                        "anonymous memory".into()
+                    } else {
+                        quoted(&mapping.path)
+                    };
+                    wanted.state =
+                        State::Waiting(Some(format!("that address is outside code, in data of {name}")));
+                }
+                _ => {}
+            }
+        }
+        for mapping in mappings {
+            let Some((id, bias)) = self.module(pid, mapping) else { continue };
+            let probes = self.file(id).into_iter().flat_map(|file| &file.probes);
+            let here =
+                probes.filter(|it| mapping.addresses.contains(&it.probe.target.address.wrapping_add(bias)));
+            loaded.extend(here.map(|placed| Loaded { placed: placed.clone(), file: Some(id), bias }));
+        }
+        loaded.sort_by_key(|loaded| loaded.placed.rank);
+        loaded
+    }
+
+    /// The specs that have led to probes in files or memory, with their ranks.
+    pub fn found(&self) -> impl Iterator<Item = (usize, &Spec)> {
+        let found = self.wanted.iter().enumerate().filter(|(_, wanted)| matches!(wanted.state, State::Found));
+        found.map(|(rank, wanted)| (rank, &wanted.spec))
+    }
+
+    /// The specs that have led nowhere so far, each with the reason.
+    pub fn unmatched(&self) -> Vec<(&Spec, String)> {
+        let waiting = self.wanted.iter().filter_map(|Wanted { spec, state, .. }| {
+            let State::Waiting(why) = state else { return None };
+            let usual = || match spec {
+                Spec::Function(name) => format!(
+                    "no function of the program or its libraries has that name{}. If it is stripped, give FILE+0xADDRESS",
+                    self.nearest(name)
+                ),
+                Spec::InFile(..) => "there is no such file here, and no loaded module has that name".into(),
+                Spec::Address(_) => "that address is unmapped".into(),
+            };
+            Some((spec, why.clone().unwrap_or_else(usual)))
+        });
+        waiting.collect()
+    }
+
+    fn nearest(&self, name: &str) -> String {
+        let names = self.files.values().flatten().flat_map(|file| file.code.names_like(name));
+        let mut near: Vec<_> =
+            names.map(|it| (strsim::damerau_levenshtein(unqualified(&it), unqualified(name)), it)).collect();
+        near.retain(|(distance, _)| *distance <= unqualified(name).len() / 3);
+        near.sort();
+        near.dedup();
+        let near: Vec<_> = near.iter().take(3).map(|(_, name)| printable(name)).collect();
+        if near.is_empty() { String::new() } else { format!("; the nearest are {}", near.join(", ")) }
+    }
+}

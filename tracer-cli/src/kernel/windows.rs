@@ -1,0 +1,41 @@
+//! Refuses to observe.
+
+use anyhow::{Result, bail};
+use tracer_rt::clock::Reading;
+use tracer_rt::region::Region;
+
+use crate::binary::Search;
+use crate::kernel::{Event, Notice, Subject, Wishes};
+
+/// There is never one.
+pub struct Observer(std::convert::Infallible);
+
+impl Observer {
+    pub fn new(_: &Wishes, _: Subject, _: &Search) -> Result<Result<Observer, String>> {
+        bail!("--probe, --sched and --kernel-stacks only work on Linux")
+    }
+
+    pub fn follow(&mut self, _: &Wishes, _: Subject) -> Result<(), String> {
+        match self.0 {}
+    }
+
+    /// # Safety
+    /// It cannot be called.
+    pub unsafe fn join(&mut self, _: &Region) {}
+
+    pub fn started(&self, _: u32) {}
+
+    pub fn take_events(&mut self) -> (Vec<Event>, Reading) {
+        match self.0 {}
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        match self.0 {}
+    }
+
+    pub fn lost(&self) -> u64 {
+        match self.0 {}
+    }
+
+    pub fn stop(&mut self) {}
+}

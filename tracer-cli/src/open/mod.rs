@@ -1,0 +1,97 @@
+//! Opens a trace, whether it is finished, live, killed or never had a collector.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use tracer_rt::settings::{BLOCKS_FILE, DEFAULT_TRACE, RINGS_FILE};
+
+use crate::binary::{self, Search};
+use crate::collect::{Drainer, Rings};
+use crate::import::ctf::Folders;
+use crate::os;
+use crate::text::quoted;
+use crate::trace::{Stored, Trace};
+
+pub fn open(path: &Path, search: &Search) -> Result<Trace> {
+    let mut trace = read(path, search).with_context(|| format!("cannot read {}", quoted(path)))?;
+    binary::complete(&mut trace, search);
+    Ok(trace)
+}
+
+pub fn check_is_trace(path: &Path) -> Result<()> {
+    match std::fs::read_dir(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound && path == Path::new(DEFAULT_TRACE) => bail!(
+            "there is no trace here; make one with `tracer-cli record -- PROGRAM`. If you used LD_PRELOAD, the \
+             loader ignored it, as it does for a static or setuid program, or a path with a space"
+        ),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            bail!("there is no such trace; give the folder that `record -o` or TRACER_OUTPUT named")
+        }
+        Err(error) if error.kind() == ErrorKind::NotADirectory => {
+            bail!("it is not a trace: a trace is a directory, as `record` makes")
+        }
+        Err(error) => Err(error.into()),
+        Ok(_) if [RINGS_FILE, BLOCKS_FILE].iter().any(|name| path.join(name).is_file()) => Ok(()),
+        Ok(_) => bail!("it is not a trace: it has no file named {BLOCKS_FILE} or {RINGS_FILE}"),
+    }
+}
+
+fn read(path: &Path, search: &Search) -> Result<Trace> {
+    if let Err(error) = check_is_trace(path) {
+        return match Folders::find(path)? {
+            Some(folders) => folders.open(search),
+            None if path.is_dir() => bail!("{error}, and no folder under it has CTF metadata"),
+            None => Err(error),
+        };
+    }
+    // The rings come first: whatever a collector takes from them meanwhile is in the blocks by then.
+    let rings = Rings::open(path, false);
+    let surveyed = rings.as_ref().ok().and_then(Option::as_ref).map(|rings| (rings, rings.survey()));
+    let Stored { mut trace, len, may_lack_commit, .. } = Stored::read(path, surveyed.is_some())?;
+    let restarted = trace.run.synced_in_boot.as_ref().is_some_and(|boot| *boot != os::boot_id());
+    match surveyed {
+        _ if trace.status.finished => {}
+        Some((rings, _)) if len.is_some() && trace.run.id != 0 && rings.run().id != trace.run.id => {
+            trace.status.warn("the ring file is of another run, and was ignored");
+        }
+        Some(_) if restarted => trace
+            .status
+            .warn("the recording ended with its machine or on another; it is whole up to the last sync"),
+        Some(_) if may_lack_commit => {
+            trace = Stored::read(path, false)?.trace;
+            trace
+                .status
+                .warn("the last events are left out: damage hides how far the ring file had been read");
+        }
+        Some((rings, survey)) => {
+            if trace.run.id == 0 {
+                trace.run = rings.run();
+            }
+            trace.live = survey.live;
+            if !survey.live && trace.status.pid.is_some() && trace.status.outcome.is_none() {
+                trace.status.warn("the recorder did not finish; the rest was recovered from the rings");
+                if trace.status.probed || trace.has_waiting() {
+                    trace.status.warn(format!("from where the recorder ended, {}", crate::kernel::UNWATCHED));
+                }
+            }
+            rings.update(&mut trace.status);
+            let mut drainer = Drainer::new(rings, &trace, search.clone(), None);
+            drainer
+                .drain_all(survey, |records| records.into_iter().for_each(|record| trace.add(record, None)));
+            drainer.generated().warn(&mut trace.status);
+            if !trace.live {
+                drainer.generated().warn_of_late_maps(&mut trace.status);
+            }
+            drainer.update(&mut trace.status, !trace.live);
+        }
+        None => match rings {
+            Err(error) if len.is_none() => return Err(error),
+            Err(error) => trace.status.warn(format!("the last events are missing: {error}")),
+            Ok(_) => {
+                trace.status.warn("the trace has no proper end: it was cut short, or is still being written")
+            }
+        },
+    }
+    Ok(trace)
+}

@@ -1,0 +1,242 @@
+//! The ways to spell one symbol.
+
+mod msvc_size;
+
+use std::fmt::Write;
+
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
+use crate::text::MAX_NAME_BYTES;
+
+pub struct Spellings {
+    /// `ns::Box::put`
+    pub short: String,
+    /// `ns::Box::put(int) const`
+    pub with_parameters: String,
+    /// `void ns::Box<int>::put(int) const`
+    pub full: String,
+}
+
+impl Spellings {
+    pub fn of(symbol: &str) -> Spellings {
+        let symbol = unpromoted(symbol);
+        let Some(Spellings { short, with_parameters, full }) =
+            rust(symbol).or_else(|| cpp(symbol)).or_else(|| msvc(symbol)).or_else(|| undecorated(symbol))
+        else {
+            return Spellings::plain(symbol);
+        };
+        let [short, with_parameters, full] = [short, with_parameters, full]
+            .map(|name| if name.len() > MAX_NAME_BYTES { symbol.into() } else { name });
+        Spellings { short, with_parameters, full }
+    }
+
+    /// The same as `of(symbol).short`, for much less work.
+    pub fn short_of(symbol: &str) -> String {
+        let of_cpp = Some(unpromoted(symbol)).filter(|symbol| rust(symbol).is_none()).and_then(Cpp::parse);
+        of_cpp.and_then(|cpp| cpp.name()).map_or_else(|| Spellings::of(symbol).short, |name| shortened(&name))
+    }
+
+    fn from_parts(name: &str, signature: &str, full: String) -> Spellings {
+        let short = shortened(name);
+        let with_parameters =
+            signature.strip_prefix(name).map_or_else(|| signature.into(), |rest| format!("{short}{rest}"));
+        Spellings { short, with_parameters, full }
+    }
+
+    pub fn plain(name: &str) -> Spellings {
+        Spellings { short: name.into(), with_parameters: name.into(), full: name.into() }
+    }
+}
+
+/// ORC renames a static function when it splits a module to compile it lazily.
+fn unpromoted(symbol: &str) -> &str {
+    symbol.strip_prefix("__orc_lcl.").and_then(|rest| rest.rsplit_once('.')).map_or(symbol, |(name, _)| name)
+}
+
+fn rust(symbol: &str) -> Option<Spellings> {
+    // The older Rust scheme is also valid C++, but for the hash at its end.
+    let has_hash = symbol.rfind("17h").is_some_and(|start| symbol.as_bytes().get(start + 19) == Some(&b'E'));
+    let symbol = Some(symbol).filter(|symbol| symbol.starts_with("_R") || has_hash)?;
+    let demangled = rustc_demangle::try_demangle(symbol).ok()?;
+    let mut full = Bounded(String::new());
+    write!(full, "{demangled}").ok()?;
+    let name = format!("{demangled:#}");
+    Some(Spellings { short: without_template_arguments(&name), with_parameters: name, full: full.0 })
+}
+
+/// A short symbol can expand without bound, through back references.
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_NAME_BYTES { Err(std::fmt::Error) } else { Ok(()) }
+    }
+}
+
+struct Cpp<'a>(Symbol<&'a str>);
+
+impl Cpp<'_> {
+    const NESTING: u32 = 400;
+
+    fn parse(symbol: &str) -> Option<Cpp<'_>> {
+        // Without the check, a C function named `i` would be shown as `int`.
+        let mangled = Some(symbol).filter(|symbol| symbol.starts_with("_Z"))?;
+        Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(Cpp::NESTING))
+            .ok()
+            .map(Cpp)
+    }
+
+    fn spell(&self, options: DemangleOptions) -> Option<String> {
+        let mut text = Bounded(String::new());
+        self.0.structured_demangle(&mut text, &options.recursion_limit(Cpp::NESTING)).ok().map(|()| text.0)
+    }
+
+    fn name(&self) -> Option<String> {
+        let mut name = self.spell(DemangleOptions::new().no_return_type().no_params())?;
+        // A member of a local class keeps its qualifier.
+        name.truncate(name.strip_suffix(" const").unwrap_or(&name).len());
+        Some(name)
+    }
+}
+
+fn cpp(symbol: &str) -> Option<Spellings> {
+    let cpp = Cpp::parse(symbol)?;
+    let name = cpp.name()?;
+    let [signature, full] = [DemangleOptions::new().no_return_type(), DemangleOptions::new()]
+        .map(|options| cpp.spell(options).unwrap_or_else(|| symbol.into()));
+    Some(Spellings::from_parts(&name, &signature, full))
+}
+
+fn msvc(symbol: &str) -> Option<Spellings> {
+    use msvc_demangler::DemangleFlags as Flags;
+    /// MSVC replaces a longer name by its hash.
+    const MAX_BYTES: usize = 4096;
+    let spell = || {
+        let parsed = self::msvc_size::is_modest(symbol).then(|| msvc_demangler::parse(symbol).ok())??;
+        let plain = Flags::NO_ACCESS_SPECIFIERS
+            | Flags::NO_MS_KEYWORDS
+            | Flags::NO_MEMBER_TYPE
+            | Flags::NO_CLASS_TYPE;
+        let spell = |flags| {
+            msvc_demangler::serialize(&parsed, flags | plain | Flags::SPACE_AFTER_COMMA | Flags::HUG_TYPE)
+        };
+        let tidy = |text: String| text.replace("(void)", "()").replace(")const", ") const").trim().to_owned();
+        let [name, signature, full] =
+            [Flags::NAME_ONLY, Flags::NO_FUNCTION_RETURNS, Flags::COMPLETE].map(spell).map(tidy);
+        Some(Spellings::from_parts(&name, &signature, full))
+    };
+    match symbol.len() {
+        _ if !symbol.starts_with('?') => None,
+        ..256 => spell(),
+        // The parser recurses without a limit.
+        256..=MAX_BYTES => std::thread::scope(|scope| {
+            std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, spell).ok()?.join().ok()?
+        }),
+        _ => None,
+    }
+}
+
+/// A PDB has no decorated name for a static function, but one such as `ns::f(int)`.
+fn undecorated(symbol: &str) -> Option<Spellings> {
+    let mut depth = 0;
+    let opens = |character| {
+        depth += i32::from(character == ')') - i32::from(character == '(');
+        depth == 0
+    };
+    let signature = Some(symbol.trim_end_matches(" const")).filter(|it| it.ends_with(')'))?;
+    let name =
+        Some(&symbol[..signature.rfind(opens)?]).filter(|name| !name.is_empty() && !name.ends_with(' '))?;
+    Some(Spellings::from_parts(name, symbol, symbol.into()))
+}
+
+fn shortened(name: &str) -> String {
+    without_abi_tags(&without_template_arguments(name))
+}
+
+/// Every function that returns a `std::string` has one: `name[abi:cxx11]`.
+fn without_abi_tags(name: &str) -> String {
+    let mut parts = name.split("[abi:");
+    let first = parts.next();
+    first.into_iter().chain(parts.map(|part| part.split_once(']').map_or(part, |(_, rest)| rest))).collect()
+}
+
+fn without_template_arguments(name: &str) -> String {
+    const OPERATORS: [&str; 11] = ["<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "<", ">"];
+    let (mut short, mut rest, mut depth) = (String::new(), name, 0usize);
+    while let Some(at) = memchr::memchr3(b'<', b'>', b'-', rest.as_bytes()) {
+        let (before, (text, from_sign)) = (&name[..name.len() - rest.len() + at], rest.split_at(at));
+        let operators: &[&str] = if before.ends_with("operator") { &OPERATORS } else { &["->"] };
+        let operator = operators.iter().find(|it| from_sign.starts_with(**it));
+        let (token, after) = from_sign.split_at(operator.map_or(1, |operator| operator.len()));
+        if depth == 0 {
+            short.push_str(text);
+        }
+        match token {
+            // Rust's `<T as Trait>::method` is no list of arguments.
+            "<" if operator.is_none() && !before.is_empty() => depth += 1,
+            ">" if operator.is_none() && depth > 0 => depth -= 1,
+            _ if depth == 0 => short.push_str(token),
+            _ => {}
+        }
+        rest = after;
+    }
+    short.push_str(rest);
+    if depth > 0 { name.to_owned() } else { short.trim_end_matches([' ', ':']).to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_from_a_pdb_are_spelled_like_the_others() {
+        let spell = |symbol: &str| {
+            let Spellings { short, with_parameters, full } = Spellings::of(symbol);
+            [short, with_parameters, full]
+        };
+        assert_eq!(
+            spell("?put@?$Box@H@ns@@QEBAXH@Z"),
+            ["ns::Box::put", "ns::Box::put(int) const", "void ns::Box<int>::put(int) const"]
+        );
+        assert_eq!(spell("??1Guard@@QEAA@XZ"), ["Guard::~Guard", "Guard::~Guard()", "Guard::~Guard()"]);
+        assert_eq!(spell("each<int>(void (*)(int))")[..2], ["each", "each(void (*)(int))"]);
+        assert_eq!(spell("?broken")[0], "?broken");
+        assert_eq!(spell(&format!("?f@@YAX{}H@Z", "PEA".repeat(1300)))[0], "f");
+    }
+
+    #[test]
+    fn back_references_are_followed_in_real_names_and_not_without_bound() {
+        let string = "V?$basic_string@DU?$char_traits@D@std@@V?$allocator@D@2@@std@@";
+        let vector = |of: String| format!("V?$vector@{of}V?$allocator@{of}@std@@@std@@");
+        let real = format!("?f@@YAX{}0@Z", vector(vector(vector(string.into()))));
+        assert_eq!(Spellings::of(&real).short, "f");
+        let levels: String = (0..9).map(|known| format!("P6AX{}@Z", known.to_string().repeat(20))).collect();
+        let bomb = format!("?f@@YAXPEAH{levels}@Z");
+        assert_eq!(Spellings::of(&bomb).short, bomb);
+    }
+
+    #[test]
+    fn symbols_are_spelled_three_ways() {
+        let symbols = [
+            "i",
+            "_ZNK2ns3BoxIiE3putEi",
+            "_ZN2ns3addIiEET_S1_S1_",
+            "_ZStlsISt11char_traitsIcEERSt13basic_ostreamIcT_ES5_PKc",
+            "_ZNK3PtrI3FooEptEv",
+            "_ZltRK1AS1_",
+            "_ZZ4mainENKUliE_clEi",
+            "_ZN12_GLOBAL__N_16hiddenEv",
+            "_ZN4demo4work17h0123456789abcdefE",
+            "_RINvCs1234_4demo4sortlEB2_",
+            "_ZN6Server6handleB5cxx11Ei",
+            "_Zbroken",
+        ];
+        let spell = |symbol| {
+            let Spellings { short, with_parameters, full } = Spellings::of(symbol);
+            assert_eq!(short, Spellings::short_of(symbol));
+            format!("{short}  |  {with_parameters}  |  {full}")
+        };
+        insta::assert_snapshot!(symbols.map(spell).join("\n"));
+    }
+}
