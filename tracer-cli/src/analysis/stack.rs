@@ -24,10 +24,10 @@ pub struct Moment {
 pub struct Recent {
     pub time: u64,
     pub depth: usize,
-    pub what: Happening,
+    pub what: RecentEvent,
 }
 
-pub enum Happening {
+pub enum RecentEvent {
     /// With its duration and ending, once it has those.
     Call(Frame, Option<(u64, Ending)>),
     Note(Note),
@@ -42,7 +42,7 @@ struct Watcher {
 }
 
 impl Watcher {
-    fn list(&mut self, time: u64, what: Happening) -> usize {
+    fn list(&mut self, time: u64, what: RecentEvent) -> usize {
         self.moment.recent.push_back(Recent { time, depth: self.stack.len(), what });
         if self.moment.recent.len() > self.wanted {
             self.moment.recent.pop_front();
@@ -58,7 +58,7 @@ impl Visitor for Watcher {
         self.moment.paused = false;
         let number = (frame.origin == Origin::Called).then(|| {
             self.moment.last_active = frame.start;
-            self.list(frame.start, Happening::Call(*frame, None))
+            self.list(frame.start, RecentEvent::Call(*frame, None))
         });
         self.stack.push(number);
     }
@@ -73,7 +73,7 @@ impl Visitor for Watcher {
         self.moment.last_active = call.end;
         let index =
             number.and_then(|number| (number + self.moment.recent.len()).checked_sub(self.listed + 1));
-        if let Some(Happening::Call(_, end)) = index.map(|index| &mut self.moment.recent[index].what) {
+        if let Some(RecentEvent::Call(_, end)) = index.map(|index| &mut self.moment.recent[index].what) {
             *end = Some((call.frame.age(call.end), call.ending));
         }
     }
@@ -83,7 +83,7 @@ impl Visitor for Watcher {
             self.moment.paused = true;
             self.moment.open.clear();
         }
-        self.list(time, Happening::Note(note));
+        self.list(time, RecentEvent::Note(note));
     }
 }
 

@@ -6,7 +6,7 @@
 
 use super::tree::{Builder, Label, Tree};
 use crate::select::Visitor;
-use crate::trace::{Ending, Frame, Note, Quad, Sink, Skimmed, Step, Unread};
+use crate::trace::{BulkDecoded, Ending, Frame, Note, Quad, Sink, Step, Unread};
 
 /// In a stride, which is a [`Quad`].
 const EVENTS: usize = 4;
@@ -172,7 +172,7 @@ impl Sink for Sweep {
         self.builder.note(time, note);
     }
 
-    fn skim(&mut self, time: u64, mut unread: Unread) -> Option<Skimmed> {
+    fn decode_in_bulk(&mut self, time: u64, mut unread: Unread) -> Option<BulkDecoded> {
         let is_timed = (self.context + 1..=self.builder.max_depth).contains(&self.builder.depth);
         if !is_timed || (self.strides.is_none() && unread.len() < WORTH_STRIDES) {
             return None;
@@ -196,7 +196,7 @@ impl Sink for Sweep {
         let ns = halves(run.ns).into_iter().sum();
         self.builder.go_to(run.node, self.builder.depth.wrapping_add_signed(run.deeper));
         (self.time, self.summed) = (time.saturating_add(ns), self.summed + run.events);
-        Some(Skimmed { events: run.events, ns, deeper: run.deeper })
+        Some(BulkDecoded { events: run.events, ns, deeper: run.deeper })
     }
 }
 

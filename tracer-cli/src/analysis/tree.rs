@@ -193,7 +193,7 @@ impl Tree {
                 builder.go_to(thread, 0);
             }
         };
-        let sweeps = query.pour(|| Sweep::new(Builder::new(max_depth)), begin);
+        let sweeps = query.fold_sinks(|| Sweep::new(Builder::new(max_depth)), begin);
         sweeps.into_iter().map(Sweep::finish).reduce(Tree::merge).unwrap_or_default()
     }
 

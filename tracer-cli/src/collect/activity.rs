@@ -10,7 +10,7 @@ use tracer_rt::clock::Reading;
 use super::Drainer;
 use super::catalog::Catalog;
 use super::encoding::{Current, Encoding, Stream, Threads};
-use crate::kernel::{Action, Event, Happening, Notice, Observer};
+use crate::kernel::{Action, Event, EventKind, Notice, Observer};
 use crate::stacks::{Observed, Rebuilder, What};
 use crate::trace::{FunctionId, ThreadInfo, UNKNOWN_FUNCTION, Wait};
 
@@ -75,15 +75,15 @@ impl Activity {
     }
 
     fn add(&mut self, event: Event, now: (u64, u64), catalog: &mut Catalog) {
-        let (Event { pid, tid, happening, .. }, (ticks, time)) = (event, now);
+        let (Event { pid, tid, kind, .. }, (ticks, time)) = (event, now);
         let mut inherited_name = None;
-        match happening {
-            Happening::Gap => return self.add_gap(now),
-            Happening::Began(parent) => {
+        match kind {
+            EventKind::Lost => return self.add_gap(now),
+            EventKind::Created(parent) => {
                 let parent = self.lives.range((parent, 0)..=(parent, u64::MAX)).next_back();
                 inherited_name = parent.map(|(_, life)| life.info.name.clone());
             }
-            Happening::Executed(_) => {
+            EventKind::Exec(_) => {
                 let threads = self.lives.values_mut().filter(|life| life.info.pid == pid);
                 threads.for_each(|life| (life.end, life.asleep) = (life.end.or(Some(now)), None));
             }
@@ -91,20 +91,20 @@ impl Activity {
         }
         let (_, life) = self.life(pid, tid, u64::MAX);
         let had = life.queue.len();
-        match happening {
-            Happening::Gap => {}
-            Happening::Began(_) => life.info.name = inherited_name.unwrap_or_default(),
-            Happening::Named(name) | Happening::Executed(name) => life.info.name = name,
-            Happening::Ended => (life.end, life.asleep) = (Some(now), None),
-            Happening::Slept(why, kernel) => {
+        match kind {
+            EventKind::Lost => {}
+            EventKind::Created(_) => life.info.name = inherited_name.unwrap_or_default(),
+            EventKind::Renamed(name) | EventKind::Exec(name) => life.info.name = name,
+            EventKind::Exit => (life.end, life.asleep) = (Some(now), None),
+            EventKind::SwitchOut(why, kernel) => {
                 let kernel = kernel.iter().map(|name| catalog.kernel_function(name)).collect();
                 life.asleep = Some(Sleep { start: time, stored_until: time, why, kernel });
             }
-            Happening::Woke => {
+            EventKind::SwitchIn => {
                 life.store_sleep(now);
                 life.asleep = None;
             }
-            Happening::Probe { target, sp, action } => {
+            EventKind::Probe { target, sp, action } => {
                 let is_shown = !matches!(action, Action::Catch);
                 let id = if is_shown { catalog.probe_target(&target) } else { UNKNOWN_FUNCTION };
                 let what = What::Probe { id, sp, action };
@@ -213,7 +213,7 @@ impl Drainer<'_> {
         self.threads.sieve.iter_mut().for_each(|sieve| sieve.learn(&mut self.catalog));
         activity.horizon = moment(horizon);
         let is_early = |event: &Event| {
-            event.time.ns < region.preface().start_ns && matches!(event.happening, Happening::Probe { .. })
+            event.time.ns < region.preface().start_ns && matches!(event.kind, EventKind::Probe { .. })
         };
         for event in events.into_iter().filter(|event| !is_early(event)) {
             let now = moment(event.time);

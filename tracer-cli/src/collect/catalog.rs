@@ -13,7 +13,7 @@ use tracer_rt::log::{Entry, Kind, Log};
 use tracer_rt::record::{ADDRESS_MASK, span_name};
 use tracer_rt::region::Region;
 
-use super::jit::{Functions, Generated};
+use super::jit::{FunctionTable, JitNames};
 use crate::binary::{Binaries, Binary, Search};
 use crate::stacks::{Code, Known, Moment, Shape};
 use crate::text;
@@ -61,7 +61,7 @@ pub struct Catalog<'a> {
     next_function: FunctionId,
     chains: FxHashMap<Place, Vec<String>>,
     pub records: News,
-    pub generated: Generated<'a>,
+    pub jit_names: JitNames<'a>,
     pub busy: Arc<AtomicBool>,
 }
 
@@ -102,19 +102,19 @@ impl<'a> Catalog<'a> {
             next_function: trace.functions.len() as FunctionId,
             chains: FxHashMap::default(),
             records: News::default(),
-            generated: Generated::new(region, &trace.functions),
+            jit_names: JitNames::new(region, &trace.functions),
             busy: Arc::default(),
         }
     }
 
     pub fn take_records(&mut self) -> Vec<Record> {
-        self.generated.catch_up();
-        self.records.borrow_mut().extend(self.generated.take_stack_maps());
+        self.jit_names.catch_up();
+        self.records.borrow_mut().extend(self.jit_names.take_stack_maps());
         self.records.take()
     }
 
     pub fn revise_generated(&mut self) {
-        self.generated.revise(&mut self.records.borrow_mut());
+        self.jit_names.revise(&mut self.records.borrow_mut());
     }
 
     fn loaded(&mut self) -> Rc<[Loaded]> {
@@ -250,7 +250,7 @@ impl<'a> Catalog<'a> {
         self.set_layout(layout);
         let frames = (entries::Crash::WORDS..entry.word_count()).map(|index| {
             let address = entry.word(index) & ADDRESS_MASK;
-            let at = self.generated.holding(pid, address, ticks).unwrap_or_else(|| {
+            let at = self.jit_names.holding(pid, address, ticks).unwrap_or_else(|| {
                 let place = self.place(address);
                 self.describe(place, false)
             });
@@ -288,8 +288,11 @@ impl Code for Catalog<'_> {
 
     fn generated(&mut self, address: u64, at: Moment) -> (Known, u64) {
         let next = &mut self.next_function;
-        let (id, until) =
-            self.generated.identify(address, at, Functions { next, records: &mut self.records.borrow_mut() });
+        let (id, until) = self.jit_names.identify(
+            address,
+            at,
+            FunctionTable { next, records: &mut self.records.borrow_mut() },
+        );
         let id = id.unwrap_or_else(|| {
             let place = self.place(address);
             self.at_place(place, address).id
@@ -298,7 +301,7 @@ impl Code for Catalog<'_> {
     }
 
     fn generated_until(&mut self, function: FunctionId, ns: u64) {
-        self.generated.was_called(function, ns);
+        self.jit_names.was_called(function, ns);
     }
 
     fn skips_exits(&mut self, function: u64) -> bool {

@@ -196,11 +196,11 @@ impl<'a> Collector<'a> {
             return muter.map(|muter| muter.sample(&mut self.drainer)).map_or((), |()| self.settle());
         }
         let now = self.rings.now();
-        let forgettable = self.drainer.generated().forgettable_until();
+        let forgettable = self.drainer.jit_names().forgettable_until();
         let latest = due.is_some() || forgettable.is_some() || matches!(self.mode, Mode::Triggered(..));
         let horizon = self.observing.horizon(&mut self.drainer, latest);
         self.round(if latest || horizon.is_some() { Reach::LatestEvents } else { Reach::FullChunks }, tick);
-        forgettable.inspect(|&ticks| self.drainer.generated().forget_before(ticks));
+        forgettable.inspect(|&ticks| self.drainer.jit_names().forget_before(ticks));
         horizon.filter(|_| self.writer.is_some()).into_iter().for_each(|horizon| self.catch_up(horizon));
         if let Mode::Triggered(keeper, _) = &mut self.mode {
             let kept = keeper.advance(now, &self.drainer.running_threads(), false);
@@ -297,7 +297,7 @@ impl<'a> Collector<'a> {
                 std::iter::from_fn(pop).take(pool.chunks.len()).filter(|popped| pool.unpin(popped.index));
             freed.for_each(|popped| pool.give_back(popped.index));
         }
-        self.rings.region().journal().state.collected.store(self.drainer.generated().collected(), Relaxed);
+        self.rings.region().journal().state.collected.store(self.drainer.jit_names().collected(), Relaxed);
         if shared.beat() {
             self.rings.system.wake(&shared.progress);
         }
@@ -379,7 +379,7 @@ impl<'a> Collector<'a> {
             self.status.skipped = keeper.skipped();
             self.write(kept);
         }
-        self.drainer.generated().warn(&mut self.status);
+        self.drainer.jit_names().warn(&mut self.status);
         self.update_status(true);
         self.write(vec![Record::Status(Status {
             finished: true,

@@ -116,7 +116,7 @@ impl<'a> Drainer<'a> {
     pub fn take_copy(&mut self, chunk: &Described, mut slots: &[Slot], may_go_on: bool) {
         self.listen();
         let (label, lap, timebase) = (chunk.label, chunk.lap, self.rings.timebase());
-        self.catalog.generated.catch_up();
+        self.catalog.jit_names.catch_up();
         let stream = self.streams.entry(label.stream).or_insert_with(|| {
             let fresh = || (Progress { stream: label.stream, ..Progress::default() }, None);
             let (progress, current) = self.inherited.remove(&label.stream).unwrap_or_else(fresh);
@@ -284,8 +284,8 @@ impl<'a> Drainer<'a> {
             .then(|| Record::Commit(self.moved.drain().map(|(_, progress)| progress).collect()))
     }
 
-    pub fn generated(&mut self) -> &mut jit::Generated<'a> {
-        &mut self.catalog.generated
+    pub fn jit_names(&mut self) -> &mut jit::JitNames<'a> {
+        &mut self.catalog.jit_names
     }
 
     /// Adds the crashes that processes have logged since the last call, and names that have come late.
@@ -293,7 +293,7 @@ impl<'a> Drainer<'a> {
         for entry in self.rings.region().log().all(tracer_rt::log::Kind::Crash).take(1000) {
             if !self.crashes_seen.contains(&entry.id) {
                 self.crashes_seen.push(entry.id);
-                self.catalog.generated.catch_up();
+                self.catalog.jit_names.catch_up();
                 let crash = self.catalog.crash(&entry);
                 self.threads.records.push(Record::Crash(crash));
             }

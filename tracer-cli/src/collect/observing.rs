@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::collector::Collector;
 use crate::collect::Drainer;
-use crate::kernel::{Notice, Observer, Wishes};
+use crate::kernel::{Notice, Observer, ObserverConfig};
 use crate::trace::Status;
 
 /// How often threads that call no hooks are brought up to date, and after how many events at the latest.
@@ -17,17 +17,17 @@ const WARN_AFTER: Duration = Duration::from_secs(2);
 pub fn begin(
     collector: &mut Collector,
     observer: Option<Result<Observer, String>>,
-    wishes: &Wishes,
+    observer_config: &ObserverConfig,
     flight: Option<u64>,
 ) {
     // A flight recorder's events wait in memory until the end.
     let capacity = flight.map_or(1 << 20, |bytes| (bytes / 128).max(1 << 12) as usize);
     match observer {
         Some(Ok(observer)) => {
-            collector.status.probed |= !wishes.probes.is_empty();
+            collector.status.probed |= !observer_config.probes.is_empty();
             collector.observe(observer, capacity);
         }
-        Some(Err(why)) => collector.status.warn(wishes.refusal(&why)),
+        Some(Err(why)) => collector.status.warn(observer_config.refusal(&why)),
         None => {}
     }
 }
@@ -46,7 +46,7 @@ impl Observing {
     pub fn tell(&mut self, drainer: &mut Drainer, status: &mut Status, say: &dyn Fn(&str)) {
         for notice in drainer.take_notices() {
             match notice {
-                Notice::Remark(remark) => say(&remark),
+                Notice::Info(remark) => say(&remark),
                 Notice::Warning(warning) => {
                     self.unsaid.push((Instant::now(), warning.clone()));
                     status.warn(warning);

@@ -152,9 +152,9 @@ impl Sieve {
             if let Some(throttle) = &mut self.throttle {
                 // The other selectors need to see the functions that they name.
                 let is_needed = self.learns_observed
-                    || self.rules.steers(id)
+                    || self.rules.affects_other_calls(id)
                     || !matches!(function.place, Place::Module { .. });
-                throttle.add_function(is_needed, || Pattern::subject(&self.known, function));
+                throttle.add_function(is_needed, || Pattern::candidate(&self.known, function));
             }
         }
     }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_rt::settings::SNAPSHOT_MARK;
 
-use crate::select::{Accounts, Call, Pattern, Query, Visitor, suggestions};
+use crate::select::{Call, CallTimer, Pattern, Query, Visitor, suggestions};
 use crate::text;
 use crate::trace::{Ending, Note, Record, Thread, Trace};
 
@@ -155,11 +155,11 @@ impl Keeper {
 
     fn search(&mut self) {
         for function in &self.held.functions[self.limits.len()..] {
-            let subject = Pattern::subject(&self.held, function);
+            let candidate = Pattern::candidate(&self.held, function);
             let limits = self
                 .conditions
                 .iter_mut()
-                .filter_map(|it| it.pattern.try_on(&subject).then_some(it.longer_than));
+                .filter_map(|it| it.pattern.matches(&candidate).then_some(it.longer_than));
             self.limits.push(limits.min().unwrap_or(u64::MAX));
         }
         let mark_margin = self.conditions.iter().map(|condition| condition.longer_than).min().unwrap_or(0);
@@ -170,7 +170,7 @@ impl Keeper {
             let new = thread.blocks.partition_point(|block| block.sequence < *next)..thread.blocks.len();
             *next = thread.blocks.back().map_or(0, |block| block.sequence + 1);
             search.has_ended = self.ended.contains(&thread.id);
-            self.held.walk(thread, new, &|_| {}, &mut Accounts::new(&mut search));
+            self.held.walk(thread, new, &|_| {}, &mut CallTimer::new(&mut search));
         }
     }
 

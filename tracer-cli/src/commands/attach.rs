@@ -7,7 +7,7 @@ use tracer_rt::settings::DEFAULT_TRACE;
 use super::output::say;
 use super::output::summary::{suggest_next_steps, summarize};
 use super::reading::DebugFiles;
-use crate::kernel::options::Observing;
+use crate::kernel::options::ObserverArgs;
 use crate::record::Options;
 use crate::{open, os, record, text};
 
@@ -34,7 +34,7 @@ pub struct Arguments {
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
-    observing: Observing,
+    observer: ObserverArgs,
     #[command(flatten)]
     debug_files: DebugFiles,
 }
@@ -42,20 +42,20 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let pid = self.target.to_str().and_then(|text| text.parse().ok()).filter(|_| !self.target.is_dir());
-        let (wishes, search) = (self.observing.wishes(), self.debug_files.search()?);
+        let (observer_config, search) = (self.observer.into_config(), self.debug_files.search()?);
         let duration = self.duration.map(Duration::from_nanos);
         ensure!(
-            pid.is_some() || wishes.are_none(),
+            pid.is_some() || observer_config.is_empty(),
             "--probe and --sched need a process id; give that in place of the trace"
         );
         let path = match (pid, pid.map_or(Ok(self.target), os::trace_of_process)) {
-            (Some(pid), Err(_)) if !wishes.probes.is_empty() => {
+            (Some(pid), Err(_)) if !observer_config.probes.is_empty() => {
                 let output = self.output.unwrap_or(DEFAULT_TRACE.into());
                 let command = os::command_line(pid).into_iter().map(Into::into).collect();
                 let options = Options {
                     output: output.clone(),
                     command,
-                    wishes,
+                    observer_config,
                     search: search.clone(),
                     ..Options::default()
                 };
@@ -68,8 +68,10 @@ impl Arguments {
                     "the process has the shim, so its events go to {}; leave out -o",
                     text::quoted(&trace)
                 );
-                let wishes = pid.filter(|_| !wishes.are_none()).map(|pid| (&wishes, pid));
-                record::attach(&trace, wishes, duration, search.clone(), &|text| say(text)).map(|()| trace)?
+                let observer_config =
+                    pid.filter(|_| !observer_config.is_empty()).map(|pid| (&observer_config, pid));
+                record::attach(&trace, observer_config, duration, search.clone(), &|text| say(text))
+                    .map(|()| trace)?
             }
         };
         let trace = open::open(&path, &search)?;

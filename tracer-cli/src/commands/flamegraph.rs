@@ -9,7 +9,7 @@ use super::selecting::Throttling;
 use crate::analysis::tree::Labels;
 use crate::export::flamegraph::Picture;
 use crate::export::folded::Weight;
-use crate::kernel::Wishes;
+use crate::kernel::ObserverConfig;
 use crate::record::Options;
 use crate::select::Query;
 use crate::text::{self, counted, quoted};
@@ -67,7 +67,10 @@ impl Arguments {
             command,
             search: search.clone(),
             muting: self.throttling.muting(),
-            wishes: Wishes { switches: self.paths.weight == Weight::Wait, ..Wishes::default() },
+            observer_config: ObserverConfig {
+                switches: self.paths.weight == Weight::Wait,
+                ..ObserverConfig::default()
+            },
             ..Options::default()
         };
         let (status, trace) = super::record::run_program(options, &search, false)?;

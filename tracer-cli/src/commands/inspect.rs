@@ -55,7 +55,7 @@ impl Arguments {
         let (trace, mut only) = (&inspection.trace, Patterns::from(PatternArgument::flatten(&self.only)));
         let names = Names::new(trace, self.naming.names);
         let is_wanted = |listed: &&Listed| {
-            only.is_empty() || only.try_on(&Pattern::subject(trace, &trace.functions[listed.id as usize]))
+            only.is_empty() || only.matches(&Pattern::candidate(trace, &trace.functions[listed.id as usize]))
         };
         let mut functions: Vec<_> = inspection.functions.iter().filter(is_wanted).collect();
         functions.sort_by_key(|listed| (&trace.functions[listed.id as usize].file, &names[listed.id]));

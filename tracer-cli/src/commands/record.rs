@@ -10,7 +10,7 @@ use super::output::{self, say};
 use super::reading::DebugFiles;
 use super::selecting::{CallSelectors, Throttling};
 use crate::binary::Search;
-use crate::kernel::options::Observing;
+use crate::kernel::options::ObserverArgs;
 use crate::record::{self, Condition, Options};
 use crate::trace::{Outcome, Trace};
 use crate::{open, os, text};
@@ -74,7 +74,7 @@ pub struct Arguments {
     #[command(flatten)]
     selectors: CallSelectors,
     #[command(flatten)]
-    observing: Observing,
+    observer: ObserverArgs,
     #[command(flatten)]
     debug_files: DebugFiles,
 }
@@ -105,7 +105,7 @@ impl Arguments {
             flight: self.flight,
             triggers: self.trigger,
             drops: self.on_full == OnFull::Drop,
-            wishes: self.observing.wishes(),
+            observer_config: self.observer.into_config(),
             crash_trace: self.crash_trace,
             lttng: self.lttng,
             jit: self.jit,

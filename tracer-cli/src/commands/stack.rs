@@ -5,7 +5,7 @@ use super::output::stacks::Printer;
 use super::output::words::describe_outcome;
 use super::output::{self, FAINT};
 use super::reading::{Reading, Time};
-use crate::analysis::stack::{self, Happening, Moment};
+use crate::analysis::stack::{self, Moment, RecentEvent};
 use crate::select::Query;
 use crate::text::{counted, moment};
 use crate::trace::{Crash, Function, Names, Note, Thread};
@@ -81,14 +81,14 @@ fn thread_json(printer: &Printer, thread: &Thread, at: &Moment) -> Value {
         json!({ "name": &printer.names[frame.function], "file": file, "line": line, "open_ns": frame.age(at.time), "is_lower_bound": frame.older })
     });
     let calls = at.recent.iter().filter_map(|recent| match &recent.what {
-        Happening::Call(frame, end) => Some(json!({
+        RecentEvent::Call(frame, end) => Some(json!({
             "name": &printer.names[frame.function], "depth": recent.depth, "start_ns": frame.start,
             "duration_ns": end.map(|(ns, _)| ns), "ending": end.map(|(_, ending)| ending.label()),
         })),
-        Happening::Note(_) => None,
+        RecentEvent::Note(_) => None,
     });
     let marks = at.recent.iter().filter_map(|recent| match &recent.what {
-        Happening::Note(Note::Mark { name, value }) => Some(output::json::mark(name, *value, recent.time)),
+        RecentEvent::Note(Note::Mark { name, value }) => Some(output::json::mark(name, *value, recent.time)),
         _ => None,
     });
     json!({

@@ -81,13 +81,13 @@ pub fn patterns(input: &[u8]) {
         line: None,
         place,
     });
-    let (mut list, subject) =
-        (PatternArgument::flatten(&[argument]), Pattern::subject(&trace, &trace.functions[1]));
+    let (mut list, candidate) =
+        (PatternArgument::flatten(&[argument]), Pattern::candidate(&trace, &trace.functions[1]));
 
     let mut indexed = Patterns::from(list.clone());
-    indexed.try_on(&subject);
+    indexed.matches(&candidate);
     for (pattern, indexed) in list.iter_mut().zip(indexed.iter()) {
-        assert_eq!(pattern.try_on(&subject), indexed.matched, "the index is wrong for {:?}", pattern.text);
+        assert_eq!(pattern.matches(&candidate), indexed.matched, "the index is wrong for {:?}", pattern.text);
         if pattern.text.len() * name.len() < 1 << 12 {
             assert_eq!(glob_matches(&pattern.text, &name), matches_by_table(&pattern.text, &name));
         }

@@ -4,7 +4,7 @@
 //! an interpreter's main loop is not tiny because it is re-entered for many short callbacks. Callers follow as
 //! their callees go quiet.
 
-use crate::select::{Pattern, Patterns, Subject};
+use crate::select::{Candidate, Pattern, Patterns};
 use crate::stacks::Output;
 use crate::trace::{Ending, Frame, FunctionId, Note, Sink, Throttled};
 
@@ -60,10 +60,10 @@ impl Throttle {
     }
 
     /// For each function in the order of their ids.
-    pub fn add_function<'a>(&mut self, is_needed: bool, subject: impl FnOnce() -> Subject<'a>) {
-        let subject = (!self.keep.is_empty() || !self.needed.is_empty()).then(subject);
-        let is_kept =
-            subject.is_some_and(|subject| self.keep.try_on(&subject) | self.needed.try_on(&subject));
+    pub fn add_function<'a>(&mut self, is_needed: bool, candidate: impl FnOnce() -> Candidate<'a>) {
+        let candidate = (!self.keep.is_empty() || !self.needed.is_empty()).then(candidate);
+        let is_kept = candidate
+            .is_some_and(|candidate| self.keep.matches(&candidate) | self.needed.matches(&candidate));
         self.windows.push(Window { settled: is_needed || is_kept, ..Window::default() });
     }
 

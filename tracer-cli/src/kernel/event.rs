@@ -13,15 +13,15 @@ use crate::text;
 use crate::trace::{Argument, Function, Module, Value, Wait};
 
 #[derive(Clone, Default)]
-pub struct Wishes {
+pub struct ObserverConfig {
     pub probes: Vec<Spec>,
     pub method: Option<Method>,
     pub switches: bool,
     pub kernel_stacks: bool,
 }
 
-impl Wishes {
-    pub fn are_none(&self) -> bool {
+impl ObserverConfig {
+    pub fn is_empty(&self) -> bool {
         self.probes.is_empty() && !self.switches
     }
 
@@ -44,9 +44,9 @@ pub enum Method {
 
 /// Whom to observe, with all that it starts.
 #[derive(Clone, Copy)]
-pub enum Subject<'a> {
+pub enum Tracee<'a> {
     /// The next program that the calling thread starts, which is this file.
-    Next(&'a Path),
+    NextExec(&'a Path),
     Process(u32),
 }
 
@@ -127,23 +127,23 @@ pub enum Action {
 }
 
 #[derive(Clone, Debug)]
-pub enum Happening {
+pub enum EventKind {
     /// The thread was made by this one.
-    Began(u32),
-    Named(String),
+    Created(u32),
+    Renamed(String),
     /// It has replaced its process's program, and has this name now.
-    Executed(String),
-    Ended,
+    Exec(String),
+    Exit,
     /// With the kernel's functions, outermost first.
-    Slept(Wait, Vec<Arc<str>>),
-    Woke,
+    SwitchOut(Wait, Vec<Arc<str>>),
+    SwitchIn,
     Probe {
         target: Arc<Target>,
         sp: u64,
         action: Action,
     },
     /// Records of any thread may be missing here.
-    Gap,
+    Lost,
 }
 
 #[derive(Clone, Debug)]
@@ -151,12 +151,12 @@ pub struct Event {
     pub pid: u32,
     pub tid: u32,
     pub time: Reading,
-    pub happening: Happening,
+    pub kind: EventKind,
 }
 
 /// For the user.
 pub enum Notice {
-    Remark(String),
+    Info(String),
     /// It is kept in the trace too.
     Warning(String),
 }
@@ -174,4 +174,4 @@ fn a_spec_is_a_name_or_an_address() {
 }
 
 /// What a trace lacks where the kernel was not listened to.
-pub const UNWATCHED: &str = "probed calls are missing and waiting shows as running";
+pub const MISSING_WHEN_UNOBSERVED: &str = "probed calls are missing and waiting shows as running";

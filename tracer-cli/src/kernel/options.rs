@@ -1,10 +1,10 @@
 //! The options that `record` and `attach` share for probes and context switches.
 
-use crate::kernel::{Method, Spec, Wishes};
+use crate::kernel::{Method, ObserverConfig, Spec};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Probes and waiting")]
-pub struct Observing {
+pub struct ObserverArgs {
     /// Also trace code without hooks, with its arguments: a function's name, FILE+0xADDRESS as nm prints it,
     /// or 0xADDRESS in the process (repeatable)
     #[arg(long, value_name = "SPEC")]
@@ -20,9 +20,9 @@ pub struct Observing {
     kernel_stacks: bool,
 }
 
-impl Observing {
-    pub fn wishes(self) -> Wishes {
-        let Observing { probe: probes, probe_method: method, sched, kernel_stacks } = self;
-        Wishes { probes, method, switches: sched || kernel_stacks, kernel_stacks }
+impl ObserverArgs {
+    pub fn into_config(self) -> ObserverConfig {
+        let ObserverArgs { probe: probes, probe_method: method, sched, kernel_stacks } = self;
+        ObserverConfig { probes, method, switches: sched || kernel_stacks, kernel_stacks }
     }
 }

@@ -5,17 +5,17 @@ use tracer_rt::clock::Reading;
 use tracer_rt::region::Region;
 
 use crate::binary::Search;
-use crate::kernel::{Event, Notice, Subject, Wishes};
+use crate::kernel::{Event, Notice, ObserverConfig, Tracee};
 
 /// There is never one.
 pub struct Observer(std::convert::Infallible);
 
 impl Observer {
-    pub fn new(_: &Wishes, _: Subject, _: &Search) -> Result<Result<Observer, String>> {
+    pub fn new(_: &ObserverConfig, _: Tracee, _: &Search) -> Result<Result<Observer, String>> {
         bail!("--probe, --sched and --kernel-stacks only work on Linux")
     }
 
-    pub fn follow(&mut self, _: &Wishes, _: Subject) -> Result<(), String> {
+    pub fn follow(&mut self, _: &ObserverConfig, _: Tracee) -> Result<(), String> {
         match self.0 {}
     }
 

@@ -72,16 +72,19 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
             if !survey.live && trace.status.pid.is_some() && trace.status.outcome.is_none() {
                 trace.status.warn("the recorder did not finish; the rest was recovered from the rings");
                 if trace.status.probed || trace.has_waiting() {
-                    trace.status.warn(format!("from where the recorder ended, {}", crate::kernel::UNWATCHED));
+                    trace.status.warn(format!(
+                        "from where the recorder ended, {}",
+                        crate::kernel::MISSING_WHEN_UNOBSERVED
+                    ));
                 }
             }
             rings.update(&mut trace.status);
             let mut drainer = Drainer::new(rings, &trace, search.clone(), None);
             drainer
                 .drain_all(survey, |records| records.into_iter().for_each(|record| trace.add(record, None)));
-            drainer.generated().warn(&mut trace.status);
+            drainer.jit_names().warn(&mut trace.status);
             if !trace.live {
-                drainer.generated().warn_of_late_maps(&mut trace.status);
+                drainer.jit_names().warn_of_late_maps(&mut trace.status);
             }
             drainer.update(&mut trace.status, !trace.live);
         }

@@ -11,7 +11,7 @@ use crate::binary::Search;
 use crate::collect::Rings;
 use crate::collect::collector::{Collector, Mode};
 use crate::collect::observing;
-use crate::kernel::{Observer, Subject, UNWATCHED, Wishes};
+use crate::kernel::{MISSING_WHEN_UNOBSERVED, Observer, ObserverConfig, Tracee};
 use crate::open;
 use crate::os::{self, Signals};
 use crate::text::{self, quoted};
@@ -23,14 +23,15 @@ use crate::trace::{Record, Stored, Trace};
 /// What is wished for is observed in the process that is given with it.
 pub fn attach(
     trace: &Path,
-    wishes: Option<(&Wishes, u32)>,
+    observer_config: Option<(&ObserverConfig, u32)>,
     duration: Option<Duration>,
     search: Search,
     say: &dyn Fn(&str),
 ) -> Result<()> {
     let rings = take_over(trace).with_context(|| format!("cannot attach to {}", quoted(trace)))?;
-    let observer =
-        wishes.map(|(wishes, pid)| Observer::new(wishes, Subject::Process(pid), &search)).transpose()?;
+    let observer = observer_config
+        .map(|(observer_config, pid)| Observer::new(observer_config, Tracee::Process(pid), &search))
+        .transpose()?;
     os::survive_file_size_limit();
     let Stored { trace: so_far, len, .. } = Stored::read(trace, true)?;
     let mut writer = match len {
@@ -44,10 +45,10 @@ pub fn attach(
 
     let signals = Signals::catch(&rings.region().header().collector.asleep);
     let mut collector = Collector::new(&rings, &so_far, writer, Mode::Attached, search, None, say);
-    if let Some((wishes, _)) = wishes {
-        observing::begin(&mut collector, observer, wishes, None);
+    if let Some((observer_config, _)) = observer_config {
+        observing::begin(&mut collector, observer, observer_config, None);
         collector.status.warn(format!(
-            "`attach` only watched from {} until it let go; at other times, {UNWATCHED}",
+            "`attach` only watched from {} until it let go; at other times, {MISSING_WHEN_UNOBSERVED}",
             text::moment(rings.now())
         ));
         collector.store_status();
@@ -76,16 +77,16 @@ pub fn attach_with_probes(
     duration: Option<Duration>,
     say: &dyn Fn(&str),
 ) -> Result<()> {
-    let wishes = &options.wishes;
-    let observer = Observer::new(wishes, Subject::Process(pid), &options.search)?;
-    let observer = observer.map_err(|why| anyhow!(wishes.refusal(&why)))?;
+    let observer_config = &options.observer_config;
+    let observer = Observer::new(observer_config, Tracee::Process(pid), &options.search)?;
+    let observer = observer.map_err(|why| anyhow!(observer_config.refusal(&why)))?;
     os::survive_file_size_limit();
     let (path, rings, writer) = super::create_trace(&options)?;
     let signals = Signals::catch(&rings.region().header().collector.asleep);
     let mode = Mode::Everything { drops: false };
     let mut collector =
         Collector::new(&rings, &Trace::new(), writer, mode, options.search.clone(), None, say);
-    observing::begin(&mut collector, Some(Ok(observer)), wishes, None);
+    observing::begin(&mut collector, Some(Ok(observer)), observer_config, None);
     collector.store_status();
     let start = Instant::now();
     say(if duration.is_some() { "attached" } else { "attached; Ctrl-C lets go" });

@@ -22,7 +22,7 @@ use crate::collect::Rings;
 use crate::collect::collector::{Collector, Mode};
 use crate::collect::muting::Muter;
 use crate::collect::{observing, trigger};
-use crate::kernel::{Observer, Subject, Wishes};
+use crate::kernel::{Observer, ObserverConfig, Tracee};
 use crate::os::{self, NotStarted, Outcome, Program, Signals};
 use crate::select::Rules;
 use crate::text;
@@ -43,7 +43,7 @@ pub struct Options {
     pub flight: Option<u64>,
     pub triggers: Vec<Condition>,
     pub drops: bool,
-    pub wishes: Wishes,
+    pub observer_config: ObserverConfig,
     pub crash_trace: bool,
     pub lttng: bool,
     pub jit: bool,
@@ -63,9 +63,10 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
     os::survive_file_size_limit();
     let library = os::install_library()?;
     let lttng = options.lttng.then(|| os::lttng_variables(&library, say)).transpose()?;
-    let (wishes, subject) = (options.wishes.clone(), Subject::Next(&executable));
-    let observer =
-        (!wishes.are_none()).then(|| Observer::new(&wishes, subject, &options.search)).transpose()?;
+    let (observer_config, tracee) = (options.observer_config.clone(), Tracee::NextExec(&executable));
+    let observer = (!observer_config.is_empty())
+        .then(|| Observer::new(&observer_config, tracee, &options.search))
+        .transpose()?;
     let (path, rings, writer) = create_trace(&options)?;
     let pipe = options.pipe.as_deref().map(|command| Pipe::start(command, &path)).transpose()?;
 
@@ -95,8 +96,9 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
         rings.region().header().gate.fetch_or(gate::LTTNG, std::sync::atomic::Ordering::Relaxed);
     }
 
-    let observer = observer.map(|made| made.and_then(|mut it| it.follow(&wishes, subject).map(|()| it)));
-    observing::begin(&mut collector, observer, &wishes, options.flight.filter(|_| only_at_the_end));
+    let observer =
+        observer.map(|made| made.and_then(|mut it| it.follow(&observer_config, tracee).map(|()| it)));
+    observing::begin(&mut collector, observer, &observer_config, options.flight.filter(|_| only_at_the_end));
     let signals = Signals::catch(&rings.region().header().collector.asleep);
     let mut program = Program::start(&options.command, &library, &variables).map_err(not_started)?;
     collector.observer().inspect(|observer| observer.started(program.pid()));

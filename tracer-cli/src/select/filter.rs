@@ -54,9 +54,9 @@ impl Rules {
             return;
         }
         let spell_out = self.hide.spell_out || self.prune.spell_out || self.focus.spell_out;
-        for subject in Pattern::subjects(trace, self.classes.len(), spell_out) {
+        for candidate in Pattern::candidates(trace, self.classes.len(), spell_out) {
             let lists = [(&mut self.hide, HIDDEN), (&mut self.prune, PRUNED), (&mut self.focus, FOCUSED)];
-            let classes = lists.map(|(patterns, class)| if patterns.try_on(&subject) { class } else { 0 });
+            let classes = lists.map(|(patterns, class)| if patterns.matches(&candidate) { class } else { 0 });
             self.classes.push(classes.iter().sum());
         }
     }
@@ -75,7 +75,7 @@ impl Rules {
     }
 
     /// Whether a function's calls decide the fate of others.
-    pub fn steers(&self, function: FunctionId) -> bool {
+    pub fn affects_other_calls(&self, function: FunctionId) -> bool {
         self.is(function, PRUNED | FOCUSED)
     }
 

@@ -15,9 +15,9 @@ mod visit;
 use std::ops::Range;
 
 pub use filter::{Filter, Rules};
-pub use pattern::{Pattern, Subject, glob_matches, suggestions};
+pub use pattern::{Candidate, Pattern, glob_matches, suggestions};
 pub use patterns::{PatternArgument, Patterns, unmatched};
-pub use visit::{Accounts, Call, Visitor};
+pub use visit::{Call, CallTimer, Visitor};
 
 use crate::parallel::share_out;
 use crate::trace::{Sink, Thread, Trace};
@@ -135,14 +135,14 @@ impl<'a> Query<'a> {
 
     /// Shows `visitor` one thread, in order and in one piece.
     pub fn walk(&self, thread: &Thread, visitor: &mut impl Visitor) {
-        self.feed(thread, &mut visit::Accounts::new(visitor));
+        self.feed(thread, &mut visit::CallTimer::new(visitor));
     }
 
     /// The same, for as much of the query's time as is within `from..=to`.
     pub fn walk_between(&self, thread: &Thread, from: u64, to: u64, visitor: &mut impl Visitor) {
         let times = (from.max(self.from), to.min(self.to));
         if times.0 <= times.1 {
-            self.feed_blocks(thread, self.blocks(thread, times), times, &mut visit::Accounts::new(visitor));
+            self.feed_blocks(thread, self.blocks(thread, times), times, &mut visit::CallTimer::new(visitor));
         }
     }
 
@@ -157,13 +157,13 @@ impl<'a> Query<'a> {
                 self.threads[*index],
                 blocks.clone(),
                 self.times(),
-                &mut visit::Accounts::new(visitor),
+                &mut visit::CallTimer::new(visitor),
             );
         })
     }
 
     /// As [`Query::fold`], for sinks that need no times of whole calls.
-    pub fn pour<S: Sink + Send>(
+    pub fn fold_sinks<S: Sink + Send>(
         &self,
         make: impl Fn() -> S + Sync,
         begin: impl Fn(&mut S, usize) + Sync,

@@ -16,7 +16,7 @@ pub struct Pattern {
     pub text: String,
     scope: Scope,
     glob: String,
-    /// Whether [`Pattern::try_on`] has ever said yes.
+    /// Whether [`Pattern::matches`] has ever said yes.
     pub matched: bool,
 }
 
@@ -29,7 +29,7 @@ enum Scope {
 }
 
 /// All that a pattern can match of one function.
-pub struct Subject<'a> {
+pub struct Candidate<'a> {
     short: String,
     /// Few patterns need the long ones.
     spellings: OnceCell<Spellings>,
@@ -65,7 +65,7 @@ fn last_scope(name: &str) -> &str {
     name.rsplit("::").next().unwrap_or(name)
 }
 
-impl Subject<'_> {
+impl Candidate<'_> {
     fn spellings(&self) -> &Spellings {
         self.spellings.get_or_init(|| Names::spellings(self.trace, self.function))
     }
@@ -84,26 +84,30 @@ impl Subject<'_> {
 }
 
 impl Pattern {
-    /// It can only match a subject that has one of these keys. `None` if there is no telling.
+    /// It can only match a candidate that has one of these keys. `None` if there is no telling.
     pub(super) fn keys(&self) -> Option<impl Iterator<Item = &str>> {
         let is_literal = !self.glob.contains('*') && !self.glob.ends_with(['/', '\\', ']']);
         is_literal.then(|| [last_scope(&self.glob), crate::text::file_name(&self.glob)].into_iter())
     }
 
-    pub fn subject<'a>(trace: &'a Trace, function: &'a Function) -> Subject<'a> {
+    pub fn candidate<'a>(trace: &'a Trace, function: &'a Function) -> Candidate<'a> {
         let module = trace.module_of(function).map(|module| module.display_path());
         let module = module.or_else(|| (function.place == Place::Generated).then(|| JIT_MODULE.into()));
         let short = Names::of_one(trace, function, NameStyle::Short);
-        Subject { short, spellings: OnceCell::new(), trace, function, module }
+        Candidate { short, spellings: OnceCell::new(), trace, function, module }
     }
 
     /// Those of the functions from `first` on, demangled on all cores and a batch at a time.
-    pub fn subjects(trace: &Trace, first: usize, with_long_names: bool) -> impl Iterator<Item = Subject<'_>> {
+    pub fn candidates(
+        trace: &Trace,
+        first: usize,
+        with_long_names: bool,
+    ) -> impl Iterator<Item = Candidate<'_>> {
         trace.functions[first..].chunks(1 << 14).flat_map(move |batch| {
             map_light(&batch.iter().collect::<Vec<_>>(), |function| {
-                let subject = Pattern::subject(trace, function);
-                with_long_names.then(|| subject.spellings());
-                subject
+                let candidate = Pattern::candidate(trace, function);
+                with_long_names.then(|| candidate.spellings());
+                candidate
             })
         })
     }
@@ -113,11 +117,11 @@ impl Pattern {
         self.glob.contains(['(', '<']) || self.glob.starts_with('_')
     }
 
-    pub fn try_on(&mut self, subject: &Subject) -> bool {
-        let Subject { short, function, module, .. } = subject;
+    pub fn matches(&mut self, candidate: &Candidate) -> bool {
+        let Candidate { short, function, module, .. } = candidate;
         let name = |glob: &str| {
             matches_tail(glob, short, "::")
-                || (self.spells_out() && subject.long_names().any(|name| matches_tail(glob, name, "::")))
+                || (self.spells_out() && candidate.long_names().any(|name| matches_tail(glob, name, "::")))
         };
         let path = |glob: &str, path: &Option<String>| {
             let glob = glob.strip_prefix("./").unwrap_or(glob);
@@ -139,7 +143,7 @@ impl Pattern {
 
     /// For each function of the trace, whether it matches.
     pub fn select(&mut self, trace: &Trace) -> Vec<bool> {
-        Pattern::subjects(trace, 0, self.spells_out()).map(|subject| self.try_on(&subject)).collect()
+        Pattern::candidates(trace, 0, self.spells_out()).map(|candidate| self.matches(&candidate)).collect()
     }
 }
 
@@ -170,7 +174,7 @@ fn matches_any<'a>(glob: &str, mut tails: impl Iterator<Item = &'a str>) -> bool
 /// Says that a pattern matched nothing, and what it may have meant.
 pub fn suggestions(pattern: &Pattern, trace: &Trace) -> String {
     let wanted = pattern.glob.replace('*', "").to_lowercase();
-    let names: FxHashSet<_> = Pattern::subjects(trace, 1, false).map(|subject| subject.short).collect();
+    let names: FxHashSet<_> = Pattern::candidates(trace, 1, false).map(|candidate| candidate.short).collect();
     let scored = names.into_iter().filter(|name| name.len().max(wanted.len()) <= 256).map(|name| {
         let lower = name.to_lowercase();
         let last = lower.rsplit("::").next().unwrap_or(&lower);
@@ -204,7 +208,7 @@ mod tests {
             place: Place::Module { module: 0, offset: 16 },
         };
         let matches =
-            |text: &str| text.parse::<Pattern>().unwrap().try_on(&Pattern::subject(&trace, &function));
+            |text: &str| text.parse::<Pattern>().unwrap().matches(&Pattern::candidate(&trace, &function));
         let hits = [
             "put",
             "Box::put",

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use rustc_hash::FxHashMap;
 
-use super::pattern::{Pattern, Subject, suggestions};
+use super::pattern::{Candidate, Pattern, suggestions};
 use crate::text::{counted, shell_word};
 use crate::trace::Trace;
 
@@ -45,9 +45,9 @@ impl From<Vec<Pattern>> for Patterns {
 
 impl Patterns {
     /// Whether any matches. All that do take note.
-    pub fn try_on(&mut self, subject: &Subject) -> bool {
-        let keyed = subject.keys(self.spell_out).filter_map(|key| self.by_key.get(key)).flatten();
-        keyed.chain(&self.unkeyed).fold(false, |any, &index| self.list[index].try_on(subject) | any)
+    pub fn matches(&mut self, candidate: &Candidate) -> bool {
+        let keyed = candidate.keys(self.spell_out).filter_map(|key| self.by_key.get(key)).flatten();
+        keyed.chain(&self.unkeyed).fold(false, |any, &index| self.list[index].matches(candidate) | any)
     }
 }
 

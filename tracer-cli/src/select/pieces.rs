@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Accounts, Query, Visitor};
+use super::{CallTimer, Query, Visitor};
 use crate::trace::Thread;
 
 impl Query<'_> {
@@ -23,7 +23,7 @@ impl Query<'_> {
     /// Shows `visitor` one of a thread's pieces. Calls that are open at its ends are continued and cut.
     pub fn walk_piece(&self, thread: &Thread, blocks: Range<usize>, visitor: &mut impl Visitor) {
         if self.rules.min_duration == 0 {
-            return self.feed_blocks(thread, blocks, self.times(), &mut Accounts::new(visitor));
+            return self.feed_blocks(thread, blocks, self.times(), &mut CallTimer::new(visitor));
         }
         // Whether a call is long enough may only show in the next piece, and a window looks that far.
         let from = blocks.start.checked_sub(1).map_or(0, |before| thread.blocks[before].end + 1);

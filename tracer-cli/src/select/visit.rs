@@ -38,7 +38,7 @@ pub trait Visitor {
     fn note(&mut self, _time: u64, _note: Note) {}
 }
 
-pub struct Accounts<'a, V> {
+pub struct CallTimer<'a, V> {
     visitor: &'a mut V,
     /// Each open frame, and its caller's time in callees before it.
     stack: Vec<(Frame, u64)>,
@@ -57,9 +57,9 @@ struct Waited {
     own: Waiting,
 }
 
-impl<'a, V: Visitor> Accounts<'a, V> {
+impl<'a, V: Visitor> CallTimer<'a, V> {
     pub fn new(visitor: &'a mut V) -> Self {
-        Accounts { visitor, stack: Vec::new(), in_callees: 0, waited: Vec::new(), waited_frames: 0 }
+        CallTimer { visitor, stack: Vec::new(), in_callees: 0, waited: Vec::new(), waited_frames: 0 }
     }
 
     #[inline(always)]
@@ -90,7 +90,7 @@ impl<'a, V: Visitor> Accounts<'a, V> {
     }
 }
 
-impl<V: Visitor> Sink for Accounts<'_, V> {
+impl<V: Visitor> Sink for CallTimer<'_, V> {
     #[inline(always)]
     fn enter(&mut self, frame: Frame) {
         self.visitor.enter(&frame);

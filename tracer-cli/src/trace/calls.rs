@@ -205,7 +205,7 @@ pub trait Sink {
 
     /// Offers the rest of a block, whose last event was at `time`. What is not taken comes one by one.
     #[inline(always)]
-    fn skim(&mut self, _time: u64, _unread: super::Unread) -> Option<super::Skimmed> {
+    fn decode_in_bulk(&mut self, _time: u64, _unread: super::Unread) -> Option<super::BulkDecoded> {
         None
     }
 }

@@ -72,7 +72,7 @@ impl Unread<'_> {
 }
 
 /// The ordinary calls and returns that a sink has taken from the start of an [`Unread`].
-pub struct Skimmed {
+pub struct BulkDecoded {
     pub events: usize,
     pub ns: u64,
     /// The calls less the returns.
@@ -151,9 +151,11 @@ impl Decoder {
                     depth = replay_extra(take(&mut extras)?, time, depth, function, sink)?;
                 }
                 index += 1;
-                if let Some(skimmed) = sink.skim(time, Unread { tokens, gaps, first: index, functions }) {
-                    (index, depth) = (index + skimmed.events, depth.wrapping_add_signed(skimmed.deeper));
-                    time = time.checked_add(skimmed.ns).filter(|&time| time <= end)?;
+                if let Some(bulk) =
+                    sink.decode_in_bulk(time, Unread { tokens, gaps, first: index, functions })
+                {
+                    (index, depth) = (index + bulk.events, depth.wrapping_add_signed(bulk.deeper));
+                    time = time.checked_add(bulk.ns).filter(|&time| time <= end)?;
                 }
             }
             Some(())

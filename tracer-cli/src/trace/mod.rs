@@ -22,7 +22,7 @@ mod values;
 
 pub use block::{Encoder, PlainCalls};
 pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION, Wait, Waiting};
-pub use decoder::{Quad, Skimmed, Step, Unread};
+pub use decoder::{BulkDecoded, Quad, Step, Unread};
 pub use index::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Thread, Trace};
 pub use names::{JIT_MODULE, NameStyle, Names};
 pub use records::*;

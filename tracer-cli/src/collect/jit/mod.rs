@@ -26,12 +26,12 @@ use journal::Follower;
 const HISTORY_SLACK: usize = 1 << 17;
 
 /// Where functions get their ids.
-pub struct Functions<'a> {
+pub struct FunctionTable<'a> {
     pub next: &'a mut FunctionId,
     pub records: &'a mut Vec<Record>,
 }
 
-impl Functions<'_> {
+impl FunctionTable<'_> {
     fn add(&mut self, function: Function) -> FunctionId {
         self.records.push(Record::Function(*self.next, function));
         *self.next += 1;
@@ -48,7 +48,7 @@ struct Tentative {
     function: Function,
 }
 
-pub struct Generated<'a> {
+pub struct JitNames<'a> {
     region: &'a Region,
     journal: Follower,
     kept_history: usize,
@@ -81,10 +81,10 @@ fn one_of(address: u64, mut names: Vec<String>) -> Function {
     Function { place: Place::Reused(address), ..named(all.join(" or ")) }
 }
 
-impl<'a> Generated<'a> {
-    pub fn new(region: &'a Region, functions: &[Function]) -> Generated<'a> {
+impl<'a> JitNames<'a> {
+    pub fn new(region: &'a Region, functions: &[Function]) -> JitNames<'a> {
         let known = (0..).zip(functions).filter(|(_, function)| function.place == Place::Generated);
-        Generated {
+        JitNames {
             region,
             journal: Follower::default(),
             kept_history: 0,
@@ -155,7 +155,7 @@ impl<'a> Generated<'a> {
         &mut self,
         address: u64,
         at: Moment,
-        mut functions: Functions,
+        mut functions: FunctionTable,
     ) -> (Option<FunctionId>, u64) {
         let known =
             self.answers.get(&(at.pid, address)).filter(|(ticks, _)| ticks.contains(&at.ticks)).cloned();
@@ -178,7 +178,7 @@ impl<'a> Generated<'a> {
         (id, ticks.end)
     }
 
-    /// Notes a time within which a function from [`Generated::identify`] may have been called.
+    /// Notes a time within which a function from [`JitNames::identify`] may have been called.
     pub fn was_called(&mut self, id: FunctionId, ns: u64) {
         if let Some(tentative) = self.tentative.get_mut(&id) {
             (tentative.first_ns, tentative.last_ns) = (tentative.first_ns.min(ns), tentative.last_ns.max(ns));
@@ -189,7 +189,7 @@ impl<'a> Generated<'a> {
         &mut self,
         address: u64,
         at: Moment,
-        functions: &mut Functions,
+        functions: &mut FunctionTable,
     ) -> Option<(Option<FunctionId>, u64)> {
         let folders = self.folders.get_or_insert_with(|| folders_of(self.region));
         (!folders.is_empty()).then_some(())?;

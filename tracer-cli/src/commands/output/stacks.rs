@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use super::words::{describe_note, ending_word};
 use super::{FAINT, HEADING, NAME, NOTICE, indent, say};
-use crate::analysis::stack::{self, Happening, Moment};
+use crate::analysis::stack::{self, Moment, RecentEvent};
 use crate::select::Query;
 use crate::text::{self, count, duration, moment, printable};
 use crate::trace::{Crash, Function, NameStyle, Names, Outcome, Thread, Trace};
@@ -109,10 +109,10 @@ impl Printer<'_> {
         let least_depth = at.recent.iter().map(|recent| recent.depth).min().unwrap_or(0);
         for recent in &at.recent {
             let (time, text) = match &recent.what {
-                Happening::Note(note) => {
+                RecentEvent::Note(note) => {
                     (String::new(), format!("{NOTICE}-- {}{NOTICE:#}", describe_note(note)))
                 }
-                Happening::Call(frame, end) => {
+                RecentEvent::Call(frame, end) => {
                     let remark = end
                         .and_then(|(_, ending)| ending_word(ending))
                         .map(|word| format!(" ({word})"))

@@ -24,7 +24,7 @@ use tracer_rt::clock::Reading;
 use tracer_rt::region::Region;
 
 use crate::binary::Search;
-use crate::kernel::{Event, Happening, Notice, Subject, Wishes};
+use crate::kernel::{Event, EventKind, Notice, ObserverConfig, Tracee};
 use crate::os::{self, System, monotonic_ns, process};
 use crate::trace::Wait;
 use kernel_symbols::KernelSymbols;
@@ -64,13 +64,13 @@ pub struct Observer {
     holds_program: bool,
 }
 
-fn following(wishes: &Wishes) -> perf_event_attr {
+fn following(config: &ObserverConfig) -> perf_event_attr {
     let mut attributes = perf::attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY);
     attributes.set_task(1);
     attributes.set_comm(1);
     attributes.set_comm_exec(1);
-    attributes.set_mmap((!wishes.probes.is_empty()).into());
-    attributes.set_context_switch(wishes.switches.into());
+    attributes.set_mmap((!config.probes.is_empty()).into());
+    attributes.set_context_switch(config.switches.into());
     attributes
 }
 
@@ -96,19 +96,19 @@ fn allow_many_descriptors() {
 
 impl Observer {
     /// The outer error refuses a wish that makes no sense. The inner says why the system lets nothing be observed.
-    pub fn new(wishes: &Wishes, subject: Subject, search: &Search) -> Result<Result<Observer, String>> {
-        if let Subject::Process(pid) = subject {
+    pub fn new(config: &ObserverConfig, tracee: Tracee, search: &Search) -> Result<Result<Observer, String>> {
+        if let Tracee::Process(pid) = tracee {
             let owner = process::of_thread(pid).filter(|_| process::is_running(pid));
             let owner = owner.with_context(|| format!("there is no process {pid}"))?;
             ensure!(owner == pid, "{pid} is a thread of process {owner}; give that");
             allow_many_descriptors();
         }
-        let is_busy = !wishes.probes.is_empty() || wishes.kernel_stacks;
+        let is_busy = !config.probes.is_empty() || config.kernel_stacks;
         let rings = match Rings::new(if is_busy { 4 << 20 } else { 512 << 10 }) {
             Ok(rings) => Arc::new(rings),
             Err(error) => return Ok(Err(perf::refusal(&error, 2))),
         };
-        let stream = Mutex::new(Stream::new(rings.clone(), !wishes.probes.is_empty()));
+        let stream = Mutex::new(Stream::new(rings.clone(), !config.probes.is_empty()));
         let shared = Arc::new(Shared { rings, stream, notices: Mutex::default(), stopping: false.into() });
         let mut observer = Observer {
             shared,
@@ -119,32 +119,32 @@ impl Observer {
             holds_program: false,
         };
         observer.start_reader().context("cannot start a thread")?;
-        if let Subject::Process(pid) = subject {
-            if let Err(why) = observer.follow(wishes, subject) {
+        if let Tracee::Process(pid) = tracee {
+            if let Err(why) = observer.follow(config, tracee) {
                 return Ok(Err(why));
             }
-            observer.describe_threads(pid, wishes.switches);
+            observer.describe_threads(pid, config.switches);
         }
-        if !wishes.probes.is_empty() {
-            observer.start_prober(wishes, subject, search)?;
+        if !config.probes.is_empty() {
+            observer.start_prober(config, tracee, search)?;
         }
         Ok(Ok(observer))
     }
 
     /// For the next program, call it when no other will be started first.
-    pub fn follow(&mut self, wishes: &Wishes, subject: Subject) -> Result<(), String> {
-        self.open(following(wishes), subject).map_err(|error| perf::refusal(&error, 2))?;
-        if wishes.kernel_stacks {
-            self.add_kernel_stacks(subject);
+    pub fn follow(&mut self, config: &ObserverConfig, tracee: Tracee) -> Result<(), String> {
+        self.open(following(config), tracee).map_err(|error| perf::refusal(&error, 2))?;
+        if config.kernel_stacks {
+            self.add_kernel_stacks(tracee);
         }
         Ok(())
     }
 
-    fn open(&mut self, mut attributes: perf_event_attr, subject: Subject) -> io::Result<()> {
+    fn open(&mut self, mut attributes: perf_event_attr, tracee: Tracee) -> io::Result<()> {
         attributes.set_inherit(1);
-        self.events.extend(match subject {
-            Subject::Process(pid) => self.shared.rings.open_in_threads(attributes, pid)?,
-            Subject::Next(_) => {
+        self.events.extend(match tracee {
+            Tracee::Process(pid) => self.shared.rings.open_in_threads(attributes, pid)?,
+            Tracee::NextExec(_) => {
                 // The program inherits it from us, and switches it on with its `exec`.
                 attributes.set_disabled(1);
                 attributes.set_enable_on_exec(1);
@@ -154,9 +154,9 @@ impl Observer {
         Ok(())
     }
 
-    fn add_kernel_stacks(&mut self, subject: Subject) {
+    fn add_kernel_stacks(&mut self, tracee: Tracee) {
         let had = self.events.len();
-        let opened = self.open(kernel_stacks(), subject).map_err(|error| perf::refusal(&error, 1));
+        let opened = self.open(kernel_stacks(), tracee).map_err(|error| perf::refusal(&error, 1));
         match opened.and_then(|()| KernelSymbols::read()) {
             Ok(symbols) => self.shared.stream().kernel_symbols = Some(symbols),
             Err(why) => {
@@ -173,9 +173,9 @@ impl Observer {
         for tid in process::threads(pid) {
             let (mut stream, now) = (self.shared.stream(), monotonic_ns());
             let Some((name, state)) = process::status(pid, tid) else { continue };
-            stream.insert(pid, tid, now, Happening::Named(name));
+            stream.insert(pid, tid, now, EventKind::Renamed(name));
             if with_waits && b"SDTt".contains(&state) {
-                stream.insert(pid, tid, now, Happening::Slept(Wait::Blocked, Vec::new()));
+                stream.insert(pid, tid, now, EventKind::SwitchOut(Wait::Blocked, Vec::new()));
             }
         }
     }
@@ -192,16 +192,16 @@ impl Observer {
         Ok(())
     }
 
-    fn start_prober(&mut self, wishes: &Wishes, subject: Subject, search: &Search) -> Result<()> {
-        let (shared, wishes, search) = (self.shared.clone(), wishes.clone(), search.clone());
-        let (program, pid) = match subject {
-            Subject::Next(program) => (program.to_owned(), None),
-            Subject::Process(pid) => (Default::default(), Some(pid)),
+    fn start_prober(&mut self, config: &ObserverConfig, tracee: Tracee, search: &Search) -> Result<()> {
+        let (shared, config, search) = (self.shared.clone(), config.clone(), search.clone());
+        let (program, pid) = match tracee {
+            Tracee::NextExec(program) => (program.to_owned(), None),
+            Tracee::Process(pid) => (Default::default(), Some(pid)),
         };
         let ((tell, told), (lend, lent)) = (mpsc::channel(), mpsc::channel::<Region>());
         let work = move || {
-            let subject = pid.map_or(Subject::Next(&program), Subject::Process);
-            let mut prober = match Prober::new(&shared, &wishes, subject, search) {
+            let tracee = pid.map_or(Tracee::NextExec(&program), Tracee::Process);
+            let mut prober = match Prober::new(&shared, &config, tracee, search) {
                 Ok(prober) => prober,
                 Err(error) => return tell.send(Err(error)).unwrap_or(()),
             };
@@ -226,7 +226,7 @@ impl Observer {
         // Being traced would take the privileges of a setuid program away.
         let is_plain =
             |program: &std::path::Path| program.metadata().is_ok_and(|status| status.mode() & 0o6000 == 0);
-        os::hold_next_program(self.holds_program && matches!(subject, Subject::Next(it) if is_plain(it)));
+        os::hold_next_program(self.holds_program && matches!(tracee, Tracee::NextExec(it) if is_plain(it)));
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use super::specs::{FileId, Loaded, Specs};
 use super::stream::{Change, Sites};
 use super::uprobes::{self, Link, Uprobes};
 use crate::binary::Search;
-use crate::kernel::{Method, Notice, Subject, Wishes};
+use crate::kernel::{Method, Notice, ObserverConfig, Tracee};
 use crate::os::process;
 use crate::text::counted;
 
@@ -57,27 +57,32 @@ fn breakpoint(address: u64) -> abi::perf_event_attr {
 
 impl<'a> Prober<'a> {
     /// Refuses the probes that can be seen to be wrong. A running process has its probes when this returns.
-    pub fn new(shared: &'a Shared, wishes: &Wishes, subject: Subject, search: Search) -> Result<Prober<'a>> {
+    pub fn new(
+        shared: &'a Shared,
+        config: &ObserverConfig,
+        tracee: Tracee,
+        search: Search,
+    ) -> Result<Prober<'a>> {
         code::check_machine()?;
-        let uprobes = match wishes.method {
+        let uprobes = match config.method {
             Some(Method::Breakpoints) => Err("uprobes have no such limit".into()),
             _ => Uprobes::new(&shared.rings, code::REGISTER_MASK, uprobes::has_links()),
         };
         let method = match &uprobes {
             Ok(_) => "probing with uprobes, at a few microseconds a hit".into(),
-            Err(why) if wishes.method == Some(Method::Uprobes) => bail!("{why}; leave out --probe-method"),
+            Err(why) if config.method == Some(Method::Uprobes) => bail!("{why}; leave out --probe-method"),
             Err(why) => format!(
                 "probing with hardware breakpoints: a process has {}, and a function takes one for its entry and one for each exit ({why})",
                 code::BREAKPOINTS
             ),
         };
-        let lacks_shim = match subject {
-            Subject::Next(program) => code::is_static(program),
-            Subject::Process(_) => true,
+        let lacks_shim = match tracee {
+            Tracee::NextExec(program) => code::is_static(program),
+            Tracee::Process(_) => true,
         };
         let mut prober = Prober {
             shared,
-            specs: Specs::new(&wishes.probes, search, lacks_shim),
+            specs: Specs::new(&config.probes, search, lacks_shim),
             uprobes: uprobes.ok(),
             processes: FxHashMap::default(),
             removals: Vec::new(),
@@ -86,24 +91,24 @@ impl<'a> Prober<'a> {
             has_been_asked: false,
             lacks_shim,
         };
-        prober.check(subject)?;
-        shared.notices().push(Notice::Remark(method));
-        if let Subject::Process(pid) = subject {
+        prober.check(tracee)?;
+        shared.notices().push(Notice::Info(method));
+        if let Tracee::Process(pid) = tracee {
             prober.has_been_asked = true;
             prober.update_process(pid);
         }
         Ok(prober)
     }
 
-    fn check(&mut self, subject: Subject) -> Result<()> {
-        match subject {
-            Subject::Next(program) => {
+    fn check(&mut self, tracee: Tracee) -> Result<()> {
+        match tracee {
+            Tracee::NextExec(program) => {
                 // It may be a script.
                 if let Ok(id) = self.specs.open(program, &program.canonicalize()?) {
                     self.specs.place_in_fixed(id);
                 }
             }
-            Subject::Process(pid) => {
+            Tracee::Process(pid) => {
                 let mappings = process::mappings(pid);
                 ensure!(mappings.is_ok(), "cannot look into process {pid}; run as its user");
                 self.specs.in_process(pid, &mappings?);
@@ -112,7 +117,7 @@ impl<'a> Prober<'a> {
         if let Some(refusal) = self.specs.refusals.first() {
             bail!("{refusal}");
         }
-        match self.specs.unmatched().first().filter(|_| matches!(subject, Subject::Process(_))) {
+        match self.specs.unmatched().first().filter(|_| matches!(tracee, Tracee::Process(_))) {
             Some((spec, why)) => bail!("cannot probe {spec}: {why}"),
             None => Ok(()),
         }
@@ -160,7 +165,7 @@ impl<'a> Prober<'a> {
             && !std::mem::replace(&mut self.has_been_asked, true)
         {
             let remarks = self.specs.unmatched().into_iter().map(|(spec, _)| {
-                Notice::Remark(format!(
+                Notice::Info(format!(
                     "{spec} is not in the code that is loaded so far, and will be probed if it appears"
                 ))
             });

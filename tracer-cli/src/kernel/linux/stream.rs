@@ -12,7 +12,7 @@ use tracer_rt::clock::Reading;
 use super::code::{Registers, Site};
 use super::kernel_symbols::KernelSymbols;
 use super::perf::Rings;
-use crate::kernel::{Event, Happening};
+use crate::kernel::{Event, EventKind};
 use crate::os::monotonic_ns;
 use crate::text;
 use crate::trace::Wait;
@@ -34,7 +34,7 @@ pub enum Change {
 pub type Sites = FxHashMap<u64, Vec<Site>>;
 
 enum Body {
-    Plain(Happening),
+    Plain(EventKind),
     Forked {
         parent_pid: u32,
         parent_tid: u32,
@@ -104,29 +104,32 @@ fn parse(kind: u32, flags: u32, words: &[[u8; 8]]) -> Option<Record> {
             Body::Hit { event: word(2)?, registers: Registers::from_sample(words.get(4..)?)? }
         }
         abi::PERF_RECORD_SWITCH if flags & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 => {
-            Body::Plain(Happening::Woke)
+            Body::Plain(EventKind::SwitchIn)
         }
         abi::PERF_RECORD_SWITCH => {
             let preempted = flags & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0;
-            Body::Plain(Happening::Slept(if preempted { Wait::Preempted } else { Wait::Blocked }, Vec::new()))
+            Body::Plain(EventKind::SwitchOut(
+                if preempted { Wait::Preempted } else { Wait::Blocked },
+                Vec::new(),
+            ))
         }
         abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT => {
             let (parent_pid, parent_tid);
             ((pid, parent_pid), (tid, parent_tid)) = (halves(0)?, halves(1)?);
             match kind {
                 abi::PERF_RECORD_FORK => Body::Forked { parent_pid, parent_tid },
-                _ => Body::Plain(Happening::Ended),
+                _ => Body::Plain(EventKind::Exit),
             }
         }
         abi::PERF_RECORD_COMM => {
             (pid, tid) = halves(0)?;
             let name = text::decode_padded(words.get(1..identity)?.as_flattened());
             let executed = flags & abi::PERF_RECORD_MISC_COMM_EXEC != 0;
-            Body::Plain(if executed { Happening::Executed(name) } else { Happening::Named(name) })
+            Body::Plain(if executed { EventKind::Exec(name) } else { EventKind::Renamed(name) })
         }
         abi::PERF_RECORD_MMAP => Body::Mapped,
         abi::PERF_RECORD_LOST | abi::PERF_RECORD_THROTTLE | abi::PERF_RECORD_UNTHROTTLE => {
-            Body::Plain(Happening::Gap)
+            Body::Plain(EventKind::Lost)
         }
         _ => return None,
     };
@@ -151,8 +154,8 @@ impl Stream {
     }
 
     /// Adds something that no record tells.
-    pub fn insert(&mut self, pid: u32, tid: u32, ns: u64, happening: Happening) {
-        self.early.push(Record { pid, tid, ns, body: Body::Plain(happening) });
+    pub fn insert(&mut self, pid: u32, tid: u32, ns: u64, kind: EventKind) {
+        self.early.push(Record { pid, tid, ns, body: Body::Plain(kind) });
     }
 
     /// Turns all records up to now into events.
@@ -202,7 +205,7 @@ impl Stream {
         }
         // The kernel only tells of a loss with the next record that fits, by when later events would be stored.
         if let Some(last) = self.early[first_new..].last().filter(|_| was_full) {
-            self.insert(0, 0, last.ns, Happening::Gap);
+            self.insert(0, 0, last.ns, EventKind::Lost);
         }
     }
 
@@ -213,18 +216,18 @@ impl Stream {
             Body::KernelStack(stack) => _ = self.stacks.insert(tid, stack),
             Body::Forked { parent_pid, parent_tid } => {
                 change = (pid != parent_pid).then_some(Change::ForkedFrom(parent_pid));
-                self.emit(pid, tid, ns, Happening::Began(parent_tid));
+                self.emit(pid, tid, ns, EventKind::Created(parent_tid));
             }
             Body::Hit { registers, .. } => {
                 let sites = self.sites.take();
                 let here = sites.as_ref().and_then(|sites| sites.get(&pid)?.get(&registers.pc()));
                 let hits = here.into_iter().flatten().filter_map(|site| site.hit(&registers));
-                hits.for_each(|happening| self.emit(pid, tid, ns, happening));
+                hits.for_each(|kind| self.emit(pid, tid, ns, kind));
                 self.sites = sites;
             }
-            Body::Plain(mut happening) => {
-                match &mut happening {
-                    Happening::Slept(why, names) => {
+            Body::Plain(mut kind) => {
+                match &mut kind {
+                    EventKind::SwitchOut(why, names) => {
                         let stack =
                             self.stacks.remove(&tid).filter(|_| *why == Wait::Blocked).unwrap_or_default();
                         *names = stack
@@ -233,9 +236,9 @@ impl Stream {
                             .filter_map(|&at| self.kernel_symbols.as_mut()?.caller(at))
                             .collect();
                     }
-                    Happening::Executed(_) => change = Some(Change::Executed),
-                    Happening::Ended => change = Some(Change::Other),
-                    Happening::Gap => {
+                    EventKind::Exec(_) => change = Some(Change::Executed),
+                    EventKind::Exit => change = Some(Change::Other),
+                    EventKind::Lost => {
                         self.stacks.clear();
                         // Any process may have mapped code.
                         let pids = self.sites.iter().flat_map(FxHashMap::keys);
@@ -243,7 +246,7 @@ impl Stream {
                     }
                     _ => {}
                 }
-                self.emit(pid, tid, ns, happening);
+                self.emit(pid, tid, ns, kind);
             }
         }
         if let (Some(change), Some(sites)) = (change, &mut self.sites) {
@@ -254,15 +257,15 @@ impl Stream {
         }
     }
 
-    fn emit(&mut self, pid: u32, tid: u32, ns: u64, mut happening: Happening) {
+    fn emit(&mut self, pid: u32, tid: u32, ns: u64, mut kind: EventKind) {
         if self.events.len() >= MAX_EVENTS
-            && matches!(happening, Happening::Probe { .. } | Happening::Slept(..) | Happening::Woke)
+            && matches!(kind, EventKind::Probe { .. } | EventKind::SwitchOut(..) | EventKind::SwitchIn)
         {
             self.lost_here += 1;
-            if matches!(self.events.last(), Some(Event { happening: Happening::Gap, .. })) {
+            if matches!(self.events.last(), Some(Event { kind: EventKind::Lost, .. })) {
                 return;
             }
-            happening = Happening::Gap;
+            kind = EventKind::Lost;
         }
         let [old, _, now] = self.clocks;
         let ticks_ago = u128::from(now.ns - ns) * u128::from(now.ticks.wrapping_sub(old.ticks))
@@ -271,7 +274,7 @@ impl Stream {
             pid,
             tid,
             time: Reading { ticks: now.ticks.wrapping_sub(ticks_ago as u64), ns },
-            happening,
+            kind,
         });
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::signature::Signature;
 use super::x86_64::{self, Exit, Registers};
 use super::{Code, dwarf};
-use crate::kernel::{Action, Happening, Target};
+use crate::kernel::{Action, EventKind, Target};
 use crate::text;
 use crate::text::demangle::Spellings;
 use crate::trace::Function;
@@ -53,7 +53,7 @@ impl Site {
     }
 
     /// `None` for a jump that is not taken, or that stays in the function.
-    pub fn hit(&self, registers: &Registers) -> Option<Happening> {
+    pub fn hit(&self, registers: &Registers) -> Option<EventKind> {
         let function = self.target.address.wrapping_add(self.bias);
         let action = match &self.role {
             Role::Entry { loops } => {
@@ -70,7 +70,7 @@ impl Site {
                 jump.leaves(registers, is_inside).then_some(Action::TailCall { function })?
             }
         };
-        Some(Happening::Probe { target: self.target.clone(), sp: registers.sp(), action })
+        Some(EventKind::Probe { target: self.target.clone(), sp: registers.sp(), action })
     }
 }
 
