@@ -3,6 +3,8 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::supply::Host;
+
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Collector {
@@ -10,7 +12,7 @@ pub struct Collector {
     pid: AtomicU32,
     /// 1 if writers overwrite instead of waiting.
     drops: AtomicU32,
-    /// How many sealed chunks may wait for it.
+    /// How many sealed chunks of one ring may wait for it. The first release's shim counts those of all rings.
     backlog_limit: AtomicU32,
     /// Rises while it works. A futex: writers wait on it for chunks.
     pub progress: AtomicU32,
@@ -20,6 +22,10 @@ pub struct Collector {
     pub waiters: AtomicU32,
     /// 1 while it sleeps. A futex: a writer clears it and wakes the collector.
     pub asleep: AtomicU32,
+    /// A reader of the live trace wants all events up to this time in the blocks. Times are since the run began.
+    pub checkpoint_wanted: AtomicU64,
+    /// The time of the last such checkpoint, at least 1. It is 0 under a collector that makes none.
+    pub checkpoint_made: AtomicU64,
 }
 
 /// How a working collector wants writers to behave.
@@ -30,7 +36,27 @@ pub struct Terms {
     pub backlog_limit: u32,
 }
 
+impl Terms {
+    /// How many sealed chunks one ring may have while all rings together have `backlog`, of a pool of `chunk_count`.
+    ///
+    /// No ring gets more than is left over. So however many busy threads there are, a share stays free for quiet ones.
+    pub fn ring_limit(self, chunk_count: u32, backlog: u32) -> u32 {
+        self.backlog_limit.min(chunk_count.saturating_sub(backlog)).max(1)
+    }
+}
+
+/// How many sealed chunks make a ring worth the collector's while, given how many it may have.
+pub fn batch_chunks(ring_limit: u32) -> u32 {
+    (ring_limit / 8).max(1)
+}
+
 impl Collector {
+    pub fn wake(&self, host: &impl Host) {
+        if self.asleep.load(SeqCst) != 0 && self.asleep.swap(0, SeqCst) != 0 {
+            host.wake(&self.asleep);
+        }
+    }
+
     pub fn announce(&self, terms: Terms) {
         self.drops.store(u32::from(terms.drops), Relaxed);
         self.backlog_limit.store(terms.backlog_limit, Relaxed);
@@ -40,6 +66,7 @@ impl Collector {
 
     pub fn withdraw(&self) {
         self.pid.store(0, SeqCst);
+        self.checkpoint_made.store(0, SeqCst);
         self.beat();
     }
 

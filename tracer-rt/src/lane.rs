@@ -272,7 +272,7 @@ impl Lane {
 
     fn next_chunk(&mut self, region: &Region, host: &impl Host, cause: Cause, limit: usize) -> bool {
         let (pool, supply, mut waited) = (region.pool(), Supply { region, host }, 0);
-        let next = supply.next_chunk(self.ring == 0, &mut waited);
+        let next = supply.next_chunk(self.ring(region), &mut waited);
         self.writing = false;
         if let Some(ring) = self.ring(region) {
             let label = Label {

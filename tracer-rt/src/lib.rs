@@ -30,8 +30,8 @@ mod supply;
 pub use cpu::{counter, prefetch};
 pub use supply::Host;
 
-/// The version of everything in a trace directory.
-pub const FORMAT_VERSION: u32 = 1;
+/// The version of the ring file. A shim only joins a run of its own version, so the layout is extended instead.
+pub const RINGS_VERSION: u32 = 1;
 
 /// The loom model compiles `pool` against its own module of this name.
 mod sync {

@@ -130,6 +130,11 @@ impl Ring {
             .then_some((Owner { pid: (word >> 32) as u32 & !(1 << 31), tid: word as u32 }, word & ENDED != 0))
     }
 
+    /// How many sealed chunks it has.
+    pub fn backlog(&self) -> u32 {
+        self.held.load(Relaxed).saturating_sub(1)
+    }
+
     /// Ends the ring of a thread that is gone, unless another has adopted it.
     pub fn end(&self, gone: Owner) -> bool {
         self.owner.compare_exchange(gone.pack(), gone.pack() | ENDED, AcqRel, Relaxed).is_ok()
@@ -395,6 +400,14 @@ impl<'a> Pool<'a> {
             }
         }
         self.still_holds(chunk).then_some(extent)
+    }
+
+    /// The slots of a chunk that need no [`Pool::copy`]: it is sealed, and none is voided. They only change if the
+    /// chunk is reused, so what was made of them is sound if [`Pool::still_holds`] says so afterwards.
+    pub fn sealed_slots(&self, chunk: &Described) -> Option<&'a [SharedSlot]> {
+        let used = chunk.used?;
+        let has_voids = self.chunks[chunk.index as usize].voids.load(Relaxed) != 0;
+        if has_voids { None } else { self.slots_of(chunk.index).get(..used) }
     }
 
     /// Takes the first chunk of ring number `ring` if it is done with, and if `wanted` by its label. The

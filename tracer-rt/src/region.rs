@@ -5,7 +5,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::FORMAT_VERSION;
+use crate::RINGS_VERSION;
 use crate::clock::{Calibration, Rate};
 use crate::collector::Collector;
 use crate::jit::journal::{self, Journal, JournalState};
@@ -110,7 +110,7 @@ impl Preface {
         start_wall_ns: u64,
         pid_namespace: u64,
     ) -> Preface {
-        let (magic, version) = (RINGS_MAGIC, FORMAT_VERSION);
+        let (magic, version) = (RINGS_MAGIC, RINGS_VERSION);
         Preface { magic, version, cpu: OWN_CPU, geometry, run_id, start_ns, start_wall_ns, pid_namespace }
     }
 
@@ -231,7 +231,7 @@ impl Region {
     /// `base` must be the page-aligned start of `len` bytes that stay mapped while any copy of the region is used.
     pub unsafe fn new(base: *mut u8, len: u64, preface: Preface) -> Option<Region> {
         let geometry = preface.geometry;
-        if preface.magic != RINGS_MAGIC || preface.version != FORMAT_VERSION || !geometry.is_sound() {
+        if preface.magic != RINGS_MAGIC || preface.version != RINGS_VERSION || !geometry.is_sound() {
             return None;
         }
         let [chunks, log, journal, slots] = geometry.offsets();

@@ -4,6 +4,7 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::clock::Reading;
+use crate::collector::batch_chunks;
 use crate::pool::{Owner, Ring};
 use crate::record::EXIT;
 use crate::region::{Region, Trouble};
@@ -32,19 +33,18 @@ pub(crate) struct Supply<'a, H> {
 }
 
 impl<H: Host> Supply<'_, H> {
-    /// Adds any time spent waiting to `waited`. A ring's `first` chunk never waits for the backlog to shrink.
-    pub fn next_chunk(&self, first: bool, waited: &mut u64) -> Option<u32> {
+    /// A chunk for `ring`, or for a ring that is about to be made. Adds any time spent waiting to `waited`.
+    pub fn next_chunk(&self, ring: Option<&Ring>, waited: &mut u64) -> Option<u32> {
         let (header, pool) = (self.region.header(), self.region.pool());
         let collector = &header.collector;
         let (mut progress, mut idle_steps) = (collector.progress.load(SeqCst), 0);
         while let Some(terms) = collector.terms() {
-            let backlog = pool.backlog();
-            if backlog >= header.patching.wake_at(terms.backlog_limit / 8)
-                && collector.asleep.swap(0, SeqCst) != 0
-            {
-                self.host.wake(&collector.asleep);
+            let (own, backlog) = (ring.map_or(0, Ring::backlog), pool.backlog());
+            let limit = terms.ring_limit(self.region.geometry().chunk_count, backlog);
+            if own >= header.patching.wake_at(batch_chunks(limit)) {
+                collector.wake(self.host);
             }
-            if (first || backlog < terms.backlog_limit)
+            if own < limit
                 && let Some(index) = pool.take_free().or_else(|| self.take_fresh(pool.chunks.len()))
             {
                 return Some(index);
@@ -61,6 +61,7 @@ impl<H: Host> Supply<'_, H> {
             }
             let start = self.host.now().ns;
             collector.waiters.fetch_add(1, SeqCst);
+            collector.wake(self.host);
             self.host.wait(&collector.progress, progress, WAIT_STEP_NS);
             collector.waiters.fetch_sub(1, SeqCst);
             *waited += self.host.now().ns.saturating_sub(start);

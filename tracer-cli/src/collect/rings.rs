@@ -92,7 +92,7 @@ impl Rings {
     fn map(file: File, writable: bool) -> Result<Rings> {
         let mut bytes = [0; 64];
         let _ = os::read_at(&file, 0, &mut bytes);
-        check_start(&bytes, RINGS_MAGIC)?;
+        check_start(&bytes, RINGS_MAGIC, tracer_rt::RINGS_VERSION)?;
         let (preface, options) = (Preface::from_bytes(bytes), MmapOptions::new());
         let mapping = if writable { options.map_raw(&file) } else { options.map_raw_read_only(&file) }?;
         // SAFETY: the mapping has that length, and lives beside the region.

@@ -15,7 +15,8 @@ pub fn import(input: impl Read, output: &Path) -> Result<()> {
     input.by_ref().take(file::START_BYTES as u64).read_to_end(&mut start)?;
     // A stream can be cut within its first bytes too.
     if start.is_empty() || !file::start().starts_with(&start) {
-        file::check_start(&start, BLOCKS_MAGIC).context("the input is not a stream from `record --pipe`")?;
+        file::check_start(&start, BLOCKS_MAGIC, file::VERSION)
+            .context("the input is not a stream from `record --pipe`")?;
     }
     let path = directory::make_room(output)?.path;
     let mut writer = Writer::create(&path)?;

@@ -223,6 +223,7 @@ impl Encoder {
             counts: std::mem::take(&mut self.counts),
             shared: self.shared as u32,
             frames: std::mem::take(&mut self.first_frames),
+            provisional: false,
         };
         self.blocks.push(Record::Block(head, body));
         self.sequence += 1;

@@ -6,11 +6,13 @@
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 
 use anyhow::{Result, bail};
-use tracer_rt::FORMAT_VERSION;
 use tracer_rt::settings::BLOCKS_MAGIC;
 
 use super::records::Record;
+use super::tagged;
 
+/// The version of the `blocks` file. It rises only for a change that an older reader would misread.
+pub const VERSION: u32 = 2;
 const MARKER: [u8; 4] = *b"\xf5rec";
 pub const FRAME_BYTES: usize = 20;
 pub const START_BYTES: usize = 12;
@@ -22,28 +24,28 @@ const LEAST_RETRY_BYTES: u64 = 1024;
 
 /// The first bytes of a file.
 pub fn start() -> Vec<u8> {
-    [&BLOCKS_MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat()
+    [&BLOCKS_MAGIC[..], &VERSION.to_le_bytes()].concat()
 }
 
-/// Checks the first bytes of either file of a trace.
-pub fn check_start(bytes: &[u8], magic: [u8; 8]) -> Result<()> {
+/// Checks the first bytes of either file of a trace, which may have any version up to `newest`.
+pub fn check_start(bytes: &[u8], magic: [u8; 8], newest: u32) -> Result<()> {
     let version = bytes
         .strip_prefix(&magic)
         .and_then(|rest| rest.first_chunk())
         .map(|bytes| u32::from_le_bytes(*bytes));
     match version {
-        Some(FORMAT_VERSION) => Ok(()),
-        Some(newer) if newer > FORMAT_VERSION => {
+        Some(newer) if newer > newest => {
             bail!(
-                "it has format version {newer}, and this tracer-cli reads up to {FORMAT_VERSION}; upgrade tracer-cli"
+                "it has format version {newer}, and this tracer-cli reads up to {newest}; upgrade tracer-cli"
             )
         }
+        Some(1..) => Ok(()),
         _ => bail!("it is not a trace, or its first bytes are damaged"),
     }
 }
 
 pub fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
-    let head = postcard::to_stdvec(record).map_err(io::Error::other)?;
+    let head = tagged::encode(record).map_err(io::Error::other)?;
     let body = if let Record::Block(_, body) = record { body.as_slice() } else { &[] };
     if head.len().max(body.len()) > MAX_PART_BYTES as usize {
         return Err(io::Error::other("a record is larger than the format allows"));
@@ -99,8 +101,7 @@ fn read_head(input: &mut impl Read, offset: u64) -> io::Result<Result<(Record, E
     if input.take(head_len.into()).read_to_end(&mut head)? < head_len as usize {
         return Ok(Err(Flaw::Cut));
     }
-    let record =
-        (head_crc(&frame[4..16], &head) == check).then(|| postcard::from_bytes(&head).ok()).flatten();
+    let record = (head_crc(&frame[4..16], &head) == check).then(|| tagged::decode(&head).ok()).flatten();
     let body =
         Extent { record_offset: offset, offset: offset + FRAME_BYTES as u64 + u64::from(head_len), len, crc };
     Ok(record.map(|record| (record, body)).ok_or(Flaw::Damaged))
@@ -121,7 +122,7 @@ pub fn scan(file: impl Read + Seek, mut each: impl FnMut(Record, Extent)) -> Res
     input.rewind()?;
     let mut first = Vec::new();
     input.by_ref().take(START_BYTES as u64).read_to_end(&mut first)?;
-    check_start(&first, BLOCKS_MAGIC)?;
+    check_start(&first, BLOCKS_MAGIC, VERSION)?;
     let (mut offset, mut flaws, mut searching) = (START_BYTES as u64, Flaws::default(), false);
     // Input that is full of false markers, or of bodies that overlap, must not be read over and over.
     let (mut spare_bytes, mut last_body) =

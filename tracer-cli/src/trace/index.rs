@@ -80,6 +80,7 @@ pub struct Block {
     pub counts: Counts,
     stack: Option<Arc<Frames>>,
     pub body: Body,
+    pub provisional: bool,
     /// Whether it is counted in [`Trace::damaged`], which one command may find several times.
     is_damaged: AtomicBool,
 }
@@ -163,9 +164,10 @@ impl Thread {
         while let Some(frames) = outer.clone().filter(|frames| frames.base >= base) {
             outer = frames.outer.clone();
         }
-        let BlockHead { sequence, start, end, counts, frames: inner, .. } = head;
+        let BlockHead { sequence, start, end, counts, frames: inner, provisional, .. } = head;
         let stack = (base + inner.len() > 0).then(|| Arc::new(Frames { outer, base, inner }));
-        self.blocks.push_back(Block { sequence, start, end, counts, stack, body, is_damaged: false.into() });
+        let is_damaged = false.into();
+        self.blocks.push_back(Block { sequence, start, end, counts, stack, body, provisional, is_damaged });
         Some(())
     }
 }
@@ -213,6 +215,8 @@ impl Trace {
                 self.exceeded.insert(Limit::Depth);
             }
             Record::Block(head, body) => {
+                let blocks = &mut self.thread(head.thread).blocks;
+                blocks.pop_back_if(|last| last.provisional && last.sequence == head.sequence);
                 let has_open_calls = head.shared > 0 || !head.frames.is_empty();
                 self.lacks_blocks |= has_open_calls && self.thread(head.thread).before(&head).is_none();
                 let body = extent.map_or(Body::Memory(body), Body::Disk);

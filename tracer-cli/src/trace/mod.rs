@@ -14,6 +14,7 @@ mod names;
 pub mod omissions;
 mod records;
 mod stored;
+mod tagged;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! What a trace is made of. The order of variants and fields is the format: only add to the end of [`Record`].
+//! What a trace is made of. The order of variants and fields is the format: a new variant goes at the end of its
+//! enum, and a new field is [tagged](super::tagged).
 
 use serde::{Deserialize, Serialize};
 
@@ -106,6 +107,9 @@ pub struct BlockHead {
     /// The stack at `start` is this many frames of the last block's, then `frames`.
     pub shared: u32,
     pub frames: Vec<Frame>,
+    /// It shows a wait that has not ended yet. The thread's next block replaces it, if that has the same number.
+    #[serde(skip)]
+    pub provisional: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -229,6 +233,9 @@ pub struct Status {
     pub ignored: u64,
     /// Hook calls that were switched off, over all processes.
     pub patched_sites: u64,
+    /// Whether `--trigger` was given, so that what the recorder has read and not stored was skipped, and not lost.
+    #[serde(skip)]
+    pub triggered: bool,
 }
 
 impl Status {

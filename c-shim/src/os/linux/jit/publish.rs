@@ -50,9 +50,7 @@ impl Writer for Run<'_> {
         while let Some(terms) = collector.terms()
             && journal.is_far_behind(journal.state.collected.load(Relaxed))
         {
-            if collector.asleep.swap(0, SeqCst) != 0 {
-                System.wake(&collector.asleep);
-            }
+            collector.wake(&System);
             if terms.drops {
                 return;
             }
