@@ -58,6 +58,20 @@ fn both_providers_and_both_kinds_of_buffers_give_every_call() {
 }
 
 #[test]
+#[ignore = "needs LTTng and babeltrace2"]
+fn a_session_that_babeltrace_has_rewritten_without_padding_has_the_same_calls() {
+    let lttng = Lttng::start(Sandbox::with("service.c"));
+    let ran = lttng.trace(
+        &USUAL,
+        &mut lttng.as_user(&["sh", "-c", &format!("printf 'idle 0\\nslow 30\\n' | {PROVIDER} ./program")]),
+    );
+    ran.ok();
+    lttng.shell("babeltrace2 session -o ctf -w rewritten").ok();
+    lttng.cli(&["import", "rewritten"]).clean();
+    assert_eq!(calls_in(&lttng, "tracer.data"), calls_in(&lttng, "session"));
+}
+
+#[test]
 #[ignore = "needs LTTng"]
 fn discarded_events_are_counted_and_no_stack_is_wrong() {
     let lttng = Lttng::start(Sandbox::with("busy.c"));

@@ -53,9 +53,12 @@ impl<'a> Calls<'a, '_> {
         let all = Threads::walk(index, &mut writing)?;
         let Writing { calls: Calls { blocks, functions, zero, .. }, states, unnoted, .. } = writing;
         for ((thread, state), (info, encoder)) in all.threads.iter().zip(states).zip(&mut blocks.threads) {
-            let (end, ending) = match all.images[thread.image].end {
-                end if all.gap_until > thread.last && end > thread.last => (thread.last, Ending::Cut),
-                end => (end, Ending::Unfinished),
+            // Open calls last as long as their process, unless their exits may have been lost in a gap.
+            let image = &all.images[thread.image];
+            let (end, ending) = if image.gap_until > thread.last && image.end > thread.last {
+                (thread.last, Ending::Cut)
+            } else {
+                (image.end, Ending::Unfinished)
             };
             state.stretch.end(end - zero, ending, encoder);
             if !state.name.is_empty() {

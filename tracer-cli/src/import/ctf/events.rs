@@ -15,7 +15,7 @@ use super::folder::Source;
 use super::packets::{self, Index, Packet, Stream};
 use super::schema::MAX_ALIGNMENT;
 use crate::os;
-use crate::text::{decode, quoted};
+use crate::text::{decode_padded, quoted};
 
 /// Each stream that is being read holds this much of its packet, or more for an event that needs it.
 const WINDOW_BYTES: u64 = 64 << 10;
@@ -23,14 +23,12 @@ const WINDOW_BYTES: u64 = 64 << 10;
 const MAX_EVENT_BYTES: u64 = 256 << 20;
 /// An entry is at most this much larger than the fast provider's exit, with padding.
 const ENTRY_EXCESS_BITS: u64 = 16 * 8;
-/// A packet with less room than this was ended because it was full.
-const FULL_BITS: u64 = 64 * 8;
 
 #[derive(Clone, Copy, Default)]
 pub struct Gap {
     /// Events are whole again from this time on.
     pub until: u64,
-    /// As far as they were counted.
+    /// How many events the tracer counted as discarded.
     pub events: u64,
     /// How many packets were overwritten, or are not in the folder, if they came after the stream's first.
     pub packets: u64,
@@ -38,15 +36,15 @@ pub struct Gap {
     pub damaged_file: Option<usize>,
 }
 
-/// A stream, at one of its events.
+/// A cursor in a stream, which stands at one event or gap.
 pub struct Event<'a> {
     pub kind: Kind,
-    /// Nanoseconds since 1970. That of a gap is the time of the event before it.
+    /// Nanoseconds since 1970. A gap has the time from which events may be missing.
     pub time: u64,
-    /// If that is its kind.
+    /// Only meaningful if `kind` is [`Kind::Gap`].
     pub gap: Gap,
     pub stream: &'a Stream<'a>,
-    /// Among the streams of the index.
+    /// The stream's position in [`Index::streams`].
     pub stream_index: usize,
     source: &'a Source,
     decoder: Decoder,
@@ -65,7 +63,7 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    /// It means nothing unless the event has that field.
+    /// The value is left over from an earlier event if this one has no such field.
     #[inline(always)]
     pub fn get(&self, field: Field) -> u64 {
         self.decoder.get(field)
@@ -76,8 +74,9 @@ impl<'a> Event<'a> {
         self.decoder.bytes(field, &self.window)
     }
 
+    /// A string, or an array of characters up to its first zero.
     pub fn text(&self, field: Field) -> String {
-        decode(self.bytes(field))
+        decode_padded(self.bytes(field))
     }
 
     fn packet(&self) -> &'a Packet {
@@ -190,10 +189,13 @@ impl<'a> Event<'a> {
                 is_gap |= packets > 0 || (packet.end < next.begin && next.is_lossy);
                 next.begin
             }
-            // A session that is still running has the rest in memory.
-            None if is_broken
-                || (packet.sequence.is_some() && packet.bits() - packet.content_bits < FULL_BITS) =>
-            {
+            None if is_broken => u64::MAX,
+            // A session that is still running has the later events in memory. A stopped session's last packet can
+            // look the same, but it ends after all other events, so a gap that starts at its end costs nothing.
+            None if packet.may_have_filled_up() => {
+                if !is_gap {
+                    self.time = self.time.max(self.source.clock.date(packet.end));
+                }
                 is_gap = true;
                 u64::MAX
             }

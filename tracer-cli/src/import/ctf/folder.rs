@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use super::layout::Layout;
 use super::metadata;
 use super::schema::Clock;
-use crate::export::ctf::dialect::METADATA_FILE;
+use crate::export::ctf::dialect::{METADATA_FILE, START_KEY};
 use crate::text::{count, quoted};
 
 /// Under a relay daemon's folder, a rotated trace is 9 deep.
@@ -31,9 +31,14 @@ impl Source {
     pub fn setting(&self, key: &str) -> &str {
         self.environment.get(key).map_or("", String::as_str)
     }
+
+    /// Whether `export --format ctf` wrote it, and not LTTng.
+    pub fn is_export(&self) -> bool {
+        self.environment.contains_key(START_KEY)
+    }
 }
 
-/// Sorted, and without hidden ones.
+/// Lists a folder in order, without hidden entries. The flag says whether an entry is a folder.
 fn entries(folder: &Path) -> Result<Vec<(PathBuf, bool)>> {
     let mut entries = Vec::new();
     for entry in fs::read_dir(folder).with_context(|| format!("cannot list {}", quoted(folder)))? {

@@ -31,7 +31,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::binary::Search;
-use crate::export::ctf::dialect::START_KEY;
 use crate::text::{counted, quoted};
 use crate::trace::directory::{self, Writer};
 use crate::trace::{Record, Trace, file};
@@ -76,7 +75,7 @@ impl Folders {
             store(records)
         };
         let (sources, mut blocks) = (folder::sources(&self.traces)?, Blocks::new(&mut store));
-        match sources.iter().find(|source| source.environment.contains_key(START_KEY)) {
+        match sources.iter().find(|source| source.is_export()) {
             Some(export) => {
                 ensure!(
                     self.traces.len() == 1,

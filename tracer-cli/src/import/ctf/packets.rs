@@ -17,19 +17,21 @@ const MAGIC: u64 = 0xC1FC_1FC1;
 const HEAD_BYTES: u64 = 1024;
 /// LTTng's packets begin at multiples of this, so that is where to look for the next after damage.
 const PAGE_BYTES: u64 = 4096;
+/// A packet with less room than this may have been closed because the next event did not fit.
+const FULL_BITS: u64 = 64 * 8;
 /// Each stream keeps a value for each field. With LTTng's events, that allows half a million streams.
 const MAX_VALUES: usize = 1 << 25;
 
 #[derive(Clone, Copy)]
 pub struct Packet {
-    /// Among the source's files.
+    /// An index into [`Source::files`].
     pub file: usize,
     pub offset: u64,
-    /// With padding.
+    /// The packet's size, padding included.
     pub bytes: u64,
-    /// As far as the file has it.
+    /// The size without padding, or as much of that as a truncated file has.
     pub content_bits: u64,
-    /// By the trace's clock.
+    /// The packet's first and last time, in ticks of the trace's clock.
     pub begin: u64,
     pub end: u64,
     pub sequence: Option<u64>,
@@ -46,6 +48,12 @@ impl Packet {
     pub fn bits(&self) -> u64 {
         self.bytes.saturating_mul(8)
     }
+
+    /// Whether it looks like a full sub-buffer of LTTng's, whose size is a power of two and at least a page.
+    pub fn may_have_filled_up(&self) -> bool {
+        let is_sub_buffer = self.sequence.is_some() && self.bytes.is_power_of_two() && self.bytes >= PAGE_BYTES;
+        is_sub_buffer && self.bits() - self.content_bits < FULL_BITS
+    }
 }
 
 pub struct Stream<'a> {
@@ -57,7 +65,7 @@ pub struct Stream<'a> {
 pub struct Index<'a> {
     pub source: &'a Source,
     pub streams: Vec<Stream<'a>>,
-    /// Among the source's files, those that are damaged or cut short.
+    /// The files that are damaged or truncated, as indices into [`Source::files`].
     pub flawed_files: Vec<usize>,
 }
 
@@ -120,7 +128,10 @@ impl<'a> Index<'a> {
                 (packet.begin, packet.sequence, std::cmp::Reverse(packet.content_bits))
             });
             packets.dedup_by(|a, b| a.sequence.is_some() && (a.sequence, a.begin) == (b.sequence, b.begin));
-            count_discarded(packets);
+            // An export has the counter only for other readers. Its own events say exactly where the losses are.
+            if !source.is_export() {
+                count_discarded(packets);
+            }
         }
         Ok(Index { source, streams, flawed_files })
     }

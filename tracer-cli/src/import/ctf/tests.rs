@@ -166,6 +166,22 @@ fn a_gap_cuts_the_threads_that_could_have_run_in_it() {
     assert!(caveats.contains("LTTng discarded 9 events") && !caveats.contains("overwritten"), "{caveats}");
 }
 
+/// Thread 1 fills a page on one CPU, moves to another and makes a call there. Thread 2 sits in a call meanwhile.
+fn after_a_full_last_packet(packet_end: u64) -> Vec<String> {
+    let mut full = vec![(0, 2, 0xe), (1, 1, 0xa)];
+    full.extend((1..=90).flat_map(|call| [(2 * call, 1, 0xb), (2 * call + 1, 1, -0xb)]));
+    let later = [(50_000, 1, 0xc), (90_000, 1, -0xc)];
+    let folder = folder(&[&[(&full, packet_end, 0, 0)], &[(&later, 100_000, 0, 0)]], false);
+    let threads = outline(&open(folder.path()).unwrap());
+    threads.iter().map(|thread| thread.rsplit(")181 ").next().unwrap().into()).collect()
+}
+
+#[test]
+fn a_full_last_packet_is_a_gap_only_if_events_follow_its_end() {
+    assert_eq!(after_a_full_last_packet(100_000), ["0xe@0 )90000", "0xc@50000 )90000 )90000"]);
+    assert_eq!(after_a_full_last_packet(300)[0], "0xe@0 |0");
+}
+
 #[test]
 fn a_counter_that_falls_to_zero_counts_nothing_twice_and_hides_no_gap() {
     let events = [0, 10, 20, 30].map(|time| [(time, 1, 0xa)]);

@@ -20,6 +20,8 @@ pub struct Image {
     listener: Option<u32>,
     /// The time of its last event.
     pub end: u64,
+    /// When the last gap ends that began before that event.
+    pub gap_until: u64,
 }
 
 pub struct Thread {
@@ -72,7 +74,7 @@ pub struct Threads {
     /// Whether the events of different processes could not be told apart.
     pub lacks_pids: bool,
     /// When the last gap so far ends, in any stream and in each.
-    pub gap_until: u64,
+    gap_until: u64,
     stream_gaps: Vec<u64>,
     current_images: FxHashMap<ProcessKey, usize>,
     /// By image and thread id.
@@ -184,7 +186,8 @@ impl Threads {
             event,
         )?;
         (thread.last, thread.stream) = (time, stream);
-        self.images[thread.image].end = time;
+        let image = &mut self.images[thread.image];
+        (image.end, image.gap_until) = (time, self.gap_until);
         Ok(())
     }
 }
