@@ -124,7 +124,7 @@ pub fn babeltrace(sandbox: &Sandbox, traces: &[&str]) -> Vec<String> {
     ran.stdout.lines().map(str::to_owned).collect()
 }
 
-fn text_field<'a>(line: &'a str, name: &str) -> &'a str {
+pub fn text_field<'a>(line: &'a str, name: &str) -> &'a str {
     let rest = line.split_once(&format!(" {name} = ")).unwrap_or_else(|| panic!("no {name} in {line}")).1;
     rest.split([',', ' ']).next().unwrap().trim_matches('"')
 }
@@ -145,7 +145,7 @@ fn names_by_nm(sandbox: &Sandbox, file: &str) -> BTreeMap<u64, String> {
     let ran = run(sandbox.command("nm").args(["-l", "-C", file])).clean();
     let symbols =
         ran.stdout.lines().filter_map(|line| match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
-            [address, _, name, place] if place.contains(':') => {
+            [address, _, name, place] if place.matches(':').count() == 1 => {
                 Some((u64::from_str_radix(address, 16).ok()?, name.into()))
             }
             _ => None,
@@ -154,7 +154,7 @@ fn names_by_nm(sandbox: &Sandbox, file: &str) -> BTreeMap<u64, String> {
 }
 
 /// Rebuilds and names calls as Trace Compass does, and fails on whatever it would get wrong.
-fn calls_as_in_trace_compass(sandbox: &Sandbox, folder: &str) -> Vec<Call> {
+pub fn calls_as_in_trace_compass(sandbox: &Sandbox, folder: &str) -> Vec<Call> {
     let (mut binaries, mut calls) = (BTreeMap::new(), Vec::new());
     let mut stacks: BTreeMap<_, Vec<Call>> = BTreeMap::new();
     for line in babeltrace(sandbox, &[folder]) {
@@ -199,7 +199,9 @@ fn ctf_has_every_call_and_name_without_the_binary() {
     let lines = babeltrace(&sandbox, &["moved"]);
     let mark = lines.iter().find(|line| line.contains("tracer:mark")).unwrap();
     assert!(
-        mark.contains(r#"procname = "w\"\\;<\n\\xff" }, { name = "m\"\\;<\n\\xfe", value = 42"#),
+        mark.contains(
+            r#"procname = "w\"\\;<\n\\xff" }, { name_length = 11, name = "m\"\\;<\n\\xfe", value = 42"#
+        ),
         "{mark}"
     );
 }
@@ -432,11 +434,4 @@ fn jit_functions_at_one_address_keep_their_names_in_every_format() {
             "4"
         );
     }
-}
-
-#[test]
-fn ctf_says_that_it_lacks_a_crash() {
-    let sandbox = Sandbox::new();
-    sandbox.cli(&["export", &repository("tests/fixtures/v1/finished"), "--format", "ctf", "-o", "ctf"]).ok();
-    sandbox.cli(&["report", "ctf"]).ok().says("this export lacks the signal");
 }

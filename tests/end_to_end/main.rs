@@ -32,6 +32,7 @@ mod scale;
 mod selecting;
 mod stack_maps;
 mod throttling;
+mod trace_compass;
 mod trouble;
 mod unwinder;
 mod viewer;

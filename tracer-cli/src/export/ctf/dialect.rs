@@ -1,6 +1,6 @@
 //! The words that our CTF exports add to LTTng's, for the export to write and the import to read back.
 
-use crate::trace::{Argument, Note, Value, Wait};
+use crate::trace::{Argument, Note, Outcome, Place, Value, Wait};
 
 /// Keys of the environment that only our exports have: the time at which the run began, the run's id, the
 /// lost events that no note accounts for, and those that triggers left out.
@@ -27,7 +27,7 @@ pub fn note_label(note: &Note) -> (&str, u64) {
 }
 
 /// The note that was written with this kind and value, after these values.
-pub fn note_labelled(kind: &str, value: u64, mut values: Vec<Argument>) -> Option<Note> {
+pub fn note_from_label(kind: &str, value: u64, mut values: Vec<Argument>) -> Option<Note> {
     Some(match kind {
         "waited" => Note::Waited { ns: value },
         "lost" => Note::Lost { events: value },
@@ -55,7 +55,7 @@ pub fn value_label(value: &Value) -> (&'static str, u64) {
     }
 }
 
-pub fn value_labelled(kind: &str, bits: u64, text: String) -> Value {
+pub fn value_from_label(kind: &str, bits: u64, text: String) -> Value {
     match kind {
         "raw" => Value::Raw(bits),
         "signed" => Value::Signed(bits as i64),
@@ -65,4 +65,48 @@ pub fn value_labelled(kind: &str, bits: u64, text: String) -> Value {
         "named" => Value::Named(text),
         _ => Value::Unread,
     }
+}
+
+/// The kind, module and value that stand for a function's place.
+pub fn place_label(place: Place) -> (&'static str, u32, u64) {
+    match place {
+        Place::Unknown => ("unknown", 0, 0),
+        Place::Span => ("span", 0, 0),
+        Place::Module { module, offset } => ("module", module, offset),
+        Place::Address(address) => ("address", 0, address),
+        Place::Generated => ("generated", 0, 0),
+        Place::Reused(address) => ("reused", 0, address),
+    }
+}
+
+pub fn place_from_label(kind: &str, module: u32, value: u64) -> Place {
+    match kind {
+        "unknown" => Place::Unknown,
+        "span" => Place::Span,
+        "module" => Place::Module { module, offset: value },
+        "generated" => Place::Generated,
+        "reused" => Place::Reused(value),
+        _ => Place::Address(value),
+    }
+}
+
+/// The kind and value of a `tracer:outcome` event.
+pub fn outcome_label(outcome: Outcome) -> (&'static str, u32) {
+    match outcome {
+        Outcome::Exited(status) => ("exited", status as u32),
+        Outcome::Killed { signal, main_thread: None } => ("killed", signal),
+        Outcome::Killed { signal, main_thread: Some(true) } => ("killed_in_main_thread", signal),
+        Outcome::Killed { signal, main_thread: Some(false) } => ("killed_in_other_thread", signal),
+    }
+}
+
+pub fn outcome_from_label(kind: &str, value: u32) -> Option<Outcome> {
+    let main_thread = match kind {
+        "exited" => return Some(Outcome::Exited(value as i32)),
+        "killed" => None,
+        "killed_in_main_thread" => Some(true),
+        "killed_in_other_thread" => Some(false),
+        _ => return None,
+    };
+    Some(Outcome::Killed { signal: value, main_thread })
 }

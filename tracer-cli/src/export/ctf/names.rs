@@ -1,4 +1,5 @@
-//! An ELF file with nothing but names, for made-up addresses. Trace Compass takes names only from `nm -l -C`.
+//! An ELF file with nothing but names and source lines, at synthetic addresses. Trace Compass takes those only
+//! from `nm -l -C`.
 
 use std::ops::Range;
 
@@ -8,17 +9,23 @@ use object::write::elf::{FileHeader, SectionHeader, Sym, Writer};
 use object::{Endianness, elf};
 
 use crate::text::printable;
+use crate::trace::Function;
 
-pub const FIRST_ADDRESS: u64 = 0x1000;
+const NO_BREAK_SPACE: &str = "\u{a0}";
+const FIRST_ADDRESS: u64 = 0x1000;
 const FUNCTION_BYTES: u64 = 16;
 
 pub fn address(index: usize) -> u64 {
     FIRST_ADDRESS + index as u64 * FUNCTION_BYTES
 }
 
+/// The addresses that the file covers if it has this many functions, with the spare one at its end.
+pub fn addresses(functions: usize) -> Range<u64> {
+    FIRST_ADDRESS..address(functions + 1)
+}
+
 /// A name that looks the same, and gets through `nm -C` and Trace Compass's parsing of its output whole.
 fn symbol(name: &str) -> String {
-    const NO_BREAK_SPACE: &str = "\u{a0}";
     const WORD_JOINER: &str = "\u{2060}";
     let bare = name.trim_start_matches(['.', '$']);
     let is_mangled = ["_Z", "_R", "_GLOBAL_"].iter().any(|prefix| bare.starts_with(prefix));
@@ -26,14 +33,30 @@ fn symbol(name: &str) -> String {
     format!("{guard}{}", printable(name).replace([' ', '\u{85}'], NO_BREAK_SPACE))
 }
 
-/// Without a line for each symbol, Trace Compass starts an `addr2line` for each.
-fn line_table(code: &Range<u64>) -> Result<Vec<(&'static str, Vec<u8>)>> {
+/// The file and line to show for a function. Trace Compass drops a symbol whose line of `nm -l` has no location, or
+/// one with a space or a colon in its path, so those characters are replaced by others that look the same.
+fn source_location(function: &Function) -> (String, u32) {
+    const MODIFIER_COLON: &str = "\u{a789}";
+    match (&function.file, function.line) {
+        (Some(file), Some(line @ 1..)) if !file.is_empty() => {
+            (printable(file).replace(' ', NO_BREAK_SPACE).replace(':', MODIFIER_COLON), line)
+        }
+        _ => ("[unknown]".into(), 1),
+    }
+}
+
+/// The DWARF sections, by name, of a line table with one row for each function.
+fn line_table(code: &Range<u64>, locations: &[(String, u32)]) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let encoding = gimli::Encoding { format: gimli::Format::Dwarf32, version: 4, address_size: 8 };
     let text = |text: &str| LineString::String(text.into());
     let mut lines = LineProgram::new(encoding, Default::default(), text("/"), None, text("traced"), None);
-    lines.row().file = lines.add_file(text("traced"), lines.default_directory(), None);
     lines.begin_sequence(Some(Address::Constant(code.start)));
-    lines.generate_row();
+    for (index, (file, line)) in locations.iter().enumerate() {
+        lines.row().file = lines.add_file(text(file), lines.default_directory(), None);
+        lines.row().line = (*line).into();
+        lines.row().address_offset = address(index) - code.start;
+        lines.generate_row();
+    }
     lines.end_sequence(code.end - code.start);
 
     let mut dwarf = DwarfUnit::new(encoding);
@@ -44,18 +67,23 @@ fn line_table(code: &Range<u64>) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let (mut sections, mut filled) = (Sections::new(EndianVec::new(gimli::LittleEndian)), Vec::new());
     dwarf.write(&mut sections)?;
     sections.for_each(|id, data| {
-        filled.extend((!data.slice().is_empty()).then(|| (id.name(), data.slice().to_vec())));
+        if !data.slice().is_empty() {
+            filled.push((id.name(), data.slice().to_vec()));
+        }
         anyhow::Ok(())
     })?;
     Ok(filled)
 }
 
-/// The file, with each name at its [`address`], and the address at which its code ends.
-pub fn elf_file<'a>(names: impl Iterator<Item = &'a str>) -> Result<(Vec<u8>, u64)> {
-    // Trace Compass fails on a lookup of the last symbol.
-    let symbols: Vec<_> = names.chain(["[end]"]).map(symbol).collect();
-    let code = FIRST_ADDRESS..address(symbols.len());
-    let (debug_sections, mut file) = (line_table(&code)?, Vec::new());
+/// Makes the file. Each function comes with the name to show, and gets the [`address`] of its position.
+pub fn elf_file<'a>(functions: impl Iterator<Item = (&'a str, &'a Function)>) -> Result<Vec<u8>> {
+    let (mut symbols, mut locations): (Vec<_>, Vec<_>) =
+        functions.map(|(name, function)| (symbol(name), source_location(function))).unzip();
+    let code = addresses(symbols.len());
+    // Trace Compass fails on a lookup of the last symbol, so that is a spare one.
+    symbols.push("[end]".into());
+    locations.push(source_location(&Function::default()));
+    let (debug_sections, mut file) = (line_table(&code, &locations)?, Vec::new());
     let mut writer = Writer::new(Endianness::Little, true, &mut file);
 
     writer.reserve_file_header();
@@ -117,5 +145,5 @@ pub fn elf_file<'a>(names: impl Iterator<Item = &'a str>) -> Result<(Vec<u8>, u6
     writer.write_strtab_section_header();
     writer.write_shstrtab_section_header();
     drop(writer);
-    Ok((file, code.end))
+    Ok(file)
 }

@@ -6,10 +6,10 @@ use crate::trace::{Note, Value};
 
 fn of_value(name: &str, value: &Value) -> Fields {
     let (kind, bits) = value_label(value);
-    Fields::default().text(name).text(&value.to_string()).text(kind).number(bits)
+    Fields::default().text(name).text(&value.to_string()).keyword(kind).u64(bits)
 }
 
-/// Of each event that goes before a note.
+/// The fields of each `tracer:value` event that is written ahead of `note`.
 pub fn fields(note: &Note) -> Vec<Fields> {
     match note {
         Note::Arguments(all) | Note::Hit(all) => all.iter().map(|it| of_value(&it.name, &it.value)).collect(),

@@ -7,23 +7,28 @@ use super::blocks::Blocks;
 use super::events::{self, Event};
 use super::fields::{Field, Kind, Own};
 use super::packets::Index;
-use crate::export::ctf::dialect::{LOST_KEY, RUN_KEY, SKIPPED_KEY, START_KEY, note_labelled, value_labelled};
+use crate::export::ctf::dialect::{
+    LOST_KEY, RUN_KEY, SKIPPED_KEY, START_KEY, note_from_label, outcome_from_label, place_from_label,
+    value_from_label,
+};
 use crate::text::quoted;
 use crate::trace::*;
 
-/// No probe reads more.
+/// No probe reads more values than this at once.
 const MAX_VALUES: usize = 256;
+/// No recorded crash has more frames than this.
+const MAX_CRASH_FRAMES: usize = 1 << 16;
 
 /// The thread that a stream is at.
 #[derive(Default)]
-struct Current {
+struct ThreadState {
     index: usize,
     depth: usize,
     time: u64,
     /// How the next entry and the next exit differ from a plain one.
     origin: Option<Frame>,
     ending: Option<Ending>,
-    /// For the next note.
+    /// The values that the next note will carry.
     values: Vec<Argument>,
 }
 
@@ -31,12 +36,14 @@ struct Reader<'a, 'b> {
     blocks: &'a mut Blocks<'b>,
     run: Run,
     status: Status,
-    /// By made-up address.
+    /// The functions by their synthetic addresses.
     functions: FxHashMap<u64, FunctionId>,
     last_function: FunctionId,
     catalog: Vec<Record>,
-    /// By stream.
-    threads: Vec<Option<Current>>,
+    /// The last crash, while its frames are being read.
+    crash: Option<Crash>,
+    /// The thread that each stream is at.
+    threads: Vec<Option<ThreadState>>,
 }
 
 pub fn write(index: &Index, blocks: &mut Blocks) -> Result<()> {
@@ -59,6 +66,7 @@ pub fn write(index: &Index, blocks: &mut Blocks) -> Result<()> {
         functions: FxHashMap::default(),
         last_function: UNKNOWN_FUNCTION,
         catalog: Vec::new(),
+        crash: None,
         threads,
     };
     let mut damaged = index.flawed_files.clone();
@@ -77,6 +85,7 @@ pub fn write(index: &Index, blocks: &mut Blocks) -> Result<()> {
         let file = quoted(&source.files[file]);
         reader.status.warn(format!("{file} is damaged, cut short or not CTF; the events there are left out"));
     }
+    reader.catalog.extend(reader.crash.map(Record::Crash));
     reader.blocks.end_threads(&mut reader.catalog)?;
     reader.blocks.store(vec![Record::Run(reader.run), Record::Status(reader.status)])
 }
@@ -84,7 +93,7 @@ pub fn write(index: &Index, blocks: &mut Blocks) -> Result<()> {
 impl Reader<'_, '_> {
     /// Calls are only open here if the file is damaged.
     fn end_thread(&mut self, stream: usize) {
-        if let Some(Current { index, depth, time, .. }) = self.threads[stream].take() {
+        if let Some(ThreadState { index, depth, time, .. }) = self.threads[stream].take() {
             (0..depth).for_each(|_| self.blocks.threads[index].1.exit(time, Ending::Cut));
         }
     }
@@ -94,7 +103,8 @@ impl Reader<'_, '_> {
         match event.kind {
             Kind::Own(Own::Function) => self.add_function(event),
             Kind::Own(Own::Module) => {
-                let (path, build_id) = (event.bytes(Field::Path).into(), event.bytes(Field::BuildId).into());
+                let (path, build_id) =
+                    (event.text(Field::Path).into_bytes(), event.bytes(Field::BuildId).into());
                 let module =
                     Module { path, build_id, problem: text(event, Field::Problem), ..Module::default() };
                 self.catalog.push(Record::Module(event.get(Field::Module) as u32, module));
@@ -108,7 +118,14 @@ impl Reader<'_, '_> {
                 let (pid, tid) = (event.get(Field::Pid) as u32, event.get(Field::Value) as u32);
                 let index =
                     self.blocks.add_thread(ThreadInfo { pid, tid, name: event.text(Field::ThreadName) });
-                self.threads[event.stream_index] = Some(Current { index, ..Current::default() });
+                self.threads[event.stream_index] = Some(ThreadState { index, ..ThreadState::default() });
+            }
+            Kind::Own(Own::Crash) => self.begin_crash(event),
+            Kind::Own(Own::CrashFrame) => self.add_crash_frame(event),
+            Kind::Own(Own::Outcome) => {
+                self.status.pid = Some(event.get(Field::Pid) as u32).filter(|&pid| pid != 0);
+                self.status.outcome =
+                    outcome_from_label(&event.text(Field::Kind), event.get(Field::Value) as u32);
             }
             // What follows, up to the next thread, would have the wrong callers.
             Kind::Gap => self.end_thread(event.stream_index),
@@ -117,21 +134,35 @@ impl Reader<'_, '_> {
     }
 
     fn add_function(&mut self, event: &Event) {
-        let (module, value) = (event.get(Field::Module) as u32, event.get(Field::Value));
-        let place = match event.bytes(Field::Kind) {
-            b"unknown" => return,
-            b"span" => Place::Span,
-            b"generated" => Place::Generated,
-            b"reused" => Place::Reused(value),
-            b"module" => Place::Module { module, offset: value },
-            _ => Place::Address(value),
+        let function = function(event);
+        if function.place != Place::Unknown {
+            self.last_function += 1;
+            self.functions.insert(event.get(Field::Address), self.last_function);
+            self.catalog.push(Record::Function(self.last_function, function));
+        }
+    }
+
+    fn begin_crash(&mut self, event: &Event) {
+        let crash = Crash {
+            pid: event.get(Field::Pid) as u32,
+            tid: event.get(Field::Tid) as u32,
+            signal: event.get(Field::Signal) as u32,
+            time: event.time.saturating_sub(self.run.start_wall_ns),
+            address: (event.get(Field::HasAddress) != 0).then_some(event.get(Field::Address)),
+            frames: Vec::new(),
+            guessed_from: None,
         };
-        self.last_function += 1;
-        let (id, line) = (self.last_function, event.get(Field::Line) as u32);
-        let (symbol, file) = (text(event, Field::Name), text(event, Field::Path));
-        self.functions.insert(event.get(Field::Address), id);
-        let function = Function { symbol, file, line: (line > 0).then_some(line), place };
-        self.catalog.push(Record::Function(id, function));
+        self.catalog.extend(self.crash.replace(crash).map(Record::Crash));
+    }
+
+    fn add_crash_frame(&mut self, event: &Event) {
+        let Some(crash) = &mut self.crash else { return };
+        if crash.frames.len() < MAX_CRASH_FRAMES {
+            if event.get(Field::IsGuessed) != 0 {
+                crash.guessed_from.get_or_insert(crash.frames.len() as u32);
+            }
+            crash.frames.push(CrashFrame { at: function(event), repeats: event.get(Field::Repeats) as u32 });
+        }
     }
 
     #[inline(always)]
@@ -161,11 +192,11 @@ impl Reader<'_, '_> {
             Kind::Own(Own::Ending) => thread.ending = Ending::labelled(&kind()).or(Some(Ending::Cut)),
             Kind::Own(Own::Mark) => out.note(time, Note::Mark { name: event.text(Field::Name), value }),
             Kind::Own(Own::Note) => {
-                let note = note_labelled(&kind(), value, std::mem::take(&mut thread.values));
+                let note = note_from_label(&kind(), value, std::mem::take(&mut thread.values));
                 note.into_iter().for_each(|note| out.note(time, note))
             }
             Kind::Own(Own::Value) if thread.values.len() < MAX_VALUES => {
-                let value = value_labelled(&kind(), value, event.text(Field::Path));
+                let value = value_from_label(&kind(), value, event.text(Field::Path));
                 thread.values.push(Argument { name: event.text(Field::Name), value });
             }
             _ => {}
@@ -173,6 +204,22 @@ impl Reader<'_, '_> {
     }
 }
 
+/// Reads the fields that `tracer:function` and `tracer:crash_frame` share.
+fn function(event: &Event) -> Function {
+    let line = event.get(Field::Line) as u32;
+    Function {
+        symbol: text(event, Field::Name),
+        file: text(event, Field::Path),
+        line: (line > 0).then_some(line),
+        place: place_from_label(
+            &event.text(Field::Kind),
+            event.get(Field::Module) as u32,
+            event.get(Field::Value),
+        ),
+    }
+}
+
+/// An export writes an empty text where there is none.
 fn text(event: &Event, field: Field) -> Option<String> {
     Some(event.text(field)).filter(|text| !text.is_empty())
 }

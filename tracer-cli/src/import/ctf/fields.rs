@@ -35,6 +35,9 @@ pub enum Own {
     Thread,
     Module,
     Value,
+    Crash,
+    CrashFrame,
+    Outcome,
 }
 
 impl Kind {
@@ -69,6 +72,9 @@ impl Kind {
             ("tracer", "run") => Kind::Own(Own::Run),
             ("tracer", "thread") => Kind::Own(Own::Thread),
             ("tracer", "module") => Kind::Own(Own::Module),
+            ("tracer", "crash") => Kind::Own(Own::Crash),
+            ("tracer", "crash_frame") => Kind::Own(Own::CrashFrame),
+            ("tracer", "outcome") => Kind::Own(Own::Outcome),
             _ => Kind::Other,
         }
     }
@@ -106,6 +112,10 @@ pub enum Field {
     Line,
     IsOlder,
     IsContext,
+    Signal,
+    HasAddress,
+    Repeats,
+    IsGuessed,
     Problem,
 }
 
@@ -130,7 +140,7 @@ impl Field {
             (Scope::CommonContext, "vtid") => Field::Tid,
             (Scope::CommonContext, "pid_ns") => Field::PidNamespace,
             (Scope::CommonContext, "procname") => Field::ThreadName,
-            (Scope::Payload, "addr" | "baddr") => Field::Address,
+            (Scope::Payload, "addr" | "baddr" | "fault_address") => Field::Address,
             (Scope::Payload, "call_site") => Field::CallSite,
             (Scope::Payload, "memsz") => Field::Size,
             (Scope::Payload, "path" | "file" | "text") => Field::Path,
@@ -143,6 +153,10 @@ impl Field {
             (Scope::Payload, "line") => Field::Line,
             (Scope::Payload, "is_older") => Field::IsOlder,
             (Scope::Payload, "is_context") => Field::IsContext,
+            (Scope::Payload, "signal") => Field::Signal,
+            (Scope::Payload, "has_address") => Field::HasAddress,
+            (Scope::Payload, "repeats") => Field::Repeats,
+            (Scope::Payload, "is_guessed") => Field::IsGuessed,
             (Scope::Payload, "problem") => Field::Problem,
             _ => return None,
         })

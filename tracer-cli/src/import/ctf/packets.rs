@@ -51,7 +51,8 @@ impl Packet {
 
     /// Whether it looks like a full sub-buffer of LTTng's, whose size is a power of two and at least a page.
     pub fn may_have_filled_up(&self) -> bool {
-        let is_sub_buffer = self.sequence.is_some() && self.bytes.is_power_of_two() && self.bytes >= PAGE_BYTES;
+        let is_sub_buffer =
+            self.sequence.is_some() && self.bytes.is_power_of_two() && self.bytes >= PAGE_BYTES;
         is_sub_buffer && self.bits() - self.content_bits < FULL_BITS
     }
 }
@@ -123,9 +124,10 @@ impl<'a> Index<'a> {
         );
         let mut streams: Vec<Stream> = streams.into_values().collect();
         for Stream { packets, .. } in &mut streams {
-            // Snapshots of one buffer can share packets.
+            // Snapshots of one buffer can share packets, of which the longest copy is kept. Packets without
+            // numbers that begin at the same time stay in the order of their file.
             packets.sort_by_key(|packet| {
-                (packet.begin, packet.sequence, std::cmp::Reverse(packet.content_bits))
+                (packet.begin, packet.sequence.map(|number| (number, std::cmp::Reverse(packet.content_bits))))
             });
             packets.dedup_by(|a, b| a.sequence.is_some() && (a.sequence, a.begin) == (b.sequence, b.begin));
             // An export has the counter only for other readers. Its own events say exactly where the losses are.
