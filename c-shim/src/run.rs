@@ -10,7 +10,7 @@ use tracer_rt::region::{Geometry, HEADER_BYTES, Preface, Region, gate};
 use tracer_rt::settings::{self, BUFFER_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, RUN_VARIABLE};
 
 use crate::directory::{self, Refusal};
-use crate::os::sys::{self, Errno, File, Limit};
+use crate::os::sys::{self, Errno, Limit};
 use crate::os::{self, System, complain, environment};
 use crate::text::{Path, Printable, Text};
 use crate::{cpu, process};
@@ -52,16 +52,10 @@ fn join(trace: &Path, run_id: u64) -> Option<Region> {
     let (file, mut bytes) = (directory::open_rings(trace, sys::READ_WRITE).ok()?, [0; 64]);
     file.read(&mut bytes).ok()?;
     let (preface, len) = (Preface::from_bytes(bytes), file.status().ok()?.size);
-    let fits = len <= sys::limit(Limit::AddressSpace) / 4;
-    (preface.run_id == run_id && fits).then(|| map(&file, len, preface).ok()).flatten()
-}
-
-fn map(file: &File, len: u64, preface: Preface) -> sys::Result<Region> {
-    let base = os::map_rings(file, len)?;
-    // SAFETY: a mapping of that length, which stays once there is a region.
-    unsafe { Region::new(base, len, preface) }
-        .ok_or(sys::EINVAL)
-        .inspect_err(|_| sys::free(base, len as usize))
+    if preface.run_id != run_id {
+        return None;
+    }
+    os::map_region(&file, len, preface).ok()
 }
 
 fn start(output: &[u8]) -> Option<Region> {
@@ -111,7 +105,7 @@ fn create(trace: &Path, buffer: u64) -> sys::Result<Region> {
     header[..64].copy_from_slice(&preface.to_bytes());
     file.write_at(0, header.as_ptr(), header.len())?;
     os::size_rings(&file, geometry.file_bytes())?;
-    map(&file, geometry.file_bytes(), preface)
+    os::map_region(&file, geometry.file_bytes(), preface)
 }
 
 fn describe(region: &Region) {
@@ -145,11 +139,11 @@ pub fn write_snapshot(region: &Region, path: &[u8]) -> Result<(), i32> {
     fits.and_then(|()| sys::make_private_folder(trace.c_str())).map_err(Errno::number)?;
     let written = directory::open_rings(&trace, sys::CREATE_NEW).and_then(|file| {
         let mut result = file.set_len(len);
-        region.copy_out(|offset, bytes, len| {
+        let is_whole = region.copy_out(|offset, bytes, len| {
             result = result.and_then(|()| file.write_at(offset, bytes, len));
             result.is_ok()
         });
-        result
+        result.and(if is_whole { Ok(()) } else { Err(sys::ENOMEM) })
     });
     written.inspect_err(|_| directory::remove(&trace)).map_err(Errno::number)
 }

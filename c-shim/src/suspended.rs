@@ -1,8 +1,9 @@
 //! The open frames of coroutines and fibers that are not running, for whichever thread resumes them.
 //!
-//! Nothing says when a coroutine is destroyed, so this is a cache of fixed size. A stack that has been pushed
-//! out of it resumes under an unknown caller.
+//! Nothing says when a coroutine is destroyed, so this is a cache, which grows up to a limit. A stack that has been
+//! pushed out of it resumes under an unknown caller.
 
+use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
@@ -10,9 +11,12 @@ use tracer_rt::shadow::{Frame, Shadow};
 
 use crate::os;
 
-const ENTRIES: usize = 1 << 18;
+/// The entries of each hash table. A table is added when a key finds no place in those before it.
+const TABLE_ENTRIES: [usize; 3] = [1 << 10, 1 << 14, 1 << 18];
 const PROBES: usize = 16;
 const ARENA_FRAMES: usize = 2 << 20;
+/// The arena is mapped in blocks, each with room for the deepest stack.
+const BLOCK_FRAMES: usize = 2 * tracer_rt::shadow::CAPACITY;
 
 #[repr(C)]
 struct Entry {
@@ -34,23 +38,13 @@ struct Stack {
     len: u16,
 }
 
-#[repr(C)]
-struct Table {
-    arena_used: AtomicUsize,
-    entries: [Entry; ENTRIES],
-    arena: core::cell::UnsafeCell<[Frame; ARENA_FRAMES]>,
-}
-
-static TABLE: AtomicPtr<Table> = AtomicPtr::new(core::ptr::null_mut());
+static TABLES: [AtomicPtr<Entry>; TABLE_ENTRIES.len()] = [const { AtomicPtr::new(null_mut()) }; _];
+static BLOCKS: [AtomicPtr<Frame>; ARENA_FRAMES / BLOCK_FRAMES] = [const { AtomicPtr::new(null_mut()) }; _];
+static ARENA_USED: AtomicUsize = AtomicUsize::new(0);
 static OVERFLOWED: AtomicBool = AtomicBool::new(false);
 
-fn table() -> Option<&'static Table> {
-    // SAFETY: null, or zeroed memory that is never unmapped, which is a valid empty table.
-    unsafe { TABLE.load(Acquire).as_ref() }
-}
-
 pub fn is_in_use() -> bool {
-    table().is_some()
+    !TABLES[0].load(Relaxed).is_null()
 }
 
 /// Whether any stack has been pushed out or turned away.
@@ -58,43 +52,90 @@ pub fn has_overflowed() -> bool {
     OVERFLOWED.load(Relaxed)
 }
 
-impl Table {
-    fn near(&self, key: u64) -> impl Iterator<Item = &Entry> + Clone {
-        let first = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % (ENTRIES / PROBES) * PROBES;
-        self.entries[first..first + PROBES].iter()
+/// Makes `place` point to `count` zeroed items that are never unmapped, unless it does. False if there is no room.
+fn allocate_once<T>(place: &AtomicPtr<T>, count: usize) -> bool {
+    if place.load(Acquire).is_null() {
+        let Some(memory) = os::allocate(count * size_of::<T>()) else { return false };
+        if place.compare_exchange(null_mut(), memory.cast(), Release, Acquire).is_err() {
+            os::free(memory, count * size_of::<T>());
+        }
     }
+    true
+}
 
-    fn find(&self, key: u64) -> Option<&Entry> {
-        self.near(key).find(|entry| entry.key.load(Relaxed) == key)
+/// The entries that `key` may be in, from the largest table to the smallest.
+fn near(key: u64) -> impl Iterator<Item = &'static Entry> {
+    let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize;
+    TABLES.iter().zip(TABLE_ENTRIES).rev().flat_map(move |(table, entries)| {
+        let table = table.load(Acquire);
+        if table.is_null() {
+            return &[][..];
+        }
+        // SAFETY: a range within the table, which is never unmapped. Zeroed memory is an empty entry.
+        unsafe { core::slice::from_raw_parts(table.add((hash * PROBES) & (entries - 1)), PROBES) }
+    })
+}
+
+fn find(key: u64) -> Option<&'static Entry> {
+    near(key).find(|entry| entry.key.load(Relaxed) == key)
+}
+
+/// The entry to save a stack in: its own, a free one, one in a new table, or as a last resort another's.
+fn place_for(key: u64) -> Option<&'static Entry> {
+    if let Some(own) = find(key) {
+        return Some(own);
+    }
+    for (table, entries) in TABLES.iter().zip(TABLE_ENTRIES) {
+        if near(key).any(Entry::is_free) || !allocate_once(table, entries) {
+            break;
+        }
+    }
+    near(key).max_by_key(|entry| (!entry.busy.load(Relaxed), entry.is_free(), entry.has_memory.load(Relaxed)))
+}
+
+/// Returns the start of `capacity` frames of the arena, all in one block.
+fn allocate_frames(capacity: usize) -> Option<usize> {
+    let start_after = |used: usize| {
+        let fits_block = used % BLOCK_FRAMES + capacity <= BLOCK_FRAMES;
+        if fits_block { used } else { used.next_multiple_of(BLOCK_FRAMES) }
+    };
+    let grow = |used: usize| {
+        let start = start_after(used);
+        allocate_once(BLOCKS.get(start / BLOCK_FRAMES)?, BLOCK_FRAMES).then_some(start + capacity)
+    };
+    ARENA_USED.fetch_update(Relaxed, Relaxed, grow).ok().map(start_after)
+}
+
+impl Entry {
+    fn is_free(&self) -> bool {
+        self.key.load(Relaxed) == 0 || self.spent.load(Relaxed)
     }
 
     /// Runs `action` on the entry's frames, all `capacity` of them, unless another thread is using it.
-    fn with<T>(
-        &self,
-        entry: &Entry,
-        needs: usize,
-        action: impl FnOnce(&mut u16, &mut [Frame]) -> T,
-    ) -> Option<T> {
-        if entry.busy.swap(true, Acquire) {
+    fn with<T>(&self, needs: usize, action: impl FnOnce(&mut u16, &mut [Frame]) -> T) -> Option<T> {
+        if self.busy.swap(true, Acquire) {
             return None;
         }
         // SAFETY: `busy` is ours, and its acquire pairs with the release below.
-        let stack = unsafe { &mut *entry.stack.get() };
-        if usize::from(stack.capacity) < needs {
-            let capacity = needs.next_power_of_two().max(8);
-            let grow = |used: usize| (used + capacity <= ARENA_FRAMES).then_some(used + capacity);
-            if let Ok(start) = self.arena_used.fetch_update(Relaxed, Relaxed, grow) {
-                *stack = Stack { start: start as u32, capacity: capacity as u16, len: 0 };
-                entry.has_memory.store(true, Relaxed);
-            }
+        let stack = unsafe { &mut *self.stack.get() };
+        let capacity = needs.next_power_of_two().max(8);
+        if usize::from(stack.capacity) < needs
+            && let Some(start) = allocate_frames(capacity)
+        {
+            *stack = Stack { start: start as u32, capacity: capacity as u16, len: 0 };
+            self.has_memory.store(true, Relaxed);
         }
-        // SAFETY: the range is within the arena, and was handed to this entry alone.
-        let frames = unsafe {
-            let start = self.arena.get().cast::<Frame>().add(stack.start as usize);
-            core::slice::from_raw_parts_mut(start, stack.capacity.into())
-        };
+        let mut frames = &mut [][..];
+        if stack.capacity > 0 {
+            let start = stack.start as usize;
+            let block = BLOCKS[start / BLOCK_FRAMES].load(Acquire);
+            // SAFETY: the range is within a block that is mapped, and was handed to this entry alone.
+            frames = unsafe {
+                core::slice::from_raw_parts_mut(block.add(start % BLOCK_FRAMES), stack.capacity.into())
+            };
+        }
         let result = (frames.len() >= needs).then(|| action(&mut stack.len, frames));
-        entry.busy.store(false, Release);
+        self.busy.store(false, Release);
         result
     }
 }
@@ -108,26 +149,17 @@ fn flip(mut frame: Frame, now: u64) -> Frame {
 }
 
 pub fn save(key: u64, frames: impl Iterator<Item = Frame> + Clone, now: u64) {
-    if !is_in_use()
-        && let Some(memory) = os::allocate(size_of::<Table>())
-        && TABLE.compare_exchange(core::ptr::null_mut(), memory.cast(), Release, Relaxed).is_err()
-    {
-        os::free(memory, size_of::<Table>());
-    }
-    let saved = table().is_some_and(|table| (0..PROBES).any(|_| try_save(table, key, frames.clone(), now)));
-    if !saved {
+    if !(0..PROBES).any(|_| try_save(key, frames.clone(), now)) {
         forget(key);
         OVERFLOWED.store(true, Relaxed);
     }
 }
 
-fn try_save(table: &Table, key: u64, frames: impl Iterator<Item = Frame> + Clone, now: u64) -> bool {
-    let is_free = |entry: &Entry| entry.key.load(Relaxed) == 0 || entry.spent.load(Relaxed);
-    let worth = |entry: &&Entry| (!entry.busy.load(Relaxed), is_free(entry), entry.has_memory.load(Relaxed));
-    let Some(entry) = table.find(key).or_else(|| table.near(key).max_by_key(worth)) else { return false };
-    let (old_key, was_free, count) = (entry.key.load(Relaxed), is_free(entry), frames.clone().count());
-    let stored = table.with(entry, count, |len, places| {
-        if (entry.key.load(Relaxed), is_free(entry)) != (old_key, was_free) {
+fn try_save(key: u64, frames: impl Iterator<Item = Frame> + Clone, now: u64) -> bool {
+    let Some(entry) = place_for(key) else { return false };
+    let (old_key, was_free, count) = (entry.key.load(Relaxed), entry.is_free(), frames.clone().count());
+    let stored = entry.with(count, |len, places| {
+        if (entry.key.load(Relaxed), entry.is_free()) != (old_key, was_free) {
             return false;
         }
         OVERFLOWED.fetch_or(old_key != key && !was_free, Relaxed);
@@ -141,25 +173,25 @@ fn try_save(table: &Table, key: u64, frames: impl Iterator<Item = Frame> + Clone
 }
 
 pub fn holds(key: u64) -> bool {
-    table().is_some_and(|table| table.find(key).is_some())
+    find(key).is_some()
 }
 
 /// Pushes the frames that were saved under `key`.
 pub fn restore(key: u64, shadow: &mut Shadow, now: u64) -> bool {
-    let restore = |table: &Table| {
-        let entry = table.find(key)?;
-        table.with(entry, 0, |len, frames| {
-            (entry.key.load(Relaxed) == key).then(|| {
-                frames.iter().take(usize::from(*len)).for_each(|&frame| shadow.push(flip(frame, now)));
-                entry.spent.store(true, Relaxed);
-            })
-        })?
-    };
-    table().and_then(restore).is_some()
+    let Some(entry) = find(key) else { return false };
+    let restored = entry.with(0, |len, frames| {
+        if entry.key.load(Relaxed) != key {
+            return false;
+        }
+        frames.iter().take(usize::from(*len)).for_each(|&frame| shadow.push(flip(frame, now)));
+        entry.spent.store(true, Relaxed);
+        true
+    });
+    restored == Some(true)
 }
 
 pub fn forget(key: u64) {
-    if let Some(entry) = table().and_then(|table| table.find(key)) {
+    if let Some(entry) = find(key) {
         let _ = entry.key.compare_exchange(key, 0, Relaxed, Relaxed);
     }
 }

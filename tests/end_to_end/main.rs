@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod address_space;
 mod bad_input;
 mod building;
 mod cases;

@@ -98,7 +98,11 @@ impl Lane {
                 ring.exiting.store(0, Relaxed);
                 ring.set_name(name);
             }
-            None => self.ring = 0,
+            None if self.ring == 0 => {}
+            None => {
+                region.pool().unmap(self.chunk);
+                self.ring = 0;
+            }
         }
         self.abandon_holes(region, 0);
         self.shadow.clear();
@@ -272,7 +276,8 @@ impl Lane {
 
     fn next_chunk(&mut self, region: &Region, host: &impl Host, cause: Cause, limit: usize) -> bool {
         let (pool, supply, mut waited) = (region.pool(), Supply { region, host }, 0);
-        let next = supply.next_chunk(self.ring(region), &mut waited);
+        let next =
+            supply.next_chunk(self.ring(region), &mut waited).filter(|&next| supply.map_or_give_back(next));
         self.writing = false;
         if let Some(ring) = self.ring(region) {
             let label = Label {
@@ -283,6 +288,10 @@ impl Lane {
             if let Some(next) = next {
                 self.lap = pool.begin(next, label);
                 pool.seal_and_link(ring, self.chunk, self.used, self.dense, next);
+                // A hook that was interrupted may write to its slot at any later time, so that stays mapped.
+                if self.dense {
+                    pool.unmap(self.chunk);
+                }
                 self.chunk = next;
             } else if self.holes[..self.hole_count].iter().all(|hole| hole.chunk != self.chunk) {
                 self.lap = pool.begin(self.chunk, label);
@@ -299,6 +308,7 @@ impl Lane {
                 ring.set_name(self.name);
                 ring.foreign.store(u32::from(host.is_foreign()), Relaxed);
             }) else {
+                pool.unmap(first);
                 pool.give_back(first);
                 return false;
             };

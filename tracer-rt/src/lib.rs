@@ -16,6 +16,7 @@ pub mod log;
 pub mod mark;
 mod nesting;
 pub mod os;
+pub mod paging;
 pub mod patching;
 pub mod pool;
 pub mod probing;
@@ -33,7 +34,7 @@ pub use supply::Host;
 /// The version of the ring file. A shim only joins a run of its own version, so the layout is extended instead.
 pub const RINGS_VERSION: u32 = 1;
 
-/// The loom model compiles `pool` against its own module of this name.
+/// The loom models compile some modules against their own module of this name.
 mod sync {
     pub use core::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 

@@ -7,6 +7,8 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::paging::Array;
+
 const BUCKETS: usize = 1024;
 /// Ids count units of this many words, so that 22 bits address 64 MiB.
 const UNIT: usize = 2;
@@ -41,7 +43,7 @@ pub struct LogState {
 #[derive(Clone, Copy)]
 pub struct Log<'a> {
     pub state: &'a LogState,
-    pub words: &'a [AtomicU64],
+    pub words: Array<'a, AtomicU64>,
 }
 
 /// An entry is a word of `next in bucket:32 | kind:16 | length:16`, then its bytes.
@@ -81,13 +83,20 @@ fn joined(parts: &[&[u8]]) -> impl Iterator<Item = u8> {
 
 impl<'a> Log<'a> {
     fn entry(&self, id: u32) -> Option<Entry<'a>> {
-        let (head, rest) = self.words.get((id as usize).checked_sub(1)? * UNIT..)?.split_first()?;
-        let head = head.load(Relaxed);
-        Some(Entry { id, head, body: rest.get(..usize::from(head as u16).div_ceil(8))? })
+        let start = (id as usize).checked_sub(1)? * UNIT;
+        let head = self.words.get(start..start + 1)?[0].load(Relaxed);
+        let body = self.words.get(start + 1..start + 1 + usize::from(head as u16).div_ceil(8))?;
+        Some(Entry { id, head, body })
     }
 
-    pub fn used_words(&self) -> &'a [AtomicU64] {
-        &self.words[..self.words.len().min(self.state.used.load(Relaxed) as usize * UNIT)]
+    /// How many units there is room for.
+    fn capacity(&self) -> usize {
+        self.words.capacity() / UNIT
+    }
+
+    /// `None` if there is no address space for them.
+    pub fn used_words(&self) -> Option<&'a [AtomicU64]> {
+        self.words.get(0..self.capacity().min(self.state.used.load(Relaxed) as usize) * UNIT)
     }
 
     pub fn get(&self, kind: Kind, id: u32) -> Option<Entry<'a>> {
@@ -104,7 +113,7 @@ impl<'a> Log<'a> {
     pub fn all(self, kind: Kind) -> impl Iterator<Item = Entry<'a>> {
         // The bound ends a chain that damage has turned into a loop.
         let entries = self.state.buckets.iter().flat_map(move |bucket| self.chain(bucket));
-        entries.take(self.words.len() / UNIT).filter(move |entry| entry.is(kind))
+        entries.take(self.capacity()).filter(move |entry| entry.is(kind))
     }
 
     /// The id of the entry that holds `parts` end to end.
@@ -125,10 +134,10 @@ impl<'a> Log<'a> {
         let len = joined(parts).count();
         let units = (1 + len.div_ceil(8)).div_ceil(UNIT);
         // Names can come without end. They must leave room for modules and crashes.
-        let room = if kind == Kind::Name { self.words.len() / UNIT / 2 } else { self.words.len() / UNIT - 1 };
+        let room = if kind == Kind::Name { self.capacity() / 2 } else { self.capacity() - 1 };
         let grow = |used: u32| (used as usize + units <= room).then(|| used + units as u32);
         let first = self.state.used.fetch_update(Relaxed, Relaxed, grow).ok()?;
-        let words = &self.words[first as usize * UNIT..][..units * UNIT];
+        let words = self.words.get(first as usize * UNIT..(first as usize + units) * UNIT)?;
         if !reserve(words) {
             return None;
         }

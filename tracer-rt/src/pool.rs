@@ -21,6 +21,7 @@
 //! A signal handler can fill and seal a chunk while the hook that it interrupted has yet to write its slot.
 //! The owner then *voids* that slot and *pins* the chunk, which keeps it from reuse until the late write is done.
 
+use crate::paging::ChunkPager;
 use crate::record::{LAP_MASK, Slot};
 use crate::sync::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
 use crate::sync::{AtomicU32, AtomicU64, copy_settled, fence};
@@ -223,15 +224,51 @@ pub struct Pool<'a> {
     /// As many as there are chunks, since a ring holds at least one.
     pub rings: &'a [Ring],
     pub chunks: &'a [Chunk],
-    /// `chunk_slots` for each chunk.
+    /// `chunk_slots` for each chunk. It is empty if there is a `pager`.
     pub slots: &'a [SharedSlot],
+    pub(crate) pager: Option<&'a dyn ChunkPager>,
     pub chunk_slots: usize,
 }
 
 /// The writer's half.
 impl<'a> Pool<'a> {
+    /// In a traced process, the slots may only be used between [`Pool::map`] and [`Pool::unmap`].
     pub fn slots_of(&self, index: u32) -> &'a [SharedSlot] {
-        &self.slots[index as usize * self.chunk_slots..][..self.chunk_slots]
+        let Some(pager) = self.pager else {
+            return &self.slots[index as usize * self.chunk_slots..][..self.chunk_slots];
+        };
+        match pager.address(self.offset_of(index)) {
+            // SAFETY: the chunk stays there while the caller has it mapped, and any bytes are valid slots.
+            Some(address) => unsafe { core::slice::from_raw_parts(address as *const _, self.chunk_slots) },
+            None => &[],
+        }
+    }
+
+    /// Where a chunk's slots are among all slots, in bytes.
+    pub fn offset_of(&self, index: u32) -> usize {
+        index as usize * self.chunk_slots * size_of::<Slot>()
+    }
+
+    /// Keeps a chunk's slots in this process's address space. False if there is no room for them.
+    pub fn map(&self, index: u32) -> bool {
+        self.pager.is_none_or(|pager| pager.hold(self.offset_of(index)))
+    }
+
+    /// Undoes one [`Pool::map`].
+    pub fn unmap(&self, index: u32) {
+        if let Some(pager) = self.pager {
+            pager.release(self.offset_of(index));
+        }
+    }
+
+    /// Runs `action` while a chunk is mapped.
+    pub fn with_slots<T>(&self, index: u32, action: impl FnOnce(&[SharedSlot]) -> T) -> Option<T> {
+        if !self.map(index) {
+            return None;
+        }
+        let result = action(self.slots_of(index));
+        self.unmap(index);
+        Some(result)
     }
 
     pub fn take_free(&self) -> Option<u32> {

@@ -10,14 +10,16 @@ use crate::clock::{Calibration, Rate};
 use crate::collector::Collector;
 use crate::jit::journal::{self, Journal, JournalState};
 use crate::log::{self, Kind, Log, LogState};
+use crate::paging::{Array, ChunkPager, Prefix};
 use crate::patching::Patching;
-use crate::pool::{Chunk, Pool, PoolState, Ring};
+use crate::pool::{Chunk, Pool, PoolState, Ring, SharedSlot};
 use crate::settings::RINGS_MAGIC;
 use crate::supply::Host;
 
 const PAGE: u64 = 4096;
 /// Twice what the largest buffer has. A reader goes through their tables, however sparse the file is.
 const MAX_CHUNKS: u32 = 1 << 21;
+const CELL_BYTES: usize = size_of::<journal::Cell>();
 pub const HEADER_BYTES: usize = 2 * PAGE as usize;
 const _: () = assert!(size_of::<Header>() <= HEADER_BYTES && size_of::<Preface>() == 64);
 
@@ -112,6 +114,12 @@ impl Preface {
     ) -> Preface {
         let (magic, version) = (RINGS_MAGIC, RINGS_VERSION);
         Preface { magic, version, cpu: OWN_CPU, geometry, run_id, start_ns, start_wall_ns, pid_namespace }
+    }
+
+    /// Where the chunk table, the log, the journal and the slots start. `None` unless this is a sound preface.
+    pub fn checked_offsets(&self) -> Option<[u64; 4]> {
+        let is_sound = self.magic == RINGS_MAGIC && self.version == RINGS_VERSION && self.geometry.is_sound();
+        is_sound.then(|| self.geometry.offsets())
     }
 
     /// As Rust has it.
@@ -230,39 +238,65 @@ impl Region {
     /// # Safety
     /// `base` must be the page-aligned start of `len` bytes that stay mapped while any copy of the region is used.
     pub unsafe fn new(base: *mut u8, len: u64, preface: Preface) -> Option<Region> {
-        let geometry = preface.geometry;
-        if preface.magic != RINGS_MAGIC || preface.version != RINGS_VERSION || !geometry.is_sound() {
-            return None;
-        }
-        let [chunks, log, journal, slots] = geometry.offsets();
-        let count =
-            (len.checked_sub(slots)? / geometry.chunk_bytes()).min(geometry.chunk_count.into()) as usize;
-        let chunk_slots = geometry.chunk_slots as usize;
+        use core::slice::from_raw_parts as slice;
+        let [_, log, journal, slots] = preface.checked_offsets()?.map(|offset| offset as usize);
+        let slot_count = (len as usize).checked_sub(slots)? / size_of::<SharedSlot>();
         // SAFETY: each part is page-aligned and within `len`, as just checked, and is made of atomics, for
         // which any bytes are valid and which other processes may change.
         unsafe {
-            use core::slice::from_raw_parts as slice;
-            let header: &Header = &*base.cast();
-            let pool = Pool {
-                state: &header.pool,
-                rings: slice(base.add(HEADER_BYTES).cast(), geometry.chunk_count as usize),
-                chunks: slice(base.add(chunks as usize).cast(), count),
-                slots: slice(base.add(slots as usize).cast(), count * chunk_slots),
-                chunk_slots,
-            };
-            let words = slice(base.add(log as usize).cast(), geometry.log_bytes as usize / 8);
-            let cell_bytes = size_of::<journal::Cell>() as u64;
-            let journal = Journal {
-                state: &header.journal,
-                cells: slice(
-                    base.add(journal as usize).cast(),
-                    (u64::from(geometry.log_bytes) / cell_bytes) as _,
-                ),
-                usual_cells: (u64::from(geometry.budget) * geometry.chunk_bytes() / 32).max(8 << 20)
-                    / cell_bytes,
-            };
-            Some(Region { preface, header, pool, log: Log { state: &header.log, words }, journal })
+            let words = Array::whole(slice(base.add(log).cast(), (journal - log) / 8));
+            let cells = Array::whole(slice(base.add(journal).cast(), (slots - journal) / CELL_BYTES));
+            let mut region = Region::assemble(base, len, preface, words, cells)?;
+            region.pool.slots = slice(base.add(slots).cast(), slot_count);
+            Some(region)
         }
+    }
+
+    /// As [`Region::new`], for a file of `len` bytes of which only the header and the two tables are at `base`.
+    ///
+    /// # Safety
+    /// Those stay mapped while any copy of the region is used, and the pagers map the other parts of that file.
+    pub unsafe fn paged(
+        base: *mut u8,
+        len: u64,
+        preface: Preface,
+        [log, journal]: [&'static dyn Prefix; 2],
+        chunks: &'static dyn ChunkPager,
+    ) -> Option<Region> {
+        let bytes = preface.geometry.log_bytes as usize;
+        // SAFETY: the caller's promise. The parts are page-aligned and made of atomics.
+        let mut region = unsafe {
+            let (words, cells) = (Array::paged(log, bytes / 8), Array::paged(journal, bytes / CELL_BYTES));
+            Region::assemble(base, len, preface, words, cells)?
+        };
+        region.pool.pager = Some(chunks);
+        Some(region)
+    }
+
+    /// A region that still lacks its slots.
+    ///
+    /// # Safety
+    /// If the file's `len` covers the header and the two tables, they are at `base`, and stay mapped.
+    unsafe fn assemble(
+        base: *mut u8,
+        len: u64,
+        preface: Preface,
+        words: Array<'static, AtomicU64>,
+        cells: Array<'static, journal::Cell>,
+    ) -> Option<Region> {
+        let (geometry, [chunks, _, _, slots]) = (preface.geometry, preface.checked_offsets()?);
+        let count = (len.checked_sub(slots)? / geometry.chunk_bytes()).min(geometry.chunk_count.into());
+        // SAFETY: the caller's promise. These are made of atomics, for which any bytes are valid.
+        let (header, rings, chunks) = unsafe {
+            use core::slice::from_raw_parts as slice;
+            let rings = slice(base.add(HEADER_BYTES).cast(), geometry.chunk_count as usize);
+            (&*base.cast::<Header>(), rings, slice(base.add(chunks as usize).cast(), count as usize))
+        };
+        let chunk_slots = geometry.chunk_slots as usize;
+        let pool = Pool { state: &header.pool, rings, chunks, slots: &[], pager: None, chunk_slots };
+        let usual_bytes = (u64::from(geometry.budget) * geometry.chunk_bytes() / 32).max(8 << 20);
+        let journal = Journal { state: &header.journal, cells, usual_cells: usual_bytes / CELL_BYTES as u64 };
+        Some(Region { preface, header, pool, log: Log { state: &header.log, words }, journal })
     }
 
     pub fn preface(&self) -> &Preface {
@@ -305,22 +339,26 @@ impl Region {
         fn bytes<T: ?Sized>(part: &T) -> (*const u8, usize) {
             ((part as *const T).cast(), size_of_val(part))
         }
-        let (pool, base) = (self.pool, bytes(self.header).0.addr());
-        let mut put = |place: *const u8, (from, len)| write((place.addr() - base) as u64, from, len);
-        let chunks_copied = pool.all().all(|chunk| {
-            let entry = &pool.chunks[chunk.index as usize];
+        let (pool, [chunk_table, log, journal, all_slots]) = (self.pool, self.geometry().offsets());
+        let mut put = |offset: u64, (from, len)| write(offset, from, len);
+        for chunk in pool.all() {
             // SAFETY: atomics and padding, read as they are. `still_holds` below tells whether that was sound.
-            let copy = unsafe { core::ptr::read_volatile(entry) };
-            let slots = bytes(&pool.slots_of(chunk.index)[..pool.extent(&chunk)]);
-            put(slots.0, slots) && (!pool.still_holds(&chunk) || put(bytes(entry).0, bytes(&copy)))
-        });
-        let tables = [
-            bytes(pool.rings_in_use()),
-            bytes(self.log.used_words()),
-            bytes(self.journal.used_cells()),
-            bytes(self.header),
-        ];
-        chunks_copied && tables.into_iter().all(|table| put(table.0, table))
+            let entry = unsafe { core::ptr::read_volatile(&pool.chunks[chunk.index as usize]) };
+            let offset = all_slots + pool.offset_of(chunk.index) as u64;
+            let copied =
+                pool.with_slots(chunk.index, |slots| put(offset, bytes(&slots[..pool.extent(&chunk)])));
+            let entry_offset = chunk_table + u64::from(chunk.index) * size_of::<Chunk>() as u64;
+            if copied != Some(true) || (pool.still_holds(&chunk) && !put(entry_offset, bytes(&entry))) {
+                return false;
+            }
+        }
+        let (Some(words), Some(cells)) = (self.log.used_words(), self.journal.used_cells()) else {
+            return false;
+        };
+        put(HEADER_BYTES as u64, bytes(pool.rings_in_use()))
+            && put(log, bytes(words))
+            && put(journal, bytes(cells))
+            && put(0, bytes(self.header))
     }
 
     pub(crate) fn reserve<T: ?Sized>(&self, host: &impl Host, memory: &T) -> bool {

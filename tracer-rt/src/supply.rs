@@ -5,8 +5,8 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::clock::Reading;
 use crate::collector::batch_chunks;
-use crate::pool::{Owner, Ring};
-use crate::record::EXIT;
+use crate::pool::{Owner, Ring, SharedSlot};
+use crate::record::{EXIT, Slot};
 use crate::region::{Region, Trouble};
 
 /// What a writer needs from the operating system.
@@ -76,8 +76,22 @@ impl<H: Host> Supply<'_, H> {
     fn take_fresh(&self, limit: usize) -> Option<u32> {
         let pool = self.region.pool();
         pool.take_fresh(limit, |index| {
-            self.reserve_entry(&pool.chunks[index as usize]) && self.reserve(pool.slots_of(index))
+            let reserved = pool.with_slots(index, |slots| self.reserve(slots));
+            if reserved.is_none() {
+                self.region.header().report(Trouble::NoMemory);
+            }
+            reserved == Some(true) && self.reserve_entry(&pool.chunks[index as usize])
         })
+    }
+
+    /// Maps a chunk that the caller has taken, or gives it back if there is no address space for it.
+    pub fn map_or_give_back(&self, index: u32) -> bool {
+        let mapped = self.region.pool().map(index);
+        if !mapped {
+            self.region.pool().give_back(index);
+            self.region.header().report(Trouble::NoMemory);
+        }
+        mapped
     }
 
     /// Reserves a table's page when its first entry is handed out.
@@ -107,8 +121,10 @@ impl<H: Host> Supply<'_, H> {
             };
             let Some(popped) = pool.pop(victim, |_| true) else { continue };
             if let (Some(drained), Some(chunk)) = (popped.last_after, pool.describe(popped.index)) {
-                let slots = pool.slots_of(popped.index).iter().map(|slot| slot.read());
-                let events = slots.filter(|slot| slot.is_written(chunk.lap) && slot.kind() <= EXIT).count();
+                let is_event = |slot: &Slot| slot.is_written(chunk.lap) && slot.kind() <= EXIT;
+                let count =
+                    |slots: &[SharedSlot]| slots.iter().map(SharedSlot::read).filter(is_event).count();
+                let events = pool.with_slots(popped.index, count).unwrap_or(0);
                 let total = chunk.label.events_before.saturating_add(events as u64);
                 header.vanished_events.fetch_add(total.saturating_sub(drained), Relaxed);
             }

@@ -4,7 +4,7 @@
 #[path = "../src/pool.rs"]
 mod pool;
 
-use tracer_rt::record;
+use tracer_rt::{paging, record};
 
 mod sync {
     pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
@@ -41,7 +41,7 @@ impl Memory {
 
     fn pool(&self) -> Pool<'_> {
         let Memory { state, rings, chunks, slots } = self;
-        Pool { state, rings, chunks, slots, chunk_slots: SLOTS }
+        Pool { state, rings, chunks, slots, pager: None, chunk_slots: SLOTS }
     }
 
     /// A chunk's values, with `None` for a slot that is not written, unless the chunk was reused meanwhile.

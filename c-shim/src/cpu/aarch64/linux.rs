@@ -32,6 +32,7 @@ pub mod call {
     pub const GETEUID: usize = 175;
     pub const GETTID: usize = 178;
     pub const MUNMAP: usize = 215;
+    pub const MREMAP: usize = 216;
     pub const CLONE: usize = 220;
     pub const MMAP: usize = 222;
     pub const MPROTECT: usize = 226;

@@ -32,9 +32,3 @@ pub fn size_rings(file: &File, len: u64) -> sys::Result<()> {
         _ => Ok(()),
     }
 }
-
-pub fn map_rings(file: &File, len: u64) -> sys::Result<*mut u8> {
-    // Without locks, as on some network file systems, others cannot tell that the run is live. It works still.
-    let _ = file.share_byte(tracer_rt::settings::WRITERS_LOCK);
-    file.map(len, true).inspect(|base| _ = sys::advise(base.addr(), len as usize, Advice::NoCoreDump))
-}

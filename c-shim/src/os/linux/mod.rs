@@ -12,6 +12,7 @@ mod jit;
 mod lifecycle;
 mod lttng;
 mod modules;
+mod paging;
 mod probing;
 mod real;
 mod symbol_table;
@@ -29,11 +30,12 @@ use crate::{cpu, process};
 
 pub use c_library::is_privileged;
 pub use clock::{counter_is_trusted, monotonic_ns, read_clocks, wall_ns};
-pub use files::{lock_parent, make_absolute, map_rings, size_rings};
+pub use files::{lock_parent, make_absolute, size_rings};
 pub use jit::{begin_process, is_only_for_stack_maps};
 pub use lifecycle::{PerThread, begin_thread, watch_process};
 pub use lttng::forward_to_lttng;
 pub use modules::{check_module, scan_modules};
+pub use paging::map_region;
 pub use sys::{free, thread_name};
 
 /// Finds what is needed whether or not this process gets traced.

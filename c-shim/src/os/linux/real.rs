@@ -44,6 +44,8 @@ functions! {
     EXIT = "exit",
     SETNAME = "pthread_setname_np",
     PRCTL = "prctl",
+    SETRLIMIT = "setrlimit",
+    PRLIMIT = "prlimit",
     DLOPEN = "dlopen",
     DLCLOSE = "dlclose",
     EXECVE = "execve",

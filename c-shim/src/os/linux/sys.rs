@@ -11,6 +11,7 @@ pub struct Errno(pub i32);
 
 pub const ENOENT: Errno = Errno(2);
 pub const ESRCH: Errno = Errno(3);
+pub const ENOMEM: Errno = Errno(12);
 pub const EEXIST: Errno = Errno(17);
 pub const ENOTDIR: Errno = Errno(20);
 pub const EINVAL: Errno = Errno(22);
@@ -151,8 +152,12 @@ impl File {
     }
 
     pub fn map(&self, len: u64, writable: bool) -> Result<*mut u8> {
+        self.map_from(0, len, writable)
+    }
+
+    pub fn map_from(&self, offset: u64, len: u64, writable: bool) -> Result<*mut u8> {
         // SAFETY: the kernel chooses the address.
-        unsafe { raw!(MMAP, 0, len, if writable { 3 } else { 1 }, 1, self.0, 0) }
+        unsafe { raw!(MMAP, 0, len, if writable { 3 } else { 1 }, 1, self.0, offset) }
             .map(|address| address as *mut u8)
     }
 }
@@ -222,6 +227,13 @@ pub fn write_stderr(bytes: &[u8]) {
 pub fn allocate(len: usize) -> Option<*mut u8> {
     // SAFETY: the kernel chooses the address.
     unsafe { raw!(MMAP, 0, len, 3, 0x4022, -1isize, 0) }.ok().map(|address| address as *mut u8)
+}
+
+/// Makes a new mapping of `len` bytes of a shared file, which starts with the page that is at `address`.
+pub fn map_again(address: usize, len: usize) -> Option<usize> {
+    let may_move = 1;
+    // SAFETY: an old size of 0 leaves the old mapping as it is, and the kernel chooses the new address.
+    unsafe { raw!(MREMAP, address, 0, len, may_move) }.ok()
 }
 
 /// Maps zeroed memory at `address`, if nothing is there.

@@ -16,6 +16,7 @@ use core::sync::atomic::AtomicU32;
 
 use tracer_rt::clock::Reading;
 use tracer_rt::pool::Owner;
+use tracer_rt::region::{Preface, Region};
 use tracer_rt::rules::AltStack;
 use tracer_rt::{Host, os as shared};
 
@@ -26,7 +27,7 @@ use crate::{cpu, process, run, thread};
 pub use imports::before_import;
 pub use linux_only::*;
 pub use shared::{monotonic_ns, wall_ns};
-pub use sys::{allocate, free, make_absolute, map_rings, size_rings, thread_name};
+pub use sys::{allocate, free, make_absolute, size_rings, thread_name};
 
 // The name that the linker looks for. `no_mangle` would export it.
 core::arch::global_asm!(".globl _DllMainCRTStartup", ".set _DllMainCRTStartup, {}", sym entry);
@@ -48,6 +49,13 @@ extern "system" fn entry(_module: usize, reason: u32) -> i32 {
         _ => {}
     }
     1
+}
+
+/// Nothing limits a process's address space here, so the whole file is mapped.
+pub fn map_region(file: &sys::File, len: u64, preface: Preface) -> sys::Result<Region> {
+    let base = sys::map_rings(file, len)?;
+    // SAFETY: a mapping of that length, which stays once there is a region.
+    unsafe { Region::new(base, len, preface) }.ok_or(sys::EINVAL).inspect_err(|_| free(base, len as usize))
 }
 
 pub fn prepare() {

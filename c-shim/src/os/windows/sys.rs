@@ -102,6 +102,7 @@ unsafe extern "C" {
 pub struct Errno(u32);
 
 pub const ENOENT: Errno = Errno(2);
+pub const ENOMEM: Errno = Errno(8);
 pub const EINVAL: Errno = Errno(87);
 pub const EEXIST: Errno = Errno(183);
 pub const EFBIG: Errno = Errno(223);

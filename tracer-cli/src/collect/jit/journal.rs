@@ -45,7 +45,7 @@ impl Follower {
             }
         }
         // Records never share cells. In a damaged journal, all could have the same long payload.
-        let mut spare_bytes = 2 * size_of_val(journal.used_cells());
+        let mut spare_bytes = 2 * size_of_val(journal.used_cells().unwrap_or_default());
         tickets.retain(|&ticket| {
             !self.take(journal, ticket, cpu, &mut spare_bytes) && journal.tickets(ticket, hand).is_some()
         });

@@ -15,6 +15,8 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU64, fence};
 
+use crate::paging::Array;
+
 /// [`Record::died`] of what is live.
 pub const LIVE: u64 = u64::MAX;
 /// The circle grows by this many cells at a time.
@@ -112,22 +114,32 @@ pub trait Writer {
 #[derive(Clone, Copy)]
 pub struct Journal<'a> {
     pub state: &'a JournalState,
-    pub cells: &'a [Cell],
+    pub cells: Array<'a, Cell>,
     /// The circle grows to this many cells before anything is overwritten, and further only for live code.
     pub usual_cells: u64,
 }
 
 impl<'a> Journal<'a> {
     fn len(&self) -> u64 {
-        self.cells.len() as u64
+        self.cells.capacity() as u64
     }
 
-    fn cell(&self, ticket: u64) -> &'a Cell {
-        &self.cells[(ticket % self.len()) as usize]
+    fn extent(&self) -> u64 {
+        self.state.extent.load(Acquire).min(self.len())
     }
 
-    pub fn used_cells(&self) -> &'a [Cell] {
-        &self.cells[..self.state.extent.load(Acquire).min(self.len()) as usize]
+    /// `None` if the circle has not grown that far, or there is no address space for it.
+    fn cell(&self, ticket: u64) -> Option<&'a Cell> {
+        let index = (ticket % self.len()) as usize;
+        if index as u64 >= self.extent() {
+            return None;
+        }
+        self.cells.get(index..index + 1)?.first()
+    }
+
+    /// `None` if there is no address space for them.
+    pub fn used_cells(&self) -> Option<&'a [Cell]> {
+        self.cells.get(0..self.extent() as usize)
     }
 
     /// The next ticket.
@@ -143,7 +155,7 @@ impl<'a> Journal<'a> {
 
     /// The tickets that were drawn from `from` up to `to`. `None` if the hand has gone round meanwhile.
     pub fn tickets(&self, from: u64, to: u64) -> Option<[Range<u64>; 2]> {
-        let (lap, extent) = (from - from % self.len(), self.used_cells().len() as u64);
+        let (lap, extent) = (from - from % self.len(), self.extent());
         let next_lap = lap.checked_add(self.len())?;
         (to.checked_sub(from)? <= self.len()).then(|| [from..to.min(lap + extent), next_lap..to])
     }
@@ -152,18 +164,21 @@ impl<'a> Journal<'a> {
     pub fn is_far_behind(&self, ticket: u64) -> bool {
         let count =
             |tickets: [Range<u64>; 2]| tickets.map(|it| it.end.saturating_sub(it.start)).iter().sum::<u64>();
-        let circle = (self.used_cells().len() as u64).max(self.usual_cells.min(self.len()));
+        let circle = self.extent().max(self.usual_cells.min(self.len()));
         self.tickets(ticket, self.hand()).is_none_or(|tickets| count(tickets) > circle / 3)
     }
 
     fn draw(&self, writer: &impl Writer) -> Option<u64> {
         loop {
-            let (hand, extent) = (self.hand(), self.used_cells().len() as u64);
+            let (hand, extent) = (self.hand(), self.used_cells()?.len() as u64);
             let index = hand % self.len();
             let ticket = if index < extent { hand } else { (hand - index).wrapping_add(self.len()) };
             let wants_more = extent < self.usual_cells || self.state.held.load(Relaxed) > extent / 2;
             let more = extent..(extent + GROWTH).min(self.len());
-            if index >= extent && wants_more && writer.reserve(&self.cells[more.start as _..more.end as _]) {
+            if index >= extent
+                && wants_more
+                && writer.reserve(self.cells.get(more.start as _..more.end as _)?)
+            {
                 self.state.extent.fetch_max(more.end, Release);
             } else if extent == 0 {
                 return None;
@@ -181,7 +196,7 @@ impl<'a> Journal<'a> {
                 writer.let_collector_catch_up();
             }
             let ticket = self.draw(writer)?;
-            let cell = self.cell(ticket);
+            let cell = self.cell(ticket)?;
             let take = |stamp: u64| {
                 let is_free = stamp & HELD == 0 && cell.turn.load(Relaxed) <= ticket;
                 is_free.then_some(ticket << TICKET_SHIFT | HELD)
@@ -206,7 +221,7 @@ impl<'a> Journal<'a> {
     }
 
     fn fill(&self, ticket: u64, flags: u64, fields: &[u64], bytes: &[u8]) {
-        let cell = self.cell(ticket);
+        let Some(cell) = self.cell(ticket) else { return };
         let text = bytes
             .chunks(8)
             .map(|bytes| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
@@ -242,7 +257,7 @@ impl<'a> Journal<'a> {
         };
         if !fits() {
             // The hand stands still now, so it cannot come upon processes that are gone.
-            let (cells, turn) = (self.used_cells(), record.born as usize);
+            let (cells, turn) = (self.used_cells()?, record.born as usize);
             if let Some(cell) = cells.get((turn >> 4) % cells.len().max(1)) {
                 self.check_owner(cell.stamp.load(Relaxed) >> TICKET_SHIFT, writer);
             }
@@ -280,7 +295,7 @@ impl<'a> Journal<'a> {
 
     fn let_go(&self, mut ticket: u64, cells: usize) {
         for _ in 0..cells {
-            let cell = self.cell(ticket);
+            let Some(cell) = self.cell(ticket) else { return };
             let next = cell.words[0].load(Relaxed);
             let free =
                 |stamp: u64| (stamp >> TICKET_SHIFT == ticket && stamp & HELD != 0).then_some(stamp - HELD);
@@ -294,8 +309,8 @@ impl<'a> Journal<'a> {
 
     /// Notes when a live record ended, and lets it be overwritten. Returns whether that will be soon.
     pub fn end(&self, ticket: u64, died: u64) -> bool {
-        let cell = self.cell(ticket);
-        if let Some(words) = cell.read(ticket)
+        if let Some(cell) = self.cell(ticket)
+            && let Some(words) = cell.read(ticket)
             && cell.words[DIED].compare_exchange(LIVE, died, SeqCst, Relaxed).is_ok()
         {
             let len = words[OWNER] as usize & MAX_PAYLOAD_BYTES;
@@ -328,12 +343,12 @@ impl<'a> Journal<'a> {
 
     /// The tickets of all records, in no order.
     pub fn heads(&self) -> impl Iterator<Item = u64> + use<'a> {
-        let stamps = self.used_cells().iter().map(|cell| cell.stamp.load(Relaxed));
+        let stamps = self.used_cells().unwrap_or_default().iter().map(|cell| cell.stamp.load(Relaxed));
         stamps.filter(|stamp| stamp & (HEAD | WRITTEN) != WRITTEN).map(|stamp| stamp >> TICKET_SHIFT)
     }
 
     pub fn read(&self, ticket: u64) -> Found {
-        let Some(cell) = self.used_cells().get((ticket % self.len()) as usize) else { return Found::Nothing };
+        let Some(cell) = self.cell(ticket) else { return Found::Nothing };
         let (turn, stamp) = (cell.turn.load(Acquire), cell.stamp.load(Acquire));
         if if stamp >> TICKET_SHIFT == ticket { stamp & WRITTEN == 0 } else { turn <= ticket } {
             return Found::NotYet;
@@ -349,7 +364,7 @@ impl<'a> Journal<'a> {
 
     /// Gives `each` a record's payload, piece by piece. `None` if some of it has been overwritten.
     pub fn payload(&self, ticket: u64, mut each: impl FnMut(&[u8])) -> Option<()> {
-        let read = |ticket: u64| self.used_cells().get((ticket % self.len()) as usize)?.read(ticket);
+        let read = |ticket: u64| self.cell(ticket)?.read(ticket);
         let (mut ticket, mut words, mut skipped) = (ticket, read(ticket)?, HEAD_WORDS);
         let mut left = words[OWNER] as usize & MAX_PAYLOAD_BYTES;
         loop {

@@ -24,7 +24,7 @@ impl Storage {
     }
 
     fn journal(&self) -> Journal<'_> {
-        Journal { state: &self.state, cells: &self.cells, usual_cells: self.usual_cells }
+        Journal { state: &self.state, cells: Array::whole(&self.cells), usual_cells: self.usual_cells }
     }
 
     fn add(&self, pid: u32, number: u64, died: u64) -> Option<u64> {
@@ -82,7 +82,7 @@ fn live_records_outlast_any_number_of_others() {
     assert!((0..100).all(|number| all[&number] == LIVE));
     assert!((19_900..20_000).all(|number| all[&number] == number + 1));
     assert!(storage.journal().has_wrapped() && !all.contains_key(&10_000));
-    assert_eq!(storage.journal().used_cells().len(), 1024);
+    assert_eq!(storage.journal().extent(), 1024);
 }
 
 #[test]
