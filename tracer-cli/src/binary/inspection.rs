@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use object::{Object, ObjectKind, ObjectSymbol};
+use object::{Object, ObjectKind};
 use rustc_hash::FxHashSet;
 
-use crate::binary::sites::{self, Hook, Image, Owner, Site};
-use crate::binary::{Binary, Search, module_at};
+use crate::binary::sites::{self, Hook, Owner, Site};
+use crate::binary::{Binary, Image, Search, module_at};
 use crate::trace::{Function, FunctionId, Place, Trace};
 
 /// What the toolchain adds to every binary. Nobody means these by "my functions".
@@ -57,7 +57,7 @@ fn reported(image: &Image, sites: &[Site]) -> BTreeSet<u64> {
     let functions = entries.filter_map(|site| match site.owner {
         Some(Owner::Address(address)) => Some(address),
         Some(Owner::Slot(slot)) => image.own_function(slot),
-        None => Some(image.parts[image.part_at(site.address)?].range.start),
+        None => Some(image.part_at(site.address)?.range.start),
     });
     functions.collect()
 }
@@ -65,16 +65,14 @@ fn reported(image: &Image, sites: &[Site]) -> BTreeSet<u64> {
 impl Inspection {
     pub fn of(path: &Path, search: &Search) -> Result<Inspection> {
         let module = module_at(path)?;
-        let found = search.binary(&module).map_err(|problem| anyhow!(problem))?;
-        let (file, binary) =
-            (found.object(), Binary::open(&module, search).map_err(|problem| anyhow!(problem))?);
+        let binary = Binary::open(&module, search).map_err(|problem| anyhow!(problem))?;
+        let (image, file) = (&binary.image, binary.image.file.object());
         ensure!(
             matches!(file.kind(), ObjectKind::Executable | ObjectKind::Dynamic),
             "it is not linked; inspect the program or shared library that it goes into"
         );
-        let image = Image::new(&file);
-        let sites = sites::find(&image);
-        let hooked = sites.as_ref().map(|sites| reported(&image, sites)).unwrap_or_default();
+        let sites = sites::find(image);
+        let hooked = sites.as_ref().map(|sites| reported(image, sites)).unwrap_or_default();
 
         let mut trace = Trace::new();
         trace.modules.push(module);
@@ -112,14 +110,11 @@ impl Inspection {
         let mut inspection =
             Inspection { trace, functions, sites: sites.as_ref().ok().map(counts), warnings: Vec::new() };
         let [(named, all), (placed, _)] = inspection.resolved();
-        let defines_hooks = file
-            .symbols()
-            .chain(file.dynamic_symbols())
-            .any(|it| it.is_definition() && it.name() == Ok("__cyg_profile_func_enter"));
+        let defines_hooks = image.defines("__cyg_profile_func_enter");
         let is_static = file.kind() == ObjectKind::Executable && file.dynamic_symbols().next().is_none()
             || file.entry() != 0 && image.is_elf && file.imports().is_ok_and(|imports| imports.count() == 0);
         let trouble = match inspection.sites {
-            _ if image.is_elf && is_static && !image.has_shim => Some("it is linked statically, so the shim cannot be preloaded; link it without -static, or with the file that `tracer-cli shim --static` prints".into()),
+            _ if image.is_elf && is_static && !image.has_shim() => Some("it is linked statically, so the shim cannot be preloaded; link it without -static, or with the file that `tracer-cli shim --static` prints".into()),
             Some((0, _)) if defines_hooks => Some("it defines the hooks itself, so its calls do not reach the shim's; link it without that definition".into()),
             Some((0, _)) => Some("it has no hooks; build it with `tracer-cli cc`, or compile it with -finstrument-functions".into()),
             _ => sites.err().map(|why| format!("{why}; any hooks that it has can be traced and throttled, but not listed or switched off")),

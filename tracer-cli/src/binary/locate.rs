@@ -1,13 +1,10 @@
 //! Finds a module's files, and only those of the build that was traced.
 
-use std::fs::File;
 use std::path::{Component, MAIN_SEPARATOR, Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
-use memmap2::Mmap;
 use object::{Object, ObjectSegment};
 
-use super::pe::Image;
+use super::ObjectFile;
 use crate::os;
 use crate::text::{hex, quoted};
 use crate::trace::Module;
@@ -19,57 +16,9 @@ pub struct Search {
     pub debug_dirs: Vec<PathBuf>,
 }
 
-pub struct Found {
-    pub path: PathBuf,
-    pub bytes: Mmap,
-}
-
-impl Found {
-    fn open(path: &Path) -> Option<Found> {
-        let file = path.is_file().then(|| File::open(path).ok())??;
-        // SAFETY: linkers replace a binary and do not rewrite it. If something does, we read wrong bytes as
-        // a debugger would, through parsers that check them.
-        let bytes = unsafe { Mmap::map(&file) }.ok()?;
-        object::File::parse(&*bytes).ok()?;
-        Some(Found { path: path.to_owned(), bytes })
-    }
-
-    pub fn object(&self) -> object::File<'_> {
-        object::File::parse(&*self.bytes).expect("it was parsed when it was opened")
-    }
-
-    fn build_id(&self) -> Vec<u8> {
-        let of_elf = || self.object().build_id().ok().flatten().unwrap_or_default().to_vec();
-        Image::parse(&self.bytes).map_or_else(of_elf, |image| image.build_id())
-    }
-
-    fn modified_ns(&self) -> Option<u128> {
-        Some(self.path.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos())
-    }
-
-    fn is_build_of(&self, module: &Module) -> bool {
-        // Archives and some file systems keep only whole seconds.
-        let unchanged = || {
-            let same_time = self.modified_ns().is_some_and(|ns| {
-                [1, 1_000_000_000].iter().any(|unit| ns == u128::from(module.modified_ns / unit * unit))
-            });
-            self.bytes.len() as u64 == module.size && same_time
-        };
-        self.build_id() == module.build_id && (!module.build_id.is_empty() || unchanged())
-    }
-}
-
-/// A file as the shim would log it.
-pub fn module_at(path: &Path) -> anyhow::Result<Module> {
-    let (path, status) = (path.canonicalize()?, File::open(path)?.metadata()?);
-    let found = Found::open(&path).ok_or_else(|| anyhow::anyhow!("it is not a program or a library"))?;
-    let module = Module {
-        path: path.into_os_string().into_encoded_bytes(),
-        build_id: found.build_id(),
-        ..Module::default()
-    };
-    let modified_ns = status.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
-    Ok(if module.build_id.is_empty() { Module { size: status.len(), modified_ns, ..module } } else { module })
+/// Those of `places` that hold an object file.
+fn open_each(places: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = ObjectFile> {
+    places.into_iter().filter_map(|place| ObjectFile::open(&place).ok())
 }
 
 impl Search {
@@ -92,7 +41,7 @@ impl Search {
     }
 
     /// The module's own file, or failing that its debug file. The error says where we looked.
-    pub fn binary(&self, module: &Module) -> Result<Found, String> {
+    pub fn binary(&self, module: &Module) -> Result<ObjectFile, String> {
         let path = local_path(&module.path);
         let name = Path::new(path.file_name().unwrap_or_default());
         let copies = self.debug_dirs.iter().flat_map(|dir| [in_any_case(dir, name), below(dir, &path)]);
@@ -100,7 +49,7 @@ impl Search {
         let said = places.iter().map(|place| quoted(place)).collect::<Vec<_>>().join(", ");
         places.extend(self.debug_places(module, None));
         let mut other_build = None;
-        for found in places.iter().filter_map(|place| Found::open(place)) {
+        for found in open_each(places) {
             if found.is_build_of(module) {
                 return Ok(found);
             }
@@ -122,16 +71,16 @@ impl Search {
     pub fn identify(&self, path: &Path, memory_bytes: u64, loaded_unix_ns: u64, module: &mut Module) {
         let name = path.file_name().unwrap_or_default();
         let copies = self.debug_dirs.iter().flat_map(|dir| [dir.join(name), below(dir, path)]);
-        let fitting = |found: Found| {
+        let fitting = |found: ObjectFile| {
             let object = found.object();
             let start = object.segments().map(|it| it.address()).min()?;
             let end = object.segments().map(|it| it.address().saturating_add(it.size())).max()?;
-            let modified = u64::try_from(found.modified_ns()?).ok()?;
+            let modified = found.modified_ns;
             let fits = end - start == memory_bytes && (modified <= loaded_unix_ns || found.path != path);
             fits.then(|| (found.build_id(), found.bytes.len() as u64, modified))
         };
-        let mut places = self.rooted(path).into_iter().chain(copies);
-        if let Some(identity) = places.find_map(|place| fitting(Found::open(&place)?)) {
+        let places = self.rooted(path).into_iter().chain(copies);
+        if let Some(identity) = open_each(places).find_map(fitting) {
             (module.build_id, module.size, module.modified_ns) = identity;
         }
     }
@@ -148,7 +97,7 @@ impl Search {
     }
 
     /// A separate file with what has been stripped from `binary`. The error tells of one that is of no use.
-    pub fn debug_file(&self, module: &Module, binary: &Found) -> Result<Option<Found>, String> {
+    pub fn debug_file(&self, module: &Module, binary: &ObjectFile) -> Result<Option<ObjectFile>, String> {
         let link = binary
             .object()
             .gnu_debuglink()
@@ -157,9 +106,7 @@ impl Search {
             .map(|(name, crc)| (os::path_from_bytes(name), crc));
         let places = self.debug_places(module, link.as_ref().map(|(name, _)| name.as_path()));
         let mut unfit = None;
-        for found in
-            places.iter().filter(|place| **place != binary.path).filter_map(|place| Found::open(place))
-        {
+        for found in open_each(places).filter(|found| found.path != binary.path) {
             let fits = match &link {
                 Some((_, crc)) if module.build_id.is_empty() => crc32fast::hash(&found.bytes) == *crc,
                 _ => found.is_build_of(module),
@@ -175,7 +122,7 @@ impl Search {
     }
 
     /// Where the PDB may be that the linker wrote to `linked`: there, beside the module, or in a symbol store.
-    pub fn pdb_places(&self, module: &Module, binary: &Found, linked: &[u8]) -> Vec<PathBuf> {
+    pub fn pdb_places(&self, module: &Module, binary: &ObjectFile, linked: &[u8]) -> Vec<PathBuf> {
         let linked = local_path(linked);
         let name = Path::new(linked.file_name().unwrap_or_default());
         let stored = module.build_id.split_first_chunk::<16>().and_then(|(guid, age)| {
@@ -190,14 +137,29 @@ impl Search {
     }
 
     /// The file that `dwz` has moved shared debug information to.
-    pub fn supplement(&self, debug: &Found) -> Option<PathBuf> {
+    pub fn supplement(&self, debug: &ObjectFile) -> Option<ObjectFile> {
         let (name, build_id) = debug.object().gnu_debugaltlink().ok()??;
         let named = debug.path.parent()?.join(os::path_from_bytes(name));
         let places = self.rooted(&named).into_iter().chain(self.by_build_id(build_id));
-        places
-            .filter_map(|place| Found::open(&place))
-            .find(|found| found.build_id() == build_id)
-            .map(|found| found.path)
+        open_each(places).find(|found| found.build_id() == build_id)
+    }
+
+    /// The files that may be the `.dwo` which the compiler wrote to `path`: there, beside the module, or in a
+    /// debug folder.
+    pub fn split_files(&self, module: &Module, path: &Path) -> impl Iterator<Item = ObjectFile> + use<> {
+        let name = path.file_name().unwrap_or_default();
+        let mut places = self.rooted(path);
+        places.extend(self.rooted(&local_path(&module.path).with_file_name(name)));
+        places.extend(self.debug_roots().iter().flat_map(|root| [root.join(name), below(root, path)]));
+        places.dedup();
+        open_each(places)
+    }
+
+    /// The `.dwp` files that are named after a module, or after the file that has the rest of its DWARF.
+    pub fn dwarf_packages(&self, module: &Module, debug: &ObjectFile) -> impl Iterator<Item = ObjectFile> {
+        let mut paths = vec![local_path(&module.path), debug.path.clone()];
+        paths.dedup();
+        paths.into_iter().flat_map(|path| self.split_files(module, &path.with_added_extension("dwp")))
     }
 }
 

@@ -1,18 +1,30 @@
 //! One reading of a binary for all that need it: finding its files, its functions and their names, and its code.
+//!
+//! [`Search`] finds the files. An [`Image`] holds their tables, and can be shared between threads. A [`Binary`] adds
+//! debug information, whose caches belong to one thread at a time.
 
+mod dwarf;
+mod file;
+pub mod image;
 pub mod inspection;
 mod locate;
 mod pdb;
 mod pe;
 mod prologue;
 mod reader;
+// Only probes use signatures, and Windows has none.
+#[cfg_attr(windows, allow(dead_code))]
+pub mod signature;
 pub mod sites;
 pub mod stackmaps;
 mod windows;
+pub mod x86_64;
 
 use rustc_hash::FxHashMap;
 
-pub use locate::{Search, module_at};
+pub use file::{ObjectFile, module_at};
+pub use image::Image;
+pub use locate::Search;
 pub use reader::Binary;
 
 use crate::trace::{Function, Module, Place, Trace};
@@ -23,6 +35,12 @@ pub struct Binaries {
     search: Search,
     opened: FxHashMap<u32, Result<Binary, String>>,
 }
+
+const _: () = {
+    const fn is_send<T: Send>() {}
+    is_send::<Binaries>();
+    is_send::<&Image>();
+};
 
 impl Binaries {
     pub fn new(search: Search) -> Binaries {

@@ -9,7 +9,7 @@ use crate::text::decode;
 
 const ENTRY_HOOKS: [&[u8]; 2] = [b"_penter", b"__cyg_profile_func_enter"];
 
-pub struct Image<'a>(PeFile64<'a>);
+pub struct Pe<'a>(PeFile64<'a>);
 
 /// A `RUNTIME_FUNCTION`: start, end, and where its unwind information is.
 type TableEntry = [u32; 3];
@@ -18,9 +18,9 @@ fn table_entry(bytes: &[u8; 12]) -> TableEntry {
     std::array::from_fn(|index| u32::from_le_bytes(bytes.as_chunks().0[index]))
 }
 
-impl<'a> Image<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Option<Image<'a>> {
-        PeFile64::parse(bytes).ok().map(Image)
+impl<'a> Pe<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Pe<'a>> {
+        PeFile64::parse(bytes).ok().map(Pe)
     }
 
     /// As the shim logs it: the GUID and age of its PDB, or else its time stamp, size and checksum.

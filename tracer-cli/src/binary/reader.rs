@@ -1,169 +1,97 @@
-//! One module's symbols, debug information and code. Offsets are addresses as `nm` prints them or, on Windows,
-//! relative to the module.
+//! A module's image with its debug information: from addresses to names and lines. Offsets are addresses as `nm`
+//! prints them or, on Windows, relative to the module.
 
 use std::cell::OnceCell;
-use std::ops::Range;
 
-use addr2line::Loader;
-use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use memchr::memmem;
+use object::Object;
 
-use super::locate::{Found, Search};
+use super::dwarf::Dwarf;
 use super::prologue::{self, Prologue};
 use super::windows::Windows;
-use crate::text::{decode, quoted};
+use super::{Image, Search};
 use crate::trace::{Function, Module};
 
 pub struct Binary {
-    file: Found,
-    debug: Option<Found>,
-    /// Why there is no debug file, if the binary names one.
-    debug_problem: Option<String>,
-    supplement: Option<std::path::PathBuf>,
-    dwarf: OnceCell<Result<Option<Loader>, String>>,
-    /// By address, one for each.
-    symbols: Vec<Symbol>,
-    /// The start of each section of code, and where it is in the file.
-    code: Vec<(u64, Range<usize>)>,
-    architecture: Architecture,
+    pub image: Image,
+    module: Module,
+    search: Search,
+    dwarf: OnceCell<Result<Option<Dwarf>, String>>,
     built_by_clang: bool,
     windows: Option<Windows>,
     /// What a Windows module's symbols and DWARF add to offsets. Elsewhere, 0.
     base: u64,
 }
 
-struct Symbol {
-    address: u64,
-    size: u64,
-    in_debug_file: bool,
-    /// In that file.
-    name: Range<usize>,
-}
-
-/// The function symbols of a file, each with a rank among aliases: the lower, the more likely it is the name in
-/// the source.
-fn symbols_of(file: &Found, in_debug_file: bool) -> Vec<(impl Ord + use<>, Symbol)> {
-    let object = file.object();
-    // An undefined symbol with an address is the PLT entry that stands for that function in this program.
-    let functions = object
-        .symbols()
-        .chain(object.dynamic_symbols())
-        .filter(|it| it.kind() == SymbolKind::Text && it.address() != 0);
-    let ranked = functions.filter_map(|symbol| {
-        let name =
-            symbol.name_bytes().ok()?.split(|&byte| byte == b'@').next().filter(|name| !name.is_empty())?;
-        let start = name.as_ptr().addr().checked_sub(file.bytes.as_ptr().addr())?;
-        let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-        let rank = (name.contains(&b'.'), !symbol.is_global(), underscores, symbol.is_weak(), name.len());
-        Some((
-            rank,
-            Symbol {
-                address: symbol.address(),
-                size: symbol.size(),
-                in_debug_file,
-                name: start..start + name.len(),
-            },
-        ))
-    });
-    ranked.collect()
-}
-
 impl Binary {
     pub fn open(module: &Module, search: &Search) -> Result<Binary, String> {
-        let file = search.binary(module)?;
-        let object = file.object();
-        let debug = if object.has_debug_symbols() { Ok(None) } else { search.debug_file(module, &file) };
-        let (debug_problem, debug) = (debug.as_ref().err().cloned(), debug.ok().flatten());
-
-        let mut ranked = symbols_of(&file, false);
-        ranked.extend(debug.iter().flat_map(|debug| symbols_of(debug, true)));
-        ranked.sort_by(|(a_rank, a), (b_rank, b)| (a.address, a_rank).cmp(&(b.address, b_rank)));
-        ranked.dedup_by_key(|(_, symbol)| symbol.address);
-
-        let code =
-            object.sections().filter(|section| section.kind() == SectionKind::Text).filter_map(|section| {
-                let (start, len) = section.file_range()?;
-                Some((section.address(), start as usize..start.checked_add(len)? as usize))
-            });
-        let comment = object.section_by_name(".comment").and_then(|section| section.data().ok());
-        // MinGW's gcc leaves its name among the constants, and so does its C runtime.
-        let by_mingw = || {
-            object
-                .section_by_name(".rdata")?
-                .data()
-                .ok()
-                .filter(|it| memchr::memmem::find(it, b"GCC: (").is_some())
-        };
-        let comment = comment.or_else(by_mingw);
-        Ok(Binary {
-            supplement: search.supplement(debug.as_ref().unwrap_or(&file)),
-            dwarf: OnceCell::new(),
-            symbols: ranked.into_iter().map(|(_, symbol)| symbol).collect(),
-            code: code.collect(),
-            architecture: object.architecture(),
-            built_by_clang: comment.is_none_or(|text| memchr::memmem::find(text, b"clang").is_some()),
-            windows: Windows::open(module, &file, search),
-            base: object.relative_address_base(),
-            file,
-            debug,
-            debug_problem,
-        })
+        Ok(Binary::new(Image::open(module, search)?, module, search))
     }
 
-    fn dwarf(&self) -> Option<&Loader> {
-        let load = || {
-            let file = self.debug.as_ref().unwrap_or(&self.file);
-            let loader = file
-                .object()
-                .has_debug_symbols()
-                .then(|| Loader::new_with_sup(&file.path, self.supplement.as_ref()));
-            loader.transpose().map_err(|error| {
-                format!("the debug information in {} cannot be read: {error}", quoted(&file.path))
-            })
-        };
-        self.dwarf.get_or_init(load).as_ref().ok()?.as_ref()
+    pub fn new(image: Image, module: &Module, search: &Search) -> Binary {
+        let file = &image.file;
+        // MinGW's gcc leaves its name among the constants, and so does its C runtime.
+        let by_mingw = || file.section(".rdata").filter(|text| memmem::find(text, b"GCC: (").is_some());
+        let comment = file.section(".comment").or_else(by_mingw);
+        let base = file.object().relative_address_base();
+        Binary {
+            module: module.clone(),
+            search: search.clone(),
+            dwarf: OnceCell::new(),
+            built_by_clang: comment.is_none_or(|text| memmem::find(text, b"clang").is_some()),
+            windows: Windows::open(module, file, search),
+            base,
+            image,
+        }
+    }
+
+    pub fn dwarf(&self) -> Option<&Dwarf> {
+        self.dwarf
+            .get_or_init(|| Dwarf::open(&self.image, &self.module, &self.search))
+            .as_ref()
+            .ok()?
+            .as_ref()
     }
 
     /// What to tell the user after a lookup.
     pub fn problem(&self, name_is_missing: bool) -> Option<String> {
-        let unreadable = self.dwarf.get().and_then(|dwarf| dwarf.as_ref().err().cloned());
-        let stripped = || {
-            let cause = self.debug_problem.as_deref().unwrap_or("it has been stripped");
-            format!("{cause}; give the folder of its debug file or of an unstripped copy with --debug-dir")
-        };
-        unreadable.or_else(|| match &self.windows {
-            Some(windows) if self.debug_problem.is_none() => windows.problem(name_is_missing),
-            _ => name_is_missing.then(stripped),
-        })
+        let cure = "give the folder of its debug file or of an unstripped copy with --debug-dir";
+        match (self.dwarf.get(), &self.image.debug_file, &self.windows) {
+            (Some(Err(unreadable)), ..) => Some(unreadable.clone()),
+            (_, Ok(_), Some(windows)) => windows.problem(name_is_missing),
+            _ if !name_is_missing => None,
+            (_, Err(cause), _) => Some(format!("{cause}; {cure}")),
+            _ => self
+                .dwarf()
+                .and_then(Dwarf::missing_split_file)
+                .or(Some(format!("it has been stripped; {cure}"))),
+        }
     }
 
+    /// Describes the function that starts at `offset` or, if not `at_start`, the instruction there.
     pub fn describe(&self, offset: u64, at_start: bool) -> Function {
         let by_symbols = |offset: u64| self.describe_address(offset.wrapping_add(self.base), at_start);
         match &self.windows {
-            Some(windows) => windows.describe(&self.file.bytes, offset, at_start, by_symbols),
+            Some(windows) => windows.describe(&self.image.file.bytes, offset, at_start, by_symbols),
             None => by_symbols(offset),
         }
     }
 
     pub fn function_addresses(&self) -> impl Iterator<Item = u64> {
         let from_pdb = self.windows.iter().flat_map(Windows::function_offsets);
-        self.symbols.iter().map(|symbol| symbol.address.wrapping_sub(self.base)).chain(from_pdb)
+        self.image.symbols().iter().map(|symbol| symbol.address.wrapping_sub(self.base)).chain(from_pdb)
     }
 
     /// A function's address must be a symbol's: the nearest one before it may be another function.
-    fn describe_address(&self, offset: u64, at_start: bool) -> Function {
-        let before = self.symbols[..self.symbols.partition_point(|symbol| symbol.address <= offset)].last();
-        let symbol = before.filter(|it| it.address == offset || (!at_start && offset - it.address < it.size));
-        let name = symbol.and_then(|symbol| {
-            let file = if symbol.in_debug_file { self.debug.as_ref()? } else { &self.file };
-            file.bytes.get(symbol.name.clone()).map(decode)
-        });
-        let location = self.dwarf().and_then(|dwarf| dwarf.find_location(offset).ok()?);
-        Function {
-            symbol: name.or_else(|| self.dwarf_chain(offset).into_iter().next()),
-            file: location.as_ref().and_then(|it| it.file).map(|file| decode(file.as_bytes())),
-            line: location.and_then(|it| it.line),
-            ..Function::default()
-        }
+    fn describe_address(&self, address: u64, at_start: bool) -> Function {
+        let symbols =
+            if at_start { self.image.symbols_at(address) } else { self.image.symbols_around(address) };
+        let symbol = match symbols.first() {
+            Some(symbol) => Some(symbol.name.to_string()),
+            None => self.dwarf_chain(address).into_iter().next(),
+        };
+        let (file, line) = self.dwarf().and_then(|dwarf| dwarf.location(address)).unwrap_or_default();
+        Function { symbol, file, line, ..Function::default() }
     }
 
     /// The linkage names of the functions that are active at `offset`, outermost first.
@@ -172,36 +100,21 @@ impl Binary {
         from_pdb.unwrap_or_else(|| self.dwarf_chain(offset.wrapping_add(self.base)))
     }
 
-    fn dwarf_chain(&self, offset: u64) -> Vec<String> {
-        let Some(mut frames) = self.dwarf().and_then(|dwarf| dwarf.find_frames(offset).ok()) else {
-            return Vec::new();
-        };
-        let frames = std::iter::from_fn(|| frames.next().ok()?);
-        let mut names: Vec<_> =
-            frames.filter_map(|frame| Some(decode(frame.function?.raw_name().ok()?.as_bytes()))).collect();
-        names.reverse();
-        names
+    fn dwarf_chain(&self, address: u64) -> Vec<String> {
+        self.dwarf().map(|dwarf| dwarf.inline_chain(address)).unwrap_or_default()
     }
 
     /// Whether `offset` is known to be in none of its sections of code.
     pub fn is_data(&self, offset: u64) -> bool {
-        let address = offset.wrapping_add(self.base);
-        let is_in = |(start, range): &(u64, Range<usize>)| address.wrapping_sub(*start) < range.len() as u64;
-        !self.code.is_empty() && !self.code.iter().any(is_in)
+        self.image.is_data(offset.wrapping_add(self.base))
     }
 
     pub fn prologue(&self, offset: u64) -> Option<Prologue> {
-        if let Some(windows) = &self.windows {
-            return windows.prologue(&self.file.bytes, offset);
+        match &self.windows {
+            Some(windows) => windows.prologue(&self.image.file.bytes, offset),
+            None if self.is_data(offset) => None,
+            None => prologue::read(self.image.architecture, self.image.bytes_from(offset), offset),
         }
-        let code = self.code.iter().find_map(|(start, range)| {
-            self.file
-                .bytes
-                .get(range.clone())?
-                .get(offset.checked_sub(*start)? as usize..)
-                .filter(|code| !code.is_empty())
-        });
-        prologue::read(self.architecture, code?, offset)
     }
 
     /// True unless the file says that clang had no part in it.

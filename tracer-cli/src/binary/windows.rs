@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
-use super::locate::{Found, Search};
 use super::pdb::Pdb;
-use super::pe::Image;
+use super::pe::Pe;
 use super::prologue::Prologue;
+use super::{ObjectFile, Search};
 use crate::text::{decode, printable};
 use crate::trace::{Function, Module};
 
@@ -18,14 +18,14 @@ pub struct Windows {
 
 impl Windows {
     /// `None` for a module of another system.
-    pub fn open(module: &Module, file: &Found, search: &Search) -> Option<Windows> {
-        let image = Image::parse(&file.bytes)?;
-        let pdb = image.pdb_path().map(|path| {
+    pub fn open(module: &Module, file: &ObjectFile, search: &Search) -> Option<Windows> {
+        let pe = Pe::parse(&file.bytes)?;
+        let pdb = pe.pdb_path().map(|path| {
             Pdb::find(&search.pdb_places(module, file, &path), &printable(&decode(&path)), &module.build_id)
         });
         Some(Windows {
             pdb: pdb.transpose(),
-            hook_imports: image.hook_imports(),
+            hook_imports: pe.hook_imports(),
             met_folded_function: Cell::new(false),
         })
     }
@@ -42,14 +42,14 @@ impl Windows {
         at_start: bool,
         without_pdb: impl Fn(u64) -> Function,
     ) -> Function {
-        let Some(image) = Image::parse(bytes) else { return Function::default() };
-        let offset = if at_start { image.past_thunk(offset) } else { offset };
+        let Some(pe) = Pe::parse(bytes) else { return Function::default() };
+        let offset = if at_start { pe.past_thunk(offset) } else { offset };
         if let Some((function, folded)) = self.pdb().and_then(|pdb| pdb.describe(offset)) {
             self.met_folded_function.set(self.met_folded_function.get() || folded);
             return function;
         }
-        let (function, start) = (without_pdb(offset), image.function_start(offset));
-        let symbol = function.symbol.or_else(|| without_pdb(start).symbol).or_else(|| image.export_at(start));
+        let (function, start) = (without_pdb(offset), pe.function_start(offset));
+        let symbol = function.symbol.or_else(|| without_pdb(start).symbol).or_else(|| pe.export_at(start));
         Function { symbol, ..function }
     }
 
@@ -62,7 +62,7 @@ impl Windows {
     }
 
     pub fn prologue(&self, bytes: &[u8], offset: u64) -> Option<Prologue> {
-        Image::parse(bytes)?.prologue(offset, &self.hook_imports)
+        Pe::parse(bytes)?.prologue(offset, &self.hook_imports)
     }
 
     /// What to tell the user after a lookup.

@@ -6,13 +6,12 @@
 //!
 //! Addresses are as `nm` prints them. Nothing here touches a process.
 
-mod image;
-mod unwind;
+mod callee;
 mod x86_64;
 
 use object::Architecture;
 
-pub use image::Image;
+use super::Image;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
@@ -58,8 +57,8 @@ impl Patch {
 pub fn find(image: &Image) -> Result<Vec<Site>, &'static str> {
     match image.architecture {
         _ if !image.is_elf => Err("only the code of ELF files can be read for hook calls"),
-        _ if image.has_shim => Err("the shim is linked in statically, and calls of it are not looked for"),
-        _ if !image.imports_hooks => Ok(Vec::new()),
+        _ if image.has_shim() => Err("the shim is linked in statically, and calls of it are not looked for"),
+        _ if !callee::HOOKS.iter().any(|(hook, _)| image.imports(hook)) => Ok(Vec::new()),
         Architecture::X86_64 => Some(x86_64::find(image))
             .filter(|sites| !sites.is_empty())
             .ok_or("no direct call of a hook was found, as with -mcmodel=large"),

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock, mpsc};
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
-use crate::binary::Search;
-use crate::binary::sites::{self, Image, Owner, Patch};
+use crate::binary::sites::{self, Owner, Patch};
+use crate::binary::{Image, Search};
 use crate::trace::Module;
 
 /// What may be patched in one file.
@@ -25,12 +25,12 @@ pub struct Patches {
 
 impl Patches {
     fn read(module: &Module, search: &Search) -> Patches {
-        let found = match search.binary(module) {
-            Ok(found) => found,
+        let image = match Image::open(module, search) {
+            Ok(image) => image,
             Err(problem) => return Patches { problem: Some(problem), ..Patches::default() },
         };
-        let (file, mut patches) = (found.object(), Patches::default());
-        let sites = sites::find(&Image::new(&file));
+        let (file, mut patches) = (image.file.object(), Patches::default());
+        let sites = sites::find(&image);
         patches.problem = sites.as_ref().err().map(|&problem| problem.into());
         for site in sites.unwrap_or_default() {
             if let (Some(owner), Some(patch)) = (site.owner, site.patch) {

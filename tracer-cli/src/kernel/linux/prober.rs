@@ -278,7 +278,7 @@ impl<'a> Prober<'a> {
         /// The kernel's own code for an instruction that it cannot step over.
         const ENOTSUPP: i32 = 524;
         let (Some(uprobes), Some(file)) = (&self.uprobes, self.specs.file(id)) else { return Ok(()) };
-        let offsets = addresses.into_iter().filter_map(|address| file.code.file_offset(address));
+        let offsets = addresses.into_iter().filter_map(|address| file.code.image().file_offset(address));
         let mut offsets: Vec<_> = offsets.filter(|&offset| !process.linked.contains(&(id, offset))).collect();
         offsets.sort_unstable();
         offsets.dedup();

@@ -139,8 +139,7 @@ impl Specs {
         let code = Code::open(if id_of(name) == Some(id) { name } else { path }, name, &self.search)?;
         let mut file = File { code, probes: Vec::new() };
         // A program that links the static library has the shim's functions too.
-        let has = |function| !file.code.functions_named(function).is_empty();
-        if has("tracer_shim_mark") && !has("main") {
+        if file.code.image().has_shim() && !file.code.image().defines("main") {
             self.files.insert(id, None);
             return Ok(id);
         }
@@ -181,7 +180,10 @@ impl Specs {
     /// Checks the addresses that are in a program which is always loaded at the same place.
     pub fn place_in_fixed(&mut self, id: FileId) {
         for rank in 0..self.wanted.len() {
-            let holds = |address| self.file(id).is_some_and(|file| file.code.always_holds(address));
+            let holds = |address| {
+                let image = self.file(id).map(|file| file.code.image());
+                image.is_some_and(|image| image.is_fixed && image.segment(address).is_some())
+            };
             if let Wanted { spec: Spec::Address(address), state: State::Waiting(_), .. } = self.wanted[rank]
                 && holds(address)
             {
@@ -211,7 +213,7 @@ impl Specs {
             self.mapped.extend(paths.iter().any(|path| path.exists()).then(|| (key.clone(), id)));
             id
         })?;
-        Some((id, self.file(id)?.code.bias(mapping)?))
+        Some((id, self.file(id)?.code.image().bias(&mapping.addresses, mapping.offset)?))
     }
 
     /// The probes that a process has the code for, in the order of the command line.

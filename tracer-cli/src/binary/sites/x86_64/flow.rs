@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use super::graph::Graph;
 use super::step::{Op, Place, RBP, RDI, RSP, Unit, Value};
+use crate::binary::image::{Area, Image};
 use crate::binary::sites::Owner;
-use crate::binary::sites::image::{Area, Image};
 
 /// rax, rcx, rdx, rsi, rdi and r8 to r11.
 const CALLER_SAVED: u16 = 0b0000_1111_1100_0111;

@@ -6,8 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::Survey;
 use super::step::{Op, Unit, Value};
-use crate::binary::sites::image::{Area, Part};
-use crate::binary::sites::unwind;
+use crate::binary::image::{Area, Part};
 
 /// Steps are named by their index.
 pub struct Graph {
@@ -109,7 +108,7 @@ impl Builder<'_> {
     fn add_landings(&mut self) -> Option<()> {
         for part in self.parts {
             let mut last_end = 0;
-            for landing in unwind::landings(self.survey.image, part)? {
+            for landing in self.survey.image.landings(part)? {
                 if std::mem::replace(&mut last_end, landing.calls.end) > landing.calls.start {
                     return None;
                 }
@@ -130,7 +129,7 @@ impl Builder<'_> {
         for Part { range, .. } in self.parts {
             let inside = range.start + 1..range.end;
             let stored =
-                within(&image.code_pointers, &inside).iter().filter_map(|&label| self.step_at(label));
+                within(image.code_pointers(), &inside).iter().filter_map(|&label| self.step_at(label));
             self.graph.labels.extend(stored.collect::<Vec<_>>());
             let taken =
                 within(&self.survey.referenced, &inside).iter().filter_map(|&label| self.step_at(label));
@@ -188,7 +187,7 @@ impl Builder<'_> {
     fn add_entries(&mut self, continued: &[bool]) {
         let starts = self.parts.iter().map(|part| part.range.start);
         let is_known = |start: u64| {
-            [&self.survey.referenced, &self.survey.image.code_pointers]
+            [&self.survey.referenced, self.survey.image.code_pointers()]
                 .iter()
                 .any(|all| all.binary_search(&start).is_ok())
         };

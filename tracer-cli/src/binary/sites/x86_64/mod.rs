@@ -14,11 +14,13 @@ use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic
 use rustc_hash::FxHashMap;
 
 use super::Site;
-use super::image::{Area, Callee, Image};
+use super::callee::{Callee, callee_in_slot};
+use crate::binary::image::{Area, Image};
+use crate::binary::x86_64::slot_of_stub;
 
 /// What a unit needs to know of the code around it.
 struct Survey<'a> {
-    image: &'a Image<'a>,
+    image: &'a Image,
     /// By the address of their first instruction.
     callees: FxHashMap<u64, Callee>,
     /// The addresses that instructions call or take, sorted.
@@ -27,16 +29,17 @@ struct Survey<'a> {
 
 pub fn find(image: &Image) -> Vec<Site> {
     let mut survey = Survey { image, callees: FxHashMap::default(), referenced: Vec::new() };
-    let mut units = Units((0..image.parts.len()).collect());
-    let has_hooks: Vec<_> = (0..image.parts.len()).map(|index| survey.read_part(index, &mut units)).collect();
+    let mut units = Units((0..image.parts().len()).collect());
+    let has_hooks: Vec<_> =
+        (0..image.parts().len()).map(|index| survey.read_part(index, &mut units)).collect();
     survey.referenced.sort_unstable();
     survey.referenced.dedup();
 
-    let mut members: Vec<_> = (0..image.parts.len()).map(|index| (units.root(index), index)).collect();
+    let mut members: Vec<_> = (0..image.parts().len()).map(|index| (units.root(index), index)).collect();
     members.sort_unstable();
     let (mut sites, mut reader) = (Vec::new(), step::Reader::new(&survey));
     for unit in members.chunk_by(|a, b| a.0 == b.0).filter(|unit| unit.iter().any(|it| has_hooks[it.1])) {
-        let parts: Vec<_> = unit.iter().map(|&(_, index)| &image.parts[index]).collect();
+        let parts: Vec<_> = unit.iter().map(|&(_, index)| &image.parts()[index]).collect();
         let mut code = reader.read(&parts);
         if let Some(graph) = graph::Graph::new(&survey, &parts, &code) {
             flow::find_owners(image, &graph, &mut code);
@@ -68,7 +71,7 @@ impl Units {
 impl Survey<'_> {
     /// Returns whether it has anything to do with a hook.
     fn read_part(&mut self, index: usize, units: &mut Units) -> bool {
-        let (image, range) = (self.image, &self.image.parts[index].range);
+        let (image, range) = (self.image, &self.image.parts()[index].range);
         let mut decoder =
             Decoder::with_ip(64, image.code(range).unwrap_or_default(), range.start, DecoderOptions::NONE);
         let (mut instruction, mut has_hooks, mut returns) = (Instruction::default(), false, false);
@@ -87,7 +90,7 @@ impl Survey<'_> {
                 } else if flow == FlowControl::Call {
                     self.referenced.push(target);
                 } else if let Some(other) =
-                    image.part_at(target).filter(|&it| image.parts[it].range.start != target)
+                    image.part_index(target).filter(|&it| image.parts()[it].range.start != target)
                 {
                     units.join(index, other);
                 }
@@ -95,8 +98,10 @@ impl Survey<'_> {
                 match instruction.mnemonic() {
                     Mnemonic::Lea => self.referenced.push(instruction.ip_rel_memory_address()),
                     _ => {
-                        has_hooks |=
-                            matches!(image.import(instruction.ip_rel_memory_address()), Callee::Hook(_))
+                        has_hooks |= matches!(
+                            callee_in_slot(image, instruction.ip_rel_memory_address()),
+                            Callee::Hook(_)
+                        )
                     }
                 }
             } else if image.is_fixed {
@@ -125,11 +130,6 @@ fn constant_in_code(image: &Image, instruction: &Instruction) -> Option<u64> {
     matches!(image.area(value), Some(Area::Code | Area::Stubs)).then_some(value)
 }
 
-/// A stub jumps through the offset table, after an `endbr64` and, in mold's, a `mov` to r11.
 fn stub(image: &Image, address: u64) -> Callee {
-    let mut code =
-        Decoder::with_ip(64, image.bytes_from(address), address, DecoderOptions::NONE).into_iter().take(3);
-    code.find(|instruction| instruction.flow_control() != FlowControl::Next)
-        .filter(|jump| jump.code() == Code::Jmp_rm64 && jump.is_ip_rel_memory_operand())
-        .map_or(Callee::Other, |jump| image.import(jump.ip_rel_memory_address()))
+    slot_of_stub(image, address).map_or(Callee::Other, |slot| callee_in_slot(image, slot))
 }

@@ -6,7 +6,8 @@ use iced_x86::{
 };
 
 use super::{Survey, constant_in_code};
-use crate::binary::sites::image::{Area, Callee, Part};
+use crate::binary::image::{Area, Part};
+use crate::binary::sites::callee::{Callee, callee_in_slot};
 use crate::binary::sites::{Hook, Patch, Site};
 
 /// A general register, by its number in the encoding.
@@ -157,7 +158,7 @@ impl<'a> Reader<'a> {
         let callee = match target {
             Some(target) => self.survey.callee(target),
             None if instruction.is_ip_rel_memory_operand() => {
-                self.survey.image.import(instruction.ip_rel_memory_address())
+                callee_in_slot(self.survey.image, instruction.ip_rel_memory_address())
             }
             None => Callee::Other,
         };

@@ -1,11 +1,13 @@
 //! Each test is a function in assembly, with the owner that each of its sites must get: `a`, `b` or `?` for none.
 
+use std::io::Write;
 use std::process::Command;
 
 use object::{Object, ObjectSymbol};
 use proptest::prelude::*;
 
-use crate::binary::sites::{Image, Owner, Site, find};
+use crate::binary::sites::{Owner, Site, find};
+use crate::binary::{Image, ObjectFile, Search};
 use crate::trace::testing::seeded;
 
 const PRELUDE: &str = r"
@@ -26,6 +28,14 @@ fn assemble(body: &str) -> Vec<u8> {
     std::fs::read(folder.path().join("code.so")).unwrap()
 }
 
+fn image_of(bytes: &[u8]) -> Option<Image> {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(bytes).unwrap();
+    let file = ObjectFile::map(&file, "code.so".as_ref()).ok()?;
+    let module = file.module();
+    Some(Image::new(file, &module, &Search::default()))
+}
+
 #[track_caller]
 fn check(expected: &str, body: &str) {
     let bytes = assemble(body);
@@ -38,7 +48,7 @@ fn check(expected: &str, body: &str) {
         None => "?",
     };
     assert_eq!(
-        find(&Image::new(&file)).unwrap().into_iter().map(name).collect::<Vec<_>>().join(" "),
+        find(&image_of(&bytes).unwrap()).unwrap().into_iter().map(name).collect::<Vec<_>>().join(" "),
         expected,
         "{body}"
     );
@@ -148,8 +158,8 @@ fn damage_to_a_file_causes_no_panic() {
     proptest!(seeded(), |(damage in prop::collection::vec((prop::sample::select(used), any::<u8>()), 1..40))| {
         let mut bytes = bytes.clone();
         damage.into_iter().for_each(|(index, byte)| bytes[index] = byte);
-        if let Ok(file) = object::File::parse(&*bytes) {
-            prop_assert!(find(&Image::new(&file)).unwrap_or_default().is_sorted_by_key(|site| site.address));
+        if let Some(image) = image_of(&bytes) {
+            prop_assert!(find(&image).unwrap_or_default().is_sorted_by_key(|site| site.address));
         }
     });
 }

@@ -5,12 +5,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::signature::Signature;
-use super::x86_64::{self, Exit, Registers};
-use super::{Code, dwarf};
+use object::{Object, ObjectSection};
+
+use super::{Code, Registers};
+use crate::binary::signature::Signature;
+use crate::binary::x86_64::decode;
+use crate::binary::x86_64::exits::{self, Exit, Shape};
 use crate::kernel::{Action, EventKind, Target};
-use crate::text;
 use crate::text::demangle::Spellings;
+use crate::text::{self, printable, quoted};
 use crate::trace::Function;
 
 #[derive(Clone)]
@@ -55,19 +58,18 @@ impl Site {
     /// `None` for a jump that is not taken, or that stays in the function.
     pub fn hit(&self, registers: &Registers) -> Option<EventKind> {
         let function = self.target.address.wrapping_add(self.bias);
+        let read = &|register| registers.get(register);
         let action = match &self.role {
             Role::Entry { loops } => {
-                Action::Enter { function, loops: *loops, arguments: self.signature.arguments(registers) }
+                Action::Enter { function, loops: *loops, arguments: self.signature.arguments(read) }
             }
-            Role::Instant => Action::Instant(self.signature.arguments(registers)),
+            Role::Instant => Action::Instant(self.signature.arguments(read)),
             Role::Catch => Action::Catch,
-            Role::Exit(Exit::Return, _) => {
-                Action::Return { function, result: self.signature.result(registers) }
-            }
+            Role::Exit(Exit::Return, _) => Action::Return { function, result: self.signature.result(read) },
             Role::Exit(jump, body) => {
                 let is_inside =
                     |address: u64| body.iter().any(|part| part.contains(&address.wrapping_sub(self.bias)));
-                jump.leaves(registers, is_inside).then_some(Action::TailCall { function })?
+                registers.leaves_by(*jump, is_inside).then_some(Action::TailCall { function })?
             }
         };
         Some(EventKind::Probe { target: self.target.clone(), sp: registers.sp(), action })
@@ -83,7 +85,7 @@ impl Probe {
         roles: Vec<(u64, Role)>,
     ) -> Probe {
         static NEXT_ID: AtomicU32 = AtomicU32::new(0);
-        let (id, module) = (NEXT_ID.fetch_add(1, Relaxed), code.map(Code::traced_module));
+        let (id, module) = (NEXT_ID.fetch_add(1, Relaxed), code.map(|code| code.module.clone()));
         let is_function = matches!(roles[0].1, Role::Entry { .. });
         let target = Arc::new(Target { id, module, address, is_function, description });
         Probe { target, signature: Arc::new(signature), roles, entry_alone: None }
@@ -112,17 +114,17 @@ impl Probe {
 
 impl Code {
     /// The error says why there can be no probe at `address`.
-    pub fn probe(&mut self, address: u64) -> Result<Probe, String> {
-        let start = self.boundary_before(address)?;
-        x86_64::check_boundary(self, start, address)?;
-        let is_start = self.part_at(address).filter(|part| part.range.start == address && !part.is_cold);
-        let Some(part) = is_start.filter(|_| self.has_frame(address) != Some(true)).cloned() else {
+    pub fn probe(&self, address: u64) -> Result<Probe, String> {
+        self.check_boundary(address)?;
+        let image = self.image();
+        let Some(main) = image.function_at(address).filter(|_| !exits::has_frame(image, address)) else {
             return Ok(self.instant(address, address, Signature::of_instant()));
         };
-        let shape = x86_64::Shape::of(self, &part)?;
-        let description = self.describe(address, true);
+        let shape = Shape::of(image, main)?;
+        let description = self.binary.describe(address, true);
         let is_copy = description.symbol.as_ref().is_some_and(|symbol| symbol.contains('.'));
-        let signature = dwarf::signature(self, address, is_copy).unwrap_or_else(Signature::unknown);
+        let signature = self.binary.dwarf().and_then(|dwarf| dwarf.signature(address, is_copy));
+        let signature = signature.unwrap_or_else(Signature::unknown);
         let body: Arc<[_]> = shape.body.into();
         let exits = shape.exits.into_iter().map(|(address, exit)| (address, Role::Exit(exit, body.clone())));
         let roles = [(shape.entry, Role::Entry { loops: shape.loops })].into_iter().chain(exits).collect();
@@ -130,20 +132,56 @@ impl Code {
         Ok(Probe { entry_alone, ..Probe::new(Some(self), address, description, signature, roles) })
     }
 
-    /// It is named after `address`, and stands on `site`.
-    fn instant(&mut self, address: u64, site: u64, signature: Signature) -> Probe {
-        let start = self.part_at(address).map(|part| part.range.start);
-        let name = match start.and_then(|start| Some((self.describe(start, true).symbol?, address - start))) {
-            Some((symbol, offset)) => format!("{}+{offset:#x}", Spellings::short_of(&symbol)),
-            None => format!("{}+{address:#x}", text::file_name(&self.traced_module().display_path())),
+    /// A uprobe in mid-instruction changes what the program does, and a breakpoint there is never hit.
+    fn check_boundary(&self, address: u64) -> Result<(), String> {
+        let is_code = self.image().segment(address).is_some_and(|segment| segment.is_code);
+        let Some(start) = self.image().boundary_before(address).filter(|_| is_code) else {
+            return Err(self.why_not_code(address));
         };
-        let description = Function { symbol: Some(name), ..self.describe(address, false) };
+        match decode(self.image(), &(start..u64::MAX)).find(|it| it.is_invalid() || it.next_ip() > address) {
+            Some(found) if !found.is_invalid() && found.ip() == address => Ok(()),
+            Some(found) if !found.is_invalid() => Err(format!(
+                "that address is in the middle of an instruction; the nearest start at {:#x} and {:#x} in the file",
+                found.ip(),
+                found.next_ip()
+            )),
+            _ => Err("there is data or an unknown instruction at or before that address, so it may not be an instruction's start".into()),
+        }
+    }
+
+    fn why_not_code(&self, address: u64) -> String {
+        let (object, name) = (self.image().file.object(), quoted(&self.name));
+        let holds =
+            |it: &object::Section| it.address() != 0 && address.wrapping_sub(it.address()) < it.size();
+        match (self.image().segment(address), object.sections().find(holds)) {
+            (None, _) => format!("that address is outside code: {name} has nothing there"),
+            (_, Some(section)) => {
+                let section = text::decode(section.name_bytes().unwrap_or_default());
+                format!("that address is outside code, in section {} of {name}", printable(&section))
+            }
+            (Some(segment), None) if segment.is_code && object.sections().next().is_none() => {
+                format!("{name} has no section headers, so there is no telling where its instructions start")
+            }
+            _ => format!("that address is outside code, between the sections of {name}"),
+        }
+    }
+
+    /// It is named after `address`, and stands on `site`.
+    fn instant(&self, address: u64, site: u64, signature: Signature) -> Probe {
+        let start = self.image().part_at(address).map(|part| part.range.start);
+        let name = match start
+            .and_then(|start| Some((self.binary.describe(start, true).symbol?, address - start)))
+        {
+            Some((symbol, offset)) => format!("{}+{offset:#x}", Spellings::short_of(&symbol)),
+            None => format!("{}+{address:#x}", self.module.file_name()),
+        };
+        let description = Function { symbol: Some(name), ..self.binary.describe(address, false) };
         Probe::new(Some(self), address, description, signature, vec![(site, Role::Instant)])
     }
 
     /// For the function that every exception handler starts by calling.
     pub fn catch(&self, address: u64) -> Probe {
-        let roles = vec![(x86_64::first_instruction(self, address), Role::Catch)];
+        let roles = vec![(exits::first_instruction(self.image(), address), Role::Catch)];
         Probe::new(Some(self), address, Function::default(), Signature::unknown(), roles)
     }
 }

@@ -1,7 +1,12 @@
 //! Which registers hold a function's arguments and result, and what their bits mean.
 
-use super::x86_64::{Registers, Sampled};
+use iced_x86::Register::{self, R8, R9, RAX, RCX, RDI, RDX, RSI};
+
 use crate::trace::{Argument, Value};
+
+/// Where the System V convention for x86-64 passes integers.
+pub const ARGUMENTS: [Register; 6] = [RDI, RSI, RDX, RCX, R8, R9];
+pub const RESULT: Register = RAX;
 
 #[derive(Clone, Debug)]
 pub enum Kind {
@@ -20,7 +25,7 @@ pub enum Kind {
 }
 
 /// `None` for what is not in an integer register.
-pub type Source = Option<(Sampled, Kind)>;
+pub type Source = Option<(Register, Kind)>;
 
 #[derive(Clone)]
 pub struct Signature {
@@ -52,21 +57,22 @@ impl Kind {
 }
 
 impl Signature {
-    fn of_registers(registers: impl Iterator<Item = Sampled>) -> Signature {
-        let parameters = registers.map(|register| (register.name().into(), Some((register, Kind::Raw))));
-        Signature { parameters: parameters.collect(), result: Some((Sampled::RESULT, Kind::Raw)) }
+    fn of_registers(registers: impl Iterator<Item = Register>) -> Signature {
+        let parameters =
+            registers.map(|register| (format!("{register:?}").to_lowercase(), Some((register, Kind::Raw))));
+        Signature { parameters: parameters.collect(), result: Some((RESULT, Kind::Raw)) }
     }
 
     pub fn unknown() -> Signature {
-        Signature::of_registers(Sampled::ARGUMENTS.into_iter())
+        Signature::of_registers(ARGUMENTS.into_iter())
     }
 
     /// The instruction may be just after a call, as well as just before one.
     pub fn of_instant() -> Signature {
-        Signature::of_registers(Sampled::ARGUMENTS.into_iter().chain([Sampled::RESULT]))
+        Signature::of_registers(ARGUMENTS.into_iter().chain([RESULT]))
     }
 
-    pub fn arguments(&self, registers: &Registers) -> Vec<Argument> {
+    pub fn arguments(&self, registers: &dyn Fn(Register) -> u64) -> Vec<Argument> {
         let argument = |(name, source): &(String, Source)| Argument {
             name: name.clone(),
             value: read(source, registers).unwrap_or(Value::Unread),
@@ -74,11 +80,11 @@ impl Signature {
         self.parameters.iter().map(argument).collect()
     }
 
-    pub fn result(&self, registers: &Registers) -> Option<Value> {
+    pub fn result(&self, registers: &dyn Fn(Register) -> u64) -> Option<Value> {
         read(&self.result, registers)
     }
 }
 
-fn read(source: &Source, registers: &Registers) -> Option<Value> {
-    source.as_ref().map(|(register, kind)| kind.value(registers.get(*register)))
+fn read(source: &Source, registers: &dyn Fn(Register) -> u64) -> Option<Value> {
+    source.as_ref().map(|(register, kind)| kind.value(registers(*register)))
 }

@@ -3,15 +3,13 @@
 //! Optimized code says which register each parameter arrives in. Unoptimized code only says where it is stored
 //! later, so the System V calling convention is followed, up to the first type that leaves any doubt.
 
-use std::borrow::Cow;
 use std::rc::Rc;
 
-use addr2line::gimli::{self, AttributeValue, DwAt, EndianSlice, LittleEndian, constants as dw};
-use object::{Object, ObjectSection};
+use addr2line::gimli::{self, AttributeValue, DwAt, constants as dw};
+use iced_x86::Register;
 
-use super::Code;
-use super::signature::{Kind, Signature};
-use super::x86_64::Sampled;
+use super::{Dwarf, Reader, is_assembly};
+use crate::binary::signature::{ARGUMENTS, Kind, RESULT, Signature};
 use crate::text;
 
 /// References are followed no further than this, as damaged ones can go round.
@@ -21,11 +19,15 @@ const MAX_PARAMETERS: usize = 256;
 const MAX_MEMBERS: usize = 4096;
 const FLOAT_REGISTERS: usize = 8;
 
-type Reader<'a> = EndianSlice<'a, LittleEndian>;
+/// The integer registers, by DWARF's numbers.
+const REGISTERS: [Register; 16] = {
+    use Register::{R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
+};
 
 #[derive(Clone)]
-struct Entry<'a> {
-    dwarf: &'a gimli::Dwarf<Reader<'a>>,
+struct Entry<'d, 'a> {
+    dwarf: &'d gimli::Dwarf<Reader<'a>>,
     unit: Rc<gimli::Unit<Reader<'a>>>,
     entry: gimli::DebuggingInformationEntry<Reader<'a>>,
 }
@@ -47,24 +49,17 @@ enum Passing {
     Unknown,
 }
 
-fn sections<'a>(object: &object::File<'a>) -> Option<gimli::DwarfSections<Cow<'a, [u8]>>> {
-    let read = |id: gimli::SectionId| {
-        object
-            .section_by_name(id.name())
-            .map_or(Ok(Cow::default()), |section| section.uncompressed_data().map_err(drop))
-    };
-    gimli::DwarfSections::load(read).ok()
+impl Dwarf {
+    /// `is_copy` says that the compiler has made the function from another, and may pass it other things.
+    pub fn signature(&self, address: u64, is_copy: bool) -> Option<Signature> {
+        self.with_dependent(|storage, tables| {
+            let unit = tables.finish(storage, tables.context.find_dwarf_and_unit(address))?;
+            Some(signature(&find_function(unit, address)?, address, is_copy))
+        })
+    }
 }
 
-/// `is_copy` says that the compiler has made the function from another, and may pass it other things.
-pub fn signature(code: &Code, address: u64, is_copy: bool) -> Option<Signature> {
-    let object = code.debug_object().unwrap_or_else(|| code.object());
-    let supplement = code.debug.as_ref().and_then(|(_, supplement)| std::fs::read(supplement.as_ref()?).ok());
-    let supplement = supplement.as_deref().and_then(|bytes| sections(&object::File::parse(bytes).ok()?));
-    let sections = sections(&object)?;
-    let dwarf = sections.borrow_with_sup(supplement.as_ref(), |bytes| EndianSlice::new(bytes, LittleEndian));
-    let function = find_function(&dwarf, address)?;
-
+fn signature(function: &Entry, address: u64, is_copy: bool) -> Signature {
     let is_changed = function.inherited(dw::DW_AT_calling_convention).is_some_and(|(_, convention)| {
         !matches!(convention, AttributeValue::CallingConvention(dw::DW_CC_normal))
     });
@@ -81,8 +76,8 @@ pub fn signature(code: &Code, address: u64, is_copy: bool) -> Option<Signature> 
             Passing::Memory | Passing::Extended | Passing::Unknown => (0, 0),
         };
         is_certain &= !matches!(passing, Passing::Unknown);
-        let by_convention = Sampled::ARGUMENTS.get(integers).copied().filter(|_| is_certain);
-        if integers + more_integers <= Sampled::ARGUMENTS.len() && floats + more_floats <= FLOAT_REGISTERS {
+        let by_convention = ARGUMENTS.get(integers).copied().filter(|_| is_certain);
+        if integers + more_integers <= ARGUMENTS.len() && floats + more_floats <= FLOAT_REGISTERS {
             (integers, floats) = (integers + more_integers, floats + more_floats);
         }
         let register = match parameter.entry.attr_value(dw::DW_AT_location) {
@@ -95,43 +90,34 @@ pub fn signature(code: &Code, address: u64, is_copy: bool) -> Option<Signature> 
             .push((parameter.name().unwrap_or_else(|| format!("arg{}", index + 1)), register.zip(kind)));
     }
     let result = if let (Passing::Integer(kind), true) = (result, is_conventional) {
-        Some((Sampled::RESULT, kind))
+        Some((RESULT, kind))
     } else {
         None
     };
-    Some(Signature { parameters, result })
+    Signature { parameters, result }
 }
 
-fn find_function<'a>(dwarf: &'a gimli::Dwarf<Reader<'a>>, address: u64) -> Option<Entry<'a>> {
-    let each = |ranges: gimli::Result<gimli::RangeIter<Reader<'a>>>| {
-        let mut ranges = ranges.ok();
-        std::iter::from_fn(move || ranges.as_mut()?.next().ok()?)
-    };
-    let mut headers = dwarf.units();
-    let units = std::iter::from_fn(|| headers.next().ok()?).filter_map(|header| dwarf.unit(header).ok());
-    let mut units =
-        units.filter(|unit| each(dwarf.unit_ranges(unit)).any(|it| (it.begin..it.end).contains(&address)));
-    units.find_map(|unit| {
-        let unit = Rc::new(unit);
-        let mut cursor = unit.entries();
-        // An assembler describes functions as having no parameters.
-        let root = cursor.next_dfs().ok()??;
-        if root.attr_value(dw::DW_AT_language) == Some(AttributeValue::Language(dw::DW_LANG_Mips_Assembler)) {
-            return None;
+fn find_function<'d, 'a>(found: gimli::UnitRef<'d, Reader<'a>>, address: u64) -> Option<Entry<'d, 'a>> {
+    // An entry owns its unit, since a reference can lead to one that nobody has parsed yet.
+    let (dwarf, mut unit) = (found.dwarf, found.dwarf.unit(found.header).ok()?);
+    unit.copy_relocated_attributes(&found);
+    let mut cursor = found.entries();
+    // An assembler describes functions as having no parameters.
+    if is_assembly(cursor.next_dfs().ok()??) {
+        return None;
+    }
+    loop {
+        let entry = cursor.next_dfs().ok()??;
+        if entry.tag() == dw::DW_TAG_subprogram
+            && let Ok(mut ranges) = found.die_ranges(entry)
+            && std::iter::from_fn(|| ranges.next().ok()?).any(|range| range.begin == address)
+        {
+            return Some(Entry { dwarf, unit: Rc::new(unit), entry: entry.clone() }).filter(Entry::has_types);
         }
-        loop {
-            let entry = cursor.next_dfs().ok()??;
-            if entry.tag() == dw::DW_TAG_subprogram
-                && each(dwarf.die_ranges(&unit, entry)).any(|it| it.begin == address)
-            {
-                return Some(Entry { dwarf, unit: unit.clone(), entry: entry.clone() })
-                    .filter(Entry::has_types);
-            }
-        }
-    })
+    }
 }
 
-impl<'a> Entry<'a> {
+impl<'a> Entry<'_, 'a> {
     /// Line tables alone (`-g1`) come with functions, but with no types or parameters.
     fn has_types(&self) -> bool {
         let mut cursor = self.unit.entries();
@@ -141,7 +127,7 @@ impl<'a> Entry<'a> {
         })
     }
 
-    fn follow(&self, reference: AttributeValue<Reader<'a>>) -> Option<Entry<'a>> {
+    fn follow(&self, reference: AttributeValue<Reader<'a>>) -> Option<Self> {
         let (dwarf, offset) = match reference {
             AttributeValue::UnitRef(offset) => {
                 return Some(Entry { entry: self.unit.entry(offset).ok()?, ..self.clone() });
@@ -157,14 +143,14 @@ impl<'a> Entry<'a> {
         Some(Entry { dwarf, entry: unit.entry(offset).ok()?, unit })
     }
 
-    fn origin(&self) -> Option<Entry<'a>> {
+    fn origin(&self) -> Option<Self> {
         self.follow(self.entry.attr_value(dw::DW_AT_abstract_origin)?)
     }
 
     /// An attribute of its own, or of what it is an instance or the definition of; with the entry that has it.
-    fn inherited(&self, name: DwAt) -> Option<(Entry<'a>, AttributeValue<Reader<'a>>)> {
+    fn inherited(&self, name: DwAt) -> Option<(Self, AttributeValue<Reader<'a>>)> {
         let source =
-            |it: &Entry<'a>| it.origin().or_else(|| it.follow(it.entry.attr_value(dw::DW_AT_specification)?));
+            |it: &Self| it.origin().or_else(|| it.follow(it.entry.attr_value(dw::DW_AT_specification)?));
         let mut chain = std::iter::successors(Some(self.clone()), source).take(MAX_DEPTH);
         chain.find_map(|entry| entry.entry.attr_value(name).map(|value| (entry, value)))
     }
@@ -179,7 +165,7 @@ impl<'a> Entry<'a> {
         Some(text::decode(owner.dwarf.attr_string(&owner.unit, name).ok()?.slice()))
     }
 
-    fn children(&self) -> Vec<Entry<'a>> {
+    fn children(&self) -> Vec<Self> {
         let read = || {
             let mut tree = self.unit.entries_tree(Some(self.entry.offset())).ok()?;
             let mut children = tree.root().ok()?.children();
@@ -195,7 +181,7 @@ impl<'a> Entry<'a> {
         read().unwrap_or_default()
     }
 
-    fn own_parameters(&self) -> Vec<Entry<'a>> {
+    fn own_parameters(&self) -> Vec<Self> {
         let unpacked = self.children().into_iter().flat_map(|child| match child.entry.tag() {
             dw::DW_TAG_GNU_formal_parameter_pack => child.children(),
             _ => vec![child],
@@ -204,7 +190,7 @@ impl<'a> Entry<'a> {
     }
 
     /// In the order of the source. An instance of an inline function may list them in another, or not all.
-    fn parameters(&self) -> Vec<Entry<'a>> {
+    fn parameters(&self) -> Vec<Self> {
         let own = self.own_parameters();
         let Some(origin) = self.origin() else { return own };
         let place = |entry: &Entry| (entry.unit.header.offset(), entry.entry.offset());
@@ -219,17 +205,17 @@ impl<'a> Entry<'a> {
         declared.filter_map(|it| instance(&it).cloned().or_else(|| (!is_hidden(&it)).then_some(it))).collect()
     }
 
-    fn register_at(&self, location: AttributeValue<Reader<'a>>, address: u64) -> Option<Sampled> {
+    fn register_at(&self, location: AttributeValue<Reader<'a>>, address: u64) -> Option<Register> {
         // A single location holds once the prologue has put the value there, so only a list is of use.
         let mut list = self.dwarf.attr_locations(&self.unit, location).ok()??;
         let first = std::iter::from_fn(|| list.next().ok()?)
             .find(|it| (it.range.begin..it.range.end).contains(&address))?;
         let &[operation] = first.data.0.slice() else { return None };
-        Sampled::from_dwarf(operation.checked_sub(dw::DW_OP_reg0.0)?.into())
+        REGISTERS.get(usize::from(operation.checked_sub(dw::DW_OP_reg0.0)?)).copied()
     }
 
     /// Its type, without qualifiers and aliases. `Some(None)` is `void`.
-    fn plain_type(&self) -> Option<Option<Entry<'a>>> {
+    fn plain_type(&self) -> Option<Option<Self>> {
         let mut typed = self.clone();
         for _ in 0..MAX_DEPTH {
             let Some((owner, reference)) = typed.inherited(dw::DW_AT_type) else { return Some(None) };

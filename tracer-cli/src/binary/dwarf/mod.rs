@@ -1,0 +1,175 @@
+//! A binary's DWARF, with the files that `dwz` or `-gsplit-dwarf` have moved parts of it to.
+
+// Only probes use them, and Windows has none.
+#[cfg_attr(windows, allow(dead_code))]
+mod parameters;
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use addr2line::gimli::{self, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use object::{Object, ObjectSection};
+use typed_arena::Arena;
+
+use super::{Image, ObjectFile, Search};
+use crate::os;
+use crate::text::{decode, quoted};
+use crate::trace::Module;
+
+type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
+
+/// Owns all that the parsed tables borrow.
+struct Storage {
+    module: Module,
+    search: Search,
+    files: Arena<ObjectFile>,
+    decompressed: Arena<Vec<u8>>,
+    /// The first `.dwo` file that was needed and not found.
+    missing: OnceCell<String>,
+}
+
+struct Tables<'a> {
+    context: Context<Reader<'a>>,
+    packages: Vec<DwarfPackage<Reader<'a>>>,
+}
+
+self_cell::self_cell!(
+    pub struct Dwarf {
+        owner: Storage,
+        #[not_covariant]
+        dependent: Tables,
+    }
+);
+
+impl Storage {
+    /// Keeps `file`, and returns a function that gives its sections. `name` tells what each is called there.
+    fn sections<'a>(
+        &'a self,
+        file: ObjectFile,
+        name: fn(SectionId) -> Option<&'static str>,
+    ) -> impl Fn(SectionId) -> anyhow::Result<Reader<'a>> {
+        let object = self.files.alloc(file).object();
+        let endian = if object.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
+        move |id| {
+            let section = name(id).and_then(|name| object.section_by_name(name));
+            let bytes = match section.map(|it| it.uncompressed_data()).transpose()?.unwrap_or_default() {
+                Cow::Borrowed(bytes) => bytes,
+                Cow::Owned(bytes) => self.decompressed.alloc(bytes),
+            };
+            Ok(EndianSlice::new(bytes, endian))
+        }
+    }
+
+    fn parse(&self, file: &ObjectFile) -> anyhow::Result<Tables<'_>> {
+        let mut dwarf = gimli::Dwarf::load(self.sections(file.clone(), |id| Some(id.name())))?;
+        if let Some(supplement) = self.search.supplement(file) {
+            dwarf.load_sup(self.sections(supplement, |id| Some(id.name())))?;
+        }
+        dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+        let packages = self.search.dwarf_packages(&self.module, file).filter_map(|package| {
+            DwarfPackage::load(self.sections(package, SectionId::dwo_name), Reader::default()).ok()
+        });
+        Ok(Tables { packages: packages.collect(), context: Context::from_dwarf(dwarf)? })
+    }
+}
+
+impl<'a> Tables<'a> {
+    /// Finds a split unit by its id, so that one of another build is never taken.
+    fn split_unit(
+        &self,
+        storage: &'a Storage,
+        load: &SplitDwarfLoad<Reader<'a>>,
+    ) -> Option<gimli::Dwarf<Reader<'a>>> {
+        if let Some(unit) = self.packages.iter().find_map(|it| it.find_cu(load.dwo_id, &load.parent).ok()?) {
+            return Some(unit);
+        }
+        let folder = os::path_from_bytes(load.comp_dir.unwrap_or_default().slice());
+        let path = folder.join(os::path_from_bytes(load.path?.slice()));
+        let found = storage.search.split_files(&storage.module, &path).find_map(|file| {
+            let mut dwarf = gimli::Dwarf::load(storage.sections(file, SectionId::dwo_name)).ok()?;
+            dwarf.make_dwo(&load.parent);
+            let is_wanted = units(&dwarf).any(|unit| unit.dwo_id == Some(load.dwo_id));
+            is_wanted.then_some(dwarf)
+        });
+        if found.is_none() {
+            storage.missing.get_or_init(|| quoted(&path));
+        }
+        found
+    }
+
+    /// Runs a lookup to its end, giving it the split units that it asks for.
+    fn finish<L>(&self, storage: &'a Storage, mut lookup: LookupResult<L>) -> L::Output
+    where
+        L: LookupContinuation<Buf = Reader<'a>>,
+    {
+        loop {
+            match lookup {
+                LookupResult::Output(output) => return output,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split_unit(storage, &load).map(Arc::new));
+                }
+            }
+        }
+    }
+}
+
+fn units<'a>(dwarf: &gimli::Dwarf<Reader<'a>>) -> impl Iterator<Item = gimli::Unit<Reader<'a>>> {
+    let mut headers = dwarf.units();
+    std::iter::from_fn(move || headers.next().ok()?).filter_map(|header| dwarf.unit(header).ok())
+}
+
+fn is_assembly(root: &gimli::DebuggingInformationEntry<Reader>) -> bool {
+    root.attr_value(gimli::DW_AT_language)
+        == Some(gimli::AttributeValue::Language(gimli::DW_LANG_Mips_Assembler))
+}
+
+impl Dwarf {
+    /// `Ok(None)` if the binary has none.
+    pub fn open(image: &Image, module: &Module, search: &Search) -> Result<Option<Dwarf>, String> {
+        let file = image.debug_file().unwrap_or(&image.file);
+        if !file.object().has_debug_symbols() {
+            return Ok(None);
+        }
+        let (files, decompressed, missing) = Default::default();
+        let storage =
+            Storage { module: module.clone(), search: search.clone(), files, decompressed, missing };
+        match Dwarf::try_new(storage, |storage| storage.parse(file)) {
+            Ok(dwarf) => Ok(Some(dwarf)),
+            Err(error) => {
+                Err(format!("the debug information in {} cannot be read: {error}", quoted(&file.path)))
+            }
+        }
+    }
+
+    /// Tells of a `.dwo` file that a lookup has needed and not found.
+    pub fn missing_split_file(&self) -> Option<String> {
+        let path = self.borrow_owner().missing.get()?;
+        Some(format!(
+            "its split debug file {path} is missing or of another build; give the folder of that or of a .dwp file with --debug-dir"
+        ))
+    }
+
+    /// The source file and line of an instruction.
+    pub fn location(&self, address: u64) -> Option<(Option<String>, Option<u32>)> {
+        self.with_dependent(|_, tables| {
+            let location = tables.context.find_location(address).ok()??;
+            Some((location.file.map(|file| decode(file.as_bytes())), location.line))
+        })
+    }
+
+    /// The linkage names of the functions that are active at `address`, outermost first.
+    pub fn inline_chain(&self, address: u64) -> Vec<String> {
+        self.with_dependent(|storage, tables| {
+            let mut names = Vec::new();
+            if let Ok(mut frames) = tables.finish(storage, tables.context.find_frames(address)) {
+                while let Ok(Some(frame)) = frames.next() {
+                    names.extend(frame.function.map(|function| decode(function.name.slice())));
+                }
+            }
+            names.reverse();
+            names
+        })
+    }
+}
