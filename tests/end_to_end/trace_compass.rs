@@ -58,6 +58,22 @@ fn nm_and_addr2line_give_each_function_its_file_and_line() {
     }
 }
 
+/// Trace Compass stops reading a file at a packet that has no events.
+fn assert_no_packet_is_empty(sandbox: &Sandbox, folder: &str) {
+    let details =
+        sandbox.shell(&format!("babeltrace2 {folder} -c sink.text.details -p compact=yes,with-metadata=no"));
+    let mut is_empty = std::collections::BTreeMap::new();
+    for line in details.ok().stdout.lines() {
+        // A line has the time in brackets, the stream in braces, and the message.
+        let Some((stream, message)) = line.split_once('{').and_then(|(_, rest)| rest.split_once("} ")) else {
+            continue;
+        };
+        let was_empty = is_empty.insert(stream.to_owned(), message == "Packet beginning");
+        assert!(message != "Packet end" || was_empty == Some(false), "{line}");
+    }
+    assert!(!is_empty.is_empty());
+}
+
 #[test]
 #[ignore = "needs babeltrace2"]
 fn lost_events_are_discarded_events_and_come_back_once() {
@@ -73,6 +89,7 @@ fn lost_events_are_discarded_events_and_come_back_once() {
             count.split(' ').next().unwrap().parse::<u64>().unwrap()
         });
         assert!(lost > 0 && discarded.sum::<u64>() == lost, "{lost}: {warnings}");
+        assert_no_packet_is_empty(&sandbox, "out");
         assert_eq!(number(&sandbox.json(&["info", "out"])["lost"]), lost);
         assert_eq!(sandbox.stacks(&["out"]), sandbox.stacks(&[trace]));
     }

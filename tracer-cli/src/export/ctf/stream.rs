@@ -27,6 +27,7 @@ pub enum Event {
     Crash,
     CrashFrame,
     Outcome,
+    Gap,
 }
 
 /// The encoded fields of an event, or of its context.
@@ -130,14 +131,16 @@ impl StreamWriter {
     /// Says that `count` events were lost between the last event and `time`.
     ///
     /// Trace Compass puts a loss between a packet's last event and its end, and babeltrace2 between the ends of
-    /// two packets. They agree on a packet that has no events and spans just the gap.
+    /// two packets. They agree on a packet that spans just the gap and has one event, at its start. It cannot
+    /// be empty, as Trace Compass stops reading a file at an empty packet.
     pub fn discard(&mut self, count: u64, time: u64) {
-        // babeltrace2 does not trust the count in a file's first packet, so another always comes before.
-        if self.packet.is_empty() {
+        // babeltrace2 does not trust the count in a file's first packet, so the thread's opening gets its own.
+        if self.opening.is_some() {
             self.begin_packet();
         }
         self.end_packet();
         self.begin_packet();
+        self.push(Event::Gap, &count.to_le_bytes());
         self.position.time = self.position.time.max(time);
         // Trace Compass holds the count in a signed number, and babeltrace2 takes the highest to mean "unknown".
         self.position.discarded = self.position.discarded.saturating_add(count).min(i64::MAX as u64);
