@@ -141,7 +141,12 @@ impl Overhead {
         };
         // Before the busiest thread's oldest event that was kept, the trace has only the quiet threads.
         let from = if unrecorded.lost_at_start > 0 { busiest.start() } else { 0 };
-        let share = mean_peak_share(trace.threads.values().map(load).collect(), from, &unrecorded);
+        let mut share = mean_peak_share(trace.threads.values().map(load).collect(), from, &unrecorded);
+        if unrecorded.lost_at_start > 0 {
+            // What was kept may be a quiet end. The thread's hooks, spread over the whole run, are a lower bound.
+            let run_ns = unrecorded.recorded_ns(0..trace.span().end);
+            share = share.max(cost(hooks_of(busiest), busiest.counts().waited_ns) / run_ns.max(1.0));
+        }
 
         // Some hooks are counted for the run alone. They are taken to be spread like those of the threads.
         let counts = trace.counts();
@@ -279,6 +284,11 @@ mod tests {
             thread.note(990_000, Note::Lost { events: 19_600 });
             calls(thread, 990_000..1_000_000, 100);
         };
+        let quiet_end = |thread: &mut Encoder| {
+            thread.note(500_000, Note::Lost { events: 20_000 });
+            calls(thread, 500_000..1_000_000, 500_000);
+        };
+        assert_eq!(percent(&[&quiet_end]), 20.0);
         assert_eq!(percent(&[&oldest_lost]), 20.0);
         assert_eq!(percent(&[&oldest_lost, &idle]), 20.0);
         assert_eq!(percent(&[&middle_lost, &idle]), 20.0);
