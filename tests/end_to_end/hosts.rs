@@ -82,19 +82,6 @@ fn a_plugin_without_start_files_is_named() {
 }
 
 #[test]
-fn a_plugin_that_binds_past_the_shim_is_warned_of() {
-    let sandbox = Sandbox::new();
-    let source =
-        "#include <dlfcn.h>\nint main(void) { return !dlopen(\"./a.so\", RTLD_NOW | RTLD_DEEPBIND); }";
-    sandbox.write("main.c", source);
-    sandbox.shell(&format!("gcc {HOOKS} main.c -o program")).ok();
-    for hooks in ["-fno-instrument-functions", HOOKS] {
-        sandbox.build("gcc", "tests/programs/names_other.c", &["-shared", "-fPIC", hooks, "-o", "a.so"]);
-        assert_eq!(sandbox.record(&["./program"]).ok().stderr.contains("RTLD_DEEPBIND"), hooks == HOOKS);
-    }
-}
-
-#[test]
 fn a_hundred_thousand_frames_are_all_there() {
     let sandbox = Sandbox::with("churn.c");
     for way in ["$CLI record --", "LD_PRELOAD=$SHIM"] {

@@ -27,6 +27,7 @@ pub mod settings;
 pub mod shadow;
 pub mod stackmap;
 mod supply;
+pub mod untraced;
 
 pub use cpu::{counter, prefetch};
 pub use supply::Host;

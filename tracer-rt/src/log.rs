@@ -31,6 +31,8 @@ pub enum Kind {
     JitFolder = 7,
     /// A function whose hook calls the collector switches off: its file's id, and its offset.
     Muted = 8,
+    /// A module or a program whose hooks may not reach the shim.
+    Untraced = 16,
 }
 
 #[repr(C, align(64))]
@@ -133,8 +135,12 @@ impl<'a> Log<'a> {
         }
         let len = joined(parts).count();
         let units = (1 + len.div_ceil(8)).div_ceil(UNIT);
-        // Names can come without end. They must leave room for modules and crashes.
-        let room = if kind == Kind::Name { self.capacity() / 2 } else { self.capacity() - 1 };
+        // Names and programs can come without end. They must leave room for modules and crashes.
+        let room = if matches!(kind, Kind::Name | Kind::Untraced) {
+            self.capacity() / 2
+        } else {
+            self.capacity() - 1
+        };
         let grow = |used: u32| (used as usize + units <= room).then(|| used + units as u32);
         let first = self.state.used.fetch_update(Relaxed, Relaxed, grow).ok()?;
         let words = self.words.get(first as usize * UNIT..(first as usize + units) * UNIT)?;

@@ -7,6 +7,7 @@ mod dwarf;
 mod file;
 pub mod image;
 pub mod inspection;
+pub mod linkage;
 mod locate;
 mod pdb;
 mod pe;

@@ -13,6 +13,7 @@ mod sieve;
 mod slots;
 mod status;
 pub mod trigger;
+pub mod untraced;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_rt::pool::Described;

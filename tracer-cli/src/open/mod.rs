@@ -79,6 +79,7 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
                 }
             }
             rings.update(&mut trace.status);
+            crate::collect::untraced::warn(rings.region().log(), None, &mut trace.status);
             let mut drainer = Drainer::new(rings, &trace, search.clone(), None);
             drainer
                 .drain_all(survey, |records| records.into_iter().for_each(|record| trace.add(record, None)));

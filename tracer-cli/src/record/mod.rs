@@ -108,6 +108,8 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
     if rings.region().header().programs.load(std::sync::atomic::Ordering::Relaxed) == 0 {
         collector.status.not_joined = Some(os::why_not_joined(&executable));
     }
+    rings.update(&mut collector.status);
+    crate::collect::untraced::warn(rings.region().log(), Some(&executable), &mut collector.status);
     collector.status.outcome = Some(outcome);
     collector.finish(&path);
     if let Some(Err(error)) = pipe.map(|pipe| pipe.finish(&signals, say)) {

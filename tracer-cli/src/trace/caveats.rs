@@ -5,65 +5,27 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::text::{count, counted, duration, printable};
 use crate::trace::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Place, Trace};
 
-/// How the warning of an import begins that has counted the lost events, and says how to keep them.
+/// An import's warning that begins with this has counted the lost events, and says how to keep them.
 pub const LTTNG_DISCARDED: &str = "LTTng discarded";
+/// A warning that begins with this goes on to name code whose hooks do not reach the shim, and says why.
+pub const NOT_TRACED: &str = "no calls are traced in";
 
+fn has_warning(trace: &Trace, start: &str) -> bool {
+    trace.status.warnings.iter().any(|warning| warning.starts_with(start))
+}
+
+/// The warnings that every reading command gives.
 pub fn of(trace: &Trace) -> Vec<String> {
-    let (counts, status) = (trace.counts(), &trace.status);
-    let mut caveats: Vec<String> = status.warnings.iter().map(|warning| printable(warning).into()).collect();
-    let mut say =
-        |number: u64, text: &dyn Fn(u64) -> String| caveats.extend((number > 0).then(|| text(number)));
-    let is_explained = status.warnings.iter().any(|warning| warning.starts_with(LTTNG_DISCARDED));
-    say(if is_explained { 0 } else { trace.lost() }, &|lost| {
-        let (lost, all) = (count(lost), count(lost.saturating_add(counts.events())));
-        format!(
-            "{lost} of {all} events were overwritten, and are left out. A larger buffer keeps more; plain `record` keeps all"
-        )
-    });
-    say(status.lost_kernel_records, &of_lost_kernel_records);
-    say(trace.damaged.load(Relaxed), &|places| {
-        format!("the trace is damaged in {}; the calls there are left out", counted(places, "place"))
-    });
-    say(status.skipped, &|events| {
-        format!("--trigger left out {} between the moments that it kept", counted(events, "event"))
-    });
-    say(counts.pauses, &|_| "recording was paused at times; the calls and time of those are left out".into());
-    say(counts.guessed, &|calls| {
-        format!("{} never returned, and when each was left is a guess", counted(calls, "call"))
-    });
-    say(counts.guessed * u64::from(!trace.throttled.is_empty() || !trace.selection.hide.is_empty()), &|_| {
-        "if a throttled or hidden function ran right after such a jump, its callees may sit under the calls that were left; record it too".into()
-    });
-    say(counts.stray_exits * u64::from(status.probed), &|exits| {
-        format!(
-            "{} matched no open call, so some stacks lack a caller. A probe misses the calls that were open before it was set, or in another process or coroutine",
-            counted(exits, "return")
-        )
-    });
-    say(counts.stray_exits * u64::from(!status.probed), &|exits| {
-        format!(
-            "{} matched no open call, so some stacks lack a caller. If the program switches fibers, announce that with tracer.h",
-            counted(exits, "return")
-        )
-    });
-    say(counts.unknown_callers, &|_| {
-        "some callers were never seen, or too deep to carry over a break; they show as [unknown]".into()
-    });
-    say(
-        counts.waited_ns * u64::from(counts.waited_ns > (trace.span().end - trace.span().start) / 100),
-        &|ns| {
-            format!(
-                "threads waited {} for the collector, and that is part of their calls' times; --on-full drop never waits",
-                duration(ns)
-            )
-        },
-    );
-    say(u64::from(status.programs_untraced) * u64::from(status.programs > 0), &|programs| {
-        format!(
+    let mut caveats: Vec<String> =
+        trace.status.warnings.iter().map(|warning| printable(warning).into()).collect();
+    add_missing_events(trace, &mut caveats);
+    add_doubtful_calls(trace, &mut caveats);
+    if trace.status.programs_untraced > 0 && trace.status.programs > 0 {
+        caveats.push(format!(
             "{} ran untraced: static, setuid, started without LD_PRELOAD, or unable to open the trace",
-            counted(programs, "child program")
-        )
-    });
+            counted(trace.status.programs_untraced.into(), "child program")
+        ));
+    }
     caveats.extend(trace.exceeded.iter().map(|limit| match limit {
         Limit::Depth => format!("blocks with stacks of over {} frames are left out; no recording has such, so the trace is damaged", count(MAX_STORED_DEPTH as u64)),
         Limit::Threads => format!("only the first {} threads can be read; record a shorter run", count(MAX_THREADS.into())),
@@ -77,6 +39,67 @@ pub fn of(trace: &Trace) -> Vec<String> {
         }
     }
     caveats
+}
+
+fn add_missing_events(trace: &Trace, caveats: &mut Vec<String>) {
+    let (counts, status) = (trace.counts(), &trace.status);
+    if trace.lost() > 0 && !has_warning(trace, LTTNG_DISCARDED) {
+        let (lost, all) = (count(trace.lost()), count(trace.lost().saturating_add(counts.events())));
+        caveats.push(format!(
+            "{lost} of {all} events were overwritten, and are left out. A larger buffer keeps more; plain `record` keeps all"
+        ));
+    }
+    if status.lost_kernel_records > 0 {
+        caveats.push(of_lost_kernel_records(status.lost_kernel_records));
+    }
+    let damaged = trace.damaged.load(Relaxed);
+    if damaged > 0 {
+        caveats.push(format!(
+            "the trace is damaged in {}; the calls there are left out",
+            counted(damaged, "place")
+        ));
+    }
+    if status.skipped > 0 {
+        let events = counted(status.skipped, "event");
+        caveats.push(format!("--trigger left out {events} between the moments that it kept"));
+    }
+    if counts.pauses > 0 {
+        caveats.push("recording was paused at times; the calls and time of those are left out".into());
+    }
+}
+
+/// Says which stacks and times may not be what the program did.
+fn add_doubtful_calls(trace: &Trace, caveats: &mut Vec<String>) {
+    let counts = trace.counts();
+    if counts.guessed > 0 {
+        caveats.push(format!(
+            "{} never returned, and when each was left is a guess",
+            counted(counts.guessed, "call")
+        ));
+        if !trace.throttled.is_empty() || !trace.selection.hide.is_empty() {
+            caveats.push("if a throttled or hidden function ran right after such a jump, its callees may sit under the calls that were left; record it too".into());
+        }
+    }
+    if counts.stray_exits > 0 {
+        let cause = if trace.status.probed {
+            "A probe misses the calls that were open before it was set, or in another process or coroutine"
+        } else {
+            "If the program switches fibers, announce that with tracer.h"
+        };
+        let returns = counted(counts.stray_exits, "return");
+        caveats.push(format!("{returns} matched no open call, so some stacks lack a caller. {cause}"));
+    }
+    if counts.unknown_callers > 0 {
+        caveats.push(
+            "some callers were never seen, or too deep to carry over a break; they show as [unknown]".into(),
+        );
+    }
+    if counts.waited_ns > (trace.span().end - trace.span().start) / 100 {
+        caveats.push(format!(
+            "threads waited {} for the collector, and that is part of their calls' times; --on-full drop never waits",
+            duration(counts.waited_ns)
+        ));
+    }
 }
 
 fn of_generated_functions(trace: &Trace) -> impl Iterator<Item = String> {
@@ -129,6 +152,20 @@ pub fn why_empty(trace: &Trace) -> Option<String> {
         () if status.not_joined.is_some() => printable(status.not_joined.as_deref()?).into_owned(),
         () if status.paused => {
             "the program is paused by TRACER_PAUSED; `tracer-cli attach` records it".into()
+        }
+        () if has_warning(trace, NOT_TRACED)
+            && trace.lost() == 0
+            && status.skipped == 0
+            && status.ignored == 0 =>
+        {
+            "the program has hooks, but they do not reach the shim".into()
+        }
+        () if status.programs > 0 && status.programs_with_hooks == 0 && status.programs_untraced > 0 => {
+            format!(
+                "{} ran without the shim, and those that had it have no hooks; trace the one that you mean directly, \
+             compiled with -finstrument-functions",
+                counted(status.programs_untraced.into(), "child program")
+            )
         }
         () if status.programs > 0 && status.programs_with_hooks == 0 => {
             "the program has no hooks; compile it with -finstrument-functions".into()

@@ -73,6 +73,7 @@ const DT_SYMTAB: usize = 6;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
 const DT_SONAME: usize = 14;
+const DT_DEBUG: usize = 21;
 const DT_JMPREL: usize = 23;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
@@ -105,6 +106,10 @@ static OBJECT_FINDER: AtomicUsize = AtomicUsize::new(0);
 
 pub fn find_object_finder() {
     OBJECT_FINDER.store(find_module(|module| module.lookup(b"_dl_find_object")).unwrap_or(0), Relaxed);
+}
+
+pub fn has_object_finder() -> bool {
+    OBJECT_FINDER.load(Relaxed) != 0
 }
 
 /// Asks the module that holds `address`, which must stay loaded meanwhile. With a recent glibc this takes no lock.
@@ -239,6 +244,11 @@ impl Module {
     fn string(&self, offset: usize) -> Option<&[u8]> {
         // SAFETY: an offset from the module's own tables.
         Some(unsafe { CStr::from_ptr(self.table::<c_char>(DT_STRTAB)?.add(offset)) }.to_bytes())
+    }
+
+    /// The address of the loader's `r_debug`, or 0. Only a program has it.
+    pub fn debugger_interface(&self) -> usize {
+        self.dynamic(DT_DEBUG).next().unwrap_or(0)
     }
 
     pub fn soname(&self) -> Option<&[u8]> {

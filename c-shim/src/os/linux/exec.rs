@@ -34,12 +34,13 @@ unsafe fn expect(variables: Strings) -> Option<&'static AtomicU32> {
 
 /// Defines a wrapper of a function that returns other than 0 if it started nothing.
 macro_rules! starts_program {
-    ($name:ident, $real:ident, $variables:ident, ($($argument:ident: $type:ty),*)) => {
+    ($name:ident, $real:ident, $variables:ident, ($($argument:ident: $type:ty),*) $(, $program:ident, searches: $searches:literal)?) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
             // SAFETY: the same type, and the program's own arguments.
             unsafe {
                 let counter = expect($variables);
+                $(super::untraced::note_program($program, $searches, $variables);)?
                 process::region().map(process::note_alive);
                 let result = real::$real.function::<unsafe extern "C" fn($($type),*) -> c_int>()($($argument),*);
                 counter.filter(|_| result != 0).map(|counter| counter.fetch_sub(1, Relaxed));
@@ -51,15 +52,15 @@ macro_rules! starts_program {
 
 type Name = *const c_char;
 
-starts_program!(execve, EXECVE, variables, (path: Name, arguments: Strings, variables: Strings));
-starts_program!(execvpe, EXECVPE, variables, (file: Name, arguments: Strings, variables: Strings));
+starts_program!(execve, EXECVE, variables, (path: Name, arguments: Strings, variables: Strings), path, searches: false);
+starts_program!(execvpe, EXECVPE, variables, (file: Name, arguments: Strings, variables: Strings), file, searches: true);
 starts_program!(fexecve, FEXECVE, variables, (file: c_int, arguments: Strings, variables: Strings));
 starts_program!(execveat, EXECVEAT, variables,
     (folder: c_int, path: Name, arguments: Strings, variables: Strings, flags: c_int));
 starts_program!(posix_spawn, POSIX_SPAWN, variables,
-    (pid: usize, path: Name, actions: usize, attributes: usize, arguments: Strings, variables: Strings));
+    (pid: usize, path: Name, actions: usize, attributes: usize, arguments: Strings, variables: Strings), path, searches: false);
 starts_program!(posix_spawnp, POSIX_SPAWNP, variables,
-    (pid: usize, file: Name, actions: usize, attributes: usize, arguments: Strings, variables: Strings));
+    (pid: usize, file: Name, actions: usize, attributes: usize, arguments: Strings, variables: Strings), file, searches: true);
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execv(path: Name, arguments: Strings) -> c_int {

@@ -52,6 +52,7 @@ static CONSTRUCTOR: extern "C" fn() = {
 #[unsafe(link_section = ".fini_array")]
 static DESTRUCTOR: extern "C" fn() = {
     extern "C" fn destructor() {
+        super::untraced::check_unannounced();
         process::region().map(process::note_alive);
     }
     destructor

@@ -17,6 +17,7 @@ mod probing;
 mod real;
 mod symbol_table;
 pub mod sys;
+mod untraced;
 mod wrappers;
 
 use core::sync::atomic::AtomicU32;

@@ -1,28 +1,27 @@
 //! Keeps the log's list of this process's modules up to date.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::{CStr, c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use tracer_rt::entries::{File, Mapping};
 use tracer_rt::log::{self, Kind};
-use tracer_rt::region::{Region, Trouble};
+use tracer_rt::region::Region;
 
 use super::elf::{Module, find_module};
-use super::{System, c_library, crash, real, sys};
+use super::{System, c_library, crash, real, sys, untraced};
 use crate::text::Path;
 use crate::{cpu, jumps, process};
 
 const RTLD_DEEPBIND: usize = 8;
+const LM_ID_BASE: usize = 0;
 
 /// The loader's count of loads and unloads at the last scan that was logged.
 static LOGGED_CHANGES: AtomicU64 = AtomicU64::new(u64::MAX);
-/// How many modules have been searched for hooks in vain, as the loader counts them.
-static SEARCHED: AtomicU64 = AtomicU64::new(0);
 /// A `dlopen` has begun, and no module has announced itself since.
 static LOADING: AtomicBool = AtomicBool::new(false);
-/// While a `dlopen` with `RTLD_DEEPBIND` is under way, how many modules there were before it. Otherwise 0.
-static BEFORE_DEEP_BIND: AtomicUsize = AtomicUsize::new(0);
+/// A `dlmopen` has begun, and the next hook is to look for what it has loaded.
+static AWAITS_NAMESPACE: AtomicBool = AtomicBool::new(false);
 
 /// Nearly every module calls this before its constructors, while the loader still holds its lock.
 #[unsafe(no_mangle)]
@@ -30,22 +29,7 @@ extern "C" fn __gmon_start__() {
     process::ensure_started();
     super::jit::watch_modules();
     scan_modules();
-    report_deep_binding();
     super::lttng::update_modules();
-}
-
-fn imports_hooks(module: &Module) -> bool {
-    module.imports(c"__cyg_profile_func_enter")
-}
-
-/// Such modules find the C library's empty hooks before ours.
-fn report_deep_binding() {
-    let (older, mut index) = (BEFORE_DEEP_BIND.swap(0, Relaxed), 0);
-    let Some(region) = process::region().filter(|_| older > 0) else { return };
-    find_module(|module| {
-        index += 1;
-        (index > older && imports_hooks(module)).then(|| region.header().report(Trouble::DeepBind))
-    });
 }
 
 /// With glibc, a wrapper that returned here would change whose RUNPATH and `$ORIGIN` apply. musl does not ask
@@ -59,22 +43,43 @@ extern "C" fn before_dlopen(_: usize, flags: usize, _: u64, caller: usize) -> us
         handle
     }
     let real = real::DLOPEN.for_caller(caller);
+    untraced::expect_modules(flags & RTLD_DEEPBIND != 0);
     LOADING.store(true, Relaxed);
-    let mut older = 0;
-    if flags & RTLD_DEEPBIND != 0 {
-        find_module(|_| {
-            older += 1;
-            None::<()>
-        });
-    }
-    BEFORE_DEEP_BIND.store(older, Relaxed);
     cpu::local().watch(jumps::WATCHED_ENTRIES);
     if c_library::is_glibc() { real } else { open_and_scan as *const () as usize }
 }
 cpu::linux::jump_wrapper!(dlopen, before_dlopen);
 
+/// Modules in another namespace do not find our `__gmon_start__`, so they are looked for after the call. That has to
+/// wait for the next hook, `dlclose` or exit if the loader needs to know who called, to search for the file.
+extern "C" fn before_dlmopen(namespace: usize, path: usize, _: u64, caller: usize) -> usize {
+    unsafe extern "C" fn open_and_scan(namespace: usize, path: usize, flags: c_int) -> usize {
+        // SAFETY: the same type, and the program's own arguments.
+        let handle = unsafe {
+            real::DLMOPEN.function::<unsafe extern "C" fn(_, _, _) -> usize>()(namespace, path, flags)
+        };
+        scan_modules();
+        handle
+    }
+    let real = real::DLMOPEN.for_caller(caller);
+    if namespace == LM_ID_BASE || path == 0 {
+        return real;
+    }
+    untraced::expect_namespace();
+    // SAFETY: the real function is about to read the same string.
+    let path = unsafe { CStr::from_ptr(path as *const _) }.to_bytes();
+    if path.contains(&b'/') && !path.contains(&b'$') {
+        return open_and_scan as *const () as usize;
+    }
+    AWAITS_NAMESPACE.store(true, Relaxed);
+    cpu::local().watch(jumps::WATCHED_ENTRIES);
+    real
+}
+cpu::linux::jump_wrapper!(dlmopen, before_dlmopen);
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
+    untraced::check_unannounced();
     let patching = process::region().map(|region| &region.header().patching).filter(|it| it.is_planned());
     patching.inspect(|patching| patching.begin_unloading(&System, super::current_thread().pid));
     // SAFETY: the same type, and the program's own argument.
@@ -87,6 +92,9 @@ unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
 
 /// For the calls just after a `dlopen`: a module that was linked without start files does not announce itself.
 pub fn check_module(function: u64) {
+    if AWAITS_NAMESPACE.load(Relaxed) && AWAITS_NAMESPACE.swap(false, Relaxed) {
+        scan_modules();
+    }
     let Some(region) = process::region().filter(|_| LOADING.load(Relaxed)) else { return };
     if locate(region, function).is_none() {
         scan_modules();
@@ -109,8 +117,8 @@ pub fn scan_modules() {
     // The loader's lock is recursive, so the outer iteration keeps other scans out until this one is done.
     find_module(|first| {
         super::probing::after_load(region, first.loads);
-        if !process::has_hooks() && SEARCHED.swap(first.loads, Relaxed) != first.loads {
-            find_module(|module| imports_hooks(module).then_some(())).map(|()| process::found_hooks(region));
+        if untraced::check_modules(region, first) {
+            process::found_hooks(region);
         }
         let changes = first.loads + first.unloads;
         if (process::has_hooks() || crash::is_installed()) && LOGGED_CHANGES.swap(changes, Relaxed) != changes
@@ -147,7 +155,7 @@ fn log_layout(region: &Region) -> u32 {
 }
 
 #[inline(never)]
-fn log_file(region: &Region, module: &Module) -> Option<u32> {
+pub fn log_file(region: &Region, module: &Module) -> Option<u32> {
     let mut path = Path::new();
     match module.name() {
         [] | b"/proc/self/exe" => {

@@ -47,6 +47,7 @@ functions! {
     SETRLIMIT = "setrlimit",
     PRLIMIT = "prlimit",
     DLOPEN = "dlopen",
+    DLMOPEN = "dlmopen",
     DLCLOSE = "dlclose",
     EXECVE = "execve",
     EXECVEAT = "execveat",

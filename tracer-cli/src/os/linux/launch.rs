@@ -10,7 +10,9 @@ use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail, ensure};
-use object::Object;
+use object::elf::{self, FileHeader64};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::{Endianness, FileKind};
 use tracer_rt::settings::RINGS_FILE;
 
 use super::signals::{Signals, restore_ignored};
@@ -54,12 +56,12 @@ static HOLDS_NEXT_PROGRAM: AtomicBool = AtomicBool::new(false);
 /// Has the next program stop before its first instruction, where the system allows it.
 pub fn hold_next_program(holds: bool) {
     // SAFETY: only reads the mask, into a structure for which zero is valid.
-    let is_deaf = unsafe {
+    let blocks_sigtrap = unsafe {
         let mut blocked = std::mem::zeroed();
         libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
         libc::sigismember(&blocked, libc::SIGTRAP) == 1
     };
-    HOLDS_NEXT_PROGRAM.store(holds && !is_deaf, Relaxed);
+    HOLDS_NEXT_PROGRAM.store(holds && !blocks_sigtrap, Relaxed);
 }
 
 /// Runs `action`, with the program stopped if it is held, and lets it go for good.
@@ -156,7 +158,7 @@ fn main_thread_took_fault(pid: u32) -> Option<bool> {
     (flags & PF_DUMPCORE != 0).then_some(true)
 }
 
-/// As a shell gives it.
+/// The status that a shell would give for this outcome.
 pub fn exit_status(outcome: Outcome) -> i32 {
     match outcome {
         Outcome::Exited(code) => code,
@@ -164,31 +166,56 @@ pub fn exit_status(outcome: Outcome) -> i32 {
     }
 }
 
-/// Why the loader would not have put the shim into `program`.
+/// Why the shim did not start in `program`.
 pub fn why_not_joined(program: &Path) -> String {
     let name = quoted(program);
-    let is_static = || {
-        let bytes = std::fs::read(program).ok()?;
-        let file = object::File::parse(&*bytes).ok()?;
-        Some((file.section_by_name(".interp").is_none() && file.sections().next().is_some(), file.is_64()))
-    };
-    match is_static() {
-        _ if program.metadata().is_ok_and(|status| status.mode() & 0o6000 != 0) => {
-            format!(
-                "{name} is setuid or setgid, so the loader ignored the shim; trace a copy without that bit"
-            )
-        }
-        Some((true, _)) => {
-            format!(
-                "{name} is linked statically, so the shim cannot be preloaded; link it without -static, or with the file that `tracer-cli shim --static` prints"
-            )
-        }
-        Some((_, false)) => format!("{name} is a 32-bit program, and only 64-bit ones can be traced"),
-        _ => format!(
+    match why_not_preloaded(program) {
+        Some(why) => format!("{name} {why}"),
+        None => format!(
             "the shim did not start in {name}: the loader ignored LD_PRELOAD, as it does for a program with file \
              capabilities or a path with a space, or the program could not be loaded"
         ),
     }
+}
+
+/// What it is about a file that keeps the loader from preloading the shim into it, as the rest of a sentence.
+pub fn why_not_preloaded(program: &Path) -> Option<String> {
+    let status = program.metadata().ok().filter(|status| status.is_file())?;
+    // SAFETY: neither takes an argument.
+    let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
+    let changes_user = status.mode() & libc::S_ISUID != 0 && status.uid() != user;
+    let changes_group = status.mode() & libc::S_ISGID != 0 && status.gid() != group;
+    if changes_user || changes_group {
+        return Some(
+            "is setuid or setgid, so the loader ignored the shim; trace a copy without that bit".into(),
+        );
+    }
+    let bytes = &object::ReadCache::new(std::fs::File::open(program).ok()?);
+    if FileKind::parse(bytes).ok()? == FileKind::Elf32 {
+        return Some("is a 32-bit program, and only 64-bit ones can be traced".into());
+    }
+    let header = FileHeader64::<Endianness>::parse(bytes).ok()?;
+    let endian = header.endian().ok()?;
+    let own_cpu = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
+    if header.e_machine(endian) != own_cpu {
+        return Some("is for another kind of CPU; preload a shim that is built for that one".into());
+    }
+    let segments = header.program_headers(endian, bytes).ok()?;
+    if segments.iter().any(|segment| segment.p_type(endian) == elf::PT_INTERP) {
+        return None;
+    }
+    // A static position-independent program has the same type as a library, but also a place to start at.
+    let is_library = header.e_type(endian) == elf::ET_DYN && header.e_entry(endian) == 0;
+    let mut dynamic = segments.iter().filter_map(|segment| segment.dynamic(endian, bytes).ok()?).flatten();
+    let why = if is_library
+        || dynamic.any(|entry| [elf::DT_NEEDED, elf::DT_SONAME].contains(&entry.d_tag(endian)))
+    {
+        "is a shared library, not a program; record a program that loads it"
+    } else {
+        "is linked statically, so the shim cannot be preloaded; link it without -static, or with the file that \
+         `tracer-cli shim --static` prints"
+    };
+    Some(why.into())
 }
 
 /// The trace that a running process writes to.

@@ -22,7 +22,7 @@ pub use install::{install_headers, install_import_library, install_library, inst
 pub use jit_files::{jitdump_places, open_jit_file, perf_map_path};
 pub use launch::{
     Program, exit_status, find_program, hold_next_program, shell, trace_of_process, while_held,
-    why_not_joined,
+    why_not_joined, why_not_preloaded,
 };
 pub use lttng::lttng_variables;
 pub use memory::Memory;

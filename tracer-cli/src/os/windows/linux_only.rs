@@ -21,6 +21,11 @@ pub fn lttng_variables(_: &Path, _: &dyn Fn(&str)) -> Result<Vec<(&'static str, 
     bail!("--lttng only works on Linux")
 }
 
+/// Programs are linked with the DLL, so nothing is preloaded.
+pub fn why_not_preloaded(_program: &Path) -> Option<String> {
+    None
+}
+
 /// Engines only write files for `perf` on Linux.
 pub fn perf_map_path(_pid: u32) -> Option<PathBuf> {
     None
