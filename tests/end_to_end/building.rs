@@ -61,6 +61,60 @@ fn clang_gets_hooks_after_inlining_and_no_unused_flags() {
 }
 
 #[test]
+#[ignore = "needs gfortran"]
+fn gfortran_gets_hooks_in_every_form_of_source() {
+    let sandbox = Sandbox::new();
+    sandbox.write("main.F90", "program main\ncall work()\ncall work()\nend\n");
+    sandbox.write("work.f", "      subroutine work() bind(c, name='work_')\n      end\n");
+    let line = "fc='tracer-cli cc gfortran -Werror'; $fc -c work.f; $fc main.F90 work.o -o program";
+    assert_eq!(shell(&sandbox, line).ok().stderr, "");
+    sandbox.record(&["./program"]).clean();
+    let calls = sandbox.calls(&[]);
+    assert!(calls.iter().any(|(name, &calls)| name.starts_with("work") && calls == 2), "{calls:?}");
+}
+
+#[test]
+fn a_language_that_gets_no_hooks_is_said() {
+    let sandbox = Sandbox::new();
+    sandbox.cli(&["cc", "--dry-run", "gcc", "-c", "main.adb"]).ok().says("main.adb gets no hooks");
+    sandbox.cli(&["cc", "--dry-run", "gcc", "-MF", "start.d", "-c", "start.S"]).clean();
+}
+
+#[test]
+fn an_ifunc_resolver_is_named_exactly_when_its_hooks_crash_the_loader() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "library.c",
+        "static int fast(void) { return 0; }
+        HELPER __attribute__((noipa)) static int has_feature(void) { return 1; }
+        RESOLVER static void *pick(void) { return has_feature() ? fast : 0; }
+        SCOPE int chosen(void) __attribute__((ifunc(\"pick\")));
+        int api(void) { return chosen(); }\n",
+    );
+    sandbox.write("main.c", "int api(void); int main(void) { return api(); }\n");
+    let exempt = "'__attribute__((no_instrument_function))'";
+    for (resolver, helper, scope, culprits) in [
+        ("", "", "", Some("has_feature, pick")),
+        (exempt, "", "", Some("has_feature")),
+        (exempt, exempt, "", None),
+        // The linker puts the relocation of a local ifunc last.
+        ("", "", "static", None),
+    ] {
+        let flags = format!("-O2 -fPIC -DRESOLVER={resolver} -DHELPER={helper} -DSCOPE={scope}");
+        let link = "tracer-cli cc gcc -shared -Wl,-z,now library.o -o libchoose.so";
+        let built = shell(&sandbox, &format!("tracer-cli cc gcc {flags} -c library.c; {link}")).ok();
+        let ran = shell(&sandbox, "gcc main.c -L. -lchoose -Wl,-rpath,$PWD -o program; ./program");
+        assert_eq!(ran.status != 0, culprits.is_some(), "{flags}");
+        match culprits {
+            Some(culprits) => {
+                _ = built.says("an ifunc resolver, pick,").says(&format!(")) on {culprits}, and"))
+            }
+            None => assert_eq!(built.stderr, ""),
+        }
+    }
+}
+
+#[test]
 fn cc_passes_on_input_output_and_status() {
     let sandbox = Sandbox::new();
     assert_eq!(

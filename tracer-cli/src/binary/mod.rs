@@ -13,6 +13,7 @@ mod pdb;
 mod pe;
 mod prologue;
 mod reader;
+pub mod resolvers;
 // Only probes use signatures, and Windows has none.
 #[cfg_attr(windows, allow(dead_code))]
 pub mod signature;

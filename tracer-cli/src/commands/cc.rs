@@ -4,11 +4,12 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::output;
-use crate::instrument::compiler;
+use crate::binary::resolvers;
+use crate::instrument::compiler::{self, Invocation};
 use crate::os::NotStarted;
 use crate::text;
 
-/// Run gcc or clang with the flags that suit tracing best
+/// Run gcc, gfortran or clang with the flags that suit tracing best
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tracer-cli cc clang -O2 program.c -o program
@@ -29,7 +30,8 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<i32> {
-        let command = compiler::with_hooks(&self.command)?;
+        let Invocation { command, linked_file, warning } = compiler::with_hooks(&self.command)?;
+        warning.into_iter().for_each(output::warn);
         if self.dry_run {
             let words = command.iter().map(|word| text::quoted(word.as_ref()));
             output::print(|out| Ok(writeln!(out, "{}", words.collect::<Vec<_>>().join(" "))?))?;
@@ -38,6 +40,11 @@ impl Arguments {
         let status = Command::new(&command[0]).args(&command[1..]).status();
         let status = status.map_err(|cause| NotStarted::new(&command[0], cause))?;
         anyhow::ensure!(status.code().is_some(), "the compiler ended with {status}");
+        if let Some(file) = linked_file
+            && status.success()
+        {
+            resolvers::warnings(&file).into_iter().for_each(output::warn);
+        }
         Ok(status.code().unwrap_or(1))
     }
 }

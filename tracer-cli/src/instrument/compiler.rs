@@ -12,15 +12,31 @@ use crate::text::quoted;
 const HOOKS: &str = "-finstrument-functions";
 /// Programs that take a compiler's command line as their arguments.
 const LAUNCHERS: [&str; 5] = ["ccache", "sccache", "distcc", "icecc", "buildcache"];
-const C_SUFFIXES: [&str; 3] = ["c", "i", "m"];
-const CXX_SUFFIXES: [&str; 13] =
-    ["cc", "cp", "cpp", "cxx", "c++", "C", "CPP", "ii", "mm", "M", "cppm", "ixx", "ccm"];
+const C_SUFFIXES: [&str; 4] = ["c", "i", "m", "mi"];
+const CXX_SUFFIXES: [&str; 16] = [
+    "cc", "cp", "cpp", "cxx", "c++", "C", "CPP", "ii", "mm", "M", "cppm", "ixx", "ccm", "cxxm", "c++m", "mii",
+];
 /// A header is compiled to be precompiled, and that must be with the flags of the sources that use it.
-const HEADER_SUFFIXES: [&str; 5] = ["h", "hh", "hpp", "hxx", "H"];
+const HEADER_SUFFIXES: [&str; 9] = ["h", "hh", "hpp", "hxx", "H", "hp", "HPP", "h++", "tcc"];
+const FORTRAN_SUFFIXES: [&str; 16] = [
+    "f", "for", "ftn", "fpp", "f90", "f95", "f03", "f08", "F", "FOR", "FTN", "FPP", "F90", "F95", "F03",
+    "F08",
+];
+/// The other languages that gcc and clang compile, which get no flags: Ada, CUDA, D, Go, HIP, Modula-2 and OpenCL.
+const OTHER_SUFFIXES: [&str; 8] = ["adb", "ads", "cu", "d", "go", "hip", "mod", "cl"];
+/// The word after one of these is not an input.
+const OPTIONS_WITH_A_FILE: [&str; 6] = ["-o", "-include", "-imacros", "-MF", "-MT", "-MQ"];
 const MAX_RESPONSE_FILE_BYTES: u64 = 64 << 20;
 
-/// `command` with the flags added. They go first, so that the user's own have the last word.
-pub fn with_hooks(command: &[OsString]) -> Result<Vec<OsString>> {
+pub struct Invocation {
+    /// The command with the flags added. They go first, so that the user's own have the last word.
+    pub command: Vec<OsString>,
+    /// The program or library that it makes, if it links.
+    pub linked_file: Option<PathBuf>,
+    pub warning: Option<String>,
+}
+
+pub fn with_hooks(command: &[OsString]) -> Result<Invocation> {
     let is_named = |index: usize, names: &[&str]| {
         command
             .get(index)
@@ -29,7 +45,7 @@ pub fn with_hooks(command: &[OsString]) -> Result<Vec<OsString>> {
     };
     // A build that has this as its compiler and as its launcher too must not get the flags twice.
     if is_named(0, &["tracer-cli"]) {
-        return Ok(command.to_vec());
+        return Ok(Invocation { command: command.to_vec(), linked_file: None, warning: None });
     }
     let launchers = (0..command.len() - 1).take_while(|&index| is_named(index, &LAUNCHERS)).count();
     let (compiler, arguments) = command.split_at(launchers + 1);
@@ -38,7 +54,22 @@ pub fn with_hooks(command: &[OsString]) -> Result<Vec<OsString>> {
         Some(language) => job.flags(&Compiler::probe(&compiler[launchers], language, &job)?),
         None => Vec::new(),
     };
-    Ok([compiler, &flags.into_iter().map(OsString::from).collect::<Vec<_>>(), arguments].concat())
+    let mut warning = None;
+    if flags.is_empty()
+        && !job.has(HOOKS)
+        && let Some(source) = job.sources(&OTHER_SUFFIXES).next()
+    {
+        warning = Some(format!(
+            "{} gets no hooks, as it is not C, C++, Objective-C or Fortran; add {HOOKS} yourself if its compiler has that",
+            quoted(source)
+        ));
+    }
+    let flags: Vec<_> = flags.into_iter().map(OsString::from).collect();
+    Ok(Invocation {
+        command: [compiler, &flags, arguments].concat(),
+        linked_file: job.linked_file(),
+        warning,
+    })
 }
 
 /// A compiler's arguments, with those from response files.
@@ -73,14 +104,25 @@ impl Job {
 
     fn sources(&self, suffixes: &'static [&str]) -> impl Iterator<Item = &Path> {
         let inputs = self.0.iter().enumerate().filter(|&(index, word)| {
-            !word.starts_with('-') && (index == 0 || !["-o", "-include"].contains(&&*self.0[index - 1]))
+            !word.starts_with('-') && (index == 0 || !OPTIONS_WITH_A_FILE.contains(&&*self.0[index - 1]))
         });
         inputs
             .map(|(_, word)| Path::new(word))
             .filter(|path| path.extension().and_then(OsStr::to_str).is_some_and(|it| suffixes.contains(&it)))
     }
 
-    /// `None` if it only links, assembles or asks a question. clang would warn of flags that it has no use for.
+    fn linked_file(&self) -> Option<PathBuf> {
+        let stops_early =
+            |word: &String| ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only", "-###"].contains(&&**word);
+        let has_inputs = self.0.iter().any(|word| !word.starts_with('-'));
+        if self.0.iter().any(stops_early) || !has_inputs {
+            return None;
+        }
+        Some(self.values("-o").last().unwrap_or("a.out").into())
+    }
+
+    /// The language to ask the compiler in, as `-x` takes it. It is `None` if the job only links, assembles or asks
+    /// a question, since clang would warn of flags that it has no use for.
     fn language(&self) -> Option<&'static str> {
         let named = self.values("-x").filter(|name| name.starts_with('c') || name.starts_with("objective-c"));
         let named: Vec<_> = named.collect();
@@ -88,6 +130,9 @@ impl Job {
         match () {
             () if has(&CXX_SUFFIXES) || named.iter().any(|name| name.contains("++")) => Some("c++"),
             () if has(&C_SUFFIXES) || has(&HEADER_SUFFIXES) || !named.is_empty() => Some("c"),
+            () if has(&FORTRAN_SUFFIXES) || self.values("-x").any(|name| name.starts_with('f')) => {
+                Some("f95-cpp-input")
+            }
             () => None,
         }
     }
@@ -95,7 +140,7 @@ impl Job {
     fn flags(&self, compiler: &Compiler) -> Vec<String> {
         let chooses_debug_level =
             self.0.iter().any(|word| word.starts_with("-g") && !word.starts_with("-gcc"));
-        let mut flags = Vec::from_iter((!chooses_debug_level).then(|| "-g".to_owned()));
+        let mut flags = if chooses_debug_level { Vec::new() } else { vec!["-g".to_owned()] };
         match compiler {
             // Two kinds of hooks at once would show every call twice.
             Compiler::Clang if self.has("-finstrument-function") => {}
@@ -120,7 +165,10 @@ impl Job {
             .cloned()
             .chain(given)
             .flat_map(|folder| [folder.canonicalize().ok(), Some(folder)]);
-        let sources = self.sources(&C_SUFFIXES).chain(self.sources(&CXX_SUFFIXES));
+        let sources = self
+            .sources(&C_SUFFIXES)
+            .chain(self.sources(&CXX_SUFFIXES))
+            .chain(self.sources(&FORTRAN_SUFFIXES));
         let sources: Vec<_> = sources.filter_map(|source| std::path::absolute(source).ok()).collect();
         let mut folders: Vec<_> = spellings
             .flatten()
@@ -134,7 +182,7 @@ impl Job {
     }
 }
 
-/// Words, with gcc's rules for quotes and backslashes.
+/// Splits the text of an `@file` into words, by gcc's rules for quotes and backslashes.
 fn split_response_file(text: &str) -> Vec<String> {
     let (mut words, mut word, mut quote) = (Vec::new(), String::new(), None);
     let mut characters = text.chars();
@@ -161,7 +209,7 @@ impl Compiler {
         let mut command = Command::new(name);
         command.args(["-E", "-dM", "-v", "-x", language, "-"]).stdin(Stdio::null()).env("LC_ALL", "C");
         command.args(job.values("--sysroot").last().map(|root| format!("--sysroot={root}")));
-        // These name the user's own headers.
+        // The folders in these variables hold the user's own headers, which must keep their hooks.
         for variable in ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"] {
             command.env_remove(variable);
         }
@@ -201,6 +249,8 @@ mod tests {
             ("-xc-header all.h", Some("c")),
             ("a.o b.o -o out.c", None),
             ("-x assembler-with-cpp -include config.h -c a.S", None),
+            ("-c a.F90", Some("f95-cpp-input")),
+            ("-x f77 -", Some("f95-cpp-input")),
             ("--version", None),
         ];
         for (line, language) in lines {
