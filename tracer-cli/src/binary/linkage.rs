@@ -1,7 +1,5 @@
 //! How a file is linked with the hooks, which decides whether a preloaded shim gets its calls.
 
-use std::path::Path;
-
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind};
 use tracer_rt::settings::RUN_VARIABLE;
 
@@ -22,8 +20,7 @@ pub enum Linkage {
 }
 
 impl Linkage {
-    pub fn of(path: &Path) -> Linkage {
-        let Ok(found) = ObjectFile::open(path) else { return Linkage::None };
+    pub fn of(found: &ObjectFile) -> Linkage {
         let file = found.object();
         let mut symbols = file.dynamic_symbols().chain(file.symbols());
         let Some(hook) = symbols.find(|symbol| symbol.name_bytes() == Ok(ENTRY_HOOK.as_bytes())) else {

@@ -7,6 +7,7 @@ use tracer_rt::log::{Kind, Log};
 use tracer_rt::untraced::{Cause, Untraced};
 
 use super::logged_module;
+use crate::binary::ObjectFile;
 use crate::binary::linkage::Linkage;
 use crate::os;
 use crate::text::{count, quoted};
@@ -35,10 +36,12 @@ pub fn warn(log: Log, program: Option<&Path>, status: &mut Status) {
             .extend(why_program_is_untraced(program, Cause::Started, true).map(|why| (program.into(), why)));
     }
     for entry in log.all(Kind::File) {
-        if let Some(path) = path_of(log, entry.id)
-            && Linkage::of(&path) == Linkage::Own
+        if let Some((module, _)) = logged_module(log, entry.id)
+            && let Ok(file) = ObjectFile::open(&os::path_from_bytes(&module.path))
+            && file.is_build_of(&module)
+            && Linkage::of(&file) == Linkage::Own
         {
-            causes.push((path, OWN_HOOKS.into()));
+            causes.push((file.path, OWN_HOOKS.into()));
         }
     }
 
@@ -97,7 +100,7 @@ fn logged_causes(log: Log, any_program_is_missing: bool) -> Vec<(PathBuf, String
 
 /// `None` if the provider is another copy of the shim, which records the calls just as well.
 fn why_provider_wins(provider: &Path) -> Option<String> {
-    if Linkage::of(provider) == Linkage::Shim {
+    if ObjectFile::open(provider).is_ok_and(|file| Linkage::of(&file) == Linkage::Shim) {
         return None;
     }
     Some(format!(
@@ -109,7 +112,7 @@ fn why_provider_wins(provider: &Path) -> Option<String> {
 
 /// `None` if the program has no hooks, or nothing is known to keep them from the shim.
 fn why_program_is_untraced(program: &Path, cause: Cause, may_be_missing: bool) -> Option<String> {
-    let linkage = Linkage::of(program);
+    let linkage = Linkage::of(&ObjectFile::open(program).ok()?);
     if matches!(linkage, Linkage::None | Linkage::Shim) {
         return None;
     }

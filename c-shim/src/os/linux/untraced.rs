@@ -97,17 +97,22 @@ fn check(region: &Region, module: &Module, isolation: Option<Cause>) -> bool {
     let slot =
         module.loaded_bytes(module.bias.wrapping_add(slot.offset), 8).and_then(|bytes| bytes.first_chunk());
     let target = slot.map(|bytes| usize::from_ne_bytes(*bytes));
+    // Modules are told apart by their bias, since they can only be borrowed inside `find_module`.
+    let binds_to = |it: &Module| target.is_some() && it.lookup(ENTRY_HOOK) == target;
+    let bound = find_module(|it| binds_to(it).then_some(it.bias));
+    let in_scope = || find_module(|it| it.lookup(ENTRY_HOOK).map(|_| it.bias));
+    let ours = find_module(|it| real::is_us(it).then_some(it.bias));
     let (cause, provider) = match isolation {
         // A module that is linked with the shim finds it among its own dependencies.
-        Some(_) if module.needs(b"libtracer.so") => return true,
+        Some(_) if bound == ours || module.needs(b"libtracer.so") => return true,
         Some(cause) => (cause, None),
-        None => {
-            let foreign = |it: &Module| if real::is_us(it) { None } else { log_file(region, it) };
-            let bound = find_module(|it| (it.lookup(ENTRY_HOOK)? == target?).then(|| foreign(it)));
-            let first_in_scope = || find_module(|it| it.lookup(ENTRY_HOOK).map(|_| foreign(it)));
-            let Some(Some(provider)) = bound.or_else(first_in_scope) else { return true };
-            (Cause::OtherHooks, Some(provider))
-        }
+        None => match bound.or_else(in_scope) {
+            Some(bias) if Some(bias) != ours => (
+                Cause::OtherHooks,
+                find_module(|it| if it.bias == bias { log_file(region, it) } else { None }),
+            ),
+            _ => return true,
+        },
     };
     if let Some(module) = log_file(region, module) {
         report(region, Untraced { cause, module, provider: provider.unwrap_or(0) }, &[]);
