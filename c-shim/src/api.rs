@@ -8,7 +8,7 @@ use tracer_rt::record::{ENTRY, EXIT, SPAN_BASE, Slot, Sp};
 use tracer_rt::region::Region;
 use tracer_rt::settings::SNAPSHOT_MARK;
 
-use crate::{cpu, hooks, jumps, os, process, run};
+use crate::{cpu, gate, hooks, jumps, os, process, run};
 
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -45,7 +45,7 @@ unsafe fn span(kind: u64, name: *const c_char) {
 #[unsafe(no_mangle)]
 extern "C" fn tracer_shim_set_paused(paused: c_int) {
     if let Some(region) = region() {
-        process::set_paused(region, paused != 0);
+        gate::set_paused(region.header(), paused != 0);
         // Any write makes this thread start or stop now, and not at its next call.
         hooks::mark(Mark::Pad);
     }

@@ -5,10 +5,10 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU64, compiler_fence};
 
 use tracer_rt::record::{ADDRESS_MASK, Position};
-use tracer_rt::region::{Region, gate};
+use tracer_rt::region::Region;
 
 use crate::thread::Local;
-use crate::{os, process};
+use crate::{gate, os};
 
 /// The function that the hooks are given. No system puts code there.
 pub const PROBE: u64 = ADDRESS_MASK;
@@ -30,7 +30,7 @@ unsafe extern "C" {
 pub fn measure_once(region: &Region, local: &Local) {
     let cost = &region.header().hook_cost_ps;
     // LTTng would be given the probes, and its cost is not ours to measure.
-    let is_wanted = cost.load(Relaxed) == 0 && process::gate() & gate::LTTNG == 0;
+    let is_wanted = cost.load(Relaxed) == 0 && gate::read() & gate::LTTNG == 0;
     if is_wanted && cost.compare_exchange(0, 1, Relaxed, Relaxed).is_ok() {
         cost.store(measure(local), Relaxed);
     }
@@ -63,7 +63,7 @@ fn measure(local: &Local) -> u32 {
 /// clock is nearly all of its cost.
 #[cold]
 pub fn stand_in() {
-    if process::gate() & gate::SYSTEM_CLOCK != 0 {
+    if gate::read() & gate::SYSTEM_CLOCK != 0 {
         black_box(os::monotonic_ns());
     }
 }

@@ -1,34 +1,61 @@
 //! Writing an event, in all the cases that the assembly hooks leave to Rust.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::compiler_fence;
+use core::sync::atomic::{AtomicBool, compiler_fence};
 
 use tracer_rt::mark::Mark;
 use tracer_rt::pool::SharedSlot;
 use tracer_rt::record::{ENTRY, EXIT, Position, Slot, Sp};
-use tracer_rt::region::gate;
+use tracer_rt::region::Trouble;
 
-use crate::process::{self, OFF, UNFORKED};
-use crate::thread::{self, Local, Writer};
-use crate::{cost, cpu, os};
+use crate::process::{self, UNFORKED};
+use crate::thread::{self, Local};
+use crate::{cost, cpu, gate, os, unrecorded};
 
 /// After failing to get a chunk, a thread lets this many events pass before it tries again.
 const RETRY_AFTER: u32 = 16 * 1024;
 
-/// A hook that found the gate closed. While paused, this is all that runs.
+static RAN_WHILE_LOADING: AtomicBool = AtomicBool::new(false);
+
+/// A hook that found the gate closed.
 ///
 /// `caller` is the function's return address; `site` and `sp` are the hook's own, as seen from the function.
 pub extern "C" fn gated<const KIND: u64>(function: u64, caller: u64, site: u64, sp: u64, gate: u32) {
-    // SAFETY: the thread's own writer. The two methods allow for signal handlers.
-    match unsafe { cpu::local().paused.load(Relaxed).as_mut() } {
-        Some(writer) if gate & (gate::PAUSED | gate::LTTNG) == gate::PAUSED && !writer.may_be_patched => {
-            match KIND {
-                ENTRY => writer.lane.shadow.enter_unseen(function | site << 48, Sp::of(sp)),
-                _ => writer.lane.shadow.exit(function),
-            }
+    if gate & gate::OFF != 0 {
+        if gate & gate::FOR_GOOD == 0 {
+            before_start::<KIND>(function, caller, site, sp);
         }
-        _ if gate & gate::LTTNG != 0 => forwarded::<KIND>(function, caller, site, sp),
-        _ => unwritten::<KIND>(function, caller, site, sp),
+    } else if !try_paused::<KIND>(function, site, sp, gate) && !cpu::local().stop_if_overwritten() {
+        if gate & gate::LTTNG != 0 {
+            forwarded::<KIND>(function, caller, site, sp);
+        } else {
+            unwritten::<KIND>(function, caller, site, sp);
+        }
+    }
+}
+
+/// Does all that nearly every hook of a paused thread has to, and returns whether that was enough.
+#[inline(always)]
+pub fn try_paused<const KIND: u64>(function: u64, site: u64, sp: u64, gate: u32) -> bool {
+    let local = cpu::local();
+    gate == local.paused_gate.load(Relaxed)
+        && local.stack.try_apply(Slot::event(KIND, function, site, Sp::of(sp)))
+}
+
+/// A hook that runs before this library's constructor. It must not touch thread-local storage, which may not exist.
+#[cold]
+#[inline(never)]
+extern "C" fn before_start<const KIND: u64>(function: u64, caller: u64, site: u64, sp: u64) {
+    if os::is_loading() {
+        return RAN_WHILE_LOADING.store(true, Relaxed);
+    }
+    unwritten::<KIND>(function, caller, site, sp);
+}
+
+/// For the library's constructor.
+pub fn report_calls_while_loading() {
+    if RAN_WHILE_LOADING.load(Relaxed) {
+        gate::report(Trouble::CallsWhileLoading);
     }
 }
 
@@ -44,9 +71,16 @@ extern "C" fn forwarded<const KIND: u64>(function: u64, caller: u64, site: u64, 
     }
 }
 
-/// A hook that has reserved `position`, but whose clock or modules are out of date.
-pub extern "C" fn stale<const KIND: u64>(function: u64, caller: u64, site: u64, sp: u64, position: u64) {
-    discard(cpu::local(), Position(position));
+/// A hook that has stepped on from `position`, and found no room there, or its clock or modules out of date.
+pub extern "C" fn refused<const KIND: u64>(function: u64, caller: u64, site: u64, sp: u64, position: u64) {
+    let local = cpu::local();
+    if local.stop_if_overwritten() {
+        // The program may be about to check that its pattern is still there.
+        return local.position.store(position, Relaxed);
+    }
+    if Position(position).room() > 0 {
+        discard(local, Position(position));
+    }
     unwritten::<KIND>(function, caller, site, sp);
 }
 
@@ -72,14 +106,16 @@ pub extern "C" fn unwritten<const KIND: u64>(function: u64, caller: u64, site: u
         }
     }
     let local = cpu::local();
-    let watched = local.watched.load(Relaxed);
-    if KIND == ENTRY && watched > 0 {
-        local.watch(watched - 1);
-        os::check_module(function);
-        mark(Mark::Caller(caller));
-        mark(Mark::HookSite(site));
+    let (slot, watched) = (Slot::event(KIND, function, site, Sp::of(sp)), local.watched.load(Relaxed));
+    if KIND == EXIT || watched == 0 {
+        return write(slot);
     }
-    write(Slot::event(KIND, function, site, Sp::of(sp)));
+    os::check_module(function);
+    mark(Mark::Caller(caller));
+    mark(Mark::HookSite(site));
+    write(slot);
+    // Until here a handler's entry is watched too, and so cannot be taken for the one that these marks describe.
+    local.watch(watched - 1);
 }
 
 /// Writes a mark that takes one slot.
@@ -94,12 +130,12 @@ pub fn mark(mark: Mark) {
 pub fn write(slot: Slot) {
     let local = cpu::local();
     loop {
-        let gate = process::gate();
-        if gate & OFF != 0 {
+        let gate = gate::read();
+        if gate & gate::OFF != 0 || local.stop_if_overwritten() {
             return;
         }
         if gate & gate::PAUSED != 0 {
-            return write_paused(local, slot);
+            return unrecorded::apply(local, slot);
         }
         let ticks = if gate & gate::SYSTEM_CLOCK != 0 { os::monotonic_ns() } else { cpu::counter() };
         let position = cpu::reserve();
@@ -127,8 +163,7 @@ fn fill(position: Position, slot: Slot) {
 }
 
 fn discard(local: &Local, position: Position) {
-    // SAFETY: only asks whether there is one.
-    if unsafe { local.writer() }.is_some() {
+    if local.has_writer() {
         fill(position, Mark::Pad.encode().1);
         was_voided(local, position.address());
     } else {
@@ -139,25 +174,27 @@ fn discard(local: &Local, position: Position) {
 }
 
 fn was_voided(local: &Local, address: u64) -> bool {
-    // SAFETY: `hole_at` only reads, and `settle` asks again with signals blocked.
-    let suspect = || unsafe { local.writer() }?.lane.hole_at(process::region()?, address);
     local.has_holes.load(Relaxed) != 0
-        && suspect().is_some()
+        && local.holes.iter().any(|hole| hole.load(Relaxed) == address)
         && thread::exclusively(|region, writer| writer.lane.settle(region, address)).unwrap_or(false)
 }
 
 fn make_ready(local: &Local) -> bool {
-    // SAFETY: a count that a handler may upset without harm.
-    if let Some(writer) = unsafe { local.writer() }.filter(|writer| writer.retry_in > 0) {
-        writer.retry_in = writer.retry_in.saturating_sub(1);
+    // A handler can make this count a few events off, which does no harm.
+    let retry_in = local.retry_in.load(Relaxed);
+    if retry_in > 0 && local.has_writer() {
+        local.retry_in.store(retry_in - 1, Relaxed);
         return false;
     }
-    let ready = thread::exclusively(|region, writer| {
-        let ready = thread::prepare(region, writer);
-        writer.retry_in = if ready { 0 } else { RETRY_AFTER };
-        ready.then_some(region)
-    });
-    ready.flatten().inspect(|region| cost::measure_once(region, local)).is_some()
+    let Some((region, true)) =
+        thread::exclusively(|region, writer| (region, thread::prepare(region, writer)))
+    else {
+        local.retry_in.store(RETRY_AFTER, Relaxed);
+        return false;
+    };
+    local.retry_in.store(0, Relaxed);
+    cost::measure_once(region, local);
+    true
 }
 
 fn write_unbuffered(local: &Local, slot: Slot) {
@@ -166,33 +203,7 @@ fn write_unbuffered(local: &Local, slot: Slot) {
     if let Some(region) = process::region() {
         region.header().unbuffered_events.fetch_add(u64::from(slot.kind() <= EXIT), Relaxed);
     }
-    // SAFETY: see `move_shadow`.
-    if let Some(writer) = unsafe { local.writer() } {
-        move_shadow(writer, slot);
-    }
-}
-
-fn write_paused(local: &Local, slot: Slot) {
-    if local.paused.load(Relaxed).is_null() {
-        thread::exclusively(|region, writer| {
-            writer.lane.pause(region, &os::System);
-            local.paused.store(writer, Relaxed);
-        });
-    }
-    // SAFETY: see `move_shadow`.
-    if let Some(writer) = unsafe { local.paused.load(Relaxed).as_mut() } {
-        move_shadow(writer, slot);
-    }
-}
-
-/// Runs with signals enabled. A handler's calls are balanced and the shadow checks its bounds, so that is sound.
-fn move_shadow(writer: &mut Writer, slot: Slot) {
-    if process::region().is_some_and(|region| writer.lane.muted.ignores(region, process::layout(), slot)) {
-        return;
-    }
-    let shadow = &mut writer.lane.shadow;
-    match slot.kind() {
-        ENTRY => shadow.enter_unseen(slot.value, slot.sp()),
-        _ => _ = shadow.step(slot, Default::default(), Default::default()),
+    if local.has_writer() {
+        unrecorded::apply(local, slot);
     }
 }

@@ -6,13 +6,13 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use tracer_rt::mark::{Cause, Mark};
-use tracer_rt::record::{JUMP_POINT, Sp};
+use tracer_rt::record::Sp;
 use tracer_rt::region::Region;
 use tracer_rt::rules::{self, OpenFrame};
 use tracer_rt::shadow::Frame;
 
 use crate::thread::{self, Writer};
-use crate::{cpu, hooks, os, process, suspended};
+use crate::{cpu, gate, hooks, os, process, suspended};
 
 /// Entries to watch after a landing or a `dlopen`, unless a handler begins first.
 pub const WATCHED_ENTRIES: u32 = 64;
@@ -57,16 +57,13 @@ pub fn catch(return_address: u64) {
 
 /// Notes that control is going to `sp`, or is staying there.
 pub fn head_for(sp: u64) {
-    // SAFETY: one word, which a handler that changes context sets for itself.
-    if let Some(writer) = unsafe { cpu::local().writer() } {
-        writer.heading_for = sp;
-    }
+    cpu::local().heading_for.store(sp, Relaxed);
 }
 
 /// A saved context runs again. The C library resumes `uc_link` without passing through any wrapper.
 pub fn arrive(sp: u64) {
-    // SAFETY: as in `head_for`.
-    if unsafe { cpu::local().writer() }.is_none_or(|writer| writer.heading_for != sp) {
+    let local = cpu::local();
+    if !local.has_writer() || local.heading_for.load(Relaxed) != sp {
         change_context(sp, Target::Saved, false);
     }
 }
@@ -74,12 +71,12 @@ pub fn arrive(sp: u64) {
 /// Control is going to `sp`. If `returns`, the present context has been saved and may run again.
 pub fn change_context(sp: u64, target: Target, returns: bool) {
     switch(|region, writer, now| {
-        writer.heading_for = sp;
+        head_for(sp);
         let shadow = &mut writer.lane.shadow;
         let here = target != Target::Fresh && rules::jump_point(shadow.frames(), Sp::of(sp)).is_some();
         let here = here || (target == Target::Here && !suspended::holds(sp));
         if !here || returns {
-            let points = shadow.frames().iter().rev().filter(|frame| frame.function() == JUMP_POINT);
+            let points = shadow.frames().iter().rev().filter(|frame| frame.is_jump_point());
             for point in points.take(RESUME_POINTS) {
                 suspended::save(point.since, shadow.bounded(frame_limit(region)), now);
             }
@@ -124,10 +121,9 @@ fn frame_limit(region: &Region) -> usize {
 fn switch(action: impl FnOnce(&Region, &mut Writer, u64)) {
     if process::has_hooks() {
         thread::exclusively(|region, writer| {
-            if process::gate() & tracer_rt::region::gate::PAUSED != 0 {
+            if gate::read() & gate::PAUSED != 0 {
                 writer.lane.pause(region, &os::System);
-                cpu::local().paused.store(writer, Relaxed);
-            } else if !writer.lane.is_writing() && writer.retry_in == 0 {
+            } else if !writer.lane.is_writing() && cpu::local().retry_in.load(Relaxed) == 0 {
                 thread::prepare(region, writer);
             }
             action(region, writer, os::monotonic_ns());

@@ -13,6 +13,8 @@ mod cpu;
 #[cfg(preloaded)]
 mod directory;
 #[cfg(preloaded)]
+mod gate;
+#[cfg(preloaded)]
 mod hooks;
 #[cfg(preloaded)]
 mod jumps;
@@ -28,6 +30,10 @@ mod suspended;
 mod text;
 #[cfg(preloaded)]
 mod thread;
+#[cfg(preloaded)]
+mod thread_memory;
+#[cfg(preloaded)]
+mod unrecorded;
 
 /// The shared library: its file name and contents.
 #[cfg(not(preloaded))]

@@ -1,28 +1,15 @@
-//! What the threads of one process share: the region, the gate that hooks check, and the loaded modules.
+//! What the threads of one process share: the region and the loaded modules.
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use tracer_rt::clock::Reading;
 use tracer_rt::pool::{Owner, Ring};
-use tracer_rt::region::{Region, gate};
+use tracer_rt::region::Region;
 
-use crate::thread::Writer;
-use crate::{cpu, os, run};
-
-/// A gate bit of our own: this process has not started tracing, or never will.
-pub const OFF: u32 = 1 << 8;
-
-/// The word that hooks check first: the run's, or [`OWN_GATE`].
-pub static GATE: AtomicPtr<AtomicU32> = AtomicPtr::new((&raw const OWN_GATE).cast_mut());
-static OWN_GATE: AtomicU32 = AtomicU32::new(OFF);
-
-#[inline(always)]
-pub fn gate() -> u32 {
-    // SAFETY: it points to a static or into the region, which is never unmapped.
-    unsafe { &*GATE.load(Relaxed) }.load(Relaxed)
-}
+use crate::thread_memory::Blocks;
+use crate::{cpu, gate, os, run};
 
 /// A page that the kernel zeroes in a fork child, however the fork was made.
 #[repr(C)]
@@ -34,8 +21,7 @@ pub struct Unforked {
     generation: AtomicU32,
     pid: AtomicU32,
     foreign: AtomicBool,
-    /// Writers whose threads have begun to exit.
-    pub retired: AtomicPtr<Writer>,
+    pub blocks: Blocks,
     _alignment: cpu::PageAligned,
 }
 
@@ -44,7 +30,7 @@ pub static UNFORKED: Unforked = Unforked {
     generation: AtomicU32::new(0),
     pid: AtomicU32::new(0),
     foreign: AtomicBool::new(false),
-    retired: AtomicPtr::new(core::ptr::null_mut()),
+    blocks: Blocks::new(),
     _alignment: cpu::PageAligned,
 };
 
@@ -69,6 +55,13 @@ pub fn region() -> Option<&'static Region> {
     (STATE.load(Acquire) == STARTED).then(|| unsafe { &*REGION.0.get() }.as_ref()).flatten()
 }
 
+/// For a process that has joined a run: whether its statics still look as it left them.
+#[inline(always)]
+pub fn is_intact() -> bool {
+    // A generation is a count of changes. The acquire pairs with the release in `generation`.
+    region().is_some() && UNFORKED.generation.load(Acquire) <= CHANGES.load(Relaxed)
+}
+
 /// Joins or starts a run, once. Hooks and wrappers can be reached before any constructor, so each may call it.
 #[inline(always)]
 pub fn ensure_started() {
@@ -89,7 +82,7 @@ fn start() {
     // SAFETY: see `OnceRegion`.
     unsafe { *REGION.0.get() = region };
     STATE.store(STARTED, Release);
-    let Some(region) = self::region() else { return };
+    let Some(region) = self::region() else { return gate::close_for_good() };
 
     let header = region.header();
     let choice = || 1 + if os::counter_is_trusted() { 0 } else { gate::SYSTEM_CLOCK };
@@ -105,7 +98,7 @@ fn start() {
     rings_of(region, pid()).for_each(|(ring, owner)| _ = ring.end(owner));
     os::watch_process();
     os::scan_modules();
-    GATE.store((&raw const header.gate).cast_mut(), Release);
+    gate::follow(header);
 }
 
 /// The live rings of a process in our PID namespace.
@@ -120,7 +113,9 @@ pub fn rings_of(region: &Region, pid: u32) -> impl Iterator<Item = (&Ring, Owner
 /// Notes that all threads of the calling process have lived until now, so that calls they are in count so far.
 pub fn note_alive(region: &Region) {
     let now = os::monotonic_ns();
-    rings_of(region, os::current_thread().pid).for_each(|(ring, _)| ring.alive_at.store(now, Relaxed));
+    // A seccomp filter that the program has installed by now need not allow asking for its id.
+    let pid = if UNFORKED.generation.load(Acquire) != 0 { pid() } else { os::current_thread().pid };
+    rings_of(region, pid).for_each(|(ring, _)| ring.alive_at.store(now, Relaxed));
 }
 
 /// This process's generation. In a fork child, the first call sets it up as a process of its own.
@@ -144,7 +139,7 @@ pub fn is_current(generation: u32) -> bool {
 pub fn forget_parent() {
     UNFORKED.salt.store(0, Relaxed);
     UNFORKED.generation.store(0, Relaxed);
-    UNFORKED.retired.store(core::ptr::null_mut(), Relaxed);
+    UNFORKED.blocks.forget();
 }
 
 /// Returns a number that neither this process nor its ancestors have had.
@@ -185,13 +180,6 @@ pub fn found_hooks(region: &Region) -> bool {
     let news = !HAS_HOOKS.swap(true, Relaxed);
     region.header().programs_with_hooks.fetch_add(u32::from(news), Relaxed);
     news
-}
-
-/// Overrules the run's gate for this process.
-pub fn set_paused(region: &Region, paused: bool) {
-    let others = region.header().gate.load(Relaxed) & !gate::PAUSED;
-    OWN_GATE.store(others | if paused { gate::PAUSED } else { 0 }, SeqCst);
-    GATE.store((&raw const OWN_GATE).cast_mut(), SeqCst);
 }
 
 /// Reads the event clock and the monotonic one, and improves the run's rate with them.

@@ -1,23 +1,33 @@
 //! A thread's state, and the only ways to reach it.
 //!
-//! A thread is in one of three states. *New*: no writer, or one from before a fork. *Writing*: its position has
-//! the ring's free slots. *Unseen*: paused or without a chunk, so that events only move its shadow stack.
+//! A thread is in one of three states. *New*: it has no writer, or one from before a fork. *Writing*: its position
+//! has the ring's free slots. *Unrecorded*: it is paused or has no chunk, so that events only move its shadow stack.
+//!
+//! Code that a signal can interrupt uses only [`Local`], which is all atomics. The [`Writer`] is reached through
+//! [`exclusively`] alone.
 
-use core::ptr::null_mut;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use tracer_rt::lane::Lane;
 use tracer_rt::mark::Mark;
+use tracer_rt::pool::MAX_VOIDS;
 use tracer_rt::record::{ENTRY, EXIT, Position};
 use tracer_rt::region::{Region, Trouble};
 
 use crate::process::{self, UNFORKED};
-use crate::{cpu, os};
+use crate::thread_memory::ThreadMemory;
+use crate::unrecorded::LentStack;
+use crate::{cpu, gate, os};
 
-/// Thread-local, and valid when zeroed. The fields are atomic because signal handlers use them too.
+/// A value that no program is likely to fill memory with.
+pub const GUARD: u64 = 0x5452_4143_9e37_79b9;
+
+/// Thread-local. A new thread's is zero, but for the guard.
 #[repr(C)]
 pub struct Local {
+    /// [`GUARD`], once the loader has filled in the thread's storage, and unless the program has written over it.
+    guard: AtomicU64,
     pub position: AtomicU64,
     /// What the assembly hooks compare with the salted clock: `epoch`, or something else to turn them away.
     pub fast_epoch: AtomicU32,
@@ -30,38 +40,46 @@ pub struct Local {
     pub epoch: AtomicU32,
     /// How many more entries get their whole addresses written. See [`Local::watch`].
     pub watched: AtomicU32,
-    writer: AtomicPtr<Writer>,
-    /// The writer, while the thread is paused.
-    pub paused: AtomicPtr<Writer>,
+    /// The value of the gate at which a hook has nothing to do but move `stack`, or 0 if there is no such value.
+    pub paused_gate: AtomicU32,
+    /// The generation of the process that the writer was set up in, or 0.
+    generation: AtomicU32,
+    pub stack: LentStack,
+    /// How many events to let pass before asking for a chunk again.
+    pub retry_in: AtomicU32,
+    /// The stack pointer that the last change of context was heading for.
+    pub heading_for: AtomicU64,
+    /// The addresses of the voided slots, or 0.
+    pub holes: [AtomicU64; MAX_VOIDS],
+    memory: AtomicPtr<ThreadMemory>,
 }
 
-/// Mapped memory, valid when zeroed. It passes from thread to thread and is never freed.
+/// The part of a thread's state that is too large or too intricate to share with signal handlers.
 #[repr(C)]
 pub struct Writer {
-    generation: u32,
     /// The process's salt when the lane was last told the layout.
     salt: u32,
-    /// Events to let pass before asking for a chunk again.
-    pub retry_in: u32,
-    /// The stack pointer that the last change of context was heading for.
-    pub heading_for: u64,
-    /// Whether the collector may switch off hook calls.
-    pub may_be_patched: bool,
-    next_retired: *mut Writer,
-    pub system: os::PerThread,
     pub lane: Lane,
 }
 
 impl Local {
-    /// The thread's writer, unless it is new.
-    ///
-    /// # Safety
-    /// Signal handlers use the writer too. With signals enabled, touch only what stays sound if one runs between
-    /// any two steps, and hold no reference across a call that can reach a hook.
+    /// Whether the thread has made a traced call in this process.
     #[inline(always)]
-    pub unsafe fn writer(&self) -> Option<&'static mut Writer> {
-        // SAFETY: null or a writer that only this thread uses; the rest is the caller's promise.
-        unsafe { self.writer.load(Relaxed).as_mut() }.filter(|writer| process::is_current(writer.generation))
+    pub fn has_writer(&self) -> bool {
+        let generation = self.generation.load(Relaxed);
+        generation != 0 && process::is_current(generation)
+    }
+
+    #[inline(always)]
+    pub fn has_guard(&self) -> bool {
+        self.guard.load(Relaxed) == GUARD
+    }
+
+    /// The thread's block, which a fork child inherits.
+    #[inline(always)]
+    pub fn memory(&self) -> Option<&'static ThreadMemory> {
+        // SAFETY: null, or a block, which is never unmapped.
+        unsafe { self.memory.load(Relaxed).as_ref() }
     }
 
     /// Has the next `entries` calls written with their whole addresses.
@@ -70,39 +88,79 @@ impl Local {
         // Half the clock's range away. A stale value does no harm: it only costs a visit to the slow path.
         self.fast_epoch.store(self.epoch.load(Relaxed) ^ u32::from(entries > 0) << 31, Relaxed);
     }
+
+    /// Some crash handlers test all anonymous memory by filling it with patterns, and then put it back. If our state
+    /// holds such a pattern, this ends the tracing of the process, and the caller must write to none of that state.
+    #[inline(always)]
+    pub fn stop_if_overwritten(&self) -> bool {
+        let is_intact = self.has_guard()
+            && self.memory().is_none_or(|memory| memory.guard.load(Relaxed) == GUARD)
+            && process::is_intact();
+        if !is_intact {
+            stop_as_overwritten();
+        }
+        !is_intact
+    }
+
+    /// Tells the hooks how the writer has left things.
+    fn update(&self, region: &Region, writer: &mut Writer) {
+        let lane = &mut writer.lane;
+        let position = lane.position(region);
+        self.position.store(position.0, Relaxed);
+        for kind in [ENTRY, EXIT] {
+            self.tags[kind as usize].store((position.lap() | kind) as u32, Relaxed);
+        }
+        self.has_holes.store(u32::from(lane.has_holes()), Relaxed);
+        for (index, hole) in self.holes.iter().enumerate() {
+            hole.store(lane.hole_address(region, index).unwrap_or(0), Relaxed);
+        }
+        self.epoch.store(((lane.sync_point().ticks >> 32) as u32).wrapping_add(writer.salt), Relaxed);
+        self.watch(self.watched.load(Relaxed));
+        self.stack.borrow(if lane.is_writing() { None } else { lane.shadow.lend() });
+    }
+}
+
+#[cold]
+pub extern "C" fn stop_as_overwritten() {
+    gate::close_for_good();
+    gate::report(Trouble::Overwritten);
 }
 
 /// Runs `action` with signals blocked and the shadow stack up to date, making a writer if the thread is new.
 pub fn exclusively<T>(action: impl FnOnce(&'static Region, &mut Writer) -> T) -> Option<T> {
-    let region = process::region()?;
-    let _blocked = os::block_signals();
-    let (local, generation) = (cpu::local(), process::generation(region));
-    let position = Position(local.position.load(Relaxed));
-    // SAFETY: only this thread uses its writer, no handler can run, and nothing here reaches a hook.
-    let writer = match unsafe { local.writer.load(Relaxed).as_mut() } {
-        Some(writer) if writer.generation == generation => {
-            writer.lane.catch_up(region, position);
-            writer
-        }
-        Some(inherited) => {
-            inherited.lane.inherit(region, position, os::current_thread());
-            inherited
-        }
-        None => begin(region, local)?,
-    };
-    writer.generation = generation;
-    let result = action(region, writer);
-    let position = writer.lane.position(region);
-    local.position.store(position.0, Relaxed);
-    [ENTRY, EXIT]
-        .into_iter()
-        .for_each(|kind| local.tags[kind as usize].store((position.lap() | kind) as u32, Relaxed));
-    local.has_holes.store(u32::from(writer.lane.has_holes()), Relaxed);
-    if writer.lane.is_writing() {
-        local.paused.store(null_mut(), Relaxed);
+    let local = cpu::local();
+    if gate::read() & gate::FOR_GOOD != 0 {
+        return None;
     }
-    local.epoch.store(((writer.lane.sync_point().ticks >> 32) as u32).wrapping_add(writer.salt), Relaxed);
-    local.watch(local.watched.load(Relaxed));
+    let region = process::region()?;
+    if local.stop_if_overwritten() {
+        return None;
+    }
+    let _blocked = os::block_signals();
+    let generation = process::generation(region);
+    let is_new = local.memory().is_none();
+    let Some(memory) = local.memory().or_else(|| UNFORKED.blocks.take(os::current_thread())) else {
+        region.header().report(Trouble::NoMemory);
+        return None;
+    };
+    // SAFETY: only this thread uses the block, no handler can run, and nothing here reaches a hook.
+    let writer = unsafe { &mut *memory.writer.get() };
+    if is_new {
+        begin(region, local, memory, &mut writer.lane);
+    } else {
+        writer.lane.shadow.take_back(local.stack.depth());
+        let position = Position(local.position.load(Relaxed));
+        if local.has_writer() {
+            writer.lane.catch_up(region, position);
+        } else {
+            let thread = os::current_thread();
+            memory.set_owner(thread);
+            writer.lane.inherit(region, position, thread);
+        }
+    }
+    local.generation.store(generation, Relaxed);
+    let result = action(region, writer);
+    local.update(region, writer);
     Some(result)
 }
 
@@ -112,20 +170,16 @@ pub fn prepare(region: &Region, writer: &mut Writer) -> bool {
     writer.lane.prepare(region, &os::System, process::layout())
 }
 
-fn begin(region: &Region, local: &Local) -> Option<&'static mut Writer> {
-    let Some(writer) = reuse_retired().or_else(|| os::allocate(size_of::<Writer>()).map(<*mut u8>::cast))
-    else {
-        region.header().report(Trouble::NoMemory);
-        return None;
-    };
-    local.writer.store(writer, Relaxed);
-    // SAFETY: zeroed memory, or the writer of a thread that is gone; nobody else has it.
-    let writer = unsafe { &mut *writer };
-    writer.lane.adopt(region, os::current_thread(), os::thread_name());
-    (writer.retry_in, writer.heading_for) = (0, 0);
-    writer.may_be_patched = region.header().patching.is_planned();
-    writer.lane.shadow.apply(Mark::AltStack(os::begin_thread(&mut writer.system)));
-    Some(writer)
+fn begin(region: &Region, local: &Local, memory: &'static ThreadMemory, lane: &mut Lane) {
+    local.memory.store(core::ptr::from_ref(memory).cast_mut(), Relaxed);
+    lane.adopt(region, os::current_thread(), os::thread_name());
+    // Where functions can be muted, each event has to be looked up first.
+    if !region.header().patching.is_planned() {
+        let clock = if region.uses_system_clock() { gate::SYSTEM_CLOCK } else { 0 };
+        local.paused_gate.store(gate::PAUSED | clock, Relaxed);
+    }
+    // SAFETY: the thread has only now been given the block, and no handler can run.
+    lane.shadow.apply(Mark::AltStack(os::begin_thread(unsafe { &mut *memory.system.get() })));
 }
 
 /// Called when the thread begins to exit. It keeps its writer, since destructors can make calls until the very
@@ -139,8 +193,9 @@ pub fn retire() {
         if let Some(ring) = writer.lane.ring(region) {
             ring.exiting.store(1, Relaxed);
         }
-        writer.next_retired = null_mut();
-        push_retired(writer);
+        if let Some(memory) = cpu::local().memory() {
+            UNFORKED.blocks.retire(memory);
+        }
     });
 }
 
@@ -148,54 +203,12 @@ pub fn retire() {
 pub fn renamed(tid: u32, name: [u8; 16]) {
     let Some(region) = process::region().filter(|_| process::has_hooks()) else { return };
     let this = os::current_thread();
-    // SAFETY: only asks whether there is one.
-    if tid == this.tid && unsafe { cpu::local().writer() }.is_some() {
+    if tid == this.tid && cpu::local().has_writer() {
         exclusively(|region, writer| writer.lane.rename(region, name));
     }
-    process::rings_of(region, this.pid)
-        .filter(|(_, owner)| owner.tid == tid)
-        .for_each(|(ring, _)| ring.set_name(name));
-}
-
-/// Adds a chain of writers to the retired ones.
-fn push_retired(first: *mut Writer) {
-    if UNFORKED.retired.compare_exchange(null_mut(), first, Release, Relaxed).is_ok() {
-        return;
-    }
-    // SAFETY: the links of a chain belong to whoever holds it, and that is the caller until it is pushed.
-    unsafe {
-        let mut last = first;
-        while !(*last).next_retired.is_null() {
-            last = (*last).next_retired;
-        }
-        let _ = UNFORKED.retired.fetch_update(Release, Relaxed, |rest| {
-            (*last).next_retired = rest;
-            Some(first)
-        });
-    }
-}
-
-fn reuse_retired() -> Option<*mut Writer> {
-    // Taking the whole chain avoids the ABA problem. The acquire pairs with the releases in `push_retired`.
-    let mut first = UNFORKED.retired.swap(null_mut(), Acquire);
-    let (mut link, mut found) = (&raw mut first, None);
-    for _ in 0..8 {
-        // SAFETY: this thread holds the chain's links. A lane's owner does not change while it is retired.
-        unsafe {
-            let writer = *link;
-            if writer.is_null() {
-                break;
-            }
-            if tracer_rt::Host::is_gone(&os::System, (*writer).lane.owner()) {
-                *link = (*writer).next_retired;
-                found = Some(writer);
-                break;
-            }
-            link = &raw mut (*writer).next_retired;
+    for (ring, owner) in process::rings_of(region, this.pid) {
+        if owner.tid == tid {
+            ring.set_name(name);
         }
     }
-    if !first.is_null() {
-        push_retired(first);
-    }
-    found
 }

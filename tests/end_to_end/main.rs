@@ -35,6 +35,7 @@ mod stack_maps;
 mod throttling;
 mod trace_compass;
 mod trouble;
+mod unharmed;
 mod untraced;
 mod unwinder;
 mod viewer;

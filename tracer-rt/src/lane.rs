@@ -11,8 +11,9 @@ use crate::clock::Reading;
 use crate::mark::{Cause, Mark};
 use crate::patching::Muted;
 use crate::pool::{Label, MAX_VOIDS, Owner, Ring, SharedSlot};
-use crate::record::{EXIT, Position, Slot};
+use crate::record::{ENTRY, EXIT, Position, Slot};
 use crate::region::{Region, Trouble};
+use crate::rules::OpenFrame;
 use crate::shadow::{Frame, Shadow};
 use crate::supply::{Host, Supply};
 
@@ -207,15 +208,28 @@ impl Lane {
         self.hole_count -= 1;
     }
 
-    /// Whether the slot at `address` was voided. This much is safe to ask with signals enabled.
-    pub fn hole_at(&self, region: &Region, address: u64) -> Option<usize> {
-        let address_of = |hole: &Hole| region.pool().slots_of(hole.chunk).as_ptr().addr() + hole.slot * 16;
-        self.holes.iter().take(self.hole_count).position(|hole| address_of(hole) as u64 == address)
+    /// The address of the voided slot with this number, if there are that many.
+    pub fn hole_address(&self, region: &Region, index: usize) -> Option<u64> {
+        let hole = self.holes[..self.hole_count].get(index)?;
+        Some((&raw const region.pool().slots_of(hole.chunk)[hole.slot]).addr() as u64)
     }
 
     /// Notes that the late write to `address` is done. If it was to a void, the event must be written again.
     pub fn settle(&mut self, region: &Region, address: u64) -> bool {
-        self.hole_at(region, address).map(|index| self.close_hole(region, index)).is_some()
+        let hole = (0..self.hole_count).find(|&index| self.hole_address(region, index) == Some(address));
+        if let Some(index) = hole {
+            self.close_hole(region, index);
+        }
+        hole.is_some()
+    }
+
+    /// Applies an event that goes to no ring, and for which no clock was read.
+    pub fn step_unrecorded(&mut self, region: &Region, slot: Slot) {
+        if slot.kind() == ENTRY {
+            self.shadow.push(Frame { value: slot.value, since: 0, sp: slot.sp(), flags: Frame::OLDER });
+        } else if self.shadow.step(slot, Default::default(), Default::default()) {
+            self.abandon_holes(region, self.shadow.frames().len());
+        }
     }
 
     /// Gets ready for events under `layout`: with room, a fresh clock reading, and after a break the stack.
@@ -334,7 +348,8 @@ impl Lane {
                 self.shadow.frames_mut().iter_mut().filter(|frame| frame.is_call() && frame.since == 0);
             unseen.for_each(|frame| frame.since = self.sync.ns);
         }
-        let (slots, frames) = (region.pool().slots_of(self.chunk), self.shadow.bounded(limit));
+        let slots = region.pool().slots_of(self.chunk);
+        let frames = self.shadow.bounded(limit).filter(|frame| !frame.is_vacant());
         let stack = Mark::Stack { cause, frames: frames.clone().count() as u32 };
         let wait = (waited > 0).then_some(Mark::Waited(waited));
         for mark in [stack].into_iter().chain(frames.map(Mark::Frame)).chain(wait) {

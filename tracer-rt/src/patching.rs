@@ -6,8 +6,8 @@
 //! A module must also not be unloaded between the check of an instruction and its change. Each side raises its
 //! own word and then reads the other's, all in one total order, so at least one of them gives way.
 
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::entries::{File, Mapping};
 use crate::log::Kind;
@@ -110,9 +110,9 @@ pub fn mute(region: &Region, host: &impl Host, layout: u32, function: u64) -> bo
 #[repr(C)]
 pub struct Muted {
     /// The mutings and the layout that the answers are for.
-    as_of: (u32, u32),
+    as_of: AtomicU64,
     /// `function << 1 | muted`.
-    answers: [u64; CACHE_ENTRIES],
+    answers: [AtomicU64; CACHE_ENTRIES],
 }
 
 impl Muted {
@@ -123,23 +123,23 @@ impl Muted {
 
     /// Whether `slot` is an entry or exit of a muted function.
     #[inline(always)]
-    pub fn ignores(&mut self, region: &Region, layout: u32, slot: Slot) -> bool {
+    pub fn ignores(&self, region: &Region, layout: u32, slot: Slot) -> bool {
         Muted::are_any(region) && slot.kind() <= EXIT && self.contains(region, layout, slot.function())
     }
 
-    pub fn contains(&mut self, region: &Region, layout: u32, function: u64) -> bool {
-        let as_of = (region.header().patching.mutings.load(Acquire), layout);
-        if self.as_of != as_of {
-            self.answers.fill(0);
-            self.as_of = as_of;
+    pub fn contains(&self, region: &Region, layout: u32, function: u64) -> bool {
+        let as_of = u64::from(region.header().patching.mutings.load(Acquire)) << 32 | u64::from(layout);
+        if self.as_of.load(Relaxed) != as_of {
+            self.answers.iter().for_each(|answer| answer.store(0, Relaxed));
+            self.as_of.store(as_of, Release);
         }
         let index = (function.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_ENTRIES.ilog2())) as usize;
-        let mut answer = self.answers[index];
+        let mut answer = self.answers[index].load(Relaxed);
         if answer >> 1 != function {
             let logged = log_key(region, layout, function)
                 .and_then(|key| region.log().find(Kind::Muted, &[key.as_flattened()]));
             answer = function << 1 | u64::from(logged.is_some());
-            self.answers[index] = answer;
+            self.answers[index].store(answer, Relaxed);
         }
         answer & 1 != 0
     }

@@ -158,6 +158,10 @@ pub enum Trouble {
     /// Frames with cleanup code were unwound, and only the end of that could be seen.
     BlindUnwind = 1 << 16,
     DeepBind = 1 << 17,
+    /// Hooks ran before the loader had finished, when nothing can be recorded.
+    CallsWhileLoading = 1 << 24,
+    /// The program wrote over the shim's own memory, and its process was traced no further.
+    Overwritten = 1 << 25,
 }
 
 /// Bits of [`Header::gate`]. Hooks leave their fast path while any is set.

@@ -18,6 +18,13 @@ pub trait OpenFrame {
     fn sp(&self) -> Sp;
     /// Whether it is known to share its caller's machine frame.
     fn is_inlined(&self) -> bool;
+    /// Whether it only keeps a place, and says nothing of the stack.
+    fn is_vacant(&self) -> bool {
+        false
+    }
+    fn is_jump_point(&self) -> bool {
+        self.function() == JUMP_POINT && !self.is_vacant()
+    }
 }
 
 /// The range given to `sigaltstack`. Size 0 is none.
@@ -50,13 +57,13 @@ pub fn exiting<F: OpenFrame>(frames: &[F], function: u64) -> Option<usize> {
 
 /// Whether a `setjmp` at `sp` only repeats one that the innermost function has made already.
 pub fn repeats_jump_point<F: OpenFrame>(frames: &[F], sp: Sp) -> bool {
-    let own = frames.iter().rev().take_while(|frame| frame.function() == JUMP_POINT);
+    let own = frames.iter().rev().take_while(|frame| frame.is_jump_point());
     own.take(EXIT_SEARCH).any(|frame| frame.sp() == sp)
 }
 
 /// The index of the `setjmp` that was made at `sp`.
 pub fn jump_point<F: OpenFrame>(frames: &[F], sp: Sp) -> Option<usize> {
-    frames.iter().rposition(|frame| frame.function() == JUMP_POINT && frame.sp() == sp)
+    frames.iter().rposition(|frame| frame.is_jump_point() && frame.sp() == sp)
 }
 
 /// The depth after a `longjmp` to `sp`: that of its `setjmp`, or else as for a landing.
@@ -68,7 +75,7 @@ pub fn after_jump<F: OpenFrame>(frames: &[F], sp: Sp, alt: AltStack) -> usize {
 /// Functions that were inlined into that frame stay, as their stack pointer says nothing.
 pub fn after_landing<F: OpenFrame>(frames: &[F], sp: Sp, alt: AltStack) -> usize {
     let mut depth = frames.len();
-    for (index, frame) in frames.iter().enumerate().rev() {
+    for (index, frame) in frames.iter().enumerate().rev().filter(|(_, frame)| !frame.is_vacant()) {
         let below = match (alt.contains(frame.sp()), alt.contains(sp)) {
             (true, false) => i32::MAX,
             (false, true) => break,

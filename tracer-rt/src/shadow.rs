@@ -1,9 +1,8 @@
 //! A thread's own copy of its open frames.
 //!
 //! The hook does not keep it. It is brought up to date from the ring, once per chunk and at the few other
-//! moments that need it, while those slots are still in the cache.
-
-use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
+//! moments that need it, while those slots are still in the cache. Only while a thread's events go to no ring is
+//! the stack lent to its hooks.
 
 use crate::clock::{Rate, Reading};
 use crate::mark::Mark;
@@ -12,8 +11,9 @@ use crate::record::{ADDRESS_MASK, ENTRY, EXIT, JUMP_POINT, Slot, Sp, UNKNOWN, sp
 use crate::rules::{self, AltStack, OpenFrame};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
 pub struct Frame {
-    /// Function and site, as in a slot.
+    /// Function and site, as in a slot. It is 0 in a vacant frame: one that an interrupted hook is making or removing.
     pub value: u64,
     /// When it was entered, in nanoseconds. For an unknown frame, how many callers it stands for; for a jump
     /// point, its whole stack pointer.
@@ -32,6 +32,11 @@ impl Frame {
 
     pub fn unknown(count: u64, sp: Sp) -> Frame {
         Frame { value: UNKNOWN, since: count, sp, flags: 0 }
+    }
+
+    pub fn jump_point(sp: u64) -> Frame {
+        // Any site will do to tell it from a vacant frame.
+        Frame { value: JUMP_POINT | 1 << 48, since: sp, sp: Sp::of(sp), flags: 0 }
     }
 
     pub fn is_call(&self) -> bool {
@@ -56,16 +61,26 @@ impl OpenFrame for Frame {
     fn is_inlined(&self) -> bool {
         span_name(self.function()).is_some()
     }
+
+    fn is_vacant(&self) -> bool {
+        self.value == 0
+    }
 }
 
 /// Frames past this depth are only counted.
 pub const CAPACITY: usize = 16 * 1024;
+/// How many frames hooks may use while the stack is lent to them.
+pub const LENT_CAPACITY: usize = CAPACITY - 1;
 
 /// Valid when zeroed, and then empty. Pages of `frames` that the stack never reaches are never touched.
 #[repr(C)]
 pub struct Shadow {
     /// `0..=CAPACITY`. At `CAPACITY`, the last frame is an unknown one that counts all from there on.
     depth: usize,
+    /// No frame from this one on has been pushed since the stack was last lent.
+    high_water: usize,
+    /// While it is lent, the hooks have the true depth.
+    is_lent: bool,
     pub alt: AltStack,
     frames: [Frame; CAPACITY],
 }
@@ -80,11 +95,46 @@ impl Shadow {
     }
 
     pub fn clear(&mut self) {
-        self.depth = 0;
+        (self.depth, self.is_lent) = (0, false);
+    }
+
+    /// Gives the frames and the depth to the hooks, with every frame past the depth vacant. A full stack is not lent.
+    pub fn lend(&mut self) -> Option<(*mut Frame, usize)> {
+        if self.depth > LENT_CAPACITY {
+            return None;
+        }
+        // A thread that ended while it had the stack may have left frames past the high-water mark.
+        for (index, frame) in self.frames.iter_mut().enumerate().skip(self.depth) {
+            if index >= self.high_water && frame.is_vacant() {
+                break;
+            }
+            frame.value = 0;
+        }
+        (self.high_water, self.is_lent) = (self.depth, true);
+        Some((self.frames.as_mut_ptr(), self.depth))
+    }
+
+    /// Ends a loan, if there is one, at the depth that the hooks have come to.
+    pub fn take_back(&mut self, depth: usize) {
+        if core::mem::take(&mut self.is_lent) {
+            self.depth = depth;
+            self.high_water = self.high_water.max(depth);
+        }
+    }
+
+    /// Finishes an exit whose hook was interrupted after it had made its frame vacant.
+    pub fn pop_vacant(&mut self) {
+        if self.frames().last().is_some_and(Frame::is_vacant) {
+            self.depth -= 1;
+        }
     }
 
     /// Takes out the calls of muted functions, whose exits may never come.
     pub fn forget(&mut self, mut is_muted: impl FnMut(u64) -> bool) {
+        // An interrupted hook knows its frame by the index.
+        if self.frames().iter().any(Frame::is_vacant) {
+            return;
+        }
         let mut is_gone = |frame: &Frame| frame.is_call() && is_muted(frame.function());
         // Frames that were only counted are taken to be of the same recursion. A count too high would never end.
         if self.depth == CAPACITY && self.frames[CAPACITY - 16..].iter().any(&mut is_gone) {
@@ -102,6 +152,7 @@ impl Shadow {
         if self.depth < CAPACITY - 1 {
             self.frames[self.depth] = frame;
             self.depth += 1;
+            self.high_water = self.high_water.max(self.depth);
         } else {
             let last = &mut self.frames[CAPACITY - 1];
             if self.depth < CAPACITY {
@@ -110,19 +161,6 @@ impl Shadow {
             last.since = last.since.saturating_add(frame.calls());
             self.depth = if last.since == 0 { CAPACITY - 1 } else { CAPACITY };
         }
-    }
-
-    /// An entry with no clock read. A signal handler may use the stack between any two steps, and leaves
-    /// the depth as it found it.
-    #[inline(always)]
-    pub fn enter_unseen(&mut self, value: u64, sp: Sp) {
-        let (depth, frame) = (self.depth, Frame { value, since: 0, sp, flags: Frame::OLDER });
-        if depth >= CAPACITY - 1 {
-            return self.push(frame);
-        }
-        self.depth = depth + 1;
-        compiler_fence(SeqCst);
-        self.frames[depth] = frame;
     }
 
     #[inline(always)]
@@ -149,7 +187,7 @@ impl Shadow {
     pub fn apply(&mut self, mark: Mark) -> bool {
         match mark {
             Mark::JumpPoint(sp) if !rules::repeats_jump_point(self.frames(), Sp::of(sp)) => {
-                self.push(Frame { value: JUMP_POINT, since: sp, sp: Sp::of(sp), flags: 0 });
+                self.push(Frame::jump_point(sp));
             }
             Mark::Jump(sp) => self.depth = rules::after_jump(self.frames(), sp, self.alt),
             Mark::Landing(sp) => self.land(sp),

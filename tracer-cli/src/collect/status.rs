@@ -15,6 +15,14 @@ const TROUBLES: &[(Trouble, &str)] = &[
         "a library with hooks was loaded with RTLD_DEEPBIND, which hides its calls; load it without that flag",
     ),
     (
+        Trouble::CallsWhileLoading,
+        "calls made while the program was being loaded, as by an ifunc resolver, are left out; mark those functions no_instrument_function",
+    ),
+    (
+        Trouble::Overwritten,
+        "a process wrote over the tracer's memory, as a crash handler's memory test does, so its later calls are missing",
+    ),
+    (
         Trouble::BlindUnwind,
         "frames were unwound by a C runtime that is linked statically, so any destructors and __finally blocks that ran meanwhile show under the function that caught; link with /MD",
     ),

@@ -1,31 +1,20 @@
 //! The hot path, and the thread-local storage that it uses.
 
-use core::arch::{asm, global_asm, naked_asm};
+use core::arch::{asm, naked_asm};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::compiler_fence;
+use core::sync::atomic::{AtomicU64, compiler_fence};
 
 use tracer_rt::pool::SharedSlot;
-use tracer_rt::record::{ENTRY, EXIT, Position, Slot, Sp};
+use tracer_rt::record::{ENTRY, EXIT, Slot, Sp};
 
-use crate::hooks;
-use crate::process::{self, UNFORKED};
+use crate::process::UNFORKED;
 use crate::thread::Local;
-
-// Initial-exec storage. `thread_local!` would use a descriptor, whose first use can allocate.
-global_asm!(
-    ".section .tbss, \"awT\", @nobits",
-    ".balign 8",
-    ".globl tracer_local",
-    ".hidden tracer_local",
-    "tracer_local: .zero {size}",
-    ".text",
-    size = const size_of::<Local>(),
-);
+use crate::{cpu, gate, hooks};
 
 #[inline(always)]
 pub fn local() -> &'static Local {
     let (thread, offset): (usize, usize);
-    // SAFETY: adds the variable's offset to the thread pointer. Zeroed memory is a valid `Local`, and no caller
+    // SAFETY: adds the variable's offset to the thread pointer. Any bytes are a valid `Local`, and no caller
     // keeps the reference beyond the thread.
     unsafe {
         asm!(
@@ -40,40 +29,38 @@ pub fn local() -> &'static Local {
     }
 }
 
-/// Steps the thread's position, and returns what it was. A signal in between makes the store fail.
+/// Adds to a word that only this thread uses, and returns what it was. A signal in between makes the store fail.
 #[inline(always)]
-pub fn reserve() -> Position {
-    let word;
-    // SAFETY: the thread's own word.
+pub fn fetch_add_unlocked(word: &AtomicU64, value: u64) -> u64 {
+    let old;
+    // SAFETY: a live word.
     unsafe {
         asm!(
-            "2: ldxr {word}, [{position}]",
-            "add {sum}, {word}, {step}",
-            "stxr {failed:w}, {sum}, [{position}]",
+            "2: ldxr {old}, [{word}]",
+            "add {sum}, {old}, {value}",
+            "stxr {failed:w}, {sum}, [{word}]",
             "cbnz {failed:w}, 2b",
-            position = in(reg) local().position.as_ptr(),
-            step = in(reg) Position::STEP,
-            word = out(reg) word,
+            word = in(reg) word.as_ptr(),
+            value = in(reg) value,
+            old = out(reg) old,
             sum = out(reg) _,
             failed = out(reg) _,
             options(nostack, preserves_flags),
         );
     }
-    Position(word)
+    old
 }
 
 /// The same steps as [`hooks::write`]. Each way out is a jump, so this needs no frame.
 extern "C" fn hook<const KIND: u64>(function: u64, caller: u64, site: u64, sp: u64) {
-    let gate = process::gate();
+    let gate = gate::read();
     if gate != 0 {
         return hooks::gated::<KIND>(function, caller, site, sp, gate);
     }
-    let (local, ticks, position) = (local(), super::counter(), reserve());
-    if position.room() == 0 {
-        return hooks::unwritten::<KIND>(function, caller, site, sp);
-    }
-    if ((ticks >> 32) as u32).wrapping_add(UNFORKED.salt.load(Relaxed)) != local.fast_epoch.load(Relaxed) {
-        return hooks::stale::<KIND>(function, caller, site, sp, position.0);
+    let (local, ticks, position) = (local(), super::counter(), cpu::reserve());
+    let epoch = ((ticks >> 32) as u32).wrapping_add(UNFORKED.salt.load(Relaxed));
+    if position.room() == 0 || epoch != local.fast_epoch.load(Relaxed) {
+        return hooks::refused::<KIND>(function, caller, site, sp, position.0);
     }
     let slot = Slot::event(KIND, function, site, Sp::of(sp)).at(ticks);
     // SAFETY: this hook has reserved the slot, and its chunk is not reused until it is written.

@@ -1,8 +1,6 @@
 //! Where Linux and its C libraries meet aarch64: system calls, saved contexts, and wrappers that must leave no frame.
 
 use core::arch::asm;
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
 
 pub mod call {
     pub const GETCWD: usize = 17;
@@ -67,27 +65,30 @@ pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> isize {
     result
 }
 
-const SAVED_SP: usize = 13;
-/// What glibc has mixed into that word. musl mixes in nothing.
-static POINTER_GUARD: AtomicU64 = AtomicU64::new(0);
-
-/// # Safety
-/// `setjmp` is the C library's `_setjmp`.
-pub unsafe fn learn_jump_buffers(setjmp: usize) {
-    let mut buffer = [0u64; 48];
-    // SAFETY: the buffer is large enough, and nothing jumps to it.
-    let sp = unsafe {
-        asm!("blr {}", in(reg) setjmp, in("x0") buffer.as_mut_ptr(), clobber_abi("C"));
-        super::stack_pointer()
-    };
-    POINTER_GUARD.store(buffer[SAVED_SP] ^ sp, Relaxed);
+pub fn has_thread_pointer() -> bool {
+    let pointer: usize;
+    // SAFETY: copies a register.
+    unsafe { asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer != 0
 }
 
+/// Which word of a `jmp_buf` has the stack pointer.
+pub const SAVED_SP: usize = 13;
+
+/// Calls `setjmp(buffer)` from `deeper_by` bytes down the stack, and returns the stack pointer that it was to save.
+///
 /// # Safety
-/// `buffer` points to a `jmp_buf`.
-pub unsafe fn jump_buffer_sp(buffer: *const u64) -> u64 {
-    // SAFETY: the caller's promise.
-    POINTER_GUARD.load(Relaxed) ^ unsafe { buffer.add(SAVED_SP).read() }
+/// The function has that type, nothing jumps to the buffer, and the distance is a multiple of 16.
+pub unsafe fn call_setjmp(setjmp: usize, buffer: *mut u64, deeper_by: usize) -> u64 {
+    let sp;
+    // SAFETY: the caller's promise. The call keeps x20 and x21.
+    unsafe {
+        asm!(
+            "sub sp, sp, x20", "blr x1", "mov x21, sp", "add sp, sp, x20",
+            in("x0") buffer, in("x1") setjmp, in("x20") deeper_by, out("x21") sp, clobber_abi("C"),
+        );
+    }
+    sp
 }
 
 /// The start of a `ucontext_t`, which the kernel and the C libraries agree on.

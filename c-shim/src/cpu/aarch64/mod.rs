@@ -7,7 +7,7 @@ mod memory;
 
 use core::arch::asm;
 
-pub use hooks::{local, reserve};
+pub use hooks::{fetch_add_unlocked, local};
 
 /// Aligns what holds it to the largest page that a kernel may use.
 #[repr(align(65536))]

@@ -1,8 +1,6 @@
 //! Where Linux and its C libraries meet x86-64: system calls, saved contexts, and wrappers that must leave no frame.
 
 use core::arch::asm;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
 
 pub mod call {
     pub const READ: usize = 0;
@@ -26,6 +24,7 @@ pub mod call {
     pub const GETEUID: usize = 107;
     pub const SIGALTSTACK: usize = 131;
     pub const PRCTL: usize = 157;
+    pub const ARCH_PRCTL: usize = 158;
     pub const GETTID: usize = 186;
     pub const FUTEX: usize = 202;
     pub const GETDENTS64: usize = 217;
@@ -67,33 +66,32 @@ pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> isize {
     result
 }
 
-const SAVED_SP: usize = 6;
-/// glibc scrambles that word, and musl does not.
-static IS_PLAIN: AtomicBool = AtomicBool::new(false);
-
-/// # Safety
-/// `setjmp` is the C library's `_setjmp`.
-pub unsafe fn learn_jump_buffers(setjmp: usize) {
-    let mut buffer = [0u64; 32];
-    // SAFETY: the buffer is large enough, and nothing jumps to it.
-    unsafe { asm!("call {}", in(reg) setjmp, in("rdi") buffer.as_mut_ptr(), clobber_abi("C")) };
-    IS_PLAIN.store(buffer[SAVED_SP] == super::stack_pointer(), Relaxed);
+/// Only the kernel can tell this without a fault.
+pub fn has_thread_pointer() -> bool {
+    const GET_FS: usize = 0x1003;
+    let mut pointer = usize::MAX;
+    // SAFETY: a place for one word.
+    unsafe { syscall(call::ARCH_PRCTL, [GET_FS, &raw mut pointer as usize, 0, 0, 0, 0]) };
+    pointer != 0
 }
 
-/// The stack pointer in a `jmp_buf`.
+/// Which word of a `jmp_buf` has the stack pointer.
+pub const SAVED_SP: usize = 6;
+
+/// Calls `setjmp(buffer)` from `deeper_by` bytes down the stack, and returns the stack pointer that it was to save.
 ///
 /// # Safety
-/// `buffer` points to a `jmp_buf`.
-pub unsafe fn jump_buffer_sp(buffer: *const u64) -> u64 {
-    let guard: u64;
-    // SAFETY: glibc has its pointer guard at this place in every thread's block; the rest is the caller's promise.
+/// The function has that type, nothing jumps to the buffer, and the distance is a multiple of 16.
+pub unsafe fn call_setjmp(setjmp: usize, buffer: *mut u64, deeper_by: usize) -> u64 {
+    let sp;
+    // SAFETY: the caller's promise. The call keeps r12 and r13.
     unsafe {
-        if IS_PLAIN.load(Relaxed) {
-            return buffer.add(SAVED_SP).read();
-        }
-        asm!("mov {}, fs:[0x30]", out(reg) guard, options(nostack, readonly, preserves_flags));
-        buffer.add(SAVED_SP).read().rotate_right(17) ^ guard
+        asm!(
+            "sub rsp, r12", "call rax", "mov r13, rsp", "add rsp, r12",
+            in("rdi") buffer, in("rax") setjmp, in("r12") deeper_by, out("r13") sp, clobber_abi("C"),
+        );
     }
+    sp
 }
 
 /// The start of a `ucontext_t`, which the kernel and glibc agree on.

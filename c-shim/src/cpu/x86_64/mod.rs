@@ -14,8 +14,7 @@ pub mod windows;
 mod windows_hooks;
 
 use core::arch::asm;
-
-use tracer_rt::record::Position;
+use core::sync::atomic::AtomicU64;
 
 #[cfg(target_os = "linux")]
 pub use sysv_hooks::local;
@@ -26,13 +25,12 @@ pub use windows_hooks::local;
 #[repr(align(4096))]
 pub struct PageAligned;
 
-/// Steps the thread's position in one instruction, and returns what it was.
+/// Adds to a word that only this thread uses, in a step that no signal can split. Returns what the word was.
 #[inline(always)]
-pub fn reserve() -> Position {
-    let mut word = Position::STEP;
-    // SAFETY: the word is this thread's own, so the instruction needs no lock.
-    unsafe { asm!("xadd [{}], {}", in(reg) local().position.as_ptr(), inout(reg) word, options(nostack)) };
-    Position(word)
+pub fn fetch_add_unlocked(word: &AtomicU64, mut value: u64) -> u64 {
+    // SAFETY: a live word.
+    unsafe { asm!("xadd [{}], {}", in(reg) word.as_ptr(), inout(reg) value, options(nostack)) };
+    value
 }
 
 #[inline(always)]

@@ -11,18 +11,19 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use tracer_rt::record::{ENTRY, EXIT, Position};
-use tracer_rt::region::gate;
 
+use crate::gate::{GATE, Gate, OFF};
 use crate::hooks;
 use crate::os::sites::{self, SITES};
-use crate::process::{GATE, OFF, UNFORKED, Unforked};
-use crate::thread::Local;
+use crate::process::{UNFORKED, Unforked};
+use crate::thread::{GUARD, Local};
 
-// The directory from which the loader gives each thread a zeroed `Local`. A C runtime would supply it.
+// The directory from which the loader gives each thread a new `Local`. A C runtime would supply it.
 global_asm!(
     ".section .rdata, \"dr\"",
     ".balign 8",
-    "tracer_template: .zero {size}",
+    "tracer_template: .quad {guard}",
+    ".zero {size} - 8",
     "tracer_no_callbacks: .quad 0",
     ".globl _tls_used",
     "_tls_used: .quad tracer_template, tracer_no_callbacks, _tls_index, tracer_no_callbacks, 0",
@@ -31,13 +32,14 @@ global_asm!(
     ".globl _tls_index",
     "_tls_index: .long 0",
     ".text",
+    guard = const GUARD,
     size = const size_of::<Local>(),
 );
 
 #[inline(always)]
 pub fn local() -> &'static Local {
     let address: *const Local;
-    // SAFETY: reads this module's entry in the thread's table of storage blocks. Zeroed memory is a valid
+    // SAFETY: reads this module's entry in the thread's table of storage blocks. Any bytes are a valid
     // `Local`, and no caller keeps the reference beyond the thread.
     unsafe {
         asm!(
@@ -65,9 +67,8 @@ struct Saved {
 /// Why a hook has left its fast path.
 const GATED: u32 = 0;
 const NEW_SITE: u32 = 1;
-const UNWRITTEN: u32 = 2;
-const STALE: u32 = 3;
-const WRITTEN: u32 = 4;
+const REFUSED: u32 = 2;
+const WRITTEN: u32 = 3;
 
 /// The same steps as [`hooks::write`]. MSVC's hooks get no arguments, and find their function by `$by_site`.
 macro_rules! hook {
@@ -86,7 +87,8 @@ macro_rules! hook {
                 "lahf",
                 "seto al",
                 "mov r10d, eax",
-                "mov r8, [rip + {gate}]",
+                "lea r8, [rip + {gate}]",
+                "add r8, [rip + {gate} + {distance}]",
                 "mov r8d, [r8]",
                 "test r8d, r8d",
                 "jnz 4f",
@@ -113,7 +115,7 @@ macro_rules! hook {
                 "js 7f",
                 "add edx, [rip + {unforked} + {salt}]",
                 "cmp edx, [r9 + {fast_epoch}]",
-                "jne 8f",
+                "jne 7f",
                 "and r8, [rip + {slot_mask}]",
                 ".if {kind} == {entry}",
                 "mov edx, [rsp + {site}]",
@@ -145,8 +147,7 @@ macro_rules! hook {
                 "jne 6b",
                 "mov r9d, {new_site}; jmp 22f",
                 "4: mov r9d, {gated}; jmp 22f",
-                "7: mov r9d, {unwritten}; jmp 22f",
-                "8: mov r9d, {stale}; jmp 22f",
+                "7: mov r9d, {refused}; jmp 22f",
                 "9: mov r9d, {written}",
                 "22: mov rdx, rsp",
                 "lea r11, [rip + {slow}]",
@@ -155,6 +156,7 @@ macro_rules! hook {
                 ".seh_endproc",
                 this = sym $name,
                 gate = sym GATE,
+                distance = const offset_of!(Gate, distance),
                 unforked = sym UNFORKED,
                 slot_mask = sym SLOT_MASK,
                 sites = sym SITES,
@@ -174,8 +176,7 @@ macro_rules! hook {
                 by_site = const $by_site as u32,
                 gated = const GATED,
                 new_site = const NEW_SITE,
-                unwritten = const UNWRITTEN,
-                stale = const STALE,
+                refused = const REFUSED,
                 written = const WRITTEN,
             )
         }
@@ -231,11 +232,10 @@ extern "C" fn slow<const KIND: u64, const BY_SITE: bool>(
         return;
     }
     if reason == GATED
-        && value as u32 & gate::PAUSED != 0
-        && !local().paused.load(Relaxed).is_null()
         && let Some(function) = known()
+        && hooks::try_paused::<KIND>(function, site, sp, value as u32)
     {
-        return hooks::gated::<KIND>(function, caller, site, sp, value as u32);
+        return;
     }
     preserving(&mut || {
         if BY_SITE {
@@ -244,8 +244,7 @@ extern "C" fn slow<const KIND: u64, const BY_SITE: bool>(
         }
         let learn = || if BY_SITE { sites::learn_site(site, KIND) } else { sites::learn_function(key) };
         match reason {
-            UNWRITTEN => hooks::unwritten::<KIND>(function, caller, site, sp),
-            STALE => hooks::stale::<KIND>(function, caller, site, sp, value),
+            REFUSED => hooks::refused::<KIND>(function, caller, site, sp, value),
             WRITTEN => hooks::written::<KIND>(function, caller, site, sp, value),
             _ => hooks::unwritten::<KIND>(known().unwrap_or_else(learn), caller, site, sp),
         }

@@ -39,6 +39,7 @@ static CONSTRUCTOR: extern "C" fn() = {
         process::ensure_started();
         // These wait for the C library to be ready, which it need not be when the first hook runs.
         run::export_to_descendants();
+        hooks::report_calls_while_loading();
         if !super::is_spare_copy() {
             crash::install_if_asked();
             jit::begin_program();
@@ -60,8 +61,7 @@ static DESTRUCTOR: extern "C" fn() = {
 
 pub fn watch_process() {
     extern "C" fn before_fork() {
-        // SAFETY: only asks whether there is one.
-        if unsafe { cpu::local().writer() }.is_some() {
+        if cpu::local().has_writer() {
             // The child gets a copy of the shadow stack, but may find the ring's slots reused.
             thread::exclusively(|_, _| ());
         }
@@ -99,6 +99,12 @@ pub fn begin_thread(state: &mut PerThread) -> AltStack {
     alt_stack()
 }
 
+fn with_destructors(action: impl FnOnce(&mut PerThread) -> Option<Destructor>) -> Option<Destructor> {
+    // SAFETY: once a thread has begun, only the registering and running of its destructors use this, and signal
+    // handlers may do neither.
+    action(unsafe { &mut *cpu::local().memory()?.system.get() })
+}
+
 note_before!(exit, EXIT, |_, _, _, _| EXITING.store(true, Relaxed));
 
 /// `thread_local` destructors run before our key's. After `pthread_exit` or a cancellation, they would seem to
@@ -109,9 +115,7 @@ unsafe extern "C" fn __cxa_thread_atexit_impl(
     object: *mut c_void,
     module: usize,
 ) -> c_int {
-    // SAFETY: registering is not allowed in signal handlers, so nothing else uses these fields.
-    let deferred = unsafe { cpu::local().writer() }.and_then(|writer| {
-        let state = &mut writer.system;
+    let deferred = with_destructors(|state| {
         *state.destructors.get_mut(state.destructor_count)? = Some(destructor);
         state.destructor_count += 1;
         Some(run_destructor as Destructor)
@@ -128,15 +132,15 @@ unsafe extern "C" fn __cxa_thread_atexit_impl(
 
 unsafe extern "C" fn run_destructor(object: *mut c_void) {
     // The C library runs them last first, so this is the one that was registered with `object`.
-    let destructor = thread::exclusively(|_, writer| {
-        writer.system.destructor_count = writer.system.destructor_count.checked_sub(1)?;
-        writer.system.destructors[writer.system.destructor_count]
+    let destructor = with_destructors(|state| {
+        state.destructor_count = state.destructor_count.checked_sub(1)?;
+        state.destructors[state.destructor_count]
     });
     let thread = super::current_thread();
     if thread.tid != thread.pid && !EXITING.load(Relaxed) {
         hooks::mark(Mark::ThreadEnd);
     }
-    if let Some(Some(destructor)) = destructor {
+    if let Some(destructor) = destructor {
         // SAFETY: the call that the program asked for.
         unsafe { destructor(object) };
     }

@@ -10,11 +10,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use tracer_rt::record::ENTRY;
-use tracer_rt::region::gate;
 
 use super::elf::{Module, find_module};
 use super::real;
-use crate::{cpu, process};
+use crate::{cpu, gate};
 
 const CANCEL_DISABLE: c_int = 1;
 /// What LTTng takes to record an event. An overflow must come before signals are blocked.
@@ -35,7 +34,7 @@ static MAY_HAVE_HANDLERS: AtomicBool = AtomicBool::new(false);
 
 /// For our constructor, which runs after LTTng's. Until then LTTng would record nothing anyway.
 pub fn connect() {
-    if process::gate() & gate::LTTNG == 0 {
+    if gate::read() & gate::LTTNG == 0 {
         return;
     }
     look_for_handlers();

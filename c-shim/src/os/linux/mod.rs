@@ -9,7 +9,9 @@ pub mod environment;
 mod exec;
 mod files;
 mod jit;
+mod jump_buffer;
 mod lifecycle;
+mod loading;
 mod lttng;
 mod modules;
 mod paging;
@@ -34,6 +36,7 @@ pub use clock::{counter_is_trusted, monotonic_ns, read_clocks, wall_ns};
 pub use files::{lock_parent, make_absolute, size_rings};
 pub use jit::{begin_process, is_only_for_stack_maps};
 pub use lifecycle::{PerThread, begin_thread, watch_process};
+pub use loading::is_loading;
 pub use lttng::forward_to_lttng;
 pub use modules::{check_module, scan_modules};
 pub use paging::map_region;
@@ -43,7 +46,7 @@ pub use sys::{free, thread_name};
 pub fn prepare() {
     real::find_all();
     // SAFETY: it is the C library's own.
-    real::UNDERSCORE_SETJMP.at_start().inspect(|&setjmp| unsafe { cpu::linux::learn_jump_buffers(setjmp) });
+    real::UNDERSCORE_SETJMP.at_start().inspect(|&setjmp| unsafe { jump_buffer::learn(setjmp) });
     clock::find_vdso();
     elf::find_object_finder();
     c_library::on_fork(jit::before_fork, Some(jit::after_fork), jit::after_fork);

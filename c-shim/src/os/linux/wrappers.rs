@@ -5,8 +5,8 @@ use core::ffi::{c_int, c_void};
 use tracer_rt::mark::Mark;
 use tracer_rt::record::Sp;
 
-use super::{lifecycle, real};
-use crate::cpu::linux::{Context, context_wrapper, jump_buffer_sp, jump_wrapper, vfork_wrapper};
+use super::{jump_buffer, lifecycle, real};
+use crate::cpu::linux::{Context, context_wrapper, jump_wrapper, vfork_wrapper};
 use crate::jumps::{self, Target};
 use crate::{hooks, process};
 
@@ -32,7 +32,9 @@ fn before_setjmp(_: usize, _: usize, sp: u64, _: usize) {
 
 fn before_longjmp(buffer: usize, _: usize, _: u64, _: usize) {
     // SAFETY: the real function is about to read the same buffer.
-    jumps::long_jump(unsafe { jump_buffer_sp(buffer as *const u64) });
+    if let Some(sp) = unsafe { jump_buffer::stack_pointer(buffer as *const u64) } {
+        jumps::long_jump(sp);
+    }
 }
 
 note_before!(setjmp, SETJMP, before_setjmp);

@@ -44,8 +44,7 @@ extern "system" fn entry(_module: usize, reason: u32) -> i32 {
             run::export_to_descendants();
         }
         PROCESS_DETACH => _ = process::region().map(process::note_alive),
-        // SAFETY: only asks whether there is one.
-        THREAD_DETACH if unsafe { cpu::local().writer() }.is_some() => thread::retire(),
+        THREAD_DETACH if cpu::local().has_writer() => thread::retire(),
         _ => {}
     }
     1
@@ -56,6 +55,11 @@ pub fn map_region(file: &sys::File, len: u64, preface: Preface) -> sys::Result<R
     let base = sys::map_rings(file, len)?;
     // SAFETY: a mapping of that length, which stays once there is a region.
     unsafe { Region::new(base, len, preface) }.ok_or(sys::EINVAL).inspect_err(|_| free(base, len as usize))
+}
+
+/// The loader runs no code of a module before it has set up those that the module imports.
+pub fn is_loading() -> bool {
+    false
 }
 
 pub fn prepare() {
