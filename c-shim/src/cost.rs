@@ -2,7 +2,7 @@
 
 use core::hint::black_box;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU64, compiler_fence};
+use core::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
 
 use tracer_rt::record::{ADDRESS_MASK, Position};
 use tracer_rt::region::Region;
@@ -17,6 +17,8 @@ const ROUNDS: usize = 9;
 
 #[repr(align(16))]
 struct Scratch([AtomicU64; 2 * EVENTS]);
+/// Each process has its own, so that one which dies while it measures leaves the job to the next.
+static HAS_MEASURED: AtomicBool = AtomicBool::new(false);
 static SCRATCH: Scratch = Scratch([const { AtomicU64::new(0) }; 2 * EVENTS]);
 
 // This library's own, as it is linked with -Bsymbolic. The entry hook does the same work, but on Windows it
@@ -30,8 +32,8 @@ unsafe extern "C" {
 pub fn measure_once(region: &Region, local: &Local) {
     let cost = &region.header().hook_cost_ps;
     // LTTng would be given the probes, and its cost is not ours to measure.
-    let is_wanted = cost.load(Relaxed) == 0 && gate::read() & gate::LTTNG == 0;
-    if is_wanted && cost.compare_exchange(0, 1, Relaxed, Relaxed).is_ok() {
+    let is_wanted = cost.load(Relaxed) <= 1 && gate::read() & gate::LTTNG == 0;
+    if is_wanted && !HAS_MEASURED.swap(true, Relaxed) {
         cost.store(measure(local), Relaxed);
     }
 }

@@ -5,6 +5,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use tracer_rt::clock::Reading;
+use tracer_rt::liveness::UNKNOWN_NAMESPACE;
+use tracer_rt::patching::Unloading;
 use tracer_rt::pool::{Owner, Ring};
 use tracer_rt::region::Region;
 
@@ -20,7 +22,8 @@ pub struct Unforked {
     /// Tells this process's writers from those that it inherited. 0 until it has noticed that it is new.
     generation: AtomicU32,
     pid: AtomicU32,
-    foreign: AtomicBool,
+    /// As [`Ring::foreign`] has it.
+    pid_namespace: AtomicU32,
     pub blocks: Blocks,
     _alignment: cpu::PageAligned,
 }
@@ -29,7 +32,7 @@ pub static UNFORKED: Unforked = Unforked {
     salt: AtomicU32::new(0),
     generation: AtomicU32::new(0),
     pid: AtomicU32::new(0),
-    foreign: AtomicBool::new(false),
+    pid_namespace: AtomicU32::new(0),
     blocks: Blocks::new(),
     _alignment: cpu::PageAligned,
 };
@@ -105,8 +108,7 @@ fn start() {
 pub fn rings_of(region: &Region, pid: u32) -> impl Iterator<Item = (&Ring, Owner)> {
     region.pool().rings_in_use().iter().filter_map(move |ring| {
         let (owner, ended) = ring.owner()?;
-        let comparable = !is_foreign() && ring.foreign.load(Relaxed) == 0;
-        (comparable && owner.pid == pid && !ended).then_some((ring, owner))
+        (owner.pid == pid && !ended && ring.shares_ids_with(&os::System)).then_some((ring, owner))
     })
 }
 
@@ -122,7 +124,15 @@ pub fn note_alive(region: &Region) {
 pub fn generation(region: &Region) -> u32 {
     if UNFORKED.generation.load(Acquire) == 0 {
         UNFORKED.pid.store(os::current_thread().pid, Relaxed);
-        UNFORKED.foreign.store(os::is_in_other_namespace(region.preface().pid_namespace), Relaxed);
+        let namespace = match os::pid_namespace() {
+            inode if inode == region.preface().pid_namespace => 0,
+            // The inode is 0 where there is no `/proc` to ask, as in a chroot.
+            inode => (inode as u32).max(UNKNOWN_NAMESPACE),
+        };
+        UNFORKED.pid_namespace.store(namespace, Relaxed);
+        if namespace == 0 && region.header().patching.is_planned() {
+            region.header().unloaders.forget_earlier_process(pid());
+        }
         if UNFORKED.generation.compare_exchange(0, interrupt_all_threads(), Release, Relaxed).is_ok() {
             os::begin_process(region);
         }
@@ -154,8 +164,20 @@ pub fn pid() -> u32 {
     UNFORKED.pid.load(Relaxed)
 }
 
+pub fn pid_namespace() -> u32 {
+    UNFORKED.pid_namespace.load(Relaxed)
+}
+
+/// Whether this process is in another PID namespace than the run's, or cannot tell.
 pub fn is_foreign() -> bool {
-    UNFORKED.foreign.load(Relaxed)
+    pid_namespace() != 0
+}
+
+/// Keeps the collector from patching this process until the result is ended.
+pub fn begin_unloading() -> Option<Unloading<'static>> {
+    let region = region().filter(|region| region.header().patching.is_planned())?;
+    generation(region);
+    region.header().begin_unloading(&os::System, os::current_thread())
 }
 
 /// Read the salt first: then a layout that is too old comes with a salt that is too old.

@@ -59,6 +59,7 @@ pub struct Local {
 pub struct Writer {
     /// The process's salt when the lane was last told the layout.
     salt: u32,
+    death_watch: os::DeathWatch,
     pub lane: Lane,
 }
 
@@ -158,14 +159,18 @@ pub fn exclusively<T>(action: impl FnOnce(&'static Region, &mut Writer) -> T) ->
             writer.lane.inherit(region, position, thread);
         }
     }
-    local.generation.store(generation, Relaxed);
+    if local.generation.swap(generation, Relaxed) != generation {
+        writer.death_watch.begin(region);
+    }
     let result = action(region, writer);
+    writer.death_watch.renew(region, &writer.lane);
     local.update(region, writer);
     Some(result)
 }
 
 /// Makes the thread ready to write an event. False if there is no chunk for it.
 pub fn prepare(region: &Region, writer: &mut Writer) -> bool {
+    region.header().expire_lease(&os::System);
     writer.salt = UNFORKED.salt.load(SeqCst);
     writer.lane.prepare(region, &os::System, process::layout())
 }

@@ -169,6 +169,27 @@ fn a_killed_attach_is_survived_and_can_be_taken_up_again() {
 }
 
 #[test]
+fn a_paused_service_pauses_again_after_its_attach_is_killed() {
+    let sandbox = Sandbox::with("service.c");
+    let mut service = service(&sandbox, &[("TRACER_PAUSED", "1"), ("TRACER_BUFFER", "4M")]);
+    let collector = attach(&sandbox, "tracer.data");
+    service.ask("work 20");
+    drop(collector);
+    // It notices when its chunk is full, which takes 512 requests.
+    service.ask("work 100000");
+    let leaves = sandbox.calls(&[])["leaf"];
+    assert!((20..=512).contains(&leaves), "{leaves}");
+
+    // A service that is idle notices nothing, and then the next collector must know that it was paused.
+    drop(attach(&sandbox, "tracer.data"));
+    let collector = attach(&sandbox, "tracer.data");
+    service.ask("work 5000");
+    let_go(collector);
+    service.ask("work 1000");
+    assert_eq!(sandbox.calls(&[])["leaf"], leaves + 5000);
+}
+
+#[test]
 fn attach_says_why_it_cannot() {
     let sandbox = Sandbox::with("service.c");
     let mut plain = Background::start(&mut sandbox.command("./program"));

@@ -8,6 +8,7 @@ mod address_space;
 mod bad_input;
 mod building;
 mod cases;
+mod churn;
 mod comparing;
 mod crashes;
 mod damage;

@@ -129,6 +129,13 @@ fn libraries_children_and_threads_are_patched_under_clang() {
 }
 
 #[test]
+fn deaths_inside_dlclose_do_not_stop_patching() {
+    let sandbox = hot("gcc", &["-O2", HOOKS]);
+    assert_eq!(record(&sandbox, EAGER, "unload reload self").ok().stdout, "unload\nreload\nself\n");
+    assert_eq!(info(&sandbox, "patched_sites"), 2 * (5 + 1));
+}
+
+#[test]
 fn a_stripped_program_is_patched() {
     let sandbox = hot("gcc", &["-O2", HOOKS, "-s"]);
     record(&sandbox, EAGER, "self").ok();

@@ -3,6 +3,7 @@
  *   self, threads, plugin, reload   spin in the program, on four threads, in plugin.so, and in that five times over
  *   fork, exec                      do the stages that follow in a child, or in a new program
  *   count                           make a million calls, whatever becomes of them
+ *   unload                          have children die inside dlclose, until all ids modulo 64 have done so
  *   undumpable, pause, resume, snapshot, wait, crash */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -25,6 +26,10 @@ enum { CODE_BYTES = 256, CALLS = 1000000 };
 
 #ifdef LIBRARY
 TINY(in_plugin)
+
+UNTRACED __attribute__((destructor)) static void on_unload(void) {
+    if (getenv("DIE_IN_DLCLOSE")) _exit(0);
+}
 #else
 TINY(in_self)
 TINY(in_threads)
@@ -68,6 +73,20 @@ NOINLINE static void spin_in_plugin(void) {
     dlclose(plugin);
 }
 
+UNTRACED static void die_in_dlclose(void) {
+    for (unsigned long long seen = 0; ~seen;) {
+        pid_t child = fork();
+        if (child == 0) {
+            setenv("DIE_IN_DLCLOSE", "1", 1);
+            dlclose(dlopen("./plugin.so", RTLD_NOW));
+            abort();
+        }
+        int status = 0;
+        if (wait(&status) < 0 || status != 0) abort();
+        seen |= 1ULL << child % 64;
+    }
+}
+
 int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     alarm(120);
@@ -81,6 +100,7 @@ int main(int argc, char **argv) {
         for (int n = 0; n < 4 && !strcmp(stage, "threads"); n++) pthread_create(&threads[n], NULL, spin, (void *)in_threads);
         for (int n = 0; n < 4 && !strcmp(stage, "threads"); n++) pthread_join(threads[n], NULL);
         if (!strcmp(stage, "count")) call(counted, CALLS), landmark();
+        if (!strcmp(stage, "unload")) die_in_dlclose();
         if (!strcmp(stage, "undumpable")) prctl(PR_SET_DUMPABLE, 0);
         if (!strcmp(stage, "pause")) tracer_pause();
         if (!strcmp(stage, "resume")) tracer_resume();

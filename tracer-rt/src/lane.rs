@@ -90,7 +90,9 @@ impl Lane {
 
     /// Gives the lane to a new thread. Its last thread, if it had one, must be gone.
     pub fn adopt(&mut self, region: &Region, owner: Owner, name: [u8; 16]) {
-        match self.ring(region).filter(|ring| ring.adopt(self.owner, owner)) {
+        // The ring may have been ended, and its entry reused by a thread that has the same ids in another namespace.
+        let is_ours = |ring: &&Ring| ring.stream.load(Relaxed) == self.label.stream;
+        match self.ring(region).filter(is_ours).filter(|ring| ring.adopt(self.owner, owner)) {
             Some(ring) => {
                 // The old position went with the old thread, but the slots show how far it came.
                 let pool = region.pool();
@@ -320,7 +322,7 @@ impl Lane {
             let reserve = |index: u32| supply.reserve_entry(&pool.rings[index as usize]);
             let Some(ring) = pool.open_ring(self.owner, first, reserve, |ring| {
                 ring.set_name(self.name);
-                ring.foreign.store(u32::from(host.is_foreign()), Relaxed);
+                ring.foreign.store(host.pid_namespace(), Relaxed);
             }) else {
                 pool.unmap(first);
                 pool.give_back(first);

@@ -12,6 +12,8 @@ mod cpu;
 pub mod entries;
 pub mod jit;
 pub mod lane;
+pub mod lease;
+pub mod liveness;
 pub mod log;
 pub mod mark;
 mod nesting;

@@ -11,11 +11,11 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::entries::{File, Mapping};
 use crate::log::Kind;
+use crate::pool::Owner;
 use crate::record::{EXIT, Slot};
-use crate::region::Region;
+use crate::region::{Header, Region};
 use crate::supply::Host;
 
-/// Processes share these counts by their ids. That can only put a patch off.
 const UNLOADING_COUNTS: usize = 64;
 const WAIT_STEP_NS: u64 = 1_000_000;
 const WAIT_STEPS: u32 = 3000;
@@ -29,6 +29,8 @@ pub struct Patching {
     mutings: AtomicU32,
     /// The process that is being patched, or 0. A futex.
     target: AtomicU32,
+    /// Unloadings that are not among the [`Unloaders`], as the first release's are not. Processes share the counts
+    /// by their ids, which can only put a patch off.
     unloading: [AtomicU32; UNLOADING_COUNTS],
 }
 
@@ -49,7 +51,55 @@ impl Patching {
     fn unloading(&self, pid: u32) -> &AtomicU32 {
         &self.unloading[pid as usize % UNLOADING_COUNTS]
     }
+}
 
+/// The threads that are unloading a module, or 0. They are listed by id so that one which dies there blocks nothing.
+#[repr(C)]
+pub struct Unloaders([AtomicU64; 64]);
+
+/// What a thread has announced its unloading in.
+pub enum Unloading<'a> {
+    Listed(&'a AtomicU64),
+    Counted(&'a AtomicU32),
+}
+
+impl Unloading<'_> {
+    /// `thread` is the caller. A destructor may have forked, and then the child leaves its parent's entry alone.
+    pub fn end(self, thread: Owner) {
+        match self {
+            Unloading::Listed(entry) => _ = entry.compare_exchange(thread.pack(), 0, SeqCst, SeqCst),
+            Unloading::Counted(count) => _ = count.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)),
+        }
+    }
+}
+
+impl Unloaders {
+    fn has_live_thread_of(&self, host: &impl Host, pid: u32) -> bool {
+        let mut threads = self.0.iter().map(|entry| Owner::unpack(entry.load(SeqCst)));
+        threads.any(|thread| thread.pid == pid && !host.is_gone(thread))
+    }
+
+    /// Takes a free entry, or else that of a thread which is gone.
+    fn add(&self, host: &impl Host, thread: Owner) -> Option<&AtomicU64> {
+        let replace =
+            |entry: &AtomicU64, old| entry.compare_exchange(old, thread.pack(), SeqCst, SeqCst).is_ok();
+        let take_over = |entry: &&AtomicU64| {
+            let old = entry.load(SeqCst);
+            (old == 0 || host.is_gone(Owner::unpack(old))) && replace(entry, old)
+        };
+        self.0.iter().find(|entry| replace(entry, 0)).or_else(|| self.0.iter().find(take_over))
+    }
+
+    /// For a new process or program, whose main thread may have the ids of one that never finished unloading.
+    pub fn forget_earlier_process(&self, pid: u32) {
+        let main_thread = Owner { pid, tid: pid };
+        for entry in self.0.iter().filter(|entry| entry.load(Relaxed) == main_thread.pack()) {
+            Unloading::Listed(entry).end(main_thread);
+        }
+    }
+}
+
+impl Header {
     /// Runs `patch` unless the process is unloading a module. Before each write, `patch` must ask the function
     /// that it is given whether it may still go on.
     pub fn while_loaded<T>(
@@ -58,27 +108,37 @@ impl Patching {
         pid: u32,
         patch: impl FnOnce(&dyn Fn() -> bool) -> T,
     ) -> Option<T> {
-        self.target.store(pid, SeqCst);
-        let result =
-            (self.unloading(pid).load(SeqCst) == 0).then(|| patch(&|| self.target.load(SeqCst) == pid));
-        self.target.store(0, SeqCst);
-        if self.unloading(pid).load(SeqCst) != 0 {
-            host.wake(&self.target);
+        let target = &self.patching.target;
+        let is_unloading =
+            || self.patching.unloading(pid).load(SeqCst) != 0 || self.unloaders.has_live_thread_of(host, pid);
+        target.store(pid, SeqCst);
+        let result = if is_unloading() { None } else { Some(patch(&|| target.load(SeqCst) == pid)) };
+        target.store(0, SeqCst);
+        if is_unloading() {
+            host.wake(target);
         }
         result
     }
 
-    /// Waits for a patch that is under way. A collector that is dead or stopped loses its turn.
-    pub fn begin_unloading(&self, host: &impl Host, pid: u32) {
-        self.unloading(pid).fetch_add(1, SeqCst);
-        for _ in (0..WAIT_STEPS).take_while(|_| self.target.load(SeqCst) == pid) {
-            host.wait(&self.target, pid, WAIT_STEP_NS);
+    /// Waits for a patch that is under way. A collector that is dead or stopped loses its turn. Returns `None` in a
+    /// process that is never patched.
+    pub fn begin_unloading(&self, host: &impl Host, thread: Owner) -> Option<Unloading<'_>> {
+        if !self.patching.is_planned() || host.is_foreign() {
+            return None;
         }
-        let _ = self.target.compare_exchange(pid, 0, SeqCst, SeqCst);
-    }
-
-    pub fn end_unloading(&self, pid: u32) {
-        let _ = self.unloading(pid).fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+        let (target, pid) = (&self.patching.target, thread.pid);
+        let unloading = match self.unloaders.add(host, thread) {
+            Some(entry) => Unloading::Listed(entry),
+            None => {
+                self.patching.unloading(pid).fetch_add(1, SeqCst);
+                Unloading::Counted(self.patching.unloading(pid))
+            }
+        };
+        for _ in (0..WAIT_STEPS).take_while(|_| target.load(SeqCst) == pid) {
+            host.wait(target, pid, WAIT_STEP_NS);
+        }
+        let _ = target.compare_exchange(pid, 0, SeqCst, SeqCst);
+        Some(unloading)
     }
 }
 

@@ -95,8 +95,12 @@ pub struct Owner {
 }
 
 impl Owner {
-    fn pack(self) -> u64 {
+    pub(crate) fn pack(self) -> u64 {
         u64::from(self.pid) << 32 | u64::from(self.tid)
+    }
+
+    pub(crate) fn unpack(word: u64) -> Owner {
+        Owner { pid: (word >> 32) as u32, tid: word as u32 }
     }
 }
 
@@ -118,22 +122,41 @@ pub struct Ring {
     pub held: AtomicU32,
     /// 1 once the owner has begun to exit, so that it is worth asking whether it is gone.
     pub exiting: AtomicU32,
-    /// 1 if the owner's ids are from another PID namespace, and say nothing to others.
+    /// 0 if the owner is in the run's PID namespace. Otherwise the inode of its own, or 1 if that is not known.
     pub foreign: AtomicU32,
     next_free: AtomicU32,
+    /// `tag:32 | robust futex:32`. The futex holds the owner's thread id, until the kernel puts [`OWNER_DIED`] there.
+    pub life: AtomicU64,
 }
+
+/// Linux's `FUTEX_OWNER_DIED`.
+pub const OWNER_DIED: u32 = 1 << 30;
 
 impl Ring {
     /// The owner, and whether it is known to be gone.
     pub fn owner(&self) -> Option<(Owner, bool)> {
         let word = self.owner.load(Acquire);
-        (word != 0)
-            .then_some((Owner { pid: (word >> 32) as u32 & !(1 << 31), tid: word as u32 }, word & ENDED != 0))
+        (word != 0).then_some((Owner::unpack(word & !ENDED), word & ENDED != 0))
     }
 
     /// How many sealed chunks it has.
     pub fn backlog(&self) -> u32 {
         self.held.load(Relaxed).saturating_sub(1)
+    }
+
+    /// Ties `life` to one thread's use of one ring. The word outlasts both, and the first release's shim never resets it.
+    fn life_tag(&self, owner: Owner) -> u64 {
+        u64::from(self.stream.load(Relaxed) as u32 ^ owner.tid.reverse_bits()) << 32
+    }
+
+    /// For the owner: makes `life` a futex that the kernel can mark.
+    pub fn arm(&self, owner: Owner) {
+        self.life.store(self.life_tag(owner) | u64::from(owner.tid), Relaxed);
+    }
+
+    /// Whether the kernel has said that `owner` has ended.
+    pub fn has_died(&self, owner: Owner) -> bool {
+        self.life.load(Acquire) == self.life_tag(owner) | u64::from(OWNER_DIED)
     }
 
     /// Ends the ring of a thread that is gone, unless another has adopted it.

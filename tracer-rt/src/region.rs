@@ -9,10 +9,11 @@ use crate::RINGS_VERSION;
 use crate::clock::{Calibration, Rate};
 use crate::collector::Collector;
 use crate::jit::journal::{self, Journal, JournalState};
+use crate::lease::Lease;
 use crate::log::{self, Kind, Log, LogState};
 use crate::paging::{Array, ChunkPager, Prefix};
-use crate::patching::Patching;
-use crate::pool::{Chunk, Pool, PoolState, Ring, SharedSlot};
+use crate::patching::{Patching, Unloaders};
+use crate::pool::{Chunk, Owner, Pool, PoolState, Ring, SharedSlot};
 use crate::settings::RINGS_MAGIC;
 use crate::supply::Host;
 
@@ -201,17 +202,28 @@ pub struct Header {
     pub log: LogState,
     pub journal: JournalState,
     pub patching: Patching,
-    /// What a hook costs, in picoseconds. 0 until a thread has begun to measure that, and 1 until it has finished.
+    /// What a hook costs, in picoseconds. It has not been measured while this is 0 or 1.
     pub hook_cost_ps: AtomicU32,
     /// 1 once any thread has run a hook while paused.
     pub was_paused: AtomicU32,
+    pub lease: Lease,
+    pub unloaders: Unloaders,
 }
+
+// Running services have the first release's shim, so what it knows stays where it is.
+const _: () = assert!(core::mem::offset_of!(Header, was_paused) == 4996);
+const _: () = assert!(size_of::<Ring>() == 128 && size_of::<Chunk>() == 64);
 
 impl Header {
     pub fn report(&self, trouble: Trouble) {
         if self.trouble() & trouble as u32 == 0 {
             self.trouble.fetch_or(trouble as u32, Relaxed);
         }
+    }
+
+    /// Pauses the run again if the collector that resumed it has died.
+    pub fn expire_lease(&self, host: &impl Host) {
+        self.lease.expire(&self.gate, |pid| !host.is_foreign() && host.is_gone(Owner { pid, tid: pid }));
     }
 
     /// Whether a thread may have run hooks and yet have no ring.

@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::clock::Reading;
 use crate::collector::batch_chunks;
+use crate::liveness::UNKNOWN_NAMESPACE;
 use crate::pool::{Owner, Ring, SharedSlot};
 use crate::record::{EXIT, Slot};
 use crate::region::{Region, Trouble};
@@ -17,6 +18,10 @@ pub trait Host {
     fn is_gone(&self, thread: Owner) -> bool;
     /// Whether this process numbers processes differently from the one that made the region.
     fn is_foreign(&self) -> bool;
+    /// What [`Ring::foreign`] would be for this process.
+    fn pid_namespace(&self) -> u32 {
+        if self.is_foreign() { UNKNOWN_NAMESPACE } else { 0 }
+    }
     /// Sleeps while `word` is `seen`, for at most `ns`.
     fn wait(&self, word: &AtomicU32, seen: u32, ns: u64);
     fn wake(&self, word: &AtomicU32);
@@ -107,7 +112,7 @@ impl<H: Host> Supply<'_, H> {
     fn evict(&self) -> Option<u32> {
         let (header, pool) = (self.region.header(), self.region.pool());
         let rings = pool.rings_in_use();
-        // A thread that was killed has not said that it is exiting, so each ring is asked after in turn.
+        // A thread can be gone with no sign of that in its ring, so each ring is asked after in turn.
         let turn = header.evictions.fetch_add(1, Relaxed) as usize;
         if turn.is_multiple_of(16) {
             self.end_if_gone(rings.get(turn / 16 % rings.len().max(1))?);
@@ -139,8 +144,9 @@ impl<H: Host> Supply<'_, H> {
         let pool = self.region.pool();
         let (mut oldest_ended, mut largest) = (None, None);
         for (index, ring) in rings.iter().enumerate() {
-            let Some((_, ended)) = ring.owner() else { continue };
-            if ended || (ring.exiting.load(Relaxed) != 0 && self.end_if_gone(ring)) {
+            let Some((owner, ended)) = ring.owner() else { continue };
+            let may_be_gone = ring.has_died(owner) || ring.exiting.load(Relaxed) != 0;
+            if ended || (may_be_gone && self.end_if_gone(ring)) {
                 let age = pool.front(ring).map(|chunk| (core::cmp::Reverse(chunk.ticket), index));
                 oldest_ended = oldest_ended.max(age);
             } else {
@@ -151,7 +157,6 @@ impl<H: Host> Supply<'_, H> {
     }
 
     fn end_if_gone(&self, ring: &Ring) -> bool {
-        let comparable = !self.host.is_foreign() && ring.foreign.load(Relaxed) == 0;
-        matches!(ring.owner(), Some((owner, false)) if comparable && self.host.is_gone(owner) && ring.end(owner))
+        matches!(ring.owner(), Some((owner, false)) if ring.is_gone(owner, self.host) && ring.end(owner))
     }
 }

@@ -80,7 +80,7 @@ impl<'a> Collector<'a> {
     ) -> Self {
         let geometry = rings.region().geometry();
         let usual = ((BACKLOG_BYTES / geometry.chunk_bytes()) as u32).min(geometry.chunk_count).max(1);
-        let terms = |drops, backlog_limit| Some(Terms { pid: std::process::id(), drops, backlog_limit });
+        let terms = |drops, backlog_limit| Some(Terms { pid: rings.own_pid(), drops, backlog_limit });
         let terms = match mode {
             Mode::Everything { drops } | Mode::Triggered(_, drops) => terms(drops, usual),
             Mode::Attached => terms(false, geometry.chunk_count),

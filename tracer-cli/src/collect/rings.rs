@@ -9,11 +9,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use anyhow::{Context, Result, anyhow};
 use memmap2::{MmapOptions, MmapRaw};
 use rustc_hash::FxHashMap;
-use tracer_rt::Host;
 use tracer_rt::mark::Mark;
 use tracer_rt::pool::{Described, Owner, Ring};
 use tracer_rt::record::Slot;
-use tracer_rt::region::{Geometry, HEADER_BYTES, Preface, Region, gate};
+use tracer_rt::region::{Geometry, HEADER_BYTES, Header, Preface, Region, gate};
 use tracer_rt::settings::{COLLECTOR_LOCK, RINGS_FILE, RINGS_MAGIC, WRITERS_LOCK};
 
 use crate::os;
@@ -43,6 +42,18 @@ pub struct RingState {
     /// Since the start of the run.
     pub alive_at: u64,
     pub name: [u8; 16],
+}
+
+/// Pauses the run again when it is dropped.
+pub struct Resumed<'a> {
+    header: &'a Header,
+    _watch: Option<os::DeathWatch<'a>>,
+}
+
+impl Drop for Resumed<'_> {
+    fn drop(&mut self) {
+        self.header.lease.give_back(&self.header.gate);
+    }
 }
 
 /// The rings at one moment.
@@ -152,15 +163,23 @@ impl Rings {
         Some(RingState { stream: ring.stream.load(Relaxed), owner, ended, alive_at, name: ring.name() })
     }
 
-    /// For a run that is live. A thread whose id means nothing here counts as running.
+    /// For a run that is live. A thread of which nothing can be learned counts as running.
     pub fn is_gone(&self, ring: &Ring, state: &RingState) -> bool {
-        state.ended
-            || (!self.system.foreign && ring.foreign.load(Relaxed) == 0 && self.system.is_gone(state.owner))
+        state.ended || ring.is_gone(state.owner, &self.system)
+    }
+
+    /// The id by which writers can ask whether this process is alive. From another PID namespace there is none, so
+    /// this gives that of their init, and they notice a death by the lack of progress.
+    pub fn own_pid(&self) -> u32 {
+        if self.system.foreign { 1 } else { std::process::id() }
     }
 
     /// Notes that the threads of a process have lived until now.
     pub fn note_alive(&self, pid: u32) {
-        let is_live = |ring: &&Ring| ring.owner().is_some_and(|(owner, ended)| owner.pid == pid && !ended);
+        let is_live = |ring: &&Ring| {
+            ring.shares_ids_with(&self.system)
+                && ring.owner().is_some_and(|(owner, ended)| owner.pid == pid && !ended)
+        };
         let rings = self.region.pool().rings_in_use().iter().filter(is_live);
         rings.for_each(|ring| ring.alive_at.store(os::monotonic_ns(), Relaxed));
     }
@@ -171,6 +190,17 @@ impl Rings {
         let old =
             if paused { word.fetch_or(gate::PAUSED, SeqCst) } else { word.fetch_and(!gate::PAUSED, SeqCst) };
         old & gate::PAUSED != 0
+    }
+
+    /// Resumes a paused run until the result is dropped, or this thread dies. It is for the run's collector.
+    pub fn resume_for_now(&self) -> Option<Resumed<'_>> {
+        let header = self.region.header();
+        let watch = os::DeathWatch::of_this_thread(&header.lease.0);
+        let (pid, tid) = match &watch {
+            Some(watch) => (0, watch.tid()),
+            None => (self.own_pid(), 0),
+        };
+        header.lease.take(&header.gate, pid, tid).then(|| Resumed { header, _watch: watch })
     }
 
     pub fn survey(&self) -> Survey {

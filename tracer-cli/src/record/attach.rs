@@ -53,7 +53,7 @@ pub fn attach(
         ));
         collector.store_status();
     }
-    let (was_paused, start) = (rings.set_paused(false), Instant::now());
+    let (resumed, start) = (rings.resume_for_now(), Instant::now());
     say(if duration.is_some() { "attached" } else { "attached; Ctrl-C lets go" });
     let is_running = || rings.has_writers() || rings.expects_program(super::JOIN_TIME);
     collector.run(Duration::from_millis(10), || {
@@ -62,7 +62,7 @@ pub fn attach(
             || !is_running()
     });
     if is_running() {
-        rings.set_paused(was_paused);
+        drop(resumed);
         collector.detach();
     } else {
         collector.finish(trace);

@@ -19,6 +19,8 @@ pub mod call {
     pub const PWRITE: usize = 68;
     pub const READLINKAT: usize = 78;
     pub const FUTEX: usize = 98;
+    pub const SET_ROBUST_LIST: usize = 99;
+    pub const GET_ROBUST_LIST: usize = 100;
     pub const CLOCK_GETTIME: usize = 113;
     pub const TGKILL: usize = 131;
     pub const SIGALTSTACK: usize = 132;

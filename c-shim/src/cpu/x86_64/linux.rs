@@ -35,6 +35,8 @@ pub mod call {
     pub const UNLINKAT: usize = 263;
     pub const RENAMEAT: usize = 264;
     pub const READLINKAT: usize = 267;
+    pub const SET_ROBUST_LIST: usize = 273;
+    pub const GET_ROBUST_LIST: usize = 274;
     pub const FALLOCATE: usize = 285;
     pub const RT_TGSIGQUEUEINFO: usize = 297;
     pub const STATX: usize = 332;

@@ -55,6 +55,10 @@ static DESTRUCTOR: extern "C" fn() = {
     extern "C" fn destructor() {
         super::untraced::check_unannounced();
         process::region().map(process::note_alive);
+        if cpu::local().has_writer() {
+            // This renews the watch for the thread's end, which the use of a robust mutex may have undone.
+            thread::exclusively(|_, _| ());
+        }
     }
     destructor
 };
@@ -68,6 +72,7 @@ pub fn watch_process() {
     }
     extern "C" fn in_child() {
         process::forget_parent();
+        super::liveness::forget_parents_ring();
         super::probing::after_fork();
     }
     extern "C" fn thread_ending(_: *mut c_void) {

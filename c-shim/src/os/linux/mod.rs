@@ -11,6 +11,7 @@ mod files;
 mod jit;
 mod jump_buffer;
 mod lifecycle;
+mod liveness;
 mod loading;
 mod lttng;
 mod modules;
@@ -36,6 +37,7 @@ pub use clock::{counter_is_trusted, monotonic_ns, read_clocks, wall_ns};
 pub use files::{lock_parent, make_absolute, size_rings};
 pub use jit::{begin_process, is_only_for_stack_maps};
 pub use lifecycle::{PerThread, begin_thread, watch_process};
+pub use liveness::DeathWatch;
 pub use loading::is_loading;
 pub use lttng::forward_to_lttng;
 pub use modules::{check_module, scan_modules};
@@ -73,11 +75,6 @@ pub fn pid_namespace() -> u64 {
     sys::status(c"/proc/self/ns/pid").map_or(0, |status| status.inode)
 }
 
-/// A process that cannot tell, as in a chroot, counts as being in another.
-pub fn is_in_other_namespace(namespace: u64) -> bool {
-    pid_namespace() != namespace
-}
-
 pub struct BlockedSignals(u64);
 
 /// An overflow with signals blocked would bypass the program's handler, so this first touches the stack that
@@ -108,6 +105,10 @@ impl Host for System {
 
     fn is_foreign(&self) -> bool {
         process::is_foreign()
+    }
+
+    fn pid_namespace(&self) -> u32 {
+        process::pid_namespace()
     }
 
     fn wait(&self, word: &AtomicU32, seen: u32, ns: u64) {

@@ -80,11 +80,12 @@ cpu::linux::jump_wrapper!(dlmopen, before_dlmopen);
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     untraced::check_unannounced();
-    let patching = process::region().map(|region| &region.header().patching).filter(|it| it.is_planned());
-    patching.inspect(|patching| patching.begin_unloading(&System, super::current_thread().pid));
+    let unloading = process::begin_unloading();
     // SAFETY: the same type, and the program's own argument.
     let result = unsafe { real::DLCLOSE.function::<unsafe extern "C" fn(_) -> c_int>()(handle) };
-    patching.inspect(|patching| patching.end_unloading(super::current_thread().pid));
+    if let Some(unloading) = unloading {
+        unloading.end(super::current_thread());
+    }
     scan_modules();
     super::lttng::update_modules();
     result

@@ -4,6 +4,8 @@ use core::ffi::CStr;
 use core::fmt;
 use core::sync::atomic::AtomicU32;
 
+use tracer_rt::liveness::RobustList;
+
 use crate::cpu::linux::{O_DIRECTORY, call, syscall};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -312,6 +314,20 @@ pub fn process_and_thread_id() -> (u32, u32) {
 pub fn probe_thread(pid: u32, tid: u32) -> Result<()> {
     // SAFETY: signal 0 is never sent.
     unsafe { raw!(TGKILL, pid, tid, 0) }.map(drop)
+}
+
+/// The calling thread's list of robust futexes, or null.
+pub fn robust_list() -> Result<*const RobustList> {
+    let (mut list, mut len) = (core::ptr::null(), 0usize);
+    // SAFETY: places for the two results.
+    unsafe { raw!(GET_ROBUST_LIST, 0, &raw mut list, &raw mut len) }.map(|_| list)
+}
+
+/// # Safety
+/// The thread has no list, and this one lasts as long as the thread does.
+pub unsafe fn set_robust_list(list: *const RobustList) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { raw!(SET_ROBUST_LIST, list, size_of::<RobustList>()) };
 }
 
 /// # Safety

@@ -81,6 +81,14 @@ pub fn check_module(_function: u64) {}
 
 pub struct PerThread;
 
+/// Ids mean the same to all processes here, so they are enough to tell that a thread is gone.
+pub struct DeathWatch;
+
+impl DeathWatch {
+    pub fn begin(&mut self, _: &Region) {}
+    pub fn renew(&self, _: &Region, _: &tracer_rt::lane::Lane) {}
+}
+
 pub fn begin_thread(_: &mut PerThread) -> AltStack {
     crash::keep_stack_for_report();
     AltStack::default()
@@ -98,10 +106,6 @@ pub fn is_privileged() -> bool {
 
 pub fn pid_namespace() -> u64 {
     0
-}
-
-pub fn is_in_other_namespace(_: u64) -> bool {
-    false
 }
 
 pub fn lock_parent(_: &Path) -> Option<shared::RoomLock> {

@@ -26,6 +26,8 @@ use library::{Library, Patches, Pending};
 /// function is looked at again after the first time, and then ever more rarely while there is nothing to do.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A process that cannot be patched for longer than this gets a warning.
+const LONGEST_UNLOADING: Duration = Duration::from_secs(2);
 /// Past this many, processes and layouts are forgotten, and looked at anew if they are heard from.
 const REMEMBERED: usize = 256;
 /// Sites that are closer than this are read together.
@@ -42,6 +44,8 @@ struct Loaded {
 #[derive(Default)]
 struct Process {
     memory: Option<Memory>,
+    /// Since when every attempt to patch it has found it unloading a module.
+    put_off_since: Option<Instant>,
     /// When each function may next be looked at, and the pause that led to that.
     visits: FxHashMap<Heard, (Instant, Duration)>,
 }
@@ -189,7 +193,12 @@ impl<'a> Patcher<'a> {
             }
             Ok::<(), String>(())
         };
-        let done = region.header().patching.while_loaded(system, pid, patch_all).transpose()?;
+        let done = region.header().while_loaded(system, pid, patch_all).transpose()?;
+        if done.is_some() {
+            process.put_off_since = None;
+        } else if process.put_off_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_UNLOADING {
+            return Err("a process stayed inside dlclose, or died there with an older shim".into());
+        }
         Ok(done.map(|()| patched))
     }
 

@@ -9,11 +9,12 @@ mod memory;
 pub mod process;
 mod signals;
 
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use tracer_rt::Host;
 use tracer_rt::clock::Reading;
+use tracer_rt::liveness::RobustList;
 use tracer_rt::pool::Owner;
 use tracer_rt::region::Preface;
 
@@ -75,6 +76,38 @@ pub fn ring_file_limit() -> u64 {
         limit.rlim_cur
     });
     tracer_rt::settings::size_limit(file_size, address_space)
+}
+
+/// While this lives, the kernel marks a word that holds [`DeathWatch::tid`] if the thread dies.
+pub struct DeathWatch<'a> {
+    /// A pointer, so that the watch stays on its thread.
+    list: *const RobustList,
+    word: &'a AtomicU64,
+}
+
+impl<'a> DeathWatch<'a> {
+    /// `None` if the thread has no list of robust futexes.
+    pub fn of_this_thread(word: &'a AtomicU64) -> Option<DeathWatch<'a>> {
+        let (mut list, mut len) = (std::ptr::null::<RobustList>(), 0usize);
+        // SAFETY: places for the two results. The list is the C library's, and lasts as long as the thread.
+        unsafe {
+            libc::syscall(libc::SYS_get_robust_list, 0, &raw mut list, &raw mut len);
+            list.as_ref()?.watch(word);
+        }
+        Some(DeathWatch { list, word })
+    }
+
+    pub fn tid(&self) -> u32 {
+        // SAFETY: it takes no arguments.
+        unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+    }
+}
+
+impl Drop for DeathWatch<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the list of this thread.
+        unsafe { &*self.list }.forget(self.word);
+    }
 }
 
 /// This process, as a party to a region.

@@ -49,6 +49,19 @@ pub fn ring_file_limit() -> u64 {
     u64::MAX
 }
 
+/// The system marks nothing when a thread dies, so others ask after this process by its id.
+pub struct DeathWatch<'a>(std::convert::Infallible, std::marker::PhantomData<&'a ()>);
+
+impl<'a> DeathWatch<'a> {
+    pub fn of_this_thread(_: &'a std::sync::atomic::AtomicU64) -> Option<DeathWatch<'a>> {
+        None
+    }
+
+    pub fn tid(&self) -> u32 {
+        match self.0 {}
+    }
+}
+
 /// This process, as a party to a region.
 pub struct System {
     pub foreign: bool,
