@@ -5,9 +5,11 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use tracer_rt::clock::Reading;
+use tracer_rt::layouts::OwnLayout;
 use tracer_rt::liveness::UNKNOWN_NAMESPACE;
 use tracer_rt::patching::Unloading;
 use tracer_rt::pool::{Owner, Ring};
+use tracer_rt::recycling::FIRST_ID;
 use tracer_rt::region::Region;
 
 use crate::thread_memory::Blocks;
@@ -48,6 +50,7 @@ const STARTED: u32 = 2;
 
 static CHANGES: AtomicU32 = AtomicU32::new(0);
 static LAYOUT: AtomicU32 = AtomicU32::new(0);
+static OWN_LAYOUT: OwnLayout = OwnLayout::empty();
 static HAS_HOOKS: AtomicBool = AtomicBool::new(false);
 /// The first reading of the clocks, as ticks and nanoseconds.
 static ANCHOR: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
@@ -182,10 +185,22 @@ pub fn begin_unloading() -> Option<Unloading<'static>> {
 
 /// Read the salt first: then a layout that is too old comes with a salt that is too old.
 pub fn layout() -> u32 {
-    LAYOUT.load(SeqCst)
+    let layout = LAYOUT.load(SeqCst);
+    // The log may have recycled it while no chunk of this process referred to it.
+    if layout >= FIRST_ID
+        && let Some(region) = region()
+    {
+        OWN_LAYOUT.restore(region.log());
+    }
+    layout
 }
 
 pub fn set_layout(layout: u32) {
+    if layout >= FIRST_ID
+        && let Some(region) = region()
+    {
+        OWN_LAYOUT.copy_from(region.log(), layout);
+    }
     if LAYOUT.swap(layout, SeqCst) != layout {
         interrupt_all_threads();
     }

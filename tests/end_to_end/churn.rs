@@ -4,7 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::process::Command;
 
 use tracer_rt::pool::Ring;
-use tracer_rt::region::HEADER_BYTES;
+use tracer_rt::region::{HEADER_BYTES, Header};
 
 use crate::harness::*;
 
@@ -86,4 +86,61 @@ fn robust_mutexes_work_as_ever() {
     let sandbox = Sandbox::with("supervisor.c");
     let ran = sandbox.shell("printf 'lock 2\\ncall 10000\\nlock 2\\n' | $CLI record -- ./program").clean();
     assert_eq!((ran.stdout.as_str(), sandbox.calls(&[])["in_child"]), ("ready\ndone\ndone\ndone\n", 4));
+}
+
+/// A supervisor with a buffer of 4M, whose log the mappings of 1,600 programs would fill.
+fn flight_recorder(sandbox: &Sandbox, settings: &[(&str, &str)]) -> Background {
+    let mut command = sandbox.command("sh");
+    command.args(["-c", "ulimit -c 0; exec ./program"]).env("LD_PRELOAD", &*SHIM).env("TRACER_BUFFER", "4M");
+    supervisor(command.envs(settings.iter().copied()))
+}
+
+#[test]
+fn names_outlast_thousands_of_programs() {
+    let sandbox = Sandbox::with("supervisor.c");
+    sandbox.build(
+        "gcc",
+        "tests/programs/supervisor.c",
+        &[HOOKS, "-DLIBRARY", "-shared", "-fPIC", "-o", "plugin.so"],
+    );
+    let mut supervisor = flight_recorder(&sandbox, &[]);
+    supervisor.ask("run 200");
+    // This supervisor comes late enough for its own mappings to be recycled, and then makes no call for long.
+    assert_eq!(supervisor.ask("exec 1"), "ready");
+    for line in ["call 1", "plugin 3", "run 1800", "abort 1"] {
+        supervisor.ask(line);
+    }
+    let calls = sandbox.calls(&[]);
+    assert_eq!(Vec::from_iter(calls.keys()), ["culprit", "in_child", "in_plugin", "in_supervisor", "main"]);
+    assert!(calls["in_child"] > 100 && calls["in_plugin"] == 3, "{calls:?}");
+    assert!(!sandbox.cli(&["info"]).ok().stderr.contains("was full"));
+}
+
+#[test]
+fn a_process_that_was_paused_meanwhile_gets_its_names_back() {
+    let sandbox = Sandbox::with("supervisor.c");
+    let mut supervisor = flight_recorder(&sandbox, &[("TRACER_PAUSED", "1")]);
+    for line in ["run 200", "exec 1", "run 800", "resume 1", "call 1"] {
+        supervisor.ask(line);
+    }
+    assert_eq!(sandbox.stacks(&[]), counts(&[("main;in_supervisor", 1)]));
+}
+
+#[test]
+fn the_latest_crashes_are_kept_and_folders_for_jit_files_take_no_room() {
+    let sandbox = Sandbox::with("supervisor.c");
+    let mut supervisor = flight_recorder(&sandbox, &[("TRACER_CRASH", "1"), ("TRACER_JIT", "1")]);
+    let used = |sandbox: &Sandbox| {
+        let (mut bytes, file) = ([0; 4], std::fs::File::open(sandbox.path("tracer.data/rings")).unwrap());
+        file.read_exact_at(&mut bytes, std::mem::offset_of!(Header, log) as u64).unwrap();
+        u32::from_le_bytes(bytes)
+    };
+    supervisor.ask("abort 100");
+    let before = used(&sandbox);
+    supervisor.ask("abort 100");
+    assert_eq!(used(&sandbox), before);
+    let stderr = supervisor.stderr();
+    let last = stderr.rsplit("of process ").next().unwrap().lines().next().unwrap();
+    let shown = sandbox.cli(&["stack", "--pid", last]).ok().says("older ones are missing").stdout;
+    assert!(shown.contains("SIGABRT") && shown.contains("culprit"), "{shown}");
 }

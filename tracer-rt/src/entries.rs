@@ -1,6 +1,10 @@
 //! The log entries that have fields. Each starts with little-endian words.
 
 use crate::log::{Entry, Kind, Log};
+use crate::recycling::FIRST_ID;
+
+/// More than a process can map. It ends a loop among recycled mappings, whose ids have no order.
+const MAX_MODULES: usize = 1 << 16;
 
 fn pack<const WORDS: usize>(words: [u64; WORDS]) -> [[u8; 8]; WORDS] {
     words.map(u64::to_le_bytes)
@@ -51,13 +55,13 @@ impl Mapping {
     /// The mappings of a layout, last loaded first.
     pub fn of_layout(log: Log<'_>, layout: u32) -> impl Iterator<Item = Mapping> {
         let read = move |id: u32| {
-            let entry = log.get(Kind::Mapping, id)?;
-            let [links, bias, name_hash] = core::array::from_fn(|index| entry.word(index));
-            // An entry only refers to earlier ones, so a loop is damage.
-            let previous = Some((links >> 32) as u32).filter(|&previous| previous < id).unwrap_or(0);
+            let [links, bias, name_hash] = log.get(Kind::Mapping, id)?.words()?;
+            // An entry that stays only refers to earlier ones, so a loop is damage.
+            let previous = (links >> 32) as u32;
+            let previous = if previous < id || id >= FIRST_ID { previous } else { 0 };
             Some(Mapping { previous, file: links as u32, bias, name_hash })
         };
-        core::iter::successors(read(layout), move |mapping| read(mapping.previous))
+        core::iter::successors(read(layout), move |mapping| read(mapping.previous)).take(MAX_MODULES)
     }
 }
 

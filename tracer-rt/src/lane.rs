@@ -361,6 +361,9 @@ impl Lane {
 
     fn resync(&mut self, region: &Region, host: &impl Host) {
         self.sync = host.now();
+        if self.layout >= crate::recycling::FIRST_ID {
+            region.pool().note_layout(self.chunk, self.layout);
+        }
         self.append(region, Mark::Sync { now: self.sync, layout: self.layout });
     }
 

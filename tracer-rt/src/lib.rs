@@ -1,7 +1,7 @@
 //! What a traced program shares with the tools that read it. **Internal to `tracer-cli`: no API here is stable.**
 //!
 //! A run has one file, a [`region`]. It holds a [`pool`] of chunks, which threads chain into rings and fill
-//! with [`record`]s and [`mark`]s, and a [`log`] that is never overwritten. A thread writes through its
+//! with [`record`]s and [`mark`]s, and a [`log`] of modules and names. A thread writes through its
 //! [`lane`], which keeps a [`shadow`] of its open frames so that every chunk can be read on its own.
 //! [`rules`] say how records change a stack, for writer and reader alike.
 #![no_std]
@@ -12,6 +12,7 @@ mod cpu;
 pub mod entries;
 pub mod jit;
 pub mod lane;
+pub mod layouts;
 pub mod lease;
 pub mod liveness;
 pub mod log;
@@ -23,6 +24,7 @@ pub mod patching;
 pub mod pool;
 pub mod probing;
 pub mod record;
+pub mod recycling;
 pub mod region;
 pub mod rules;
 pub mod settings;

@@ -85,7 +85,11 @@ pub struct Chunk {
     next: AtomicU32,
     /// One for the ring that holds it, and one for each void whose late write is still to come.
     pins: AtomicU32,
+    /// The recycled layout that its events are under, 0 if there is none, or [`SEVERAL_LAYOUTS`].
+    layout: AtomicU32,
 }
+
+pub const SEVERAL_LAYOUTS: u32 = u32::MAX;
 
 /// A process and one of its threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -331,6 +335,7 @@ impl<'a> Pool<'a> {
         chunk.used.store(0, Relaxed);
         chunk.next.store(0, Relaxed);
         chunk.pins.store(1, Relaxed);
+        chunk.layout.store(0, Relaxed);
         chunk.ticket.store(self.new_ticket(), Release);
         lap
     }
@@ -371,6 +376,13 @@ impl<'a> Pool<'a> {
         ring.held.fetch_add(1, Relaxed);
         self.state.backlog.fetch_add(1, Relaxed);
         chunk.next.store(next + 1, Release);
+    }
+
+    /// Notes that the owner's last chunk refers to a recycled layout.
+    pub fn note_layout(&self, index: u32, layout: u32) {
+        let noted = &self.chunks[index as usize].layout;
+        let is_only = [0, layout].contains(&noted.load(Relaxed));
+        noted.store(if is_only { layout } else { SEVERAL_LAYOUTS }, Relaxed);
     }
 
     /// Tells readers to skip a slot of the owner's last chunk, and pins the chunk. Fails past [`MAX_VOIDS`].
@@ -424,6 +436,11 @@ impl<'a> Pool<'a> {
     pub fn still_holds(&self, chunk: &Described) -> bool {
         fence(Acquire);
         self.chunks[chunk.index as usize].ticket.load(Relaxed) == chunk.ticket
+    }
+
+    /// What [`Pool::note_layout`] has left.
+    pub fn layout_of(&self, chunk: &Described) -> u32 {
+        self.chunks[chunk.index as usize].layout.load(Relaxed)
     }
 
     pub fn front(&self, ring: &Ring) -> Option<Described> {

@@ -163,6 +163,8 @@ pub enum Trouble {
     CallsWhileLoading = 1 << 24,
     /// The program wrote over the shim's own memory, and its process was traced no further.
     Overwritten = 1 << 25,
+    /// Older crashes have been recycled, and no collector had taken them.
+    CrashesOverwritten = 1 << 28,
 }
 
 /// Bits of [`Header::gate`]. Hooks leave their fast path while any is set.
@@ -390,6 +392,14 @@ impl Region {
         let id = self.log.intern(kind, parts, |words| self.reserve(host, words));
         if id.is_none() {
             self.header.report(Trouble::LogFull);
+        }
+        if kind == Kind::Mapping {
+            self.rank_layouts_if_due();
+        }
+        let has_overwritten = || self.log.recycled(kind).is_some_and(|table| table.has_overwritten());
+        // A collector takes each crash long before that.
+        if kind == Kind::Crash && self.header.collector.terms().is_none() && has_overwritten() {
+            self.header.report(Trouble::CrashesOverwritten);
         }
         id
     }

@@ -296,7 +296,7 @@ impl<'a> Drainer<'a> {
                 self.crashes_seen.push(entry.id);
                 self.catalog.jit_names.catch_up();
                 let crash = self.catalog.crash(&entry);
-                self.threads.records.push(Record::Crash(crash));
+                self.threads.records.extend(entry.is_intact().then_some(Record::Crash(crash)));
             }
         }
         self.catalog.revise_generated();

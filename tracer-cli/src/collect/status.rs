@@ -38,6 +38,10 @@ const TROUBLES: &[(Trouble, &str)] = &[
         Trouble::LogFull,
         "the log of modules and names was full, so some are missing; use a larger buffer, or fewer distinct span names",
     ),
+    (
+        Trouble::CrashesOverwritten,
+        "there were more crashes than the buffer keeps, so older ones are missing; use a larger buffer",
+    ),
     (Trouble::JournalFull, "there was no room for some names or stack maps of JIT code; use a larger buffer"),
     (
         Trouble::JitNotWatched,
@@ -93,10 +97,10 @@ impl Rings {
         status.programs_untraced =
             started.into_iter().fold(1, u32::saturating_add).saturating_sub(status.programs);
         status.paused = header.gate.load(Relaxed) & gate::PAUSED != 0;
-        let troubles = TROUBLES
-            .iter()
-            .filter(|(trouble, _)| header.trouble() & *trouble as u32 != 0)
-            .map(|(_, text)| *text);
+        let lost_layouts = if self.region().has_lost_layouts() { Trouble::LogFull as u32 } else { 0 };
+        let reported = header.trouble() | lost_layouts;
+        let troubles =
+            TROUBLES.iter().filter(|(trouble, _)| reported & *trouble as u32 != 0).map(|(_, text)| *text);
         let crowded = (header.unbuffered_events.load(Relaxed) > 0)
             .then_some("some threads got no part of the buffer; use a larger one");
         let cut = self
