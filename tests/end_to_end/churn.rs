@@ -69,8 +69,7 @@ fn a_container_is_attached_to_from_outside_with_namespaces() {
     let preload = format!("LD_PRELOAD={}", *SHIM);
     let inside = ["-rpf", "env", &preload, "TRACER_PAUSED=1", "TRACER_BUFFER=4M", "./program"];
     let mut supervisor = supervisor(sandbox.command("unshare").args(inside));
-    let collector = Background::start(&mut sandbox.cli_command(&["attach", "tracer.data"]));
-    wait_until("it has attached", || collector.stderr().contains("attached"));
+    let collector = crate::flight::attach(&sandbox, "tracer.data");
     supervisor.ask("kill 10");
     supervisor.ask("call 500000");
     wait_until("only the supervisor has a ring", || rings_in_use(&sandbox) == 1);

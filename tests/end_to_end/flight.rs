@@ -8,13 +8,13 @@ fn service(sandbox: &Sandbox, settings: &[(&str, &str)]) -> Background {
     service
 }
 
-fn attach(sandbox: &Sandbox, target: &str) -> Background {
+pub fn attach(sandbox: &Sandbox, target: &str) -> Background {
     let collector = Background::start(&mut sandbox.cli_command(&["attach", target]));
     wait_until("it has attached", || collector.stderr().contains("attached"));
     collector
 }
 
-fn let_go(mut collector: Background) {
+pub fn let_go(mut collector: Background) {
     collector.signal(libc::SIGINT);
     assert_eq!(collector.wait(), 0, "{}", collector.stderr());
 }

@@ -14,6 +14,7 @@ mod crashes;
 mod damage;
 mod embedded;
 mod exports;
+mod first_release;
 mod fixtures;
 mod flight;
 mod header;
