@@ -12,6 +12,7 @@ mod churn;
 mod comparing;
 mod crashes;
 mod damage;
+mod demangling;
 mod embedded;
 mod exports;
 mod first_release;

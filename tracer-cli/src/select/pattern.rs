@@ -5,7 +5,8 @@ use std::cell::OnceCell;
 use rustc_hash::FxHashSet;
 
 use crate::parallel::map_light;
-use crate::text::demangle::Spellings;
+use crate::text::demangle::{Spellings, Suffixed};
+use crate::text::file_name;
 use crate::trace::{Function, JIT_MODULE, NameStyle, Names, Place, Trace};
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
@@ -28,11 +29,11 @@ enum Scope {
     Any,
 }
 
-/// All that a pattern can match of one function.
+/// A function, with all the names and paths that a pattern can match.
 pub struct Candidate<'a> {
     short: String,
-    /// Few patterns need the long ones.
-    spellings: OnceCell<Spellings>,
+    /// They are costly to make, and few patterns need them. See [`without_spaces`].
+    long_names: OnceCell<[String; 3]>,
     trace: &'a Trace,
     function: &'a Function,
     module: Option<String>,
@@ -65,86 +66,114 @@ fn last_scope(name: &str) -> &str {
     name.rsplit("::").next().unwrap_or(name)
 }
 
+/// Tools space a signature differently (`> >` or `>>`), so long names are compared without their spaces.
+fn without_spaces(name: &str) -> String {
+    name.replace(' ', "")
+}
+
 impl Candidate<'_> {
-    fn spellings(&self) -> &Spellings {
-        self.spellings.get_or_init(|| Names::spellings(self.trace, self.function))
+    fn symbol(&self) -> &str {
+        self.function.symbol.as_deref().unwrap_or_default()
     }
 
-    fn long_names(&self) -> impl Iterator<Item = &String> {
-        [&self.spellings().with_parameters, &self.spellings().full].into_iter().chain(&self.function.symbol)
+    /// A symbol that reads like a name, such as `solve_` or `parse.isra.0`, is matched like one.
+    fn short_names(&self) -> impl Iterator<Item = &str> {
+        let is_mangled = ["_Z", "_R", "?"].iter().any(|prefix| self.symbol().starts_with(prefix));
+        let is_other_name = !is_mangled && !self.symbol().contains(['(', '<']) && !self.symbol().is_empty();
+        [self.short.as_str()].into_iter().chain(is_other_name.then(|| self.symbol()))
     }
 
-    /// See [`Pattern::keys`]. Those of long names are only for patterns that [`Pattern::spells_out`].
+    fn long_names(&self) -> &[String] {
+        self.long_names.get_or_init(|| {
+            let Spellings { with_parameters, full, .. } = Names::spellings(self.trace, self.function);
+            [&with_parameters, &full, self.symbol()].map(without_spaces)
+        })
+    }
+
+    /// See [`Pattern::keys`]. Those of long names are only for patterns that [`Pattern::needs_long_names`].
     pub(super) fn keys(&self, with_long_names: bool) -> impl Iterator<Item = &str> {
-        let names =
-            [&self.short].into_iter().chain(with_long_names.then(|| self.long_names()).into_iter().flatten());
+        let long_names = if with_long_names { self.long_names() } else { &[] };
+        let names = self.short_names().chain(long_names.iter().map(String::as_str));
         let paths = self.function.file.iter().chain(&self.module);
-        names.map(|name| last_scope(name)).chain(paths.map(|path| crate::text::file_name(path)))
+        names.map(last_scope).chain(paths.map(|path| file_name(path)))
+    }
+
+    fn has_name(&self, glob: &str) -> bool {
+        if self.short_names().any(|name| matches_tail(glob, name, "::")) {
+            return true;
+        }
+        is_long_name(glob) && self.long_names().iter().any(|name| matches_tail(&without_spaces(glob), name, "::"))
+    }
+
+    /// Matches the form in which functions of one name are shown: `helper [a.c]` or `helper [clone .cold]`.
+    fn has_tagged_name(&self, glob: &str) -> bool {
+        let Some((name, tag)) = glob.strip_suffix(']').and_then(|glob| glob.rsplit_once(" [")) else { return false };
+        let has_tag = match tag.strip_prefix("clone ") {
+            Some(suffix) => format!("{}.", Suffixed::split(self.symbol()).suffix).contains(&format!("{suffix}.")),
+            None => matches_path(tag, &self.function.file) || self.module.as_deref() == Some(tag),
+        };
+        has_tag && self.has_name(name)
     }
 }
 
 impl Pattern {
-    /// It can only match a candidate that has one of these keys. `None` if there is no telling.
-    pub(super) fn keys(&self) -> Option<impl Iterator<Item = &str>> {
+    /// It can only match a candidate that has one of these keys. `None` if it has to be tried on all.
+    pub(super) fn keys(&self) -> Option<[String; 3]> {
         let is_literal = !self.glob.contains('*') && !self.glob.ends_with(['/', '\\', ']']);
-        is_literal.then(|| [last_scope(&self.glob), crate::text::file_name(&self.glob)].into_iter())
+        let name = last_scope(&self.glob);
+        let long_name = || last_scope(&without_spaces(&self.glob)).into();
+        is_literal.then(|| [name.into(), long_name(), file_name(&self.glob).into()])
     }
 
     pub fn candidate<'a>(trace: &'a Trace, function: &'a Function) -> Candidate<'a> {
         let module = trace.module_of(function).map(|module| module.display_path());
         let module = module.or_else(|| (function.place == Place::Generated).then(|| JIT_MODULE.into()));
         let short = Names::of_one(trace, function, NameStyle::Short);
-        Candidate { short, spellings: OnceCell::new(), trace, function, module }
+        Candidate { short, long_names: OnceCell::new(), trace, function, module }
     }
 
-    /// Those of the functions from `first` on, demangled on all cores and a batch at a time.
-    pub fn candidates(
-        trace: &Trace,
-        first: usize,
-        with_long_names: bool,
-    ) -> impl Iterator<Item = Candidate<'_>> {
+    /// The candidates for the functions from `first` on, demangled on all cores and a batch at a time.
+    pub fn candidates(trace: &Trace, first: usize, with_long_names: bool) -> impl Iterator<Item = Candidate<'_>> {
         trace.functions[first..].chunks(1 << 14).flat_map(move |batch| {
             map_light(&batch.iter().collect::<Vec<_>>(), |function| {
                 let candidate = Pattern::candidate(trace, function);
-                with_long_names.then(|| candidate.spellings());
+                if with_long_names {
+                    candidate.long_names();
+                }
                 candidate
             })
         })
     }
 
-    /// A wildcard is for names, and must not stray into parameter lists unless it spells one.
-    pub(super) fn spells_out(&self) -> bool {
-        self.glob.contains(['(', '<']) || self.glob.starts_with('_')
+    pub(super) fn needs_long_names(&self) -> bool {
+        is_long_name(&self.glob)
     }
 
+    /// A match is remembered in `matched`.
     pub fn matches(&mut self, candidate: &Candidate) -> bool {
-        let Candidate { short, function, module, .. } = candidate;
-        let name = |glob: &str| {
-            matches_tail(glob, short, "::")
-                || (self.spells_out() && candidate.long_names().any(|name| matches_tail(glob, name, "::")))
-        };
-        let path = |glob: &str, path: &Option<String>| {
-            let glob = glob.strip_prefix("./").unwrap_or(glob);
-            let glob = if glob.ends_with('/') { format!("{glob}*") } else { glob.to_owned() };
-            path.as_ref().is_some_and(|path| matches_tail(&glob, path, "/"))
-        };
-        // The form in which functions of one name are shown: `helper [a.c]`.
-        let tagged = || {
-            let (glob, tag) = self.glob.strip_suffix(']')?.rsplit_once(" [")?;
-            Some(name(glob) && (path(tag, &function.file) || module.as_deref() == Some(tag)))
-        };
-        let is = |scope| self.scope == scope || self.scope == Scope::Any;
-        let matches = (is(Scope::Name) && (name(&self.glob) || tagged() == Some(true)))
-            || (is(Scope::File) && path(&self.glob, &function.file))
-            || (is(Scope::Module) && path(&self.glob, module));
+        let (glob, is) = (&self.glob, |scope| self.scope == scope || self.scope == Scope::Any);
+        let matches = (is(Scope::Name) && (candidate.has_name(glob) || candidate.has_tagged_name(glob)))
+            || (is(Scope::File) && matches_path(glob, &candidate.function.file))
+            || (is(Scope::Module) && matches_path(glob, &candidate.module));
         self.matched |= matches;
         matches
     }
 
     /// For each function of the trace, whether it matches.
     pub fn select(&mut self, trace: &Trace) -> Vec<bool> {
-        Pattern::candidates(trace, 0, self.spells_out()).map(|candidate| self.matches(&candidate)).collect()
+        Pattern::candidates(trace, 0, self.needs_long_names()).map(|candidate| self.matches(&candidate)).collect()
     }
+}
+
+/// Whether `glob` spells a signature or a symbol. Otherwise its wildcards must not stray into parameter lists.
+fn is_long_name(glob: &str) -> bool {
+    glob.contains(['(', '<']) || glob.starts_with('_')
+}
+
+fn matches_path(glob: &str, path: &Option<String>) -> bool {
+    let glob = glob.strip_prefix("./").unwrap_or(glob);
+    let glob = if glob.ends_with('/') { format!("{glob}*") } else { glob.to_owned() };
+    path.as_ref().is_some_and(|path| matches_tail(&glob, path, "/"))
 }
 
 /// Whether `glob` matches all of `text`, or all that follows one of its separators.
@@ -215,6 +244,7 @@ mod tests {
             "ns::*",
             "*ut",
             "Box::put(int) const",
+"ns::Box< int >::put(int)const",
             "_ZNK2ns*",
             "box.h",
             "util/",

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::pattern::{Candidate, Pattern, suggestions};
 use crate::text::{counted, shell_word};
@@ -19,7 +19,7 @@ pub struct Patterns {
     by_key: FxHashMap<String, Vec<usize>>,
     unkeyed: Vec<usize>,
     /// Whether any needs the long names.
-    pub(super) spell_out: bool,
+    pub(super) needs_long_names: bool,
 }
 
 impl std::ops::Deref for Patterns {
@@ -35,18 +35,19 @@ impl From<Vec<Pattern>> for Patterns {
         let mut patterns = Patterns::default();
         for (index, pattern) in list.iter().enumerate() {
             match pattern.keys() {
-                Some(keys) => keys.for_each(|key| patterns.by_key.entry(key.into()).or_default().push(index)),
+                Some(keys) => {
+ for key in FxHashSet::from_iter(keys) { patterns.by_key.entry(key).or_default().push(index); } }
                 None => patterns.unkeyed.push(index),
             }
         }
-        Patterns { spell_out: list.iter().any(Pattern::spells_out), list, ..patterns }
+        Patterns { needs_long_names: list.iter().any(Pattern::needs_long_names), list, ..patterns }
     }
 }
 
 impl Patterns {
     /// Whether any matches. All that do take note.
     pub fn matches(&mut self, candidate: &Candidate) -> bool {
-        let keyed = candidate.keys(self.spell_out).filter_map(|key| self.by_key.get(key)).flatten();
+        let keyed = candidate.keys(self.needs_long_names).filter_map(|key| self.by_key.get(key)).flatten();
         keyed.chain(&self.unkeyed).fold(false, |any, &index| self.list[index].matches(candidate) | any)
     }
 }

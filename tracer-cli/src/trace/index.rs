@@ -15,6 +15,7 @@ use super::records::{
     BlockHead, Counts, Crash, Function, Module, Place, Progress, Record, Run, Selection, StackMaps, Status,
     ThreadInfo, Throttled,
 };
+use crate::text::demangle::Suffixed;
 use crate::text;
 
 /// A recording stops at 4,194,304 frames, and an import may find more callers outside those.
@@ -337,10 +338,11 @@ impl Trace {
                 | Function { place: place @ Place::Address(_), symbol: symbol @ None, .. } => {
                     *generated.entry((place, symbol)).or_insert(id)
                 }
-                Function { symbol: Some(symbol), file, line, place }
-                    if line.is_some() || *place == Place::Span =>
-                {
-                    *first.entry((symbol, file, line)).or_insert(id)
+                Function { symbol: Some(symbol), file, line, place: Place::Span, .. } => {
+                    *first.entry((symbol.as_str(), file, line)).or_insert(id)
+                }
+                Function { symbol: Some(symbol), file, line: line @ Some(_), .. } => {
+                    *first.entry((Suffixed::identity(symbol), file, line)).or_insert(id)
                 }
                 _ => id,
             });

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashMap;
 
 use crate::parallel::map_light;
-use crate::text::demangle::Spellings;
+use crate::text::demangle::{Spellings, Suffixed};
 use crate::text::file_name;
 use crate::trace::{Function, FunctionId, Place, Trace};
 
@@ -48,11 +48,38 @@ struct Namesakes {
 
 struct Member {
     /// Which of the traces it is in.
-    side: usize,
+    trace: usize,
     id: usize,
     function: Function,
     address: String,
 }
+
+/// What can tell two functions of one name apart.
+#[derive(Clone, Copy)]
+enum Detail {
+    Parameters,
+    TemplateArguments,
+    /// That it is only a piece of the function, such as its cold part.
+    Fragment,
+    FileName,
+    Path,
+    /// The whole suffix, which without debug information is all that two static functions differ in.
+    Suffix,
+    Address,
+    Id,
+}
+
+/// In the order in which they are tried: those that survive a rebuild come first.
+const DETAILS: [Detail; 8] = [
+    Detail::Parameters,
+    Detail::TemplateArguments,
+    Detail::Fragment,
+    Detail::FileName,
+    Detail::Path,
+    Detail::Suffix,
+    Detail::Address,
+    Detail::Id,
+];
 
 impl std::ops::Index<FunctionId> for Names {
     type Output = str;
@@ -85,45 +112,31 @@ impl Groups {
         })
     }
 
-    /// Each step is taken only by the functions that still share a name, and only if it tells some apart.
+    /// Gives each member of a group a name that no other function of its trace has. Each [`Detail`] is only added
+    /// to the functions that still share a name, and only if it tells some of them apart.
     fn tell_apart(&self, Namesakes { name: common, members, .. }: &Namesakes) -> Vec<String> {
-        let is_short = self.style == NameStyle::Short;
-        let spell =
-            |member: &Member| is_short.then(|| spellings(&member.function, || member.address.clone()));
-        let (spelled, mut names) = (map_light(members, spell), vec![common.to_string(); members.len()]);
-        let tagged =
-            |name: &str, tag: Option<&str>| tag.map_or(name.to_owned(), |tag| format!("{name} [{tag}]"));
-        let refine = |step: usize, member: usize, name: &str| {
-            let Member { function, address, id, .. } = &members[member];
-            match (step, &spelled[member]) {
-                (0, Some(spelled)) => spelled.with_parameters.clone(),
-                (1, Some(spelled)) => spelled.full.clone(),
-                (0 | 1, None) => name.to_owned(),
-                (2, _) if function.place == Place::Generated => tagged(name, Some(JIT_MODULE)),
-                (2, _) => tagged(name, function.file.as_deref().map(file_name)),
-                (3, _) => tagged(name, function.file.as_deref()),
-                (4, _) => tagged(name, Some(address)),
-                _ => format!("{name} #{id}"),
-            }
+        let spell = |member: &Member| {
+            (self.style == NameStyle::Short).then(|| spellings(&member.function, || member.address.clone()))
         };
-        let is_one_trace = |a: usize, b: usize| members[a].side == members[b].side;
-        // Such as a span that is named like another function's parameters.
+        let spelled = map_light(members, spell);
+        let mut names = vec![common.to_string(); members.len()];
+        let is_one_trace = |a: usize, b: usize| members[a].trace == members[b].trace;
+        // A span, for one, can be named like another function with its parameters.
         let is_taken = |name: &str| name != &**common && self.by_name.contains_key(name);
-        for step in 0..6 {
+        for detail in DETAILS {
             let mut sharing: FxHashMap<&str, Vec<usize>> = FxHashMap::default();
-            (0..).zip(&names).for_each(|(member, name)| sharing.entry(name).or_default().push(member));
-            let clashes = |(name, group): &(&str, Vec<usize>)| {
-                is_taken(name) || group.windows(2).any(|pair| is_one_trace(pair[0], pair[1]))
-            };
-            let groups: Vec<_> = sharing.into_iter().filter(clashes).map(|(_, group)| group).collect();
-            if groups.is_empty() {
+            for (member, name) in names.iter().enumerate() {
+                sharing.entry(name).or_default().push(member);
+            }
+            sharing.retain(|name, group| is_taken(name) || group.windows(2).any(|two| is_one_trace(two[0], two[1])));
+            let clashes: Vec<_> = sharing.into_values().collect();
+            if clashes.is_empty() {
                 break;
             }
-            for group in groups {
-                let refined: Vec<_> =
-                    group.iter().map(|&member| refine(step, member, &names[member])).collect();
-                let differs =
-                    |at: usize| is_one_trace(group[at - 1], group[at]) && refined[at - 1] != refined[at];
+            for group in clashes {
+                let refine = |&member: &usize| members[member].refine(&names[member], detail, spelled[member].as_ref());
+                let refined: Vec<_> = group.iter().map(refine).collect();
+                let differs = |at: usize| is_one_trace(group[at - 1], group[at]) && refined[at - 1] != refined[at];
                 if is_taken(&names[group[0]]) || (1..group.len()).any(differs) {
                     group.into_iter().zip(refined).for_each(|(member, name)| names[member] = name);
                 }
@@ -133,10 +146,37 @@ impl Groups {
     }
 }
 
+impl Member {
+    /// `name` with one more detail, if the function has it. Only short names come with their `spellings`.
+    fn refine(&self, name: &str, detail: Detail, spellings: Option<&Spellings>) -> String {
+        let Member { function, address, id, .. } = self;
+        let Suffixed { suffix, fragment, .. } = Suffixed::split(function.symbol.as_deref().unwrap_or_default());
+        match (detail, spellings, &function.file, fragment) {
+            (Detail::Parameters, Some(spellings), ..) => spellings.with_parameters.clone(),
+            (Detail::TemplateArguments, Some(spellings), ..) => spellings.full.clone(),
+            (Detail::Fragment, _, _, Some(word)) => format!("{name} [clone .{word}]"),
+            (Detail::FileName, ..) if function.place == Place::Generated => format!("{name} [{JIT_MODULE}]"),
+            (Detail::FileName, _, Some(file), _) => format!("{name} [{}]", file_name(file)),
+            (Detail::Path, _, Some(file), _) => format!("{name} [{file}]"),
+            (Detail::Suffix, ..) if !suffix.is_empty() => format!("{name} [clone {suffix}]"),
+            (Detail::Address, ..) => format!("{name} [{address}]"),
+            (Detail::Id, ..) => format!("{name} #{id}"),
+            _ => name.to_owned(),
+        }
+    }
+}
+
+/// Whether a function's symbol is its name already. Spans are named by the program, and so is JIT code, where
+/// `query.1` and `query.2` are two functions.
+fn is_verbatim(function: &Function, symbol: &str) -> bool {
+    let is_numbered = || !symbol.starts_with('_') && !Suffixed::split(symbol).suffix.is_empty();
+    function.place == Place::Span || (matches!(function.place, Place::Generated | Place::Reused(_)) && is_numbered())
+}
+
 fn spellings(function: &Function, address: impl FnOnce() -> String) -> Spellings {
     match &function.symbol {
-        Some(name) if function.place == Place::Span => Spellings::plain(name),
-        Some(symbol) => Spellings::of(symbol),
+        Some(symbol) if is_verbatim(function, symbol) => Spellings::plain(symbol),
+        Some(symbol) => Spellings::in_file(symbol, function.file.as_deref()),
         None => Spellings::plain(&address()),
     }
 }
@@ -163,7 +203,7 @@ impl Names {
         match (style, &function.symbol) {
             (NameStyle::Raw, Some(symbol)) => symbol.clone(),
             (NameStyle::Full, _) => Names::spellings(trace, function).full,
-            (_, Some(symbol)) if function.place != Place::Span => Spellings::short_of(symbol),
+            (_, Some(symbol)) if !is_verbatim(function, symbol) => Spellings::short_in_file(symbol, function.file.as_deref()),
             _ => Names::spellings(trace, function).short,
         }
     }
@@ -192,7 +232,7 @@ impl Names {
         });
         let member = |(side, id): (usize, usize)| {
             let function = traces[side].functions[id].clone();
-            Member { side, id, address: address(traces[side], &function), function }
+            Member { trace: side, id, address: address(traces[side], &function), function }
         };
         for (group, members) in all.groups.iter_mut().zip(members) {
             if members.windows(2).any(|pair| pair[0].0 == pair[1].0) {

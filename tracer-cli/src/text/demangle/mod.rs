@@ -1,12 +1,15 @@
-//! The ways to spell one symbol.
+//! The ways to spell one symbol, whichever language it is from.
 
+mod fortran;
+mod itanium;
 mod msvc_size;
+mod suffix;
 
 use std::fmt::Write;
 
-use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-
 use crate::text::MAX_NAME_BYTES;
+use itanium::Style;
+pub use suffix::Suffixed;
 
 pub struct Spellings {
     /// `ns::Box::put`
@@ -19,25 +22,42 @@ pub struct Spellings {
 
 impl Spellings {
     pub fn of(symbol: &str) -> Spellings {
-        let symbol = unpromoted(symbol);
-        let Some(Spellings { short, with_parameters, full }) =
-            rust(symbol).or_else(|| cpp(symbol)).or_else(|| msvc(symbol)).or_else(|| undecorated(symbol))
-        else {
-            return Spellings::plain(symbol);
-        };
+        Spellings::in_file(symbol, None)
+    }
+
+    /// The same as `of(symbol).short`, for much less work.
+    pub fn short_of(symbol: &str) -> String {
+        Spellings::short_in_file(symbol, None)
+    }
+
+    /// For a function whose source file may be known, which some of Fortran's names need.
+    pub fn in_file(symbol: &str, file: Option<&str>) -> Spellings {
+        let symbol = original(symbol);
+        let demangled = rust(symbol)
+            .or_else(|| cpp(symbol))
+            .or_else(|| msvc(symbol))
+            .or_else(|| Some(Spellings::plain(&fortran::demangle(symbol, file)?)))
+            .or_else(|| undecorated(symbol));
+        let Some(Spellings { short, with_parameters, full }) = demangled else { return Spellings::plain(symbol) };
         let [short, with_parameters, full] = [short, with_parameters, full]
             .map(|name| if name.len() > MAX_NAME_BYTES { symbol.into() } else { name });
         Spellings { short, with_parameters, full }
     }
 
-    /// The same as `of(symbol).short`, for much less work.
-    pub fn short_of(symbol: &str) -> String {
-        let of_cpp = Some(unpromoted(symbol)).filter(|symbol| rust(symbol).is_none()).and_then(Cpp::parse);
-        of_cpp.and_then(|cpp| cpp.name()).map_or_else(|| Spellings::of(symbol).short, |name| shortened(&name))
+    /// The same as `in_file(symbol, file).short`, for much less work.
+    pub fn short_in_file(symbol: &str, file: Option<&str>) -> String {
+        let original = original(symbol);
+        if rust(original).is_none()
+            && let Some((parsed, _)) = parse_cpp(original)
+            && let Some(short) = parsed.print(Style::Short)
+        {
+            return short;
+        }
+        Spellings::in_file(symbol, file).short
     }
 
     fn from_parts(name: &str, signature: &str, full: String) -> Spellings {
-        let short = shortened(name);
+        let short = without_template_arguments(name);
         let with_parameters =
             signature.strip_prefix(name).map_or_else(|| signature.into(), |rest| format!("{short}{rest}"));
         Spellings { short, with_parameters, full }
@@ -48,9 +68,11 @@ impl Spellings {
     }
 }
 
-/// ORC renames a static function when it splits a module to compile it lazily.
-fn unpromoted(symbol: &str) -> &str {
-    symbol.strip_prefix("__orc_lcl.").and_then(|rest| rest.rsplit_once('.')).map_or(symbol, |(name, _)| name)
+/// The symbol that the compiler first gave a function, before it was copied, split or renamed.
+fn original(symbol: &str) -> &str {
+    // ORC renames a static function when it splits a module to compile it lazily.
+    let promoted = symbol.strip_prefix("__orc_lcl.").and_then(|rest| rest.rsplit_once('.'));
+    promoted.map_or_else(|| Suffixed::split(symbol).base, |(name, _)| name)
 }
 
 fn rust(symbol: &str) -> Option<Spellings> {
@@ -74,38 +96,21 @@ impl Write for Bounded {
     }
 }
 
-struct Cpp<'a>(Symbol<&'a str>);
-
-impl Cpp<'_> {
-    const NESTING: u32 = 400;
-
-    fn parse(symbol: &str) -> Option<Cpp<'_>> {
-        // Without the check, a C function named `i` would be shown as `int`.
-        let mangled = Some(symbol).filter(|symbol| symbol.starts_with("_Z"))?;
-        Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(Cpp::NESTING))
-            .ok()
-            .map(Cpp)
-    }
-
-    fn spell(&self, options: DemangleOptions) -> Option<String> {
-        let mut text = Bounded(String::new());
-        self.0.structured_demangle(&mut text, &options.recursion_limit(Cpp::NESTING)).ok().map(|()| text.0)
-    }
-
-    fn name(&self) -> Option<String> {
-        let mut name = self.spell(DemangleOptions::new().no_return_type().no_params())?;
-        // A member of a local class keeps its qualifier.
-        name.truncate(name.strip_suffix(" const").unwrap_or(&name).len());
-        Some(name)
-    }
+/// Also returns a suffix such as `._omp_fn.0`, which is no part of the mangled name.
+fn parse_cpp(symbol: &str) -> Option<(itanium::Symbol<'_>, &str)> {
+    let (mangled, suffix) = symbol.split_at(symbol.find('.').unwrap_or(symbol.len()));
+    Some((itanium::Symbol::parse(mangled)?, suffix))
 }
 
 fn cpp(symbol: &str) -> Option<Spellings> {
-    let cpp = Cpp::parse(symbol)?;
-    let name = cpp.name()?;
-    let [signature, full] = [DemangleOptions::new().no_return_type(), DemangleOptions::new()]
-        .map(|options| cpp.spell(options).unwrap_or_else(|| symbol.into()));
-    Some(Spellings::from_parts(&name, &signature, full))
+    let (parsed, suffix) = parse_cpp(symbol)?;
+    let short = parsed.print(Style::Short)?;
+    let [with_parameters, full] = [Style::WithParameters, Style::Full].map(|style| match parsed.print(style) {
+        Some(name) if suffix.is_empty() => name,
+        Some(name) => format!("{name} [clone {suffix}]"),
+        None => symbol.into(),
+    });
+    Some(Spellings { short, with_parameters, full })
 }
 
 fn msvc(symbol: &str) -> Option<Spellings> {
@@ -148,17 +153,6 @@ fn undecorated(symbol: &str) -> Option<Spellings> {
     let name =
         Some(&symbol[..signature.rfind(opens)?]).filter(|name| !name.is_empty() && !name.ends_with(' '))?;
     Some(Spellings::from_parts(name, symbol, symbol.into()))
-}
-
-fn shortened(name: &str) -> String {
-    without_abi_tags(&without_template_arguments(name))
-}
-
-/// Every function that returns a `std::string` has one: `name[abi:cxx11]`.
-fn without_abi_tags(name: &str) -> String {
-    let mut parts = name.split("[abi:");
-    let first = parts.next();
-    first.into_iter().chain(parts.map(|part| part.split_once(']').map_or(part, |(_, rest)| rest))).collect()
 }
 
 fn without_template_arguments(name: &str) -> String {
@@ -217,6 +211,19 @@ mod tests {
     }
 
     #[test]
+    fn hostile_cpp_symbols_stay_as_they_are() {
+        let doubled = |start: &str| {
+            let levels = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXY".chars().map(|level| format!("S_IS{level}_S{level}_E"));
+            format!("{start}{}", levels.collect::<String>())
+        };
+        let nested = ["P", "1aI", "Z", "DTng", "N1aIJ", "UlTt"].map(|part| format!("_Z1f{}i", part.repeat(9000)));
+        let chain = format!("_ZN{}Ev", "1a".repeat(30_000));
+        for symbol in nested.into_iter().chain([chain, doubled("_Z1f1aIiE"), "_Z1fIT_EvT_".into()]) {
+            assert_eq!(Spellings::of(&symbol).full, symbol);
+        }
+    }
+
+    #[test]
     fn symbols_are_spelled_three_ways() {
         let symbols = [
             "i",
@@ -231,6 +238,21 @@ mod tests {
             "_RINvCs1234_4demo4sortlEB2_",
             "_ZN6Server6handleB5cxx11Ei",
             "_Zbroken",
+            "_Zli4_eury",
+            "_Z3useITk5SmalliEiT_",
+            "_ZN3app3bigIiQgtstT_Li1EEES1_S1_",
+            "_ZZ4mainENKUlRAT0__T_E_clIiLi3EEEDaS1_",
+            "_ZZ4mainENKUlTyTniRAT0__T_E_clIiLi3EEEDaS1_",
+            "_ZZ4walkIiEvT_ENKUlS0_E_clIdEEDaS0_",
+            "_ZN4PairC2IRidEEOT_OT0_",
+            "_Z4callIJRiPFvcEEEvDpOT_",
+            "_ZN1AcvT_IiEEv",
+            "_ZNH1S3getERS_",
+            "_ZNKR3Box4peekEv",
+            "_ZN3geoW6shapes4areaERKNS_S0_6CircleE",
+            "_ZThn8_N1A1fEM1BKFivE",
+            "_Z4workv.isra.0.lto_priv.1",
+            "_Z4workv._omp_fn.0",
         ];
         let spell = |symbol| {
             let Spellings { short, with_parameters, full } = Spellings::of(symbol);
