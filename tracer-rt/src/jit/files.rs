@@ -16,9 +16,13 @@ fn cut(name: &[u8]) -> &[u8] {
 pub fn perf_map_line(line: &[u8]) -> Option<(Range<u64>, &[u8])> {
     fn number(text: &[u8]) -> Option<(u64, &[u8])> {
         let (digits, rest) = text.split_at(text.iter().position(u8::is_ascii_whitespace)?);
-        let digits = str::from_utf8(digits.strip_prefix(b"0x").unwrap_or(digits)).ok()?;
+        let digits =
+            str::from_utf8(digits.strip_prefix(b"0x").or(digits.strip_prefix(b"0X")).unwrap_or(digits))
+                .ok()?;
         Some((u64::from_str_radix(digits, 16).ok()?, rest.trim_ascii_start()))
     }
+    // An engine that maps the file into memory leaves zeros after the last line.
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).split(|&byte| byte == 0).next()?;
     let (start, rest) = number(line.trim_ascii())?;
     let (size, name) = number(rest)?;
     Some((code(start, size)?, cut(name)))
@@ -102,8 +106,7 @@ impl<'a> DumpRecord<'a> {
 
 /// The last name that a whole perf map gives to `address`.
 pub fn last_in_perf_map(file: &[u8], address: u64) -> Option<(Range<u64>, &[u8])> {
-    // What follows the last newline may be half a line.
-    let lines = file.rsplit(|&byte| byte == b'\n').skip(1);
+    let lines = file.rsplit(|&byte| byte == b'\n');
     lines.filter_map(perf_map_line).find(|(addresses, _)| addresses.contains(&address))
 }
 
@@ -142,12 +145,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_perf_map_gives_its_last_whole_line() {
+    fn a_perf_map_gives_its_last_line_for_an_address() {
         let map =
-            b"1000 20 old\nnonsense\n0x1010  0x10 LazyCompile:*new file.js:1\r\n1000 0 empty\n1000 40 hal";
+            b"1000 20 old\nnonsense\n0x1010  0x10 LazyCompile:*new file.js:1\r\n1000 0 empty\n1018 10 unended";
         assert_eq!(last_in_perf_map(map, 0x1015), Some((0x1010..0x1020, &b"LazyCompile:*new file.js:1"[..])));
         assert_eq!(last_in_perf_map(map, 0x1000), Some((0x1000..0x1020, &b"old"[..])));
-        assert_eq!(last_in_perf_map(map, 0x1020), None);
+        assert_eq!(last_in_perf_map(map, 0x1020), Some((0x1018..0x1028, &b"unended"[..])));
+        assert_eq!(last_in_perf_map(map, 0x1028), None);
         assert_eq!(perf_map_line(b"ffffffffffffffff 2 wraps"), None);
     }
 

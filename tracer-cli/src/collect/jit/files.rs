@@ -12,7 +12,7 @@ use tracer_rt::jit::files::{DumpEvent, DumpHeader, DumpRecord, perf_map_line};
 use tracer_rt::jit::journal::LIVE;
 use tracer_rt::region::Preface;
 
-use super::history::{Answer, History};
+use super::history::{Answer, History, Holder};
 use crate::{os, text};
 
 const READ_BYTES: u64 = 1 << 20;
@@ -22,8 +22,8 @@ const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_RUN_NS: u64 = 10 * 365 * 86_400 * 1_000_000_000;
 /// A perf map that was written this long after its last use may be of another process.
 const LATE_NS: u64 = 60_000_000_000;
-/// So many of an address's names are looked at.
-const CANDIDATES: usize = 64;
+/// No more than this many of the names that one address has had are looked at.
+const MAX_CANDIDATES: usize = 64;
 
 #[derive(Default)]
 pub struct Files {
@@ -39,6 +39,8 @@ pub struct Files {
     timed: History,
     /// Times only give the order.
     untimed: History,
+    /// The perf map's last line, while it has no newline. It is read again each time, as it may be half written.
+    last_line: Option<(Range<u64>, Rc<str>)>,
     /// The dump is whole up to this time.
     pub dumped_until: u64,
     is_dump_damaged: bool,
@@ -70,7 +72,7 @@ impl Files {
             self.dump = os::jitdump_places(pid, folders).find(|path| open(path).is_some());
             self.searched_at = Some(Instant::now());
         }
-        let before = (self.dump_offset, self.map_offset);
+        let before = (self.dump_offset, self.map_offset, self.last_line.clone());
         if let Some(file) = self.dump.as_deref().and_then(open) {
             self.dump_offset = read_on(file, self.dump_offset, |bytes| self.take_dump(bytes, run.start_ns));
         }
@@ -80,7 +82,7 @@ impl Files {
             self.map_written_ns = since_start.map_or(0, |time| time.as_nanos() as u64);
             self.map_offset = read_on(file, self.map_offset, |bytes| self.take_map(bytes));
         }
-        before != (self.dump_offset, self.map_offset)
+        before != (self.dump_offset, self.map_offset, self.last_line.clone())
     }
 
     pub fn damaged_dump(&self) -> Option<&Path> {
@@ -105,8 +107,14 @@ impl Files {
     }
 
     fn take_map(&mut self, bytes: &[u8]) -> usize {
-        let endless_line = if bytes.len() as u64 == READ_BYTES { bytes.len() } else { 0 };
-        let len = memchr::memrchr(b'\n', bytes).map_or(endless_line, |end| end + 1);
+        let len = match memchr::memrchr(b'\n', bytes) {
+            Some(end) => end + 1,
+            // A line that fills the buffer is cut there.
+            None if bytes.len() as u64 == READ_BYTES => bytes.len(),
+            None => 0,
+        };
+        self.last_line =
+            perf_map_line(&bytes[len..]).map(|(addresses, name)| (addresses, text::decode(name).into()));
         for (addresses, name) in bytes[..len].split(|&byte| byte == b'\n').filter_map(perf_map_line) {
             self.add_untimed(addresses, text::decode(name).into());
         }
@@ -156,15 +164,51 @@ impl Files {
         self.timed.at(0, address, time)
     }
 
-    /// The names that an address may have had within these times.
+    /// The names that an address may have had within these times. A dump's times decide if they can.
     pub fn names(&self, address: u64, times: RangeInclusive<u64>) -> Vec<String> {
-        let names = |history: &History, times: RangeInclusive<u64>| {
-            let mut seen = FxHashSet::default();
-            let names = history.holders(0, address, times).into_iter().map(|holder| holder.name_of(address));
-            names.filter(|name| seen.insert(name.clone())).take(CANDIDATES).collect::<Vec<_>>()
-        };
-        Some(names(&self.timed, times))
-            .filter(|it| !it.is_empty())
-            .unwrap_or_else(|| names(&self.untimed, 0..=LIVE))
+        let mut holders = self.timed.holders(0, address, times);
+        if holders.is_empty() {
+            holders = self.untimed.holders(0, address, 0..=LIVE);
+            if let Some((addresses, name)) = &self.last_line
+                && addresses.contains(&address)
+            {
+                holders.push(Holder { start: addresses.start, born: LIVE, name: name.clone() });
+            }
+        }
+        let mut seen = FxHashSet::default();
+        let names = holders.into_iter().map(|holder| holder.name_of(address));
+        names.filter(|name| seen.insert(name.clone())).take(MAX_CANDIDATES).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tracer_rt::jit::files::last_in_perf_map;
+
+    use super::*;
+
+    #[test]
+    fn a_perf_map_is_read_whole_however_its_lines_end() {
+        let maps = [
+            "100 40 parse\n200 40 lay out\n",
+            "100 40 parse\n200 40 lay out",
+            "\u{feff}0x100 0x40 parse\r\n\r\n0X200\t0X40\tlay out\r",
+            "100 40 parse\n200 40 lay out\0\0\0",
+        ];
+        for map in maps {
+            let files = Files::of_bytes(b"", map.as_bytes());
+            for (address, name) in [(0x100, "parse"), (0x200, "lay out")] {
+                assert_eq!(files.names(address, 0..=0), [name], "{map:?}");
+                assert_eq!(last_in_perf_map(map.as_bytes(), address).unwrap().1, name.as_bytes(), "{map:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn half_a_line_is_replaced_by_the_whole() {
+        let mut files = Files::default();
+        assert_eq!(files.take_map(b"100 40 lay"), 0);
+        assert_eq!(files.take_map(b"100 40 layout\n"), 14);
+        assert_eq!(files.names(0x100, 0..=0), ["layout"]);
     }
 }
