@@ -77,7 +77,13 @@ impl Case {
     /// `tracer.data` holds the right answer, for a reader with these options.
     pub fn check_trace(&self, sandbox: &Sandbox, options: &[&str]) {
         let stacks = sandbox.stacks(options);
-        assert_eq!(&stacks, self.stacks.as_ref().unwrap_or(&stacks));
+        match &self.stacks {
+            Some(expected) => assert_eq!(&stacks, expected),
+            None => assert!(
+                !self.counts.is_empty() && !self.at_least.is_empty(),
+                "a case without `stacks` must give both `counts` and `at_least`"
+            ),
+        }
         for (path, least) in &self.at_least {
             assert!(stacks.get(path).is_some_and(|calls| calls >= least), "{path}: {:?}", stacks.get(path));
         }
