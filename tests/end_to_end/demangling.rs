@@ -40,7 +40,8 @@ fn cpp20_agrees_with_llvm_cxxfilt() {
     let sandbox = trace_modern_cpp("clang");
     let by_llvm = sandbox.shell("nm -j program | grep '^_Z' | llvm-cxxfilt-19 | tr -d ' '").ok().stdout;
     let symbols = sandbox.column("calls", &["--names", "raw"]);
-    let is_comparable = |symbol: &&String| symbol.starts_with("_Z") && !symbol[2..].contains(['Q', 'Z', 'L', 'X']);
+    let is_comparable =
+        |symbol: &&String| symbol.starts_with("_Z") && !symbol[2..].contains(['Q', 'Z', 'L', 'X']);
     let patterns: Vec<_> = symbols.keys().filter(is_comparable).map(|symbol| symbol.as_str()).collect();
     assert!(patterns.len() > 100, "{}", patterns.len());
     sandbox.write("patterns", patterns.join("\n"));
@@ -73,7 +74,8 @@ fn a_suffix_is_no_part_of_a_name() {
         ("after", ["parse.__uniq.7.llvm.456", "emit", "_Z4scani", "emit.part.1.lto_priv.0"]),
     ];
     for (trace, symbols) in builds {
-        let define = |(id, symbol)| format!("void f{id}(void) __asm__(\"{symbol}\"); void f{id}(void) {{}}\n");
+        let define =
+            |(id, symbol)| format!("void f{id}(void) __asm__(\"{symbol}\"); void f{id}(void) {{}}\n");
         let functions: String = symbols.iter().enumerate().map(define).collect();
         sandbox.write("main.c", functions + "int main(void) { f0(); f1(); f2(); f3(); }");
         sandbox.shell(&format!("gcc -g {HOOKS} main.c -o {trace}.exe")).ok();

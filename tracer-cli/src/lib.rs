@@ -19,7 +19,6 @@ mod instrument;
 mod kernel;
 mod open;
 mod os;
-mod parallel;
 mod record;
 mod select;
 mod stacks;

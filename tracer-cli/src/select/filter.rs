@@ -53,7 +53,8 @@ impl Rules {
         if self.patterns().next().is_none() {
             return;
         }
-        let needs_long_names = self.hide.needs_long_names || self.prune.needs_long_names || self.focus.needs_long_names;
+        let needs_long_names =
+            self.hide.needs_long_names || self.prune.needs_long_names || self.focus.needs_long_names;
         for candidate in Pattern::candidates(trace, self.classes.len(), needs_long_names) {
             let lists = [(&mut self.hide, HIDDEN), (&mut self.prune, PRUNED), (&mut self.focus, FOCUSED)];
             let classes = lists.map(|(patterns, class)| if patterns.matches(&candidate) { class } else { 0 });

@@ -13,13 +13,16 @@ mod pieces;
 mod visit;
 
 use std::ops::Range;
+use std::panic::resume_unwind;
+use std::thread;
+
+use crossbeam::queue::SegQueue;
 
 pub use filter::{Filter, Rules};
 pub use pattern::{Candidate, Pattern, glob_matches, suggestions};
 pub use patterns::{PatternArgument, Patterns, unmatched};
 pub use visit::{Call, CallTimer, Visitor};
 
-use crate::parallel::share_out;
 use crate::trace::{Sink, Thread, Trace};
 use compensate::Compensation;
 use filter::{Through, Window};
@@ -151,14 +154,9 @@ impl<'a> Query<'a> {
     /// A thread may come in pieces, between which its open calls are cut and continued. Each piece begins with
     /// [`Visitor::begin`].
     pub fn fold<V: Visitor + Send>(&self, make: impl Fn() -> V + Sync) -> Vec<V> {
-        share_out(&self.slices(), make, |visitor, _, (index, blocks)| {
-            visitor.begin(*index);
-            self.feed_blocks(
-                self.threads[*index],
-                blocks.clone(),
-                self.times(),
-                &mut visit::CallTimer::new(visitor),
-            );
+        self.fold_slices(make, |visitor, index, blocks| {
+            visitor.begin(index);
+            self.feed_blocks(self.threads[index], blocks, self.times(), &mut CallTimer::new(visitor));
         })
     }
 
@@ -168,9 +166,37 @@ impl<'a> Query<'a> {
         make: impl Fn() -> S + Sync,
         begin: impl Fn(&mut S, usize) + Sync,
     ) -> Vec<S> {
-        share_out(&self.slices(), make, |sink, _, (index, blocks)| {
-            begin(sink, *index);
-            self.feed_blocks(self.threads[*index], blocks.clone(), self.times(), sink);
+        self.fold_slices(make, |sink, index, blocks| {
+            begin(sink, index);
+            self.feed_blocks(self.threads[index], blocks, self.times(), sink);
+        })
+    }
+
+    /// Has a worker on each core take slices from one queue. A worker's state can be as large as a call tree, so
+    /// there is only one for each, where rayon's `fold` would make one for each piece of work that it splits off.
+    fn fold_slices<S: Send>(
+        &self,
+        make: impl Fn() -> S + Sync,
+        add: impl Fn(&mut S, usize, Range<usize>) + Sync,
+    ) -> Vec<S> {
+        let queue = SegQueue::new();
+        self.slices().into_iter().for_each(|slice| queue.push(slice));
+        let work = || {
+            let mut state = make();
+            while let Some((index, blocks)) = queue.pop() {
+                add(&mut state, index, blocks);
+            }
+            state
+        };
+        let workers = thread::available_parallelism().map_or(1, usize::from).min(queue.len());
+        thread::scope(|scope| {
+            // This thread works too, so the walk is whole even if no other can be started.
+            let others: Vec<_> =
+                (1..workers).flat_map(|_| thread::Builder::new().spawn_scoped(scope, work)).collect();
+            let own = work();
+            let others =
+                others.into_iter().map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            others.chain([own]).collect()
         })
     }
 

@@ -2,9 +2,9 @@
 
 use std::cell::OnceCell;
 
+use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use crate::parallel::map_light;
 use crate::text::demangle::{Spellings, Suffixed};
 use crate::text::file_name;
 use crate::trace::{Function, JIT_MODULE, NameStyle, Names, Place, Trace};
@@ -102,14 +102,19 @@ impl Candidate<'_> {
         if self.short_names().any(|name| matches_tail(glob, name, "::")) {
             return true;
         }
-        is_long_name(glob) && self.long_names().iter().any(|name| matches_tail(&without_spaces(glob), name, "::"))
+        is_long_name(glob)
+            && self.long_names().iter().any(|name| matches_tail(&without_spaces(glob), name, "::"))
     }
 
     /// Matches the form in which functions of one name are shown: `helper [a.c]` or `helper [clone .cold]`.
     fn has_tagged_name(&self, glob: &str) -> bool {
-        let Some((name, tag)) = glob.strip_suffix(']').and_then(|glob| glob.rsplit_once(" [")) else { return false };
+        let Some((name, tag)) = glob.strip_suffix(']').and_then(|glob| glob.rsplit_once(" [")) else {
+            return false;
+        };
         let has_tag = match tag.strip_prefix("clone ") {
-            Some(suffix) => format!("{}.", Suffixed::split(self.symbol()).suffix).contains(&format!("{suffix}.")),
+            Some(suffix) => {
+                format!("{}.", Suffixed::split(self.symbol()).suffix).contains(&format!("{suffix}."))
+            }
             None => matches_path(tag, &self.function.file) || self.module.as_deref() == Some(tag),
         };
         has_tag && self.has_name(name)
@@ -133,15 +138,20 @@ impl Pattern {
     }
 
     /// The candidates for the functions from `first` on, demangled on all cores and a batch at a time.
-    pub fn candidates(trace: &Trace, first: usize, with_long_names: bool) -> impl Iterator<Item = Candidate<'_>> {
+    pub fn candidates(
+        trace: &Trace,
+        first: usize,
+        with_long_names: bool,
+    ) -> impl Iterator<Item = Candidate<'_>> {
         trace.functions[first..].chunks(1 << 14).flat_map(move |batch| {
-            map_light(&batch.iter().collect::<Vec<_>>(), |function| {
+            let demangle = |function| {
                 let candidate = Pattern::candidate(trace, function);
                 if with_long_names {
                     candidate.long_names();
                 }
                 candidate
-            })
+            };
+            batch.par_iter().with_min_len(Names::BATCH).map(demangle).collect::<Vec<_>>()
         })
     }
 
@@ -161,7 +171,9 @@ impl Pattern {
 
     /// For each function of the trace, whether it matches.
     pub fn select(&mut self, trace: &Trace) -> Vec<bool> {
-        Pattern::candidates(trace, 0, self.needs_long_names()).map(|candidate| self.matches(&candidate)).collect()
+        Pattern::candidates(trace, 0, self.needs_long_names())
+            .map(|candidate| self.matches(&candidate))
+            .collect()
     }
 }
 
@@ -244,7 +256,7 @@ mod tests {
             "ns::*",
             "*ut",
             "Box::put(int) const",
-"ns::Box< int >::put(int)const",
+            "ns::Box< int >::put(int)const",
             "_ZNK2ns*",
             "box.h",
             "util/",

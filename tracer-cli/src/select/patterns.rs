@@ -1,7 +1,9 @@
 //! Many patterns at once, and the files that they come from.
 
+use std::borrow::Cow;
 use std::io::Read;
 
+use encoding_rs::{UTF_8, WINDOWS_1252};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::pattern::{Candidate, Pattern, suggestions};
@@ -36,7 +38,10 @@ impl From<Vec<Pattern>> for Patterns {
         for (index, pattern) in list.iter().enumerate() {
             match pattern.keys() {
                 Some(keys) => {
- for key in FxHashSet::from_iter(keys) { patterns.by_key.entry(key).or_default().push(index); } }
+                    for key in FxHashSet::from_iter(keys) {
+                        patterns.by_key.entry(key).or_default().push(index);
+                    }
+                }
                 None => patterns.unkeyed.push(index),
             }
         }
@@ -93,22 +98,14 @@ impl std::str::FromStr for PatternArgument {
     }
 }
 
-/// UTF-8, UTF-16 as Notepad and PowerShell write it, or else Latin-1.
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        let (units, []) = bytes.as_chunks() else { return None };
-        char::decode_utf16(units.iter().map(|&bytes| unit(bytes))).collect::<Result<String, _>>().ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => wide(u16::from_be_bytes),
-        _ => Some(
-            str::from_utf8(bytes)
-                .map_or_else(|_| bytes.iter().copied().map(char::from).collect(), str::to_owned),
-        ),
-    };
-    text.filter(|text| !text.contains('\0'))
-        .ok_or_else(|| "it is not text; save it as UTF-8, with a pattern on each line".into())
+/// A byte order mark, which Notepad and PowerShell write before UTF-16, overrides the encoding given here.
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    let encoding = if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
+    let (text, _, is_malformed) = encoding.decode(bytes);
+    if is_malformed || text.contains('\0') {
+        return Err("it is not text; save it as UTF-8, with a pattern on each line".into());
+    }
+    Ok(text)
 }
 
 fn parse(text: &str) -> Result<Vec<Pattern>, String> {
@@ -167,7 +164,6 @@ mod tests {
             latin,
             wide(typed, u16::to_le_bytes),
             wide(typed, u16::to_be_bytes),
-            wide(&plain, u16::to_le_bytes),
             plain.into_bytes(),
         ];
         for file in files {
@@ -177,9 +173,10 @@ mod tests {
 
     #[test]
     fn what_is_no_list_of_patterns_is_refused() {
-        let files: [(&[u8], &str); 5] = [
+        let files: [(&[u8], &str); 6] = [
             (b"# nothing\n", "it has none"),
             (b"\x7fELF\x02\x01\x01\0\0", "it is not text"),
+            (b"a\0\n\0b\0", "it is not text"),
             (b"a\r\nb,12\r\n", "line 2 has several"),
             (b"a\tb", "line 1 has several"),
             (b"a\n\nfile:", "line 3: a pattern cannot be empty"),

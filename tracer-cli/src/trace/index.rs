@@ -15,8 +15,8 @@ use super::records::{
     BlockHead, Counts, Crash, Function, Module, Place, Progress, Record, Run, Selection, StackMaps, Status,
     ThreadInfo, Throttled,
 };
-use crate::text::demangle::Suffixed;
 use crate::text;
+use crate::text::demangle::Suffixed;
 
 /// A recording stops at 4,194,304 frames, and an import may find more callers outside those.
 pub const MAX_STORED_DEPTH: usize = (4 << 20) + (1 << 17);

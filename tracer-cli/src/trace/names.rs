@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::parallel::map_light;
 use crate::text::demangle::{Spellings, Suffixed};
 use crate::text::file_name;
 use crate::trace::{Function, FunctionId, Place, Trace};
@@ -118,7 +118,7 @@ impl Groups {
         let spell = |member: &Member| {
             (self.style == NameStyle::Short).then(|| spellings(&member.function, || member.address.clone()))
         };
-        let spelled = map_light(members, spell);
+        let spelled: Vec<_> = members.par_iter().with_min_len(Names::BATCH).map(spell).collect();
         let mut names = vec![common.to_string(); members.len()];
         let is_one_trace = |a: usize, b: usize| members[a].trace == members[b].trace;
         // A span, for one, can be named like another function with its parameters.
@@ -128,15 +128,20 @@ impl Groups {
             for (member, name) in names.iter().enumerate() {
                 sharing.entry(name).or_default().push(member);
             }
-            sharing.retain(|name, group| is_taken(name) || group.windows(2).any(|two| is_one_trace(two[0], two[1])));
+            sharing.retain(|name, group| {
+                is_taken(name) || group.windows(2).any(|two| is_one_trace(two[0], two[1]))
+            });
             let clashes: Vec<_> = sharing.into_values().collect();
             if clashes.is_empty() {
                 break;
             }
             for group in clashes {
-                let refine = |&member: &usize| members[member].refine(&names[member], detail, spelled[member].as_ref());
+                let refine = |&member: &usize| {
+                    members[member].refine(&names[member], detail, spelled[member].as_ref())
+                };
                 let refined: Vec<_> = group.iter().map(refine).collect();
-                let differs = |at: usize| is_one_trace(group[at - 1], group[at]) && refined[at - 1] != refined[at];
+                let differs =
+                    |at: usize| is_one_trace(group[at - 1], group[at]) && refined[at - 1] != refined[at];
                 if is_taken(&names[group[0]]) || (1..group.len()).any(differs) {
                     group.into_iter().zip(refined).for_each(|(member, name)| names[member] = name);
                 }
@@ -150,7 +155,8 @@ impl Member {
     /// `name` with one more detail, if the function has it. Only short names come with their `spellings`.
     fn refine(&self, name: &str, detail: Detail, spellings: Option<&Spellings>) -> String {
         let Member { function, address, id, .. } = self;
-        let Suffixed { suffix, fragment, .. } = Suffixed::split(function.symbol.as_deref().unwrap_or_default());
+        let Suffixed { suffix, fragment, .. } =
+            Suffixed::split(function.symbol.as_deref().unwrap_or_default());
         match (detail, spellings, &function.file, fragment) {
             (Detail::Parameters, Some(spellings), ..) => spellings.with_parameters.clone(),
             (Detail::TemplateArguments, Some(spellings), ..) => spellings.full.clone(),
@@ -170,7 +176,8 @@ impl Member {
 /// `query.1` and `query.2` are two functions.
 fn is_verbatim(function: &Function, symbol: &str) -> bool {
     let is_numbered = || !symbol.starts_with('_') && !Suffixed::split(symbol).suffix.is_empty();
-    function.place == Place::Span || (matches!(function.place, Place::Generated | Place::Reused(_)) && is_numbered())
+    function.place == Place::Span
+        || (matches!(function.place, Place::Generated | Place::Reused(_)) && is_numbered())
 }
 
 fn spellings(function: &Function, address: impl FnOnce() -> String) -> Spellings {
@@ -194,6 +201,9 @@ fn address(trace: &Trace, function: &Function) -> String {
 }
 
 impl Names {
+    /// A name takes microseconds to make, so fewer than these are not worth handing to another core.
+    pub const BATCH: usize = 32;
+
     pub fn spellings(trace: &Trace, function: &Function) -> Spellings {
         spellings(function, || address(trace, function))
     }
@@ -203,7 +213,9 @@ impl Names {
         match (style, &function.symbol) {
             (NameStyle::Raw, Some(symbol)) => symbol.clone(),
             (NameStyle::Full, _) => Names::spellings(trace, function).full,
-            (_, Some(symbol)) if !is_verbatim(function, symbol) => Spellings::short_in_file(symbol, function.file.as_deref()),
+            (_, Some(symbol)) if !is_verbatim(function, symbol) => {
+                Spellings::short_in_file(symbol, function.file.as_deref())
+            }
             _ => Names::spellings(trace, function).short,
         }
     }
@@ -218,7 +230,8 @@ impl Names {
         let (mut all, mut members) = (Groups { style, ..Groups::default() }, Vec::<Vec<_>>::new());
         let places: [Vec<_>; N] = std::array::from_fn(|side| {
             let trace = traces[side];
-            let names = map_light(&trace.functions, |function| Names::of_one(trace, function, style));
+            let functions = trace.functions.par_iter().with_min_len(Names::BATCH);
+            let names: Vec<_> = functions.map(|function| Names::of_one(trace, function, style)).collect();
             let mut places = Vec::with_capacity(names.len());
             for (id, (name, &first)) in names.into_iter().zip(trace.canonical()).enumerate() {
                 places.push(places.get(first as usize).copied().unwrap_or_else(|| {

@@ -6,10 +6,11 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::sketch::{Crossing, MarkNames, Sketch};
 use super::spans::{self, Merger, Span};
 use crate::analysis::tree::{self, DEFAULT_DEPTH, Node, Tree};
-use crate::parallel::in_parallel;
 use crate::select::{Call, Query, Visitor};
 use crate::trace::{Frame, Note, Thread};
 
@@ -92,7 +93,7 @@ impl<'a> Summary<'a> {
             groups
                 .extend(query.pieces(thread, LEAF_EVENTS).chunks(FAN).map(|leaves| (index, leaves.to_vec())));
         }
-        let sketched = in_parallel(&groups, |(index, leaves)| {
+        let sketched = groups.par_iter().with_max_len(1).map(|(index, leaves)| {
             let (thread, mut tree) = (query.threads[*index], tree::Builder::new(DEFAULT_DEPTH));
             let tiles = leaves.iter().map(|blocks| {
                 let (start, end) = times(query, thread, blocks);
@@ -104,6 +105,7 @@ impl<'a> Summary<'a> {
             tree.tree.nodes.shrink_to_fit();
             (tiles, tree.tree.nodes, tree.tree.cut_calls)
         });
+        let sketched: Vec<_> = sketched.collect();
 
         let mut parts: Vec<_> =
             query.threads.iter().map(|_| (Track::default(), Vec::new(), Vec::new())).collect();
@@ -153,13 +155,13 @@ impl<'a> Summary<'a> {
             !quick && level == 0 && self.tracks[thread].levels[0][tile].resolution() > resolution
         };
         let coarse: Vec<_> = plan.iter().filter(is_coarse).collect();
-        let mut read = in_parallel(&coarse, |&&(thread, _, leaf)| {
+        let read = coarse.par_iter().map(|&&(thread, _, leaf)| {
             let (tile, leaf) = (&self.tracks[thread].levels[0][leaf], &self.tracks[thread].leaves[leaf]);
             let mut sketch = Within(Sketch::new(tile.start, tile.end, resolution, &self.marks), from, to);
             self.query.walk_piece(self.query.threads[thread], leaf.blocks.clone(), &mut sketch);
             sketch.0.merger.finish()
-        })
-        .into_iter();
+        });
+        let mut read = read.collect::<Vec<_>>().into_iter();
 
         let mut plan = plan.iter().peekable();
         let merge = |&thread: &usize| {
@@ -200,7 +202,9 @@ impl<'a> Summary<'a> {
             query.walk_piece(query.threads[*thread], blocks.clone(), &mut builder);
             builder.tree.nodes
         };
-        in_parallel(&edges, read).iter().for_each(|nodes| tree.absorb(nodes));
+        for nodes in edges.par_iter().map(read).collect::<Vec<_>>() {
+            tree.absorb(&nodes);
+        }
         tree
     }
 }

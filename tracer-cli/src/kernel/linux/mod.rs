@@ -1,14 +1,15 @@
 //! Probes and context switches, through `perf_event_open`.
 //!
 //! One inherited event follows the program's threads and processes. All events write to a ring for each CPU,
-//! which a thread of ours empties into the [`stream`]. Another, the [`prober`], sets probes wherever code appears.
+//! which a thread of ours empties into the [`queue`]. Another, the [`prober`], sets probes wherever code appears.
 
 mod code;
 mod kernel_symbols;
 mod perf;
 mod prober;
+mod queue;
+mod records;
 mod specs;
-mod stream;
 mod uprobes;
 
 use std::io::{self, PipeWriter};
@@ -30,7 +31,7 @@ use crate::trace::Wait;
 use kernel_symbols::KernelSymbols;
 use perf::Rings;
 use prober::Prober;
-use stream::Stream;
+use queue::EventQueue;
 
 const SYSTEM: System = System { foreign: false };
 /// How soon code gets its probes in a process that does not wait for them.
@@ -38,14 +39,14 @@ const RESCAN_NS: u64 = 5_000_000;
 
 struct Shared {
     rings: Arc<Rings>,
-    stream: Mutex<Stream>,
+    queue: Mutex<EventQueue>,
     notices: Mutex<Vec<Notice>>,
     stopping: AtomicBool,
 }
 
 impl Shared {
-    fn stream(&self) -> MutexGuard<'_, Stream> {
-        self.stream.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    fn queue(&self) -> MutexGuard<'_, EventQueue> {
+        self.queue.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
     fn notices(&self) -> MutexGuard<'_, Vec<Notice>> {
@@ -108,8 +109,8 @@ impl Observer {
             Ok(rings) => Arc::new(rings),
             Err(error) => return Ok(Err(perf::refusal(&error, 2))),
         };
-        let stream = Mutex::new(Stream::new(rings.clone(), !config.probes.is_empty()));
-        let shared = Arc::new(Shared { rings, stream, notices: Mutex::default(), stopping: false.into() });
+        let queue = Mutex::new(EventQueue::new(rings.clone(), !config.probes.is_empty()));
+        let shared = Arc::new(Shared { rings, queue, notices: Mutex::default(), stopping: false.into() });
         let mut observer = Observer {
             shared,
             events: Vec::new(),
@@ -158,7 +159,7 @@ impl Observer {
         let had = self.events.len();
         let opened = self.open(kernel_stacks(), tracee).map_err(|error| perf::refusal(&error, 1));
         match opened.and_then(|()| KernelSymbols::read()) {
-            Ok(symbols) => self.shared.stream().kernel_symbols = Some(symbols),
+            Ok(symbols) => self.shared.queue().kernel_symbols = Some(symbols),
             Err(why) => {
                 self.events.truncate(had);
                 self.shared
@@ -171,11 +172,11 @@ impl Observer {
     /// No record tells of the names that threads have, or of the waits that they are in.
     fn describe_threads(&self, pid: u32, with_waits: bool) {
         for tid in process::threads(pid) {
-            let (mut stream, now) = (self.shared.stream(), monotonic_ns());
+            let (mut queue, now) = (self.shared.queue(), monotonic_ns());
             let Some((name, state)) = process::status(pid, tid) else { continue };
-            stream.insert(pid, tid, now, EventKind::Renamed(name));
+            queue.insert(pid, tid, now, EventKind::Renamed(name));
             if with_waits && b"SDTt".contains(&state) {
-                stream.insert(pid, tid, now, EventKind::SwitchOut(Wait::Blocked, Vec::new()));
+                queue.insert(pid, tid, now, EventKind::SwitchOut(Wait::Blocked, Vec::new()));
             }
         }
     }
@@ -185,7 +186,7 @@ impl Observer {
         let read = move || {
             while !shared.stopping.load(SeqCst) {
                 shared.rings.wait(&alarm, 100);
-                shared.stream().advance();
+                shared.queue().advance();
             }
         };
         self.reader = Some((waker, std::thread::Builder::new().name("kernel reader".into()).spawn(read)?));
@@ -252,12 +253,12 @@ impl Observer {
 
     /// The events since the last call, in order, and the time up to which there are no others.
     pub fn take_events(&mut self) -> (Vec<Event>, Reading) {
-        let mut stream = self.shared.stream();
-        stream.advance();
-        let [old, _, now] = stream.clocks;
+        let mut queue = self.shared.queue();
+        queue.advance();
+        let [old, _, now] = queue.clocks;
         // A program that mostly waits has had little time to measure the clock's rate.
         self.region.inspect(|region| region.header().calibration.offer(old, now));
-        (std::mem::take(&mut stream.events), now)
+        (std::mem::take(&mut queue.events), now)
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
@@ -266,8 +267,8 @@ impl Observer {
 
     /// The number of records that there was no room for. It is complete after [`Observer::stop`].
     pub fn lost(&self) -> u64 {
-        let stream = self.shared.stream();
-        stream.lost_here + stream.lost_by_kernel.max(self.shared.rings.lost.load(Relaxed))
+        let queue = self.shared.queue();
+        queue.lost_here + queue.lost_by_kernel.max(self.shared.rings.lost.load(Relaxed))
     }
 
     /// Takes all probes and events away. What they have reported can still be taken.

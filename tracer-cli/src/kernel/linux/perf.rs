@@ -203,15 +203,12 @@ impl Rings {
     }
 }
 
-/// Why the kernel would not open an event, and the cure. It is allowed up to this `perf_event_paranoid`.
-pub fn refusal(error: &io::Error, paranoia: i32) -> String {
-    let setting = crate::os::kernel_setting("perf_event_paranoid");
+/// Why the kernel would not open an event, and the cure. Anyone may open it while `perf_event_paranoid` is no more
+/// than `max_level`.
+pub fn refusal(error: &io::Error, max_level: i32) -> String {
+    let level = crate::os::kernel_setting("perf_event_paranoid").parse().unwrap_or(max_level);
     match error.raw_os_error() {
-        Some(libc::EACCES | libc::EPERM) if setting.parse().is_ok_and(|level: i32| level > paranoia) => {
-            format!(
-                "kernel.perf_event_paranoid is {setting}; run `sysctl kernel.perf_event_paranoid={paranoia}`, or get CAP_PERFMON"
-            )
-        }
+        Some(libc::EACCES | libc::EPERM) if level > max_level => paranoid_advice(level, max_level),
         Some(libc::EACCES) => "the process is another user's or not dumpable; run as root".into(),
         Some(libc::EPERM) => {
             "a seccomp filter or security module forbids perf_event_open; give a container CAP_PERFMON".into()
@@ -223,5 +220,27 @@ pub fn refusal(error: &io::Error, paranoia: i32) -> String {
         Some(libc::EMFILE) => "it takes a descriptor for each thread and CPU; raise `ulimit -Hn`".into(),
         Some(libc::ENOSPC) => "a debugger or another tracer has taken the hardware breakpoints".into(),
         _ => error.to_string(),
+    }
+}
+
+/// Linux itself has no level above 2. Debian's and Ubuntu's kernels add one (3 and 4, their defaults) at which
+/// `perf_event_open` refuses everyone without `CAP_SYS_ADMIN`, before it ever looks for `CAP_PERFMON`.
+fn paranoid_advice(level: i32, max_level: i32) -> String {
+    let privilege =
+        if level > 2 { "run as root: above 2, it takes CAP_SYS_ADMIN" } else { "get CAP_PERFMON" };
+    format!(
+        "kernel.perf_event_paranoid is {level}; run `sysctl kernel.perf_event_paranoid={max_level}`, or {privilege}"
+    )
+}
+
+#[cfg(test)]
+#[test]
+fn cap_perfmon_is_only_advised_where_it_helps() {
+    assert!(paranoid_advice(2, 1).ends_with("paranoid=1`, or get CAP_PERFMON"));
+    for level in [3, 4] {
+        assert!(
+            paranoid_advice(level, 2)
+                .ends_with("paranoid=2`, or run as root: above 2, it takes CAP_SYS_ADMIN")
+        );
     }
 }

@@ -11,8 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Shared;
 use super::code::{self, Probe};
 use super::perf::{self, Event};
+use super::queue::{Change, Sites};
 use super::specs::{FileId, Loaded, Specs};
-use super::stream::{Change, Sites};
 use super::uprobes::{self, Link, Uprobes};
 use crate::binary::Search;
 use crate::kernel::{Method, Notice, ObserverConfig, Tracee};
@@ -132,9 +132,9 @@ impl<'a> Prober<'a> {
     /// Looks at the processes that have changed. If it `was_asked`, one of them is waiting.
     pub fn update(&mut self, was_asked: bool) {
         let changes = {
-            let mut stream = self.shared.stream();
-            stream.advance();
-            std::mem::take(&mut stream.changes)
+            let mut queue = self.shared.queue();
+            queue.advance();
+            std::mem::take(&mut queue.changes)
         };
         let mut changed = Vec::new();
         for (pid, change) in changes {
@@ -182,12 +182,12 @@ impl<'a> Prober<'a> {
 
     /// Hits up to now are still read with the sites that were there before.
     fn publish(&self, pid: u32, sites: Option<Sites>) {
-        let mut stream = self.shared.stream();
-        stream.advance();
+        let mut queue = self.shared.queue();
+        queue.advance();
         // The next round starts afresh with a process that has been replaced meanwhile.
         let is_stale =
-            stream.changes.iter().any(|&(changed, change)| changed == pid && change != Change::Other);
-        match (&mut stream.sites, sites.filter(|_| !is_stale)) {
+            queue.changes.iter().any(|&(changed, change)| changed == pid && change != Change::Other);
+        match (&mut queue.sites, sites.filter(|_| !is_stale)) {
             (Some(all), Some(sites)) => _ = all.insert(pid, sites),
             (Some(all), None) => _ = all.remove(&pid),
             (None, _) => {}
@@ -306,10 +306,10 @@ impl<'a> Prober<'a> {
     /// Takes the probes away, and tells of those that were never set.
     pub fn finish(mut self) {
         // Probes do not all go at one moment, so the hits from here on would not pair up.
-        let mut stream = self.shared.stream();
-        stream.advance();
-        stream.sites = None;
-        drop(stream);
+        let mut queue = self.shared.queue();
+        queue.advance();
+        queue.sites = None;
+        drop(queue);
         self.processes.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.forget(pid));
         let mut unset: Vec<_> =
             self.specs.unmatched().iter().map(|(spec, why)| format!("cannot probe {spec}: {why}")).collect();

@@ -38,7 +38,9 @@ impl Spellings {
             .or_else(|| msvc(symbol))
             .or_else(|| Some(Spellings::plain(&fortran::demangle(symbol, file)?)))
             .or_else(|| undecorated(symbol));
-        let Some(Spellings { short, with_parameters, full }) = demangled else { return Spellings::plain(symbol) };
+        let Some(Spellings { short, with_parameters, full }) = demangled else {
+            return Spellings::plain(symbol);
+        };
         let [short, with_parameters, full] = [short, with_parameters, full]
             .map(|name| if name.len() > MAX_NAME_BYTES { symbol.into() } else { name });
         Spellings { short, with_parameters, full }
@@ -105,11 +107,12 @@ fn parse_cpp(symbol: &str) -> Option<(itanium::Symbol<'_>, &str)> {
 fn cpp(symbol: &str) -> Option<Spellings> {
     let (parsed, suffix) = parse_cpp(symbol)?;
     let short = parsed.print(Style::Short)?;
-    let [with_parameters, full] = [Style::WithParameters, Style::Full].map(|style| match parsed.print(style) {
-        Some(name) if suffix.is_empty() => name,
-        Some(name) => format!("{name} [clone {suffix}]"),
-        None => symbol.into(),
-    });
+    let [with_parameters, full] =
+        [Style::WithParameters, Style::Full].map(|style| match parsed.print(style) {
+            Some(name) if suffix.is_empty() => name,
+            Some(name) => format!("{name} [clone {suffix}]"),
+            None => symbol.into(),
+        });
     Some(Spellings { short, with_parameters, full })
 }
 
@@ -213,10 +216,12 @@ mod tests {
     #[test]
     fn hostile_cpp_symbols_stay_as_they_are() {
         let doubled = |start: &str| {
-            let levels = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXY".chars().map(|level| format!("S_IS{level}_S{level}_E"));
+            let levels =
+                "0123456789ABCDEFGHIJKLMNOPQRSTUVWXY".chars().map(|level| format!("S_IS{level}_S{level}_E"));
             format!("{start}{}", levels.collect::<String>())
         };
-        let nested = ["P", "1aI", "Z", "DTng", "N1aIJ", "UlTt"].map(|part| format!("_Z1f{}i", part.repeat(9000)));
+        let nested =
+            ["P", "1aI", "Z", "DTng", "N1aIJ", "UlTt"].map(|part| format!("_Z1f{}i", part.repeat(9000)));
         let chain = format!("_ZN{}Ev", "1a".repeat(30_000));
         for symbol in nested.into_iter().chain([chain, doubled("_Z1f1aIiE"), "_Z1fIT_EvT_".into()]) {
             assert_eq!(Spellings::of(&symbol).full, symbol);

@@ -13,8 +13,9 @@ const PLACES: [usize; 16] = [0, 2, 3, 1, 7, 6, 4, 5, 10, 11, 12, 13, 14, 15, 16,
 pub struct Registers([u64; REGISTER_MASK.count_ones() as usize]);
 
 impl Registers {
-    pub fn from_sample(words: &[[u8; 8]]) -> Option<Registers> {
-        words.first_chunk().map(|words| Registers(words.map(u64::from_ne_bytes)))
+    /// `values` are in the order of the kernel's register numbers.
+    pub fn from_sample(values: impl Iterator<Item = u64>) -> Option<Registers> {
+        values.collect::<Vec<_>>().try_into().ok().map(Registers)
     }
 
     pub fn get(&self, register: Register) -> u64 {

@@ -138,7 +138,8 @@ impl Parser<'_> {
 
     fn cast(&mut self) -> Option<Id> {
         let target = self.type_()?;
-        let operands = if self.eat("_") { self.list_until("E", Self::expression)? } else { self.expression()? };
+        let operands =
+            if self.eat("_") { self.list_until("E", Self::expression)? } else { self.expression()? };
         Some(self.operation("(@)(@)", &[target, operands], PREFIX))
     }
 
@@ -196,7 +197,9 @@ impl Parser<'_> {
     }
 
     fn literal(&mut self) -> Option<Id> {
-        if let Some(text) = self.look_up(&[("b0E", "false"), ("b1E", "true"), ("DnE", "nullptr"), ("Dn0E", "nullptr")]) {
+        if let Some(text) =
+            self.look_up(&[("b0E", "false"), ("b1E", "true"), ("DnE", "nullptr"), ("Dn0E", "nullptr")])
+        {
             return Some(self.text(text));
         }
         if self.eat("_Z") || self.eat("Z") {
@@ -221,7 +224,8 @@ impl Parser<'_> {
     /// GCC writes the scope as a type, which can be referred back to. Clang lists its names, which cannot.
     fn qualified_unresolved_name(&mut self) -> Option<Id> {
         let starts_with_name = self.peek()[0].is_ascii_digit();
-        let is_list = !self.is_from_gcc && (starts_with_name || self.is_at_nested_dependent_type() && self.eat("N"));
+        let is_list =
+            !self.is_from_gcc && (starts_with_name || self.is_at_nested_dependent_type() && self.eat("N"));
         let mut scope = if is_list && starts_with_name { self.simple_id()? } else { self.type_()? };
         while is_list && !self.eat("E") {
             let name = self.simple_id()?;

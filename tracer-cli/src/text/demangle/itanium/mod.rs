@@ -54,8 +54,14 @@ enum Node<'a> {
     Pointer(Id),
     /// With `&` or `&&`.
     Reference(Id, &'static str),
-    MemberPointer { class: Id, member: Id },
-    Array { element: Id, size: Id },
+    MemberPointer {
+        class: Id,
+        member: Id,
+    },
+    Array {
+        element: Id,
+        size: Id,
+    },
 
     /// A template parameter, by its index. Only the printer looks it up, because a back reference can carry it
     /// from the signature of one template into that of another, where it means that one's parameter.

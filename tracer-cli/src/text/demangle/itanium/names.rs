@@ -29,8 +29,8 @@ impl Parser<'_> {
             self.list_until("E", Self::template_arg)?;
         }
         let (last, template_arguments) = last_part(&self.nodes, name);
-        let has_result =
-            template_arguments.is_some() && !matches!(self.nodes[last], Node::Structor(_) | Node::Conversion(_));
+        let has_result = template_arguments.is_some()
+            && !matches!(self.nodes[last], Node::Structor(_) | Node::Conversion(_));
         let result = if has_result { Some(self.type_()?) } else { None };
         let mut parameters = self.parameters()?;
         if receiver.is_explicit {
@@ -42,8 +42,12 @@ impl Parser<'_> {
     }
 
     fn special_name(&mut self) -> Option<Id> {
-        const OF_TYPES: [(&str, &str); 4] =
-            [("TV", "vtable for @"), ("TT", "VTT for @"), ("TI", "typeinfo for @"), ("TS", "typeinfo name for @")];
+        const OF_TYPES: [(&str, &str); 4] = [
+            ("TV", "vtable for @"),
+            ("TT", "VTT for @"),
+            ("TI", "typeinfo for @"),
+            ("TS", "typeinfo name for @"),
+        ];
         const OF_ENCODINGS: [(&str, &str); 5] = [
             ("TH", "TLS init function for @"),
             ("TW", "TLS wrapper function for @"),
@@ -102,7 +106,8 @@ impl Parser<'_> {
 
     fn nested_name(&mut self) -> Option<(Id, Receiver)> {
         let is_explicit = self.eat("H");
-        let qualifiers = [self.cv_qualifiers(), self.look_up(&[("R", " &"), ("O", " &&")]).unwrap_or("")].concat();
+        let qualifiers =
+            [self.cv_qualifiers(), self.look_up(&[("R", " &"), ("O", " &&")]).unwrap_or("")].concat();
         let mut prefix = if self.eat("St") { Some(self.text("std")) } else { None };
         loop {
             if let Some(substitute) = self.module_or_substitution()? {
@@ -220,7 +225,8 @@ impl Parser<'_> {
     }
 
     fn closure_type_name(&mut self) -> Option<Id> {
-        let (mut declarations, mut names, mut counts) = (Vec::new(), Vec::new(), rustc_hash::FxHashMap::default());
+        let (mut declarations, mut names, mut counts) =
+            (Vec::new(), Vec::new(), rustc_hash::FxHashMap::default());
         while self.is_at_template_param_decl() {
             let (kind, stem) = self.template_param_decl()?;
             // The symbol does not have their names. LLVM calls them $T, $T0, $T1 and so on.

@@ -17,7 +17,14 @@ pub struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     pub fn new(rest: &'a str, is_from_gcc: bool) -> Parser<'a> {
-        Parser { rest, nodes: Vec::new(), substitutions: Vec::new(), is_from_gcc, is_in_conversion: false, depth: 0 }
+        Parser {
+            rest,
+            nodes: Vec::new(),
+            substitutions: Vec::new(),
+            is_from_gcc,
+            is_in_conversion: false,
+            depth: 0,
+        }
     }
 
     /// The next two bytes, with zeros past the end.
@@ -114,7 +121,8 @@ impl<'a> Parser<'a> {
 
     pub fn substitution(&mut self) -> Option<Id> {
         self.expect("S")?;
-        let simple = self.look_up(&[("a", "allocator"), ("b", "basic_string"), ("s", "string"), ("o", "ostream")]);
+        let simple =
+            self.look_up(&[("a", "allocator"), ("b", "basic_string"), ("s", "string"), ("o", "ostream")]);
         if let Some(name) = simple {
             return Some(self.in_std(name));
         }

@@ -44,7 +44,8 @@ struct Printer<'a> {
 }
 
 pub fn print(nodes: &[Node], root: Id, style: Style) -> Option<String> {
-    let mut printer = Printer { nodes, style, out: String::new(), pack_len: None, is_in_scope: false, depth: 0, steps: 0 };
+    let mut printer =
+        Printer { nodes, style, out: String::new(), pack_len: None, is_in_scope: false, depth: 0, steps: 0 };
     printer.whole(root, Context::default())?;
     Some(printer.out)
 }
@@ -52,7 +53,8 @@ pub fn print(nodes: &[Node], root: Id, style: Style) -> Option<String> {
 impl<'a> Printer<'a> {
     fn step(&mut self) -> Option<()> {
         self.steps += 1;
-        (self.steps < MAX_STEPS && self.depth < 2 * MAX_DEPTH && self.out.len() <= MAX_NAME_BYTES).then_some(())
+        (self.steps < MAX_STEPS && self.depth < 2 * MAX_DEPTH && self.out.len() <= MAX_NAME_BYTES)
+            .then_some(())
     }
 
     /// The node itself, or for a template parameter its argument.
@@ -130,10 +132,13 @@ impl<'a> Printer<'a> {
                 self.out += "operator ";
                 self.whole(target, context)?;
             }
-            Node::Lambda(name, ref arguments) => {
-                self.whole(name, Context { arguments, outer: Some(&context), is_lambda: true, pack_index: None })?
+            Node::Lambda(name, ref arguments) => self.whole(
+                name,
+                Context { arguments, outer: Some(&context), is_lambda: true, pack_index: None },
+            )?,
+            Node::Function(function @ Function { name: Some(name), .. }) => {
+                self.function(name, function, context)?
             }
-            Node::Function(function @ Function { name: Some(name), .. }) => self.function(name, function, context)?,
             Node::Function(Function { result, .. }) => {
                 self.result_left(result?, context)?;
                 has_right = true;
@@ -191,12 +196,18 @@ impl<'a> Printer<'a> {
     }
 
     /// What a pointer or reference leads to, and its sign. References to references collapse, as in C++.
-    fn pointee<'c>(&mut self, node: &Node, mut context: Context<'c>) -> Option<(Id, Context<'c>, &'static str)> {
+    fn pointee<'c>(
+        &mut self,
+        node: &Node,
+        mut context: Context<'c>,
+    ) -> Option<(Id, Context<'c>, &'static str)> {
         match *node {
             Node::Pointer(target) => Some((target, context, "*")),
             Node::MemberPointer { member, .. } => Some((member, context, "::*")),
             Node::Reference(mut target, mut sign) => {
-                while let (&Node::Reference(inner, inner_sign), inner_context) = self.unqualified(target, context)? {
+                while let (&Node::Reference(inner, inner_sign), inner_context) =
+                    self.unqualified(target, context)?
+                {
                     (target, context) = (inner, inner_context);
                     sign = if inner_sign == "&" { "&" } else { sign };
                 }

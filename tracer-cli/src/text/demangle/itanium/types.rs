@@ -73,7 +73,9 @@ impl Parser<'_> {
         }
         let node = match self.peek() {
             _ if !qualifiers.is_empty() => Node::Qualified(self.type_()?, qualifiers),
-            [b'N' | b'Z' | b'S' | b'W' | b'0'..=b'9', _] | [b'U', b'l' | b't'] => return Some(self.name()?.0),
+            [b'N' | b'Z' | b'S' | b'W' | b'0'..=b'9', _] | [b'U', b'l' | b't'] => {
+                return Some(self.name()?.0);
+            }
             [b'D', b't' | b'T'] => return self.decltype(),
             [b'T', b's' | b'u' | b'e'] => {
                 let format = self.look_up(&[("Ts", "struct @"), ("Tu", "union @"), ("Te", "enum @")])?;
@@ -100,7 +102,8 @@ impl Parser<'_> {
 
     /// The types of compilers' extensions, and constrained placeholders.
     fn extended_type<'a>(&mut self) -> Option<Node<'a>> {
-        let (format, parts) = if let Some(format) = self.look_up(&[("C", "@ complex"), ("G", "@ imaginary")]) {
+        let (format, parts) = if let Some(format) = self.look_up(&[("C", "@ complex"), ("G", "@ imaginary")])
+        {
             (format, vec![self.type_()?])
         } else if let Some(format) = self.look_up(&[("Dk", "@ auto"), ("DK", "@ decltype(auto)")]) {
             (format, vec![self.name()?.0])
@@ -116,7 +119,11 @@ impl Parser<'_> {
             self.expect("u")?;
             let name = self.source_name()?;
             let name = self.text(name);
-            if self.eat("I") { ("@(@)", vec![name, self.list_until("E", Self::template_arg)?]) } else { ("@", vec![name]) }
+            if self.eat("I") {
+                ("@(@)", vec![name, self.list_until("E", Self::template_arg)?])
+            } else {
+                ("@", vec![name])
+            }
         };
         Some(Node::Format(format, parts))
     }

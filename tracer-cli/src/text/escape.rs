@@ -1,0 +1,79 @@
+//! Names and paths from a traced program, made safe to show.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::path::Path;
+
+/// Longer names are cut, and end with a hash of the whole.
+pub const MAX_NAME_BYTES: usize = 64 << 10;
+
+/// Bytes as text, with `\xNN` for those that are not UTF-8.
+pub fn decode(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes[..bytes.len().min(MAX_NAME_BYTES)].utf8_chunks() {
+        text.push_str(chunk.valid());
+        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
+    }
+    if bytes.len() > MAX_NAME_BYTES {
+        let _ = write!(text, "...{:08x}", crc32fast::hash(bytes));
+    }
+    text
+}
+
+/// Cuts a name as [`decode`] does, unless that has been done.
+pub fn limit(name: &mut String) {
+    if name.len() > MAX_NAME_BYTES + "...01234567".len() {
+        let hash = crc32fast::hash(name.as_bytes());
+        name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+        let _ = write!(name, "...{hash:08x}");
+    }
+}
+
+/// The text before the first zero byte.
+pub fn decode_padded(bytes: &[u8]) -> String {
+    decode(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+}
+
+/// Escapes what a terminal would obey, what would reorder a line, and what XML forbids.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |character: char| {
+        character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let escape = |character| {
+        if is_unsafe(character) { character.escape_default().to_string() } else { character.into() }
+    };
+    text.chars().map(escape).collect::<String>().into()
+}
+
+/// One word for a shell. Messages use it for paths, so that they can be pasted.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |character: char| character.is_alphanumeric() || "_-+./:,=@%".contains(character);
+    match !text.is_empty() && text.chars().all(is_plain) {
+        true => text.to_owned(),
+        false => format!("'{}'", printable(text).replace('\'', r"'\''")),
+    }
+}
+
+/// A path as a message shows it.
+pub fn quoted(path: &Path) -> String {
+    let text = decode(path.as_os_str().as_encoded_bytes());
+    // Where a backslash parts folders, it needs no quotes.
+    let with_slashes = text.replace(std::path::MAIN_SEPARATOR, "/");
+    if shell_word(&with_slashes) == with_slashes { text } else { shell_word(&text) }
+}
+
+/// The last part of a path from any system.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+#[cfg(test)]
+#[test]
+fn hostile_text_is_escaped() {
+    assert_eq!(printable(&decode(b"a\x1b[2J\n\xff\xe2\x80\xae")), r"a\u{1b}[2J\n\xff\u{202e}");
+    assert_eq!(shell_word("it's $(x)"), r"'it'\''s $(x)'");
+}
