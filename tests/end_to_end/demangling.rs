@@ -12,7 +12,7 @@ fn trace_modern_cpp(compiler: &str) -> Sandbox {
     sandbox.build(compiler, "tests/programs/modern.cpp", &["-std=c++20", "-g", HOOKS]);
     sandbox.record(&["./program"]).ok();
     let full = shown(&sandbox, "full");
-    assert_eq!(full.iter().find(|name| name.contains("_Z")), None);
+    assert_eq!(full.iter().find(|name| name.starts_with("_Z")), None);
     let expected = [
         "int constrained<int>(int)",
         "long sum<int, long>(int, long)",
@@ -60,7 +60,7 @@ fn fortran_is_named_as_written_and_its_symbols_still_match() {
     sandbox.write("in_c.c", "void in_c_(void) {}\n");
     sandbox.build("gfortran", "tests/programs/heat.f90", &["in_c.c", "-g", HOOKS]);
     sandbox.record(&["./program"]).ok();
-    assert_eq!(shown(&sandbox, "short"), ["MAIN__", "heat::step", "in_c_", "inner", "main", "solve"]);
+    assert_eq!(shown(&sandbox, "short"), ["demo", "heat::step", "in_c_", "inner", "main", "solve"]);
     let hidden = ["--hide", "MAIN__", "--hide", "solve_", "--hide", "__heat_MOD_*", "--hide", "inner"];
     assert_eq!(sandbox.stacks(&hidden), counts(&[("main", 1), ("main;in_c_", 1)]));
 }

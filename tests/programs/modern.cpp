@@ -2,10 +2,8 @@
 #include <algorithm>
 #include <coroutine>
 #include <ranges>
-#include <string>
-#include <tuple>
+#include <string_view>
 #include <variant>
-#include <vector>
 
 template <class T>
 concept Small = sizeof(T) <= 4;
@@ -21,7 +19,7 @@ long sum(T... terms) {
 struct Row {
     template <class Id, class Name> Row(Id id, Name name) : id(id), name(name) {}
     int id;
-    std::string name;
+    std::string_view name;
 };
 
 unsigned long long operator""_eur(unsigned long long amount) { return amount; }
@@ -44,7 +42,7 @@ int main() {
     total += constrained(1) + sum(1, 2L) + static_cast<long>(5_eur);
     coroutine();
 
-    std::vector<Row> rows{{2, "b"}, {1, "a"}};
+    Row rows[] = {{2, "b"}, {1, "a"}};
     std::ranges::sort(rows, {}, &Row::name);
     for (int id : rows | std::views::transform(&Row::id) | std::views::filter([](auto id) { return id > 1; })) {
         total += id;

@@ -91,7 +91,12 @@ impl Binary {
             None => self.dwarf_chain(address).into_iter().next(),
         };
         let (file, line) = self.dwarf().and_then(|dwarf| dwarf.location(address)).unwrap_or_default();
-        Function { symbol, file, line, ..Function::default() }
+        let mut source_name = None;
+        // gfortran gives every main program this symbol.
+        if symbol.as_deref() == Some("MAIN__") {
+            source_name = self.dwarf_chain(address).into_iter().next();
+        }
+        Function { symbol, file, line, source_name, ..Function::default() }
     }
 
     /// The linkage names of the functions that are active at `offset`, outermost first.

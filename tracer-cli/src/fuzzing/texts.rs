@@ -78,8 +78,8 @@ pub fn patterns(input: &[u8]) {
     trace.functions.push(Function {
         symbol: Some(name.clone()),
         file: Some(text::decode(path)),
-        line: None,
         place,
+        ..Function::default()
     });
     let (mut list, candidate) =
         (PatternArgument::flatten(&[argument]), Pattern::candidate(&trace, &trace.functions[1]));

@@ -247,6 +247,7 @@ mod tests {
             file: Some("/src/util/box.h".into()),
             line: Some(1),
             place: Place::Module { module: 0, offset: 16 },
+            ..Function::default()
         };
         let matches =
             |text: &str| text.parse::<Pattern>().unwrap().matches(&Pattern::candidate(&trace, &function));

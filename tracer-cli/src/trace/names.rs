@@ -181,6 +181,9 @@ fn is_verbatim(function: &Function, symbol: &str) -> bool {
 }
 
 fn spellings(function: &Function, address: impl FnOnce() -> String) -> Spellings {
+    if let Some(name) = &function.source_name {
+        return Spellings::plain(name);
+    }
     match &function.symbol {
         Some(symbol) if is_verbatim(function, symbol) => Spellings::plain(symbol),
         Some(symbol) => Spellings::in_file(symbol, function.file.as_deref()),
@@ -213,7 +216,7 @@ impl Names {
         match (style, &function.symbol) {
             (NameStyle::Raw, Some(symbol)) => symbol.clone(),
             (NameStyle::Full, _) => Names::spellings(trace, function).full,
-            (_, Some(symbol)) if !is_verbatim(function, symbol) => {
+            (_, Some(symbol)) if function.source_name.is_none() && !is_verbatim(function, symbol) => {
                 Spellings::short_in_file(symbol, function.file.as_deref())
             }
             _ => Names::spellings(trace, function).short,

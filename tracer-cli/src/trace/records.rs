@@ -64,6 +64,9 @@ pub struct Function {
     pub file: Option<String>,
     pub line: Option<u32>,
     pub place: Place,
+    /// The name in the source, where the symbol does not have it: that of a Fortran main program.
+    #[serde(skip)]
+    pub source_name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -31,6 +31,7 @@ macro_rules! tagged_fields {
 tagged_fields! {
     1: Record::Block(head, _) => head.provisional,
     2: Record::Status(status) => status.triggered,
+    3: Record::Function(_, function) => function.source_name,
 }
 
 fn append_field<T>(tag: u32, value: &T, head: &mut Vec<u8>) -> postcard::Result<()>

@@ -216,6 +216,7 @@ fn function(event: &Event) -> Function {
             event.get(Field::Module) as u32,
             event.get(Field::Value),
         ),
+        ..Function::default()
     }
 }
 

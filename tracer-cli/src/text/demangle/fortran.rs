@@ -18,6 +18,9 @@ pub fn demangle(symbol: &str, file: Option<&str>) -> Option<String> {
         // flang puts a letter before the module, each submodule, the host and the procedure. A host without a name
         // is the main program.
         let (scopes, procedure) = rest.split_once('P')?;
+        if !scopes.is_empty() && !scopes.starts_with(['M', 'F']) {
+            return None;
+        }
         scopes.split(['M', 'S', 'F']).filter(|scope| !scope.is_empty()).chain([procedure]).collect()
     } else {
         let (name, (_, extension)) = (symbol.strip_suffix('_')?, file?.rsplit_once('.')?);

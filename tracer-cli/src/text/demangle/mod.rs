@@ -50,7 +50,7 @@ impl Spellings {
     pub fn short_in_file(symbol: &str, file: Option<&str>) -> String {
         let original = original(symbol);
         if rust(original).is_none()
-            && let Some((parsed, _)) = parse_cpp(original)
+            && let Some(parsed) = itanium::Symbol::parse(original)
             && let Some(short) = parsed.print(Style::Short)
         {
             return short;
@@ -98,19 +98,13 @@ impl Write for Bounded {
     }
 }
 
-/// Also returns a suffix such as `._omp_fn.0`, which is no part of the mangled name.
-fn parse_cpp(symbol: &str) -> Option<(itanium::Symbol<'_>, &str)> {
-    let (mangled, suffix) = symbol.split_at(symbol.find('.').unwrap_or(symbol.len()));
-    Some((itanium::Symbol::parse(mangled)?, suffix))
-}
-
 fn cpp(symbol: &str) -> Option<Spellings> {
-    let (parsed, suffix) = parse_cpp(symbol)?;
+    let parsed = itanium::Symbol::parse(symbol)?;
     let short = parsed.print(Style::Short)?;
     let [with_parameters, full] =
         [Style::WithParameters, Style::Full].map(|style| match parsed.print(style) {
-            Some(name) if suffix.is_empty() => name,
-            Some(name) => format!("{name} [clone {suffix}]"),
+            Some(name) if parsed.suffix.is_empty() => name,
+            Some(name) => format!("{name} [clone {}]", parsed.suffix),
             None => symbol.into(),
         });
     Some(Spellings { short, with_parameters, full })

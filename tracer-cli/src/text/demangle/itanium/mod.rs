@@ -82,17 +82,19 @@ struct Function {
 pub struct Symbol<'a> {
     nodes: Vec<Node<'a>>,
     root: Id,
+    /// What follows the mangled name, such as `._omp_fn.0`.
+    pub suffix: &'a str,
 }
 
 impl<'a> Symbol<'a> {
-    /// `symbol` must have no suffix such as `.cold`.
     pub fn parse(symbol: &'a str) -> Option<Symbol<'a>> {
         let encoding = symbol.strip_prefix("_Z")?;
         // The two compilers write `A::x` in an expression differently, and nothing says whose symbol it is.
         [false, true].into_iter().find_map(|is_from_gcc| {
             let mut parser = Parser::new(encoding, is_from_gcc);
             let root = parser.encoding()?;
-            parser.rest.is_empty().then_some(Symbol { nodes: parser.nodes, root })
+            let Parser { nodes, rest: suffix, .. } = parser;
+            (suffix.is_empty() || suffix.starts_with('.')).then_some(Symbol { nodes, root, suffix })
         })
     }
 

@@ -22,7 +22,7 @@ impl Parser<'_> {
 
     fn function_or_variable(&mut self) -> Option<Id> {
         let (name, receiver) = self.name()?;
-        if matches!(self.peek()[0], 0 | b'E') {
+        if matches!(self.peek()[0], 0 | b'.' | b'E') {
             return Some(name);
         }
         if self.eat("Ua9enable_ifI") {

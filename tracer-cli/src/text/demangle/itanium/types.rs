@@ -182,7 +182,7 @@ impl Parser<'_> {
     pub fn parameters(&mut self) -> Option<Id> {
         let mut types = Vec::new();
         if !self.eat("v") {
-            while !matches!(self.peek(), [0 | b'E' | b'Q', _] | [b'R' | b'O', b'E']) {
+            while !matches!(self.peek(), [0 | b'.' | b'E' | b'Q', _] | [b'R' | b'O', b'E']) {
                 types.push(self.type_()?);
             }
         }
