@@ -29,16 +29,17 @@ pub fn change(before: u64, after: u64) -> i64 {
 pub struct Comparison {
     /// The paths of both trees. It has the self times of the second.
     pub paths: Tree,
-    /// For each node of `paths`, in each tree.
+    /// The figures that each node of `paths` has in the first tree and in the second.
     pub figures: Vec<[Figures; 2]>,
 }
 
 impl Comparison {
-    /// `common` gives the label that one of tree 0 or 1 has among both.
+    /// `common` is given 0 or 1 for a tree and a label from that tree, and returns the label that both trees share
+    /// for it.
     pub fn new(trees: [&Tree; 2], common: impl Fn(usize, Label) -> Label) -> Comparison {
         let (mut paths, mut figures) = (Tree::default(), Vec::new());
         for (side, tree) in trees.into_iter().enumerate() {
-            let places = paths.graft(&tree.nodes, |label| common(side, label));
+            let places = paths.add_paths(&tree.nodes, |label| common(side, label));
             figures.resize(paths.nodes.len(), [Figures::default(); 2]);
             for ((node, total_ns), place) in
                 tree.nodes.iter().zip(tree.totals(|node| node.self_ns)).zip(places)

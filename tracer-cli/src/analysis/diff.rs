@@ -12,18 +12,18 @@ use crate::select::Query;
 use crate::trace::Names;
 
 /// Less than a scheduler's time slice says nothing about the program.
-const LEAST_CHANGE_NS: u64 = 1_000_000;
+const MIN_CHANGE_NS: u64 = 1_000_000;
 
-/// The time that a few calls took beyond all others: one in ten calls or more, and one in each thousand. That is
-/// what being preempted does to a function.
-fn accidents(durations: &Histogram) -> u64 {
+/// The time that the slowest few calls took beyond the next slowest, which is what being preempted adds to a
+/// function. One call in each thousand counts as an outlier, and none of a function with fewer than ten.
+fn outlier_ns(durations: &Histogram) -> u64 {
     durations.excess_of_greatest(if durations.count() < 10 { 0 } else { durations.count().div_ceil(1000) })
 }
 
 /// Tells a change of time from what two runs of one program differ by.
 #[derive(Clone, Copy)]
 pub struct Noise {
-    /// Of the earlier time.
+    /// A change counts if it is more than this fraction of the earlier time.
     pub fraction: f64,
     /// No change below this counts.
     pub floor_ns: u64,
@@ -37,11 +37,11 @@ impl Noise {
 
 pub struct FunctionChange {
     pub name: String,
-    /// Before and after.
+    /// The figures of the earlier run, and those of the later one.
     pub figures: [Figures; 2],
     pub total_is_noise: bool,
     pub self_is_noise: bool,
-    /// The later total, without accidents.
+    /// The later run's total time, without that of outliers.
     steady_after_ns: u64,
 }
 
@@ -50,12 +50,12 @@ pub struct FunctionChange {
 pub enum PathChange {
     Appeared,
     Vanished,
-    /// In its calls, or in its self time beyond noise.
+    /// Its number of calls has changed, or its self time has by more than noise.
     Changed,
 }
 
 pub struct Diff {
-    /// The function labels of `paths` are places in this.
+    /// The function labels of `paths` are indices in this list.
     pub functions: Vec<FunctionChange>,
     pub paths: Comparison,
     pub noise: Noise,
@@ -64,7 +64,7 @@ pub struct Diff {
 impl Diff {
     pub fn new(queries: [&Query; 2], trees: [&Tree; 2], names: &[Names; 2], noise_fraction: f64) -> Diff {
         let (mut places, mut functions) = (FxHashMap::default(), Vec::<FunctionChange>::new());
-        // In each function's total and in its self time, on each side.
+        // The time of outliers in each function's total time and in its self time, for each run.
         let mut outliers = Vec::<[[u64; 2]; 2]>::new();
         for side in 0..2 {
             for (id, it) in statistics::with_self_times(queries[side]) {
@@ -83,8 +83,8 @@ impl Diff {
                 }
                 functions[place].figures[side] =
                     Figures { calls: it.calls, total_ns: it.total_ns, self_ns: it.self_ns };
-                outliers[place][0][side] = accidents(&it.durations);
-                outliers[place][1][side] = accidents(&it.self_times);
+                outliers[place][0][side] = outlier_ns(&it.durations);
+                outliers[place][1][side] = outlier_ns(&it.self_times);
             }
         }
         let common = |side: usize, label: Label| {
@@ -93,7 +93,7 @@ impl Diff {
         let paths = Comparison::new(trees, common);
         let noise = Noise {
             fraction: noise_fraction,
-            floor_ns: LEAST_CHANGE_NS.max(paths.figures[0][0].total_ns / 100),
+            floor_ns: MIN_CHANGE_NS.max(paths.figures[0][0].total_ns / 100),
         };
         for (function, [in_total, in_own]) in functions.iter_mut().zip(outliers) {
             let [before, after] = function.figures;
@@ -151,7 +151,7 @@ impl Diff {
         paths
     }
 
-    /// Of its self time, or with its callees if they came or went with it.
+    /// The change in a path's self time. For a path that appeared or vanished, its callees' time is included.
     pub fn time_change(&self, node: u32, kind: PathChange) -> i64 {
         let time = |side: Figures| if kind == PathChange::Changed { side.self_ns } else { side.total_ns };
         let [before, after] = self.paths.figures[node as usize].map(time);

@@ -1,9 +1,9 @@
 //! Durations, kept well enough for percentiles within 1%.
 
 /// Each power of two has this many buckets, so a bucket's middle is within 1/128 of its values.
-const STEPS: u64 = 64;
+const SUB_BUCKETS: u64 = 64;
 /// Most functions are called only a few times, and their values take less room than buckets.
-const LISTED: usize = 32;
+const MAX_EXACT_VALUES: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct Histogram {
@@ -12,20 +12,20 @@ pub struct Histogram {
     min: u64,
     max: u64,
     listed: Vec<u64>,
-    /// Counts, from bucket `first` on.
+    /// The count in each bucket, starting with bucket number `first`.
     buckets: Vec<u64>,
     first: usize,
 }
 
 #[inline(always)]
 fn bucket_of(value: u64) -> usize {
-    let shift = (value | STEPS).ilog2() - STEPS.ilog2();
-    (u64::from(shift) * STEPS + (value >> shift)) as usize
+    let shift = (value | SUB_BUCKETS).ilog2() - SUB_BUCKETS.ilog2();
+    (u64::from(shift) * SUB_BUCKETS + (value >> shift)) as usize
 }
 
 fn middle_of(bucket: usize) -> u64 {
-    let shift = (bucket as u64 / STEPS).saturating_sub(1);
-    ((bucket as u64 - shift * STEPS) << shift) + (1 << shift >> 1)
+    let shift = (bucket as u64 / SUB_BUCKETS).saturating_sub(1);
+    ((bucket as u64 - shift * SUB_BUCKETS) << shift) + (1 << shift >> 1)
 }
 
 impl Histogram {
@@ -37,19 +37,21 @@ impl Histogram {
         self.sum += u128::from(value);
         match self.buckets.get_mut(bucket_of(value).wrapping_sub(self.first)) {
             Some(count) => *count += 1,
-            None => self.place(value),
+            None => self.add_to_bucket(value),
         }
     }
 
     #[inline(never)]
-    fn place(&mut self, value: u64) {
+    fn add_to_bucket(&mut self, value: u64) {
         self.listed.push(value);
-        if self.listed.len() > LISTED || !self.buckets.is_empty() {
-            std::mem::take(&mut self.listed).into_iter().for_each(|value| self.raise(bucket_of(value), 1));
+        if self.listed.len() > MAX_EXACT_VALUES || !self.buckets.is_empty() {
+            std::mem::take(&mut self.listed)
+                .into_iter()
+                .for_each(|value| self.increment(bucket_of(value), 1));
         }
     }
 
-    fn raise(&mut self, bucket: usize, by: u64) {
+    fn increment(&mut self, bucket: usize, by: u64) {
         if self.buckets.is_empty() {
             self.first = bucket;
         }
@@ -66,8 +68,11 @@ impl Histogram {
         self.min = if self.count == 0 { other.min } else { self.min.min(other.min) };
         (self.count, self.sum, self.max) =
             (self.count + other.count, self.sum + other.sum, self.max.max(other.max));
-        (other.first..).zip(other.buckets).for_each(|(bucket, count)| self.raise(bucket, count));
-        std::mem::take(&mut self.listed).into_iter().chain(other.listed).for_each(|value| self.place(value));
+        (other.first..).zip(other.buckets).for_each(|(bucket, count)| self.increment(bucket, count));
+        std::mem::take(&mut self.listed)
+            .into_iter()
+            .chain(other.listed)
+            .for_each(|value| self.add_to_bucket(value));
     }
 
     pub fn count(&self) -> u64 {

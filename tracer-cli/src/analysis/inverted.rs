@@ -6,7 +6,7 @@ use super::tree::{DEFAULT_DEPTH, Label, Node, ROOT, Tree};
 
 /// Each path is followed on its own, so under deep recursion the steps grow with the square of the depth. Past
 /// this many, paths stop short.
-const STEPS: usize = 50_000_000;
+const MAX_STEPS: usize = 50_000_000;
 
 pub struct Inverted {
     pub tree: Tree,
@@ -16,7 +16,7 @@ pub struct Inverted {
 
 fn depth_limit(paths: usize) -> usize {
     // Processes and threads may be frames too.
-    (STEPS / paths.max(1)).max(DEFAULT_DEPTH + 2)
+    (MAX_STEPS / paths.max(1)).max(DEFAULT_DEPTH + 2)
 }
 
 /// All paths turned around, with `weight` as their self time. A path is only followed out to its callers

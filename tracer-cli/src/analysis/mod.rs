@@ -9,5 +9,5 @@ pub mod replay;
 pub mod slowest;
 pub mod stack;
 pub mod statistics;
-mod sweep;
 pub mod tree;
+mod tree_sink;

@@ -9,23 +9,23 @@ use crate::trace::{Ending, Frame, Note, Probed, Waiting};
 const HELD_LINES: usize = 1000;
 
 pub enum Line<'a> {
-    /// A call that made none.
+    /// The only line of a call that made no calls.
     Leaf(&'a Folded),
     /// A call's first line. Its time and ending are known here if it was held.
     Open(&'a Frame, Option<&'a Probed>, Option<&'a Folded>),
-    /// Its last, with what was not known at the first.
+    /// A call's last line, with the time and ending if its first line lacked them.
     Close(&'a Frame, Option<&'a Folded>),
     Note(u64, &'a Note),
 }
 
 /// A run of identical calls.
 pub struct Folded {
-    /// Of the first.
+    /// The frame of the first call in the run.
     pub frame: Frame,
     pub ending: Ending,
     /// How many calls there are in a row.
     pub repeats: u64,
-    /// Over all of them, and all repeats of their callers.
+    /// The time of all calls in the run, over all repeats of their callers.
     pub total_ns: u64,
     pub waiting: Waiting,
     pub probed: Option<Box<Probed>>,
@@ -70,7 +70,7 @@ pub struct Replay<F> {
     levels: Vec<Level>,
     /// This many levels have had their first line passed on. Only the last of them holds an item, its latest.
     opened: usize,
-    /// In the other levels.
+    /// The number of lines that are held in the levels past `opened`.
     held_lines: usize,
     each: F,
 }
@@ -173,7 +173,7 @@ impl<F: FnMut(usize, Line)> Visitor for Replay<F> {
     fn note(&mut self, time: u64, note: Note) {
         match self.levels.last_mut().filter(|level| level.frame.is_some()) {
             Some(level) if note.is_of_call() => _ = level.probed.get_or_insert_default().take(note),
-            // The call tells of it. A line of its own would keep runs of calls from being folded.
+            // The call's own line shows it. A separate line would keep runs of calls from being folded.
             Some(_) if matches!(note, Note::OffCpu { .. }) => {}
             _ => self.add(Item::Note(time, note), 1),
         }

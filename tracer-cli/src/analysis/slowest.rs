@@ -13,7 +13,7 @@ use super::tree::{self, DEFAULT_DEPTH, Tree};
 use crate::select::{Call, Query, Visitor};
 use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Waiting};
 
-const SAMPLE: usize = 1001;
+const SAMPLE_SIZE: usize = 1001;
 /// A typical call is the mean of the sample's median and up to this many on either side of it.
 const NEIGHBOURS: usize = 7;
 /// A path is a cause if it has one part in this many of the extra time.
@@ -22,12 +22,13 @@ const MAX_NOTES: usize = 20;
 
 /// A call that has ended. The order is by duration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Found {
+pub struct EndedCall {
     pub duration_ns: u64,
     pub end: u64,
-    /// Of the stretch in which it ended, or earlier if the walk was divided there.
+    /// Where to start reading it again: the start of the stretch in which it ended, or earlier if the walk was
+    /// divided there.
     from: u64,
-    /// Its place among the query's threads.
+    /// The index of its thread among the query's.
     pub thread: usize,
     pub function: FunctionId,
     depth: usize,
@@ -52,7 +53,7 @@ pub struct Typical {
 }
 
 pub struct Explained {
-    pub call: Found,
+    pub call: EndedCall,
     /// Later than `end - duration_ns` if the call was suspended, or its beginning is not in the trace.
     pub start: u64,
     pub waiting: Waiting,
@@ -66,9 +67,9 @@ pub struct Explained {
 
 /// A path that took longer than it typically does.
 pub struct Cause {
-    /// From the call's own function on.
+    /// The functions from the slow call's own down to the cause.
     pub path: Vec<FunctionId>,
-    /// With its callees, but for those that are causes themselves.
+    /// The extra time of the path and its callees, except callees that are causes themselves.
     pub extra_ns: u64,
     pub calls: u64,
     pub typical_calls: f64,
@@ -97,9 +98,9 @@ struct Search<'a> {
     thread: usize,
     open: usize,
     result: Slowest,
-    slowest: Top<Found>,
-    /// By a hash, so that the sample does not depend on how the walk was divided.
-    sample: Top<(u64, Found)>,
+    slowest: Top<EndedCall>,
+    /// The calls with the greatest hashes, so that the sample does not depend on how the walk was divided.
+    sample: Top<(u64, EndedCall)>,
 }
 
 impl Visitor for Search<'_> {
@@ -124,7 +125,7 @@ impl Visitor for Search<'_> {
                 let (end, function, depth) = (call.end, call.frame.function, call.depth);
                 let is_divided = call.frame.origin == Origin::Continued;
                 let from = if is_divided { end.saturating_sub(duration_ns) } else { call.frame.start };
-                let found = Found { duration_ns, end, from, thread: self.thread, function, depth };
+                let found = EndedCall { duration_ns, end, from, thread: self.thread, function, depth };
                 self.result.durations.add(duration_ns);
                 self.slowest.offer(found);
                 self.sample.offer((rustc_hash::FxBuildHasher.hash_one(end).swap_bytes(), found));
@@ -146,7 +147,7 @@ impl Slowest {
             open: 0,
             result: Slowest::default(),
             slowest: Top(BinaryHeap::new(), count),
-            sample: Top(BinaryHeap::new(), SAMPLE),
+            sample: Top(BinaryHeap::new(), SAMPLE_SIZE),
         };
         let Search { mut result, mut slowest, mut sample, .. } = new();
         for part in query.fold(new) {
@@ -165,7 +166,7 @@ impl Slowest {
         let (mut usual, divisor) = (Tree::default(), ordinary.len().max(1) as u64);
         for call in ordinary {
             let (tree, explained) = read_again(query, *call);
-            usual.absorb(&tree.nodes);
+            usual.add_nodes(&tree.nodes);
             result.typical.duration_ns += call.duration_ns / divisor;
             let Waiting { blocked_ns, preempted_ns } = explained.waiting;
             let share = Waiting { blocked_ns: blocked_ns / divisor, preempted_ns: preempted_ns / divisor };
@@ -184,14 +185,14 @@ impl Slowest {
 }
 
 /// Passes on what happens inside one call, of all that a walk of its time shows.
-struct Inside {
+struct WithinCall {
     tree: tree::Builder,
     explained: Explained,
     depth: usize,
     inside: bool,
 }
 
-impl Visitor for Inside {
+impl Visitor for WithinCall {
     #[inline(always)]
     fn enter(&mut self, frame: &Frame) {
         if !self.inside
@@ -233,7 +234,7 @@ impl Visitor for Inside {
     }
 }
 
-fn read_again(query: &Query, call: Found) -> (Tree, Explained) {
+fn read_again(query: &Query, call: EndedCall) -> (Tree, Explained) {
     let (threads, from) = (vec![query.threads[call.thread]], call.from);
     let window =
         Query { threads, from, to: call.end, rules: query.rules.clone(), progress: &|_| {}, ..*query };
@@ -246,15 +247,15 @@ fn read_again(query: &Query, call: Found) -> (Tree, Explained) {
         more_notes: 0,
         causes: Vec::new(),
     };
-    let parts = window.fold(|| Inside {
+    let parts = window.fold(|| WithinCall {
         tree: tree::Builder::new(DEFAULT_DEPTH),
         explained: empty(),
         depth: 0,
         inside: false,
     });
     let (mut tree, mut whole) = (Tree::default(), empty());
-    for Inside { tree: part, explained, .. } in parts {
-        tree.absorb(&part.tree.nodes);
+    for WithinCall { tree: part, explained, .. } in parts {
+        tree.add_nodes(&part.tree.nodes);
         whole.start = whole.start.min(explained.start);
         whole.waiting = whole.waiting.plus(explained.waiting);
         whole.collector_wait_ns = whole.collector_wait_ns.saturating_add(explained.collector_wait_ns);

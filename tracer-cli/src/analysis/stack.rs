@@ -28,12 +28,12 @@ pub struct Recent {
 }
 
 pub enum RecentEvent {
-    /// With its duration and ending, once it has those.
+    /// A call, with its duration and ending once it has ended.
     Call(Frame, Option<(u64, Ending)>),
     Note(Note),
 }
 
-struct Watcher {
+struct MomentBuilder {
     moment: Moment,
     wanted: usize,
     /// How many entries `recent` has ever had, and which of them each open frame is.
@@ -41,7 +41,7 @@ struct Watcher {
     stack: Vec<Option<usize>>,
 }
 
-impl Watcher {
+impl MomentBuilder {
     fn list(&mut self, time: u64, what: RecentEvent) -> usize {
         self.moment.recent.push_back(Recent { time, depth: self.stack.len(), what });
         if self.moment.recent.len() > self.wanted {
@@ -52,7 +52,7 @@ impl Watcher {
     }
 }
 
-impl Visitor for Watcher {
+impl Visitor for MomentBuilder {
     fn enter(&mut self, frame: &Frame) {
         self.moment.open.clear();
         self.moment.paused = false;
@@ -94,10 +94,10 @@ pub fn moment(query: &Query, thread: &Thread, wanted: usize) -> Moment {
     loop {
         let first = upto.saturating_sub(blocks_back);
         let from = thread.blocks.get(first).map_or(0, |block| block.start).max(query.from).min(query.to);
-        let mut watcher = Watcher { moment: Moment::default(), wanted, listed: 0, stack: Vec::new() };
-        query.walk_between(thread, from, query.to, &mut watcher);
-        if watcher.listed >= wanted.max(1) || first == 0 || from == query.from {
-            let mut moment = watcher.moment;
+        let mut builder = MomentBuilder { moment: Moment::default(), wanted, listed: 0, stack: Vec::new() };
+        query.walk_between(thread, from, query.to, &mut builder);
+        if builder.listed >= wanted.max(1) || first == 0 || from == query.from {
+            let mut moment = builder.moment;
             moment.open.reverse();
             // Cut before the moment, and not restored by then: the moment is in a gap, or after the thread's end.
             if query.to != u64::MAX && moment.time < query.to && query.to < query.end {
@@ -109,19 +109,20 @@ pub fn moment(query: &Query, thread: &Thread, wanted: usize) -> Moment {
     }
 }
 
-/// Splits a stack into runs: `(frames in one turn, turns)`. A run of more than one turn is recursion.
+/// Splits a stack into runs, each as the length of a cycle of functions and how often it repeats. A run that repeats
+/// more than once is recursion.
 pub fn fold_recursion(frames: &[Frame]) -> Vec<(usize, usize)> {
     let (mut runs, mut rest) = (Vec::new(), frames);
     while !rest.is_empty() {
-        let turns = |cycle: usize| {
+        let repeats = |cycle: usize| {
             1 + rest.iter().zip(rest.iter().skip(cycle)).take_while(|(a, b)| a.function == b.function).count()
                 / cycle
         };
-        let folds = (1..=MAX_CYCLE).map(|cycle| (cycle, turns(cycle))).filter(|&(_, turns)| turns >= 4);
-        let (cycle, turns) =
-            folds.max_by_key(|&(cycle, turns)| (cycle * turns, MAX_CYCLE - cycle)).unwrap_or((1, 1));
-        runs.push((cycle, turns));
-        rest = &rest[cycle * turns..];
+        let folds = (1..=MAX_CYCLE).map(|cycle| (cycle, repeats(cycle))).filter(|&(_, repeats)| repeats >= 4);
+        let (cycle, repeats) =
+            folds.max_by_key(|&(cycle, repeats)| (cycle * repeats, MAX_CYCLE - cycle)).unwrap_or((1, 1));
+        runs.push((cycle, repeats));
+        rest = &rest[cycle * repeats..];
     }
     runs
 }

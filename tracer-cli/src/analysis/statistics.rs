@@ -15,7 +15,7 @@ pub struct Statistics {
     pub self_waiting: Waiting,
     pub unwound: u64,
     pub unfinished: u64,
-    /// Of the calls that ended, and whose start is known.
+    /// The durations of the calls that ended, and whose start is known.
     pub durations: Histogram,
     /// The self times of its calls, if they were asked for.
     pub self_times: Histogram,

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::sweep::Sweep;
+use super::tree_sink::TreeSink;
 use crate::select::{Call, Query, Visitor};
 use crate::trace::{Frame, FunctionId, Names, Note, Origin};
 
@@ -26,7 +26,7 @@ impl Label {
 #[derive(Clone, Copy, Debug)]
 pub struct Node {
     pub label: Label,
-    /// Always an earlier node, but for the root.
+    /// A parent always comes before its children in the list of nodes. The root has none.
     pub parent: u32,
     pub calls: u64,
     pub self_ns: u64,
@@ -88,7 +88,7 @@ impl<'a> Labels<'a> {
 pub struct Builder {
     pub tree: Tree,
     pub(super) max_depth: usize,
-    /// Of the stack, which may be deeper than `current`.
+    /// The depth of the thread's stack. Past `max_depth`, it is more than that of `current`.
     pub(super) depth: usize,
     current: u32,
     /// The child of `current` that has just been left, or the root.
@@ -185,7 +185,7 @@ impl Node {
 
 impl Tree {
     pub fn build(query: &Query, per_thread: bool, max_depth: usize) -> Tree {
-        let begin = |Sweep { builder, .. }: &mut Sweep, thread: usize| {
+        let begin = |TreeSink { builder, .. }: &mut TreeSink, thread: usize| {
             if per_thread {
                 let info = &query.threads[thread].info;
                 let process = builder.tree.child(ROOT, Label::Process(info.pid));
@@ -193,8 +193,8 @@ impl Tree {
                 builder.go_to(thread, 0);
             }
         };
-        let sweeps = query.fold_sinks(|| Sweep::new(Builder::new(max_depth)), begin);
-        sweeps.into_iter().map(Sweep::finish).reduce(Tree::merge).unwrap_or_default()
+        let sinks = query.fold_sinks(|| TreeSink::new(Builder::new(max_depth)), begin);
+        sinks.into_iter().map(TreeSink::finish).reduce(Tree::merge).unwrap_or_default()
     }
 
     #[inline(never)]
@@ -212,7 +212,7 @@ impl Tree {
     }
 
     /// Adds another tree's paths, without their weights, and returns where each of its nodes is in this one.
-    pub fn graft(&mut self, nodes: &[Node], relabel: impl Fn(Label) -> Label) -> Vec<u32> {
+    pub fn add_paths(&mut self, nodes: &[Node], relabel: impl Fn(Label) -> Label) -> Vec<u32> {
         let mut ours = vec![ROOT];
         for node in &nodes[1..] {
             ours.push(self.child(ours[node.parent as usize], relabel(node.label)));
@@ -220,8 +220,8 @@ impl Tree {
         ours
     }
 
-    pub fn absorb(&mut self, nodes: &[Node]) {
-        for (own, node) in self.graft(nodes, |label| label).into_iter().zip(nodes).skip(1) {
+    pub fn add_nodes(&mut self, nodes: &[Node]) {
+        for (own, node) in self.add_paths(nodes, |label| label).into_iter().zip(nodes).skip(1) {
             self.add(own, node.calls, node.self_ns);
             let merged = &mut self.nodes[own as usize];
             (merged.context, merged.wait_ns) = (node.context, merged.wait_ns.saturating_add(node.wait_ns));
@@ -229,7 +229,7 @@ impl Tree {
     }
 
     fn merge(mut self, other: Tree) -> Tree {
-        self.absorb(&other.nodes);
+        self.add_nodes(&other.nodes);
         self.cut_calls += other.cut_calls;
         self
     }

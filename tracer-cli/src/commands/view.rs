@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use super::output::{self, Progress, say};
 use super::reading::Reading;
 use crate::text::quoted;
-use crate::view::{Answers, Server};
+use crate::view::{Routes, Server};
 
 /// Explore a trace in the browser: a timeline, a flamegraph, functions and their source
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ impl Arguments {
         let names = &*Box::leak(Box::new(self.reading.names(trace)));
         let query = self.reading.selectors.query(trace)?;
         let progress = Progress::new(query.work());
-        let answers = Answers::new(query, &|events| progress.advance(events), names, sources);
+        let routes = Routes::new(query, &|events| progress.advance(events), names, sources);
 
         output::write_file(Path::new("-"), |out| Ok(writeln!(out, "{}", server.address())?))?;
         say("serving that page; Ctrl-C stops");
@@ -52,7 +52,7 @@ impl Arguments {
         if at_the_machine && !self.no_open && start_browser(&server.address()).is_err() {
             say("no browser could be started; open the address yourself");
         }
-        server.run(answers)
+        server.run(routes)
     }
 }
 

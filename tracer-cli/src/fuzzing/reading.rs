@@ -13,7 +13,7 @@ use crate::export::folded::{self, Weight};
 use crate::export::{self, chrome, ctf, parquet, perfetto, pprof};
 use crate::select::{Query, Rules};
 use crate::trace::{Ending, Frame, NameStyle, Names, Note, Origin, Sink, Trace, caveats};
-use crate::view::Answers;
+use crate::view::Routes;
 
 /// Asserts what all sinks rely on.
 struct Checker {
@@ -184,10 +184,10 @@ fn snapshot(query: &Query, _: &Names) {
 }
 
 fn view(query: &Query, names: &Names) {
-    let answers = Answers::new(query.clone(), &|_| {}, names, Default::default());
+    let routes = Routes::new(query.clone(), &|_| {}, names, Default::default());
     let parameters = serde_urlencoded::from_str("cells=50&function=1").unwrap();
     for route in ["trace", "timeline", "profile", "slowest"] {
-        assert!(answers.answer(route, &parameters).is_some());
+        assert!(routes.answer(route, &parameters).is_some());
     }
 }
 

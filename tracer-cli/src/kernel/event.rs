@@ -1,7 +1,7 @@
 //! What the kernel can be asked to report of a program, and what it then reports.
 //!
-//! `observer` makes these events, `drain::activity` sorts them by thread, and `stacks::observed`
-//! puts them among the calls from the rings.
+//! The [`super::Observer`] makes these events. The collector sorts them by thread, and puts them among the calls
+//! from the rings.
 #![allow(dead_code, reason = "a system that has no observer makes and reads none of this")]
 
 use std::path::{Path, PathBuf};
@@ -12,10 +12,12 @@ use tracer_rt::clock::Reading;
 use crate::text;
 use crate::trace::{Argument, Function, Module, Value, Wait};
 
+/// What the user has asked the kernel to report.
 #[derive(Clone, Default)]
 pub struct ObserverConfig {
     pub probes: Vec<Spec>,
     pub method: Option<Method>,
+    /// Whether to report context switches.
     pub switches: bool,
     pub kernel_stacks: bool,
 }
@@ -25,12 +27,14 @@ impl ObserverConfig {
         self.probes.is_empty() && !self.switches
     }
 
-    /// For a system that lets nothing be observed.
+    /// The message for a system that lets nothing be observed.
     pub fn refusal(&self, why: &str) -> String {
-        let flags = [(!self.probes.is_empty(), "--probe"), (self.switches, "--sched")];
-        let flags: Vec<_> =
-            flags.into_iter().filter_map(|(is_given, flag)| is_given.then_some(flag)).collect();
-        format!("nothing can be recorded for {}: {why}", flags.join(" and "))
+        let flags = match (self.probes.is_empty(), self.switches) {
+            (false, true) => "--probe and --sched",
+            (false, false) => "--probe",
+            (true, _) => "--sched",
+        };
+        format!("nothing can be recorded for {flags}: {why}")
     }
 }
 
@@ -42,7 +46,7 @@ pub enum Method {
     Breakpoints,
 }
 
-/// Whom to observe, with all that it starts.
+/// The process to observe. The threads and processes that it starts are observed too.
 #[derive(Clone, Copy)]
 pub enum Tracee<'a> {
     /// The next program that the calling thread starts, which is this file.
@@ -94,13 +98,13 @@ impl std::fmt::Display for Spec {
 /// What a probe's frames are named after.
 #[derive(Debug)]
 pub struct Target {
-    /// No other target has it.
+    /// Unique among the targets of a run.
     pub id: u32,
     /// The file and the address in it, or else the address in memory.
     pub module: Option<Module>,
     pub address: u64,
     pub is_function: bool,
-    /// Without its place.
+    /// The function's name and source line. Its `place` is not filled in.
     pub description: Function,
 }
 
@@ -128,13 +132,13 @@ pub enum Action {
 
 #[derive(Clone, Debug)]
 pub enum EventKind {
-    /// The thread was made by this one.
+    /// The thread is new, and was made by the thread with this id.
     Created(u32),
     Renamed(String),
-    /// It has replaced its process's program, and has this name now.
+    /// The thread has called `exec`, and has this name now.
     Exec(String),
     Exit,
-    /// With the kernel's functions, outermost first.
+    /// The thread has left its CPU, for this reason and within these functions of the kernel, outermost first.
     SwitchOut(Wait, Vec<Arc<str>>),
     SwitchIn,
     Probe {
@@ -154,10 +158,10 @@ pub struct Event {
     pub kind: EventKind,
 }
 
-/// For the user.
+/// A message for the user.
 pub enum Notice {
     Info(String),
-    /// It is kept in the trace too.
+    /// Unlike `Info`, it is also kept in the trace.
     Warning(String),
 }
 
@@ -173,5 +177,5 @@ fn a_spec_is_a_name_or_an_address() {
     }
 }
 
-/// What a trace lacks where the kernel was not listened to.
+/// What a trace lacks for the time that nobody read the kernel's events.
 pub const MISSING_WHEN_UNOBSERVED: &str = "probed calls are missing and waiting shows as running";

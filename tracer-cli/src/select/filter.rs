@@ -18,7 +18,7 @@ pub struct Rules {
     pub focus: Patterns,
     pub depth: Option<usize>,
     pub min_duration: u64,
-    /// What the patterns say of each function.
+    /// For each function, which of `HIDDEN`, `PRUNED` and `FOCUSED` it is.
     classes: Vec<u8>,
 }
 
@@ -114,7 +114,7 @@ impl Filter {
     }
 }
 
-/// A stage in front of a sink.
+/// A stage's state and the sink that it passes calls on to. Together they are a sink too.
 pub struct Through<T, S>(pub T, pub S);
 
 /// `--hide` and `--prune`.
@@ -158,9 +158,9 @@ impl<S: Sink> Sink for Through<(&mut Dropping, &Rules), S> {
 /// `--min-duration`. An entry is held back until the call is old enough, and so are the notes after it.
 #[derive(Default)]
 struct Timing {
-    /// Each with the number of notes that came before it.
+    /// The open frames that are not yet old enough, each with the number of notes that came before it.
     young: VecDeque<(Frame, usize)>,
-    /// Those of calls that were too short are `None`.
+    /// The notes that are held back. Those of calls that turned out too short are `None`.
     notes: VecDeque<Option<(u64, Note)>>,
     released_notes: usize,
 }
@@ -263,8 +263,11 @@ struct Depth(usize);
 impl<S: Sink> Sink for Through<(&mut Depth, &Rules), S> {
     fn enter(&mut self, frame: Frame) {
         let Through((Depth(depth), rules), out) = self;
-        // Only damage puts context inside a call, and its exit will count.
-        *depth += usize::from(!frame.context || *depth > 0);
+        // Context frames do not count. One inside a call only comes from a damaged trace, and counts because its
+        // exit will.
+        if !frame.context || *depth > 0 {
+            *depth += 1;
+        }
         if rules.depth.is_none_or(|limit| *depth <= limit) {
             out.enter(frame);
         }

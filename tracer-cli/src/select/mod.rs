@@ -10,7 +10,7 @@ mod note_tests;
 mod pattern;
 mod patterns;
 mod pieces;
-mod visit;
+mod visitor;
 
 use std::ops::Range;
 use std::panic::resume_unwind;
@@ -21,7 +21,7 @@ use crossbeam::queue::SegQueue;
 pub use filter::{Filter, Rules};
 pub use pattern::{Candidate, Pattern, glob_matches, suggestions};
 pub use patterns::{PatternArgument, Patterns, unmatched};
-pub use visit::{Call, CallTimer, Visitor};
+pub use visitor::{Call, CallTimer, Visitor};
 
 use crate::trace::{Sink, Thread, Trace};
 use compensate::Compensation;
@@ -30,18 +30,18 @@ use filter::{Through, Window};
 /// Work is handed out in pieces of about this many events.
 const SLICE_EVENTS: u64 = 1 << 20;
 
-/// The first and the last, which both count as inside.
+/// A range of time, with its first and its last nanosecond.
 type Times = (u64, u64);
 
 #[derive(Clone)]
 pub struct Query<'a> {
     pub trace: &'a Trace,
-    /// In the order of their first events.
+    /// The selected threads, in the order of their first events.
     pub threads: Vec<&'a Thread>,
-    /// Both ends count as inside.
+    /// The selected time is from `from` up to and including `to`.
     pub from: u64,
     pub to: u64,
-    /// Of the whole trace.
+    /// The last time in the whole trace.
     pub end: u64,
     pub rules: Rules,
     /// The cost of a hook, if it is to be subtracted.
@@ -138,14 +138,14 @@ impl<'a> Query<'a> {
 
     /// Shows `visitor` one thread, in order and in one piece.
     pub fn walk(&self, thread: &Thread, visitor: &mut impl Visitor) {
-        self.feed(thread, &mut visit::CallTimer::new(visitor));
+        self.feed(thread, &mut CallTimer::new(visitor));
     }
 
     /// The same, for as much of the query's time as is within `from..=to`.
     pub fn walk_between(&self, thread: &Thread, from: u64, to: u64, visitor: &mut impl Visitor) {
         let times = (from.max(self.from), to.min(self.to));
         if times.0 <= times.1 {
-            self.feed_blocks(thread, self.blocks(thread, times), times, &mut visit::CallTimer::new(visitor));
+            self.feed_blocks(thread, self.blocks(thread, times), times, &mut CallTimer::new(visitor));
         }
     }
 
@@ -200,7 +200,7 @@ impl<'a> Query<'a> {
         })
     }
 
-    /// The pieces of a parallel walk, each with its thread's place.
+    /// The pieces of a parallel walk: the index of a thread, and a range of its blocks.
     fn slices(&self) -> Vec<(usize, Range<usize>)> {
         let may_slice = !self.rules.looks_ahead() && self.compensation_ps.is_none();
         let (mut slices, events) = (Vec::new(), if may_slice { SLICE_EVENTS } else { u64::MAX });

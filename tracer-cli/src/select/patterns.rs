@@ -14,13 +14,13 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The rest of the patterns that matched nothing are only counted.
 const UNMATCHED_SHOWN: usize = 5;
 
-/// A list of every function in a program is as quick to try as a short one.
+/// Literal patterns are indexed, so a list of every function in a program is as quick to try as a short one.
 #[derive(Clone, Default)]
 pub struct Patterns {
     list: Vec<Pattern>,
     by_key: FxHashMap<String, Vec<usize>>,
     unkeyed: Vec<usize>,
-    /// Whether any needs the long names.
+    /// Whether any pattern spells a signature or a symbol.
     pub(super) needs_long_names: bool,
 }
 
@@ -50,7 +50,7 @@ impl From<Vec<Pattern>> for Patterns {
 }
 
 impl Patterns {
-    /// Whether any matches. All that do take note.
+    /// Whether any pattern matches. Every one that does is marked as `matched`.
     pub fn matches(&mut self, candidate: &Candidate) -> bool {
         let keyed = candidate.keys(self.needs_long_names).filter_map(|key| self.by_key.get(key)).flatten();
         keyed.chain(&self.unkeyed).fold(false, |any, &index| self.list[index].matches(candidate) | any)

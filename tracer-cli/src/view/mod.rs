@@ -1,12 +1,12 @@
 //! The viewer: a summary of the trace, a local server that answers from it, and the page in `page/`.
 
-mod answers;
 mod profile;
+mod routes;
 mod server;
-mod sketch;
 mod source;
+mod span_builder;
 mod spans;
 mod summary;
 
-pub use answers::Answers;
+pub use routes::Routes;
 pub use server::Server;

@@ -23,11 +23,11 @@ pub struct FunctionRow {
 #[derive(Serialize)]
 pub struct FlameFrame {
     pub depth: usize,
-    /// From the left edge.
+    /// The frame's distance from the left edge of the graph.
     pub offset_ns: u64,
     pub total_ns: u64,
     pub self_ns: u64,
-    /// Without a function, it stands for this many frames that are too narrow.
+    /// A frame without a function stands for several that are too narrow to draw, and this is their number.
     pub calls: u64,
     pub function: Option<FunctionId>,
 }
@@ -104,7 +104,9 @@ impl Profile {
                 calls: narrow.len() as u64,
                 function: None,
             };
-            frames.extend((total_ns > 0).then_some(rest));
+            if total_ns > 0 {
+                frames.push(rest);
+            }
         }
         frames
     }

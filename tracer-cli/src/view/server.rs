@@ -10,7 +10,7 @@ use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
 
-use super::Answers;
+use super::Routes;
 
 /// The page loads nothing but its own files, and no other page can embed it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
@@ -68,7 +68,7 @@ fn is_local(host: &str) -> bool {
     ["127.0.0.1", "localhost", "[::1]"].iter().any(|local| name.eq_ignore_ascii_case(local))
 }
 
-/// It takes as long wherever the two differ.
+/// Compares in constant time, so that timing tells nothing about the token.
 fn is_same(given: &str, token: &str) -> bool {
     given.len() == token.len()
         && given.bytes().zip(token.bytes()).fold(0, |differs, (a, b)| differs | (a ^ b)) == 0
@@ -89,8 +89,8 @@ impl Server {
     }
 
     /// Serves until the process is ended.
-    pub fn run(self, answers: Answers<'static>) -> Result<()> {
-        let site = Arc::new((self.token, answers));
+    pub fn run(self, routes: Routes<'static>) -> Result<()> {
+        let site = Arc::new((self.token, routes));
         self.listener.set_nonblocking(true)?;
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?.block_on(
             async {
@@ -122,7 +122,7 @@ impl Server {
     }
 }
 
-fn handle(request: &Request<()>, token: &str, answers: &Answers) -> Response<String> {
+fn handle(request: &Request<()>, token: &str, routes: &Routes) -> Response<String> {
     if !request.headers().get(header::HOST).and_then(|host| host.to_str().ok()).is_some_and(is_local) {
         return refuse(StatusCode::FORBIDDEN, "open this page by the name 127.0.0.1 or localhost");
     }
@@ -142,7 +142,7 @@ fn handle(request: &Request<()>, token: &str, answers: &Answers) -> Response<Str
         return respond(StatusCode::OK, kind, *text);
     }
     let answer = match serde_urlencoded::from_str(request.uri().query().unwrap_or("")) {
-        Ok(parameters) => path.strip_prefix("api/").and_then(|route| answers.answer(route, &parameters)),
+        Ok(parameters) => path.strip_prefix("api/").and_then(|route| routes.answer(route, &parameters)),
         Err(error) => Some(Err(anyhow!("a parameter is not valid: {error}"))),
     };
     match answer {

@@ -13,7 +13,7 @@ use crate::trace::Function;
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_LINE_BYTES: usize = 1000;
 const LINES_BEFORE: usize = 3;
-/// The function's name is expected within this many.
+/// The function's name is expected within this many lines of its start.
 const HEAD_LINES: usize = 12;
 const LINES: usize = 400;
 

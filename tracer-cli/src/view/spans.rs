@@ -6,7 +6,7 @@ pub const MARKS: u16 = 1;
 pub const WAITS: u16 = 2;
 pub const CALLS: u16 = 3;
 
-/// Several things, each too small to draw, of which `what` is only the main one.
+/// A span's flags. A mixed one stands for things of several kinds, and its `what` is the one with the most time.
 pub const MIXED: u8 = 1;
 pub const UNFINISHED: u8 = 2;
 pub const UNWOUND: u8 = 4;
@@ -15,7 +15,7 @@ pub const EARLIER: u8 = 8;
 pub const LATER: u8 = 16;
 
 /// A merged span is at most this many times the resolution wide, so that it shows how busy each part was.
-const WIDEST: u64 = 6;
+const MAX_MERGED_WIDTH: u64 = 6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Span {
@@ -52,9 +52,9 @@ impl Merger {
                 if last.count > 0
                     && (width < resolution || span.count > 1)
                     && span.start.saturating_sub(last.end) < resolution
-                    && span.end.saturating_sub(last.start) / WIDEST < resolution =>
+                    && span.end.saturating_sub(last.start) / MAX_MERGED_WIDTH < resolution =>
             {
-                // A majority vote, by time.
+                // This is the Boyer-Moore majority vote, with each span weighted by its time.
                 let (same, weight) = (last.what == span.what, width + 1);
                 last.what = if !same && weight > *lead { span.what } else { last.what };
                 *lead = if same { *lead + weight } else { lead.abs_diff(weight) };
@@ -72,7 +72,9 @@ impl Merger {
         self.growing.resize(self.growing.len().max(usize::from(span.row) + 1), Default::default());
         let (place, width) = (&mut self.growing[usize::from(span.row)], span.end - span.start);
         let (last, _) = std::mem::take(place);
-        self.spans.extend((last.count > 0).then_some(last));
+        if last.count > 0 {
+            self.spans.push(last);
+        }
         if width < self.resolution || span.count > 1 {
             *place = (span, width + 1)
         } else {

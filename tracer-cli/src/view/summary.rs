@@ -8,14 +8,14 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::sketch::{Crossing, MarkNames, Sketch};
+use super::span_builder::{Crossing, MarkNames, SpanBuilder};
 use super::spans::{self, Merger, Span};
 use crate::analysis::tree::{self, DEFAULT_DEPTH, Node, Tree};
 use crate::select::{Call, Query, Visitor};
 use crate::trace::{Frame, Note, Thread};
 
 const LEAF_EVENTS: u64 = 1 << 17;
-const FAN: usize = 8;
+const FANOUT: usize = 8;
 const CELLS: u64 = 128;
 
 struct Tile {
@@ -33,7 +33,7 @@ impl Tile {
 
 struct Leaf {
     blocks: Range<usize>,
-    /// Calls that began in an earlier leaf and end in this one, and those that are open after it. Both are whole.
+    /// Calls that began in an earlier leaf and end in this one, and those that are open after it. Tee are whole.
     arriving: Vec<Span>,
     open_after: Vec<Span>,
 }
@@ -41,9 +41,9 @@ struct Leaf {
 #[derive(Default)]
 pub struct Track {
     leaves: Vec<Leaf>,
-    /// From the leaves' tiles up. Tile N covers tiles `FAN * N` onwards of the level below.
+    /// From the leaves' tiles up. Tile N covers tiles `FANOUT * N` onwards of the level below.
     levels: Vec<Vec<Tile>>,
-    /// The call tree of each `FAN` leaves.
+    /// The call tree of each `FANOUT` leaves.
     profiles: Vec<Vec<Node>>,
     pub rows: u16,
 }
@@ -57,9 +57,10 @@ pub struct Summary<'a> {
     pub cut_calls: u64,
 }
 
-struct Both<'a, A, B>(&'a mut A, &'a mut B);
+/// Shows one walk to two visitors.
+struct Tee<'a, A, B>(&'a mut A, &'a mut B);
 
-impl<A: Visitor, B: Visitor> Visitor for Both<'_, A, B> {
+impl<A: Visitor, B: Visitor> Visitor for Tee<'_, A, B> {
     #[inline(always)]
     fn enter(&mut self, frame: &Frame) {
         self.0.enter(frame);
@@ -90,27 +91,28 @@ impl<'a> Summary<'a> {
         let query = &Query { progress, ..selected.clone() };
         let (marks, mut groups) = (MarkNames::default(), Vec::new());
         for (index, thread) in query.threads.iter().enumerate() {
-            groups
-                .extend(query.pieces(thread, LEAF_EVENTS).chunks(FAN).map(|leaves| (index, leaves.to_vec())));
+            groups.extend(
+                query.pieces(thread, LEAF_EVENTS).chunks(FANOUT).map(|leaves| (index, leaves.to_vec())),
+            );
         }
-        let sketched = groups.par_iter().with_max_len(1).map(|(index, leaves)| {
+        let summaries = groups.par_iter().with_max_len(1).map(|(index, leaves)| {
             let (thread, mut tree) = (query.threads[*index], tree::Builder::new(DEFAULT_DEPTH));
             let tiles = leaves.iter().map(|blocks| {
                 let (start, end) = times(query, thread, blocks);
-                let mut sketch = Sketch::new(start, end, (end - start) / CELLS, &marks);
-                query.walk_piece(thread, blocks.clone(), &mut Both(&mut sketch, &mut tree));
-                (Tile { start, end, spans: sketch.merger.finish() }, sketch.crossings)
+                let mut spans = SpanBuilder::new(start, end, (end - start) / CELLS, &marks);
+                query.walk_piece(thread, blocks.clone(), &mut Tee(&mut spans, &mut tree));
+                (Tile { start, end, spans: spans.merger.finish() }, spans.crossings)
             });
             let tiles: Vec<_> = tiles.collect();
             tree.tree.nodes.shrink_to_fit();
             (tiles, tree.tree.nodes, tree.tree.cut_calls)
         });
-        let sketched: Vec<_> = sketched.collect();
+        let summaries: Vec<_> = summaries.collect();
 
         let mut parts: Vec<_> =
             query.threads.iter().map(|_| (Track::default(), Vec::new(), Vec::new())).collect();
         let mut cut_calls = 0;
-        for ((index, leaves), (sketches, profile, cut)) in groups.into_iter().zip(sketched) {
+        for ((index, leaves), (built, profile, cut)) in groups.into_iter().zip(summaries) {
             let (track, tiles, crossings) = &mut parts[index];
             track.leaves.extend(leaves.into_iter().map(|blocks| Leaf {
                 blocks,
@@ -118,7 +120,7 @@ impl<'a> Summary<'a> {
                 open_after: vec![],
             }));
             track.profiles.push(profile);
-            for (tile, crossing) in sketches {
+            for (tile, crossing) in built {
                 tiles.push(tile);
                 crossings.push(crossing);
             }
@@ -126,7 +128,7 @@ impl<'a> Summary<'a> {
         }
         let tracks = parts.into_iter().map(|(mut track, tiles, crossings)| {
             track.join_crossings(&tiles, crossings);
-            track.stack_up(tiles);
+            track.build_levels(tiles);
             track
         });
         Summary { query: selected, tracks: tracks.collect(), marks, cut_calls }
@@ -157,9 +159,10 @@ impl<'a> Summary<'a> {
         let coarse: Vec<_> = plan.iter().filter(is_coarse).collect();
         let read = coarse.par_iter().map(|&&(thread, _, leaf)| {
             let (tile, leaf) = (&self.tracks[thread].levels[0][leaf], &self.tracks[thread].leaves[leaf]);
-            let mut sketch = Within(Sketch::new(tile.start, tile.end, resolution, &self.marks), from, to);
-            self.query.walk_piece(self.query.threads[thread], leaf.blocks.clone(), &mut sketch);
-            sketch.0.merger.finish()
+            let mut spans =
+                OnScreen(SpanBuilder::new(tile.start, tile.end, resolution, &self.marks), from, to);
+            self.query.walk_piece(self.query.threads[thread], leaf.blocks.clone(), &mut spans);
+            spans.0.merger.finish()
         });
         let mut read = read.collect::<Vec<_>>().into_iter();
 
@@ -171,7 +174,7 @@ impl<'a> Summary<'a> {
                 let arriving = if level == 0 { &track.leaves[tile].arriving[..] } else { &[] };
                 let spans = arriving.iter().chain(fresh.as_ref().unwrap_or(&track.levels[level][tile].spans));
                 spans.filter(touches).for_each(|&span| merger.push(span));
-                let last_leaf = ((tile + 1) * FAN.pow(level as u32)).min(track.leaves.len()) - 1;
+                let last_leaf = ((tile + 1) * FANOUT.pow(level as u32)).min(track.leaves.len()) - 1;
                 open = &track.leaves[last_leaf].open_after;
             }
             open.iter().filter(touches).for_each(|&span| merger.push(span));
@@ -185,12 +188,13 @@ impl<'a> Summary<'a> {
         let (mut tree, mut edges) = (Tree::default(), Vec::new());
         for &thread in threads {
             let track = &self.tracks[thread];
-            for (group, tiles) in track.levels[0].chunks(FAN).enumerate() {
+            for (group, tiles) in track.levels[0].chunks(FANOUT).enumerate() {
                 if tiles[0].start >= from && tiles[tiles.len() - 1].end <= to {
-                    tree.absorb(&track.profiles[group]);
+                    tree.add_nodes(&track.profiles[group]);
                 } else {
-                    let touched =
-                        (group * FAN..).zip(tiles).filter(|(_, tile)| tile.end >= from && tile.start <= to);
+                    let touched = (group * FANOUT..)
+                        .zip(tiles)
+                        .filter(|(_, tile)| tile.end >= from && tile.start <= to);
                     edges.extend(touched.map(|(leaf, _)| (thread, track.leaves[leaf].blocks.clone())));
                 }
             }
@@ -203,16 +207,16 @@ impl<'a> Summary<'a> {
             builder.tree.nodes
         };
         for nodes in edges.par_iter().map(read).collect::<Vec<_>>() {
-            tree.absorb(&nodes);
+            tree.add_nodes(&nodes);
         }
         tree
     }
 }
 
 /// Leaves out the calls that are off the screen, of which a leaf has very many when it is seen from close by.
-struct Within<'a>(Sketch<'a>, u64, u64);
+struct OnScreen<'a>(SpanBuilder<'a>, u64, u64);
 
-impl Visitor for Within<'_> {
+impl Visitor for OnScreen<'_> {
     #[inline(always)]
     fn enter(&mut self, frame: &Frame) {
         self.0.enter(frame);
@@ -233,7 +237,8 @@ impl Visitor for Within<'_> {
 impl Track {
     /// Puts together the calls that leaves have only a stretch of.
     fn join_crossings(&mut self, tiles: &[Tile], crossings: Vec<Vec<Crossing>>) {
-        // Each whole call, with the first and the last leaf that it is in. `open` has places in that, by row.
+        // `calls` has each whole call with the first and the last leaf that it is in. `open` has the indices of
+        // those that go on into the next leaf, sorted by row.
         let (mut calls, mut open) = (Vec::<(Span, usize, usize)>::new(), Vec::<usize>::new());
         for (leaf, mut crossings) in crossings.into_iter().enumerate() {
             let follows = leaf > 0 && tiles[leaf - 1].end == tiles[leaf].start;
@@ -269,16 +274,16 @@ impl Track {
         }
     }
 
-    fn stack_up(&mut self, tiles: Vec<Tile>) {
+    fn build_levels(&mut self, tiles: Vec<Tile>) {
         let crossing = self.leaves.iter().flat_map(|leaf| leaf.arriving.iter().chain(&leaf.open_after));
         let all = tiles.iter().flat_map(|tile| &tile.spans).chain(crossing);
         self.rows = all.map(|span| span.row + 1).max().unwrap_or(0);
         self.levels.push(tiles);
-        while let Some(below) = self.levels.last().filter(|tiles| tiles.len() > FAN) {
-            let above = below.chunks(FAN).enumerate().map(|(index, tiles)| {
+        while let Some(below) = self.levels.last().filter(|tiles| tiles.len() > FANOUT) {
+            let above = below.chunks(FANOUT).enumerate().map(|(index, tiles)| {
                 let (start, end) = (tiles[0].start, tiles[tiles.len() - 1].end);
                 let mut merger = Merger::new((end - start) / CELLS);
-                for (tile, leaf) in tiles.iter().zip(&self.leaves[index * FAN..]) {
+                for (tile, leaf) in tiles.iter().zip(&self.leaves[index * FANOUT..]) {
                     let arriving = if self.levels.len() == 1 { &leaf.arriving[..] } else { &[] };
                     arriving.iter().chain(&tile.spans).for_each(|&span| merger.push(span));
                 }
@@ -301,7 +306,7 @@ impl Track {
             match () {
                 () if tile.end < view.0 || tile.start > view.1 => {}
                 () if level == 0 || tile.resolution() <= view.2 => take(level, index),
-                () => self.choose(level - 1, index * FAN..(index + 1) * FAN, view, take),
+                () => self.choose(level - 1, index * FANOUT..(index + 1) * FANOUT, view, take),
             }
         }
     }

@@ -12,7 +12,7 @@ use tracer_rt::jit::files::{DumpEvent, DumpHeader, DumpRecord, perf_map_line};
 use tracer_rt::jit::journal::LIVE;
 use tracer_rt::region::Preface;
 
-use super::history::{Answer, History, Holder};
+use super::history::{History, Lookup, Mapping};
 use crate::{os, text};
 
 const READ_BYTES: u64 = 1 << 20;
@@ -33,11 +33,11 @@ pub struct Files {
     /// How far each file has been read.
     dump_offset: u64,
     map_offset: u64,
-    /// By `code_index`, for moves.
+    /// The dump's names by `code_index`, which is all that a record of moved code has.
     dumped_names: FxHashMap<u64, Rc<str>>,
-    /// Times count from the start of the run.
+    /// The names from the jitdump, with times that count from the start of the run.
     timed: History,
-    /// Times only give the order.
+    /// The names from the perf map, and from a jitdump with another clock. Their times only number them.
     untimed: History,
     /// The perf map's last line, while it has no newline. It is read again each time, as it may be half written.
     last_line: Option<(Range<u64>, Rc<str>)>,
@@ -49,7 +49,7 @@ pub struct Files {
 }
 
 /// Feeds `take` what is new in a file. That returns how many bytes it is done with, which may be more than it got.
-fn read_on(mut file: File, mut offset: u64, mut take: impl FnMut(&[u8]) -> usize) -> u64 {
+fn read_from(mut file: File, mut offset: u64, mut take: impl FnMut(&[u8]) -> usize) -> u64 {
     let mut bytes = Vec::new();
     loop {
         bytes.clear();
@@ -63,24 +63,26 @@ fn read_on(mut file: File, mut offset: u64, mut take: impl FnMut(&[u8]) -> usize
 }
 
 impl Files {
-    /// Returns whether there is news. With `for_certain`, a dump is looked for however lately that was done.
-    pub fn catch_up(&mut self, pid: u32, run: &Preface, folders: &[PathBuf], for_certain: bool) -> bool {
+    /// Reads what the files have gained, and returns whether there was anything. With `must_search`, a missing dump
+    /// is looked for even if that was done a moment ago.
+    pub fn catch_up(&mut self, pid: u32, run: &Preface, folders: &[PathBuf], must_search: bool) -> bool {
         let open = |path: &Path| os::open_jit_file(path, run.start_wall_ns);
         if self.dump.is_none()
-            && (for_certain || self.searched_at.is_none_or(|at| at.elapsed() > SEARCH_INTERVAL))
+            && (must_search || self.searched_at.is_none_or(|at| at.elapsed() > SEARCH_INTERVAL))
         {
             self.dump = os::jitdump_places(pid, folders).find(|path| open(path).is_some());
             self.searched_at = Some(Instant::now());
         }
         let before = (self.dump_offset, self.map_offset, self.last_line.clone());
         if let Some(file) = self.dump.as_deref().and_then(open) {
-            self.dump_offset = read_on(file, self.dump_offset, |bytes| self.take_dump(bytes, run.start_ns));
+            self.dump_offset =
+                read_from(file, self.dump_offset, |bytes| self.parse_dump(bytes, run.start_ns));
         }
         if let Some(file) = os::perf_map_path(pid).as_deref().and_then(open) {
             let written = file.metadata().and_then(|status| status.modified()).unwrap_or(UNIX_EPOCH);
             let since_start = written.duration_since(UNIX_EPOCH + Duration::from_nanos(run.start_wall_ns));
             self.map_written_ns = since_start.map_or(0, |time| time.as_nanos() as u64);
-            self.map_offset = read_on(file, self.map_offset, |bytes| self.take_map(bytes));
+            self.map_offset = read_from(file, self.map_offset, |bytes| self.parse_map(bytes));
         }
         before != (self.dump_offset, self.map_offset, self.last_line.clone())
     }
@@ -96,9 +98,9 @@ impl Files {
     #[cfg(any(test, fuzzing))]
     pub fn of_bytes(dump: &[u8], map: &[u8]) -> Files {
         let mut files = Files::default();
-        let header_len = files.take_dump(dump, 0);
-        files.take_dump(dump.get(header_len..).unwrap_or_default(), 0);
-        files.take_map(map);
+        let header_len = files.parse_dump(dump, 0);
+        files.parse_dump(dump.get(header_len..).unwrap_or_default(), 0);
+        files.parse_map(map);
         files
     }
 
@@ -106,7 +108,7 @@ impl Files {
         self.untimed.add(0, addresses, self.untimed.len() as u64..LIVE, name);
     }
 
-    fn take_map(&mut self, bytes: &[u8]) -> usize {
+    fn parse_map(&mut self, bytes: &[u8]) -> usize {
         let len = match memchr::memrchr(b'\n', bytes) {
             Some(end) => end + 1,
             // A line that fills the buffer is cut there.
@@ -121,7 +123,7 @@ impl Files {
         len
     }
 
-    fn take_dump(&mut self, bytes: &[u8], start_ns: u64) -> usize {
+    fn parse_dump(&mut self, bytes: &[u8], start_ns: u64) -> usize {
         let Some(header) = self.header else {
             self.header = DumpHeader::parse(bytes);
             return self.header.map_or(0, |header| header.len);
@@ -159,24 +161,24 @@ impl Files {
         offset
     }
 
-    /// What the dump says so far.
-    pub fn dumped_at(&self, address: u64, time: u64) -> Answer {
+    /// Looks an address up in the part of the dump that has been read.
+    pub fn dumped_at(&self, address: u64, time: u64) -> Lookup {
         self.timed.at(0, address, time)
     }
 
     /// The names that an address may have had within these times. A dump's times decide if they can.
     pub fn names(&self, address: u64, times: RangeInclusive<u64>) -> Vec<String> {
-        let mut holders = self.timed.holders(0, address, times);
-        if holders.is_empty() {
-            holders = self.untimed.holders(0, address, 0..=LIVE);
+        let mut mappings = self.timed.mappings(0, address, times);
+        if mappings.is_empty() {
+            mappings = self.untimed.mappings(0, address, 0..=LIVE);
             if let Some((addresses, name)) = &self.last_line
                 && addresses.contains(&address)
             {
-                holders.push(Holder { start: addresses.start, born: LIVE, name: name.clone() });
+                mappings.push(Mapping { start: addresses.start, born: LIVE, name: name.clone() });
             }
         }
         let mut seen = FxHashSet::default();
-        let names = holders.into_iter().map(|holder| holder.name_of(address));
+        let names = mappings.into_iter().map(|mapping| mapping.name_of(address));
         names.filter(|name| seen.insert(name.clone())).take(MAX_CANDIDATES).collect()
     }
 }
@@ -207,8 +209,8 @@ mod tests {
     #[test]
     fn half_a_line_is_replaced_by_the_whole() {
         let mut files = Files::default();
-        assert_eq!(files.take_map(b"100 40 lay"), 0);
-        assert_eq!(files.take_map(b"100 40 layout\n"), 14);
+        assert_eq!(files.parse_map(b"100 40 lay"), 0);
+        assert_eq!(files.parse_map(b"100 40 layout\n"), 14);
         assert_eq!(files.names(0x100, 0..=0), ["layout"]);
     }
 }

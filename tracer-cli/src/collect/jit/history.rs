@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use tracer_rt::jit::journal::LIVE;
 
-/// Ranges of one order of size sort together, so that a search knows how far back one of them can start.
+/// Ranges whose sizes have the same logarithm (`size_order`) sort together, so that a search knows how far before
+/// an address one of them can start.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     pid: u32,
@@ -15,7 +16,7 @@ struct Key {
     born: u64,
 }
 
-struct Life {
+struct Entry {
     end: u64,
     died: u64,
     name: Rc<str>,
@@ -23,21 +24,21 @@ struct Life {
 
 #[derive(Default)]
 pub struct History {
-    lives: BTreeMap<Key, Life>,
-    /// A bit for each order of size that there has been.
+    entries: BTreeMap<Key, Entry>,
+    /// Bit N is set if any key has had `size_order` N.
     size_orders: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Holder {
+pub struct Mapping {
     pub start: u64,
     pub born: u64,
     pub name: Rc<str>,
 }
 
-impl Holder {
-    fn new((key, life): (&Key, &Life)) -> Holder {
-        Holder { start: key.start, born: key.born, name: life.name.clone() }
+impl Mapping {
+    fn new((key, life): (&Key, &Entry)) -> Mapping {
+        Mapping { start: key.start, born: key.born, name: life.name.clone() }
     }
 
     /// An engine may give one name to several functions that lie together.
@@ -50,15 +51,15 @@ impl Holder {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Answer {
-    pub holder: Option<Holder>,
-    /// It holds at least until this time.
+pub struct Lookup {
+    pub mapping: Option<Mapping>,
+    /// The result stays the same at least until this time.
     pub until: u64,
 }
 
 impl History {
     pub fn len(&self) -> usize {
-        self.lives.len()
+        self.entries.len()
     }
 
     /// Replaces what was known of the same registration.
@@ -66,10 +67,10 @@ impl History {
         let Some(size_order) = addresses.end.saturating_sub(addresses.start).checked_ilog2() else { return };
         self.size_orders |= 1 << size_order;
         let key = Key { pid, size_order, start: addresses.start, born: life.start };
-        self.lives.insert(key, Life { end: addresses.end, died: life.end, name });
+        self.entries.insert(key, Entry { end: addresses.end, died: life.end, name });
     }
 
-    /// Ends what these processes had at `time`.
+    /// Marks all the code that these processes had at `time` as freed then.
     pub fn end(&mut self, pids: RangeInclusive<u32>, time: u64) {
         let [first, last] = [(*pids.start(), 0), (*pids.end(), u32::MAX)].map(|(pid, size_order)| Key {
             pid,
@@ -78,14 +79,14 @@ impl History {
             born: 0,
         });
         for (_, life) in
-            self.lives.range_mut(first..=last).filter(|(key, life)| key.born <= time && life.died == LIVE)
+            self.entries.range_mut(first..=last).filter(|(key, life)| key.born <= time && life.died == LIVE)
         {
             life.died = time;
         }
     }
 
     pub fn forget_ended_before(&mut self, time: u64) {
-        self.lives.retain(|_, life| life.died >= time);
+        self.entries.retain(|_, life| life.died >= time);
     }
 
     /// The last key of each start and size that could reach `address`.
@@ -98,40 +99,40 @@ impl History {
                 born: 0,
             };
             let last =
-                move |start| self.lives.range(lowest..=Key { start, born: u64::MAX, ..lowest }).next_back();
+                move |start| self.entries.range(lowest..=Key { start, born: u64::MAX, ..lowest }).next_back();
             let below = move |key: &Key| key.start.checked_sub(1).filter(|&start| start >= lowest.start);
             std::iter::successors(last(address), move |(key, _)| last(below(key)?)).map(|(key, _)| *key)
         })
     }
 
     /// All that held `address` at some time within `times`, in the order of time.
-    pub fn holders(&self, pid: u32, address: u64, times: RangeInclusive<u64>) -> Vec<Holder> {
+    pub fn mappings(&self, pid: u32, address: u64, times: RangeInclusive<u64>) -> Vec<Mapping> {
         let (from, to) = times.into_inner();
         let born = self
             .near(pid, address)
             .filter(|_| from < to)
-            .flat_map(|last| self.lives.range(Key { born: from + 1, ..last }..=Key { born: to, ..last }));
-        let mut later: Vec<_> = born.filter(|(_, life)| address < life.end).map(Holder::new).collect();
-        later.sort_by_key(|holder| holder.born);
-        self.at(pid, address, from).holder.into_iter().chain(later).collect()
+            .flat_map(|last| self.entries.range(Key { born: from + 1, ..last }..=Key { born: to, ..last }));
+        let mut later: Vec<_> = born.filter(|(_, life)| address < life.end).map(Mapping::new).collect();
+        later.sort_by_key(|mapping| mapping.born);
+        self.at(pid, address, from).mapping.into_iter().chain(later).collect()
     }
 
     /// Where several ranges have the address, as when an engine does not tell of frees, the latest counts.
-    pub fn at(&self, pid: u32, address: u64, time: u64) -> Answer {
-        let (mut latest, mut until) = (None::<(&Key, &Life)>, u64::MAX);
+    pub fn at(&self, pid: u32, address: u64, time: u64) -> Lookup {
+        let (mut latest, mut until) = (None::<(&Key, &Entry)>, u64::MAX);
         for last in self.near(pid, address) {
-            let then = self.lives.range(Key { born: 0, ..last }..=Key { born: time, ..last }).next_back();
+            let then = self.entries.range(Key { born: 0, ..last }..=Key { born: time, ..last }).next_back();
             if let Some(found) = then.filter(|(_, life)| address < life.end) {
                 latest = latest.into_iter().chain([found]).max_by_key(|(key, _)| key.born);
             }
             if last.born > time {
-                let next = self.lives.range(Key { born: time + 1, ..last }..).next();
+                let next = self.entries.range(Key { born: time + 1, ..last }..).next();
                 until = next.map_or(until, |(key, _)| key.born.min(until));
             }
         }
         let alive = latest.filter(|(_, life)| time < life.died);
-        Answer {
-            holder: alive.map(Holder::new),
+        Lookup {
+            mapping: alive.map(Mapping::new),
             until: alive.map_or(until, |(_, life)| life.died.min(until)),
         }
     }
@@ -164,8 +165,8 @@ mod tests {
                 lives.iter().find(|(addresses, life)| addresses.contains(&address) && life.contains(&time)).map(|it| it.1.start)
             };
             for (address, time) in (0..100).step_by(3).flat_map(|address| (0..30).map(move |time| (address, time))) {
-                let Answer { holder, until } = history.at(1, address, time);
-                prop_assert_eq!(holder.map(|holder| holder.born), truth(address, time));
+                let Lookup { mapping, until } = history.at(1, address, time);
+                prop_assert_eq!(mapping.map(|mapping| mapping.born), truth(address, time));
                 prop_assert!(until > time && (time..until.min(31)).all(|later| truth(address, later) == truth(address, time)));
             }
         }

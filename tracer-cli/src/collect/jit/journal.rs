@@ -11,8 +11,8 @@ use crate::trace::StackMaps;
 const MAX_UNFINISHED: usize = 1 << 14;
 
 #[derive(Default)]
-pub struct Follower {
-    /// Times are ticks.
+pub struct JournalReader {
+    /// Its times are ticks of the counter.
     pub history: History,
     /// The first ticket that has not been looked at, and earlier ones whose writers had not finished.
     pub next_ticket: u64,
@@ -25,8 +25,8 @@ pub struct Follower {
     pub has_missed_some: bool,
 }
 
-impl Follower {
-    /// Returns whether there may be news.
+impl JournalReader {
+    /// Reads the records that are new. Returns whether there may have been any.
     pub fn catch_up(&mut self, region: &Region) -> bool {
         let (journal, cpu) = (region.journal(), region.preface().cpu_name());
         let hand = journal.hand();
@@ -54,7 +54,7 @@ impl Follower {
         true
     }
 
-    /// False if it must be tried again.
+    /// Reads one record. Returns false if its writer has not finished, so that it must be tried again.
     fn take(&mut self, journal: Journal, ticket: u64, cpu: &str, spare_bytes: &mut usize) -> bool {
         let record = match journal.read(ticket) {
             Found::Record(record) => record,

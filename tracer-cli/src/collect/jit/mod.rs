@@ -20,12 +20,12 @@ use crate::text::demangle::Spellings;
 use crate::trace::{Function, FunctionId, Place, Record, Status};
 use crate::{os, text};
 pub use files::Files;
-use journal::Follower;
+use journal::JournalReader;
 
 /// A collector looks for history that it can forget when it has this much more than it kept the last time.
 const HISTORY_SLACK: usize = 1 << 17;
 
-/// Where functions get their ids.
+/// The next free function id, and the list that the records of new functions go to.
 pub struct FunctionTable<'a> {
     pub next: &'a mut FunctionId,
     pub records: &'a mut Vec<Record>,
@@ -39,7 +39,7 @@ impl FunctionTable<'_> {
     }
 }
 
-/// The calls at one address that were given one id by a file.
+/// A function that was named from a perf map or jitdump. Its name may still change, as more of the file is read.
 struct Tentative {
     /// The process, the address, and the time of the dump's record if there was one.
     key: (u32, u64, Option<u64>),
@@ -50,21 +50,21 @@ struct Tentative {
 
 pub struct JitNames<'a> {
     region: &'a Region,
-    journal: Follower,
+    journal: JournalReader,
     kept_history: usize,
     /// Code that is compiled again under one name is one function.
     ids: FxHashMap<String, FunctionId>,
-    /// By process and address: the ticks within which an answer holds.
-    answers: FxHashMap<(u32, u64), (std::ops::Range<u64>, Option<FunctionId>)>,
+    /// For each process and address, the function that was last found there and the ticks within which that holds.
+    cache: FxHashMap<(u32, u64), (std::ops::Range<u64>, Option<FunctionId>)>,
     /// Each process's files, and whether they have been read since the last chunk was copied.
     files: FxHashMap<u32, (Files, bool)>,
-    /// `None` until they are needed. There are none unless files are wanted.
+    /// The folders to look for jitdumps in, or `None` until they are first needed. Without `--jit` there are none.
     folders: Option<Vec<PathBuf>>,
     tentative_ids: FxHashMap<(u32, u64, Option<u64>), FunctionId>,
     tentative: FxHashMap<FunctionId, Tentative>,
     needs_revision: bool,
-    /// Whether it could matter that the journal has lost its oldest records.
-    lacked_something: bool,
+    /// Whether the journal was asked for something that it may have overwritten.
+    has_failed_lookup: bool,
 }
 
 fn named(name: String) -> Function {
@@ -86,23 +86,23 @@ impl<'a> JitNames<'a> {
         let known = (0..).zip(functions).filter(|(_, function)| function.place == Place::Generated);
         JitNames {
             region,
-            journal: Follower::default(),
+            journal: JournalReader::default(),
             kept_history: 0,
             ids: known.filter_map(|(id, function)| Some((function.symbol.clone()?, id))).collect(),
-            answers: FxHashMap::default(),
+            cache: FxHashMap::default(),
             files: FxHashMap::default(),
             folders: None,
             tentative_ids: FxHashMap::default(),
             tentative: FxHashMap::default(),
             needs_revision: false,
-            lacked_something: false,
+            has_failed_lookup: false,
         }
     }
 
     /// Call it after events have been copied: their code was registered before it ran.
     pub fn catch_up(&mut self) {
         if self.journal.catch_up(self.region) || !self.files.is_empty() {
-            self.answers.clear();
+            self.cache.clear();
         }
         self.files.values_mut().for_each(|(_, is_current)| *is_current = false);
     }
@@ -113,7 +113,7 @@ impl<'a> JitNames<'a> {
     }
 
     pub fn warn(&self, status: &mut Status) {
-        if self.journal.has_missed_some && self.lacked_something {
+        if self.journal.has_missed_some && self.has_failed_lookup {
             status.warn("the oldest names and stack maps of freed JIT code were overwritten; a larger buffer keeps more");
         }
         if let Some(path) = self.files.values().filter_map(|(files, _)| files.damaged_dump()).min() {
@@ -158,11 +158,11 @@ impl<'a> JitNames<'a> {
         mut functions: FunctionTable,
     ) -> (Option<FunctionId>, u64) {
         let known =
-            self.answers.get(&(at.pid, address)).filter(|(ticks, _)| ticks.contains(&at.ticks)).cloned();
+            self.cache.get(&(at.pid, address)).filter(|(ticks, _)| ticks.contains(&at.ticks)).cloned();
         let (ticks, id) = known.unwrap_or_else(|| {
-            let answer = self.journal.history.at(at.pid, address, at.ticks);
-            self.lacked_something |= answer.holder.is_none();
-            let (id, until) = match answer.holder.map(|holder| holder.name_of(address)) {
+            let lookup = self.journal.history.at(at.pid, address, at.ticks);
+            self.has_failed_lookup |= lookup.mapping.is_none();
+            let (id, until) = match lookup.mapping.map(|mapping| mapping.name_of(address)) {
                 Some(name) => {
                     let id =
                         self.ids.entry(name).or_insert_with_key(|name| functions.add(named(name.clone())));
@@ -170,8 +170,8 @@ impl<'a> JitNames<'a> {
                 }
                 None => self.by_files(address, at, &mut functions).unwrap_or((None, u64::MAX)),
             };
-            let found = (at.ticks..until.min(answer.until), id);
-            self.answers.insert((at.pid, address), found.clone());
+            let found = (at.ticks..until.min(lookup.until), id);
+            self.cache.insert((at.pid, address), found.clone());
             found
         });
         id.inspect(|&id| self.was_called(id, at.ns));
@@ -197,8 +197,8 @@ impl<'a> JitNames<'a> {
         if !std::mem::replace(is_current, true) {
             self.needs_revision |= files.catch_up(at.pid, self.region.preface(), folders, false);
         }
-        let answer = files.dumped_at(address, at.ns);
-        let key = (at.pid, address, answer.holder.map(|holder| holder.born));
+        let lookup = files.dumped_at(address, at.ns);
+        let key = (at.pid, address, lookup.mapping.map(|mapping| mapping.born));
         let id = *self.tentative_ids.entry(key).or_insert_with(|| {
             let function = one_of(address, files.names(address, at.ns..=at.ns));
             let id = functions.add(function.clone());
@@ -206,7 +206,7 @@ impl<'a> JitNames<'a> {
             id
         });
         let ticks_left =
-            (u128::from(answer.until.saturating_sub(at.ns)) << 32) / u128::from(self.region.rate().0.max(1));
+            (u128::from(lookup.until.saturating_sub(at.ns)) << 32) / u128::from(self.region.rate().0.max(1));
         Some((Some(id), at.ticks.saturating_add(ticks_left.try_into().unwrap_or(u64::MAX))))
     }
 
@@ -218,13 +218,13 @@ impl<'a> JitNames<'a> {
         let folders = self.folders.insert(folders_of(self.region));
         for (&pid, (files, _)) in &mut self.files {
             let lacks_name = |it: &Tentative| it.key.0 == pid && it.function.symbol.is_none();
-            let for_certain = self.tentative.values().any(lacks_name);
-            self.needs_revision |= files.catch_up(pid, self.region.preface(), folders, for_certain);
+            let must_search = self.tentative.values().any(lacks_name);
+            self.needs_revision |= files.catch_up(pid, self.region.preface(), folders, must_search);
         }
         if !std::mem::take(&mut self.needs_revision) {
             return;
         }
-        self.answers.clear();
+        self.cache.clear();
         self.tentative.retain(|&id, Tentative { key, first_ns, last_ns, function }| {
             let (pid, address, dumped_at) = *key;
             let files = &self.files[&pid].0;
@@ -240,17 +240,17 @@ impl<'a> JitNames<'a> {
 
     /// The function that holds an instruction. A process names those of its crash in the journal.
     pub fn holding(&self, pid: u32, address: u64, ticks: u64) -> Option<Function> {
-        self.journal.history.at(pid, address, ticks).holder.map(|holder| named(holder.name.to_string()))
+        self.journal.history.at(pid, address, ticks).mapping.map(|mapping| named(mapping.name.to_string()))
     }
 
     /// The sections of stack maps that are new, with the names that their functions had.
     pub fn take_stack_maps(&mut self) -> impl Iterator<Item = Record> {
         let history = &self.journal.history;
-        self.lacked_something |= !self.journal.sections.is_empty();
+        self.has_failed_lookup |= !self.journal.sections.is_empty();
         self.journal.sections.drain(..).map(|mut section| {
             let functions = stackmap::maps(&section.bytes).flatten().flat_map(|map| map.functions());
             let name = |address| {
-                Some((address, history.at(section.pid, address, section.ticks).holder?.name_of(address)))
+                Some((address, history.at(section.pid, address, section.ticks).mapping?.name_of(address)))
             };
             section.names = functions.filter_map(|function| name(function.address)).collect();
             Record::StackMaps(section)

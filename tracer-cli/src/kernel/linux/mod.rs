@@ -59,13 +59,13 @@ pub struct Observer {
     events: Vec<(i32, perf::Event)>,
     /// The reader wakes when this is closed.
     reader: Option<(PipeWriter, JoinHandle<()>)>,
-    /// It gets the region to serve.
+    /// The prober's thread, and the channel on which it gets the ring file whose processes ask it for probes.
     prober: Option<(mpsc::Sender<Region>, JoinHandle<()>)>,
     region: Option<Region>,
     holds_program: bool,
 }
 
-fn following(config: &ObserverConfig) -> perf_event_attr {
+fn task_attributes(config: &ObserverConfig) -> perf_event_attr {
     let mut attributes = perf::attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY);
     attributes.set_task(1);
     attributes.set_comm(1);
@@ -75,7 +75,7 @@ fn following(config: &ObserverConfig) -> perf_event_attr {
     attributes
 }
 
-fn kernel_stacks() -> perf_event_attr {
+fn kernel_stack_attributes() -> perf_event_attr {
     let mut attributes = perf::attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES);
     attributes.sample_period = 1;
     attributes.sample_type |= u64::from(abi::PERF_SAMPLE_CALLCHAIN);
@@ -84,10 +84,11 @@ fn kernel_stacks() -> perf_event_attr {
     attributes
 }
 
-/// Events take a descriptor for each thread and CPU. A program must have been started before this is done.
-fn allow_many_descriptors() {
+/// Events take a descriptor for each thread and CPU. The traced program must have been started already, or it would
+/// inherit the higher limit.
+fn raise_descriptor_limit() {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: a place for the limit, and then the limit.
+    // SAFETY: both calls get a pointer to a valid `rlimit`.
     unsafe {
         if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
             libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
@@ -96,13 +97,14 @@ fn allow_many_descriptors() {
 }
 
 impl Observer {
-    /// The outer error refuses a wish that makes no sense. The inner says why the system lets nothing be observed.
+    /// The outer error is for a request that makes no sense. The inner one says why the system lets nothing be
+    /// observed.
     pub fn new(config: &ObserverConfig, tracee: Tracee, search: &Search) -> Result<Result<Observer, String>> {
         if let Tracee::Process(pid) = tracee {
             let owner = process::of_thread(pid).filter(|_| process::is_running(pid));
             let owner = owner.with_context(|| format!("there is no process {pid}"))?;
             ensure!(owner == pid, "{pid} is a thread of process {owner}; give that");
-            allow_many_descriptors();
+            raise_descriptor_limit();
         }
         let is_busy = !config.probes.is_empty() || config.kernel_stacks;
         let rings = match Rings::new(if is_busy { 4 << 20 } else { 512 << 10 }) {
@@ -132,9 +134,9 @@ impl Observer {
         Ok(Ok(observer))
     }
 
-    /// For the next program, call it when no other will be started first.
+    /// Opens the events. With [`Tracee::NextExec`], the tracee must be the next program that this thread starts.
     pub fn follow(&mut self, config: &ObserverConfig, tracee: Tracee) -> Result<(), String> {
-        self.open(following(config), tracee).map_err(|error| perf::refusal(&error, 2))?;
+        self.open(task_attributes(config), tracee).map_err(|error| perf::refusal(&error, 2))?;
         if config.kernel_stacks {
             self.add_kernel_stacks(tracee);
         }
@@ -157,7 +159,7 @@ impl Observer {
 
     fn add_kernel_stacks(&mut self, tracee: Tracee) {
         let had = self.events.len();
-        let opened = self.open(kernel_stacks(), tracee).map_err(|error| perf::refusal(&error, 1));
+        let opened = self.open(kernel_stack_attributes(), tracee).map_err(|error| perf::refusal(&error, 1));
         match opened.and_then(|()| KernelSymbols::read()) {
             Ok(symbols) => self.shared.queue().kernel_symbols = Some(symbols),
             Err(why) => {
@@ -169,7 +171,8 @@ impl Observer {
         }
     }
 
-    /// No record tells of the names that threads have, or of the waits that they are in.
+    /// The kernel only reports changes, so the names that threads have already and the waits that they are in are
+    /// read from /proc.
     fn describe_threads(&self, pid: u32, with_waits: bool) {
         for tid in process::threads(pid) {
             let (mut queue, now) = (self.shared.queue(), monotonic_ns());
@@ -199,15 +202,16 @@ impl Observer {
             Tracee::NextExec(program) => (program.to_owned(), None),
             Tracee::Process(pid) => (Default::default(), Some(pid)),
         };
-        let ((tell, told), (lend, lent)) = (mpsc::channel(), mpsc::channel::<Region>());
+        let ((report_ready, ready), (region_sender, region_receiver)) =
+            (mpsc::channel(), mpsc::channel::<Region>());
         let work = move || {
             let tracee = pid.map_or(Tracee::NextExec(&program), Tracee::Process);
             let mut prober = match Prober::new(&shared, &config, tracee, search) {
                 Ok(prober) => prober,
-                Err(error) => return tell.send(Err(error)).unwrap_or(()),
+                Err(error) => return report_ready.send(Err(error)).unwrap_or(()),
             };
-            let _ = tell.send(Ok(prober.lacks_shim && pid.is_none()));
-            if let Ok(region) = lent.recv() {
+            let _ = report_ready.send(Ok(prober.lacks_shim && pid.is_none()));
+            if let Ok(region) = region_receiver.recv() {
                 while !shared.stopping.load(SeqCst) {
                     let probing = &region.header().probing;
                     probing.serve(&SYSTEM, RESCAN_NS, |was_asked| prober.update(was_asked));
@@ -222,8 +226,8 @@ impl Observer {
             }
             prober.finish();
         };
-        self.prober = Some((lend, std::thread::Builder::new().name("prober".into()).spawn(work)?));
-        self.holds_program = told.recv().unwrap_or_else(|_| Err(anyhow!("the probes could not be set")))?;
+        self.prober = Some((region_sender, std::thread::Builder::new().name("prober".into()).spawn(work)?));
+        self.holds_program = ready.recv().unwrap_or_else(|_| Err(anyhow!("the probes could not be set")))?;
         // Being traced would take the privileges of a setuid program away.
         let is_plain =
             |program: &std::path::Path| program.metadata().is_ok_and(|status| status.mode() & 0o6000 == 0);
@@ -237,15 +241,15 @@ impl Observer {
     /// The region must stay mapped until this has been dropped.
     pub unsafe fn join(&mut self, region: &Region) {
         self.region = Some(*region);
-        if let Some((lend, _)) = &self.prober {
+        if let Some((region_sender, _)) = &self.prober {
             region.header().probing.announce(&SYSTEM, std::process::id());
-            let _ = lend.send(*region);
+            let _ = region_sender.send(*region);
         }
     }
 
     /// Says that the program has been started.
     pub fn started(&self, pid: u32) {
-        allow_many_descriptors();
+        raise_descriptor_limit();
         if let Some(region) = self.region.as_ref().filter(|_| self.holds_program) {
             os::while_held(pid, || region.header().probing.ask(&SYSTEM));
         }
@@ -274,9 +278,9 @@ impl Observer {
     /// Takes all probes and events away. What they have reported can still be taken.
     pub fn stop(&mut self) {
         self.shared.stopping.store(true, SeqCst);
-        if let Some((lend, thread)) = self.prober.take() {
+        if let Some((region_sender, thread)) = self.prober.take() {
             self.region.inspect(|region| _ = region.header().probing.nudge(&SYSTEM));
-            drop(lend);
+            drop(region_sender);
             let _ = thread.join();
         }
         self.events.clear();

@@ -16,7 +16,7 @@ const LARGEST_RECORD: u64 = 4096 + 64;
 /// An event, which is gone when this is dropped or the process ends.
 pub struct Event {
     file: File,
-    /// Gets the count of its records that found no room.
+    /// When the event is closed, the number of its records that found the ring full is added to this.
     lost: Arc<AtomicU64>,
 }
 
@@ -93,7 +93,7 @@ impl Ring {
         attributes.set_watermark(1);
         attributes.wakeup_watermark = bytes as u32 / 8;
         let owner = Event::open(attributes, 0, cpu)?;
-        // SAFETY: it has no conditions.
+        // SAFETY: `sysconf` takes any name, and touches no memory of ours.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let mapping = MmapOptions::new().len(page + bytes.max(page)).map_raw(&owner.file);
         let locked =
@@ -142,20 +142,21 @@ fn online_cpus() -> Vec<i32> {
         Some(first.parse().ok()?..=last.parse().ok()?)
     });
     let cpus: Vec<i32> = ranges.flatten().collect();
-    // SAFETY: it has no conditions.
+    // SAFETY: `sysconf` takes any name, and touches no memory of ours.
     let count = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as i32;
     if cpus.is_empty() { (0..count).collect() } else { cpus }
 }
 
 impl Rings {
-    /// Each has `bytes` at most, a power of two; less if the system does not lock that much.
+    /// Makes a ring of `bytes`, a power of two, for each CPU. They are smaller if the system does not lock that
+    /// much memory.
     pub fn new(bytes: usize) -> io::Result<Rings> {
-        const LEAST: usize = 32 << 10;
+        const MIN_BYTES: usize = 32 << 10;
         let cpus = online_cpus();
         let mut bytes = bytes.min(((128 << 20) / cpus.len().next_power_of_two()).max(512 << 10));
         loop {
             match cpus.iter().map(|&cpu| Ring::new(cpu, bytes)).collect::<io::Result<_>>() {
-                Err(error) if error.raw_os_error().is_none() && bytes > LEAST => bytes /= 2,
+                Err(error) if error.raw_os_error().is_none() && bytes > MIN_BYTES => bytes /= 2,
                 each => return Ok(Rings { each: each?, lost: Arc::default() }),
             }
         }
@@ -166,7 +167,7 @@ impl Rings {
         let open = |ring: &Ring| {
             let mut event = Event::open(attributes, tid, ring.cpu)?;
             event.lost = self.lost.clone();
-            // SAFETY: two descriptors of events.
+            // SAFETY: both descriptors are of perf events that are still open.
             match unsafe {
                 perf_event_open_sys::ioctls::SET_OUTPUT(event.descriptor(), ring.owner.descriptor())
             } {
@@ -198,7 +199,7 @@ impl Rings {
         let descriptors = self.each.iter().map(|ring| ring.owner.descriptor()).chain([alarm.as_raw_fd()]);
         let mut polled: Vec<_> =
             descriptors.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }).collect();
-        // SAFETY: that many valid entries.
+        // SAFETY: the pointer and the length are those of `polled`.
         unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as libc::nfds_t, milliseconds) };
     }
 }

@@ -21,11 +21,12 @@ use crate::text::counted;
 
 #[derive(Default)]
 struct Process {
-    /// What each probe has become, by its target and bias. `None` if it could not be set.
+    /// The probes that are set, by their target and their module's load bias. `None` stands for one that could not
+    /// be.
     set: FxHashMap<(u32, u64), Option<Rc<Probe>>>,
-    /// By address.
+    /// The perf events of each breakpoint, by its address.
     breakpoints: FxHashMap<u64, Vec<(i32, Event)>>,
-    /// They hold wherever the file is mapped, also after `exec`.
+    /// The BPF links of uprobes. They hold wherever their file is mapped, also after `exec`.
     links: Vec<Link>,
     linked: FxHashSet<(FileId, u64)>,
 }
@@ -39,8 +40,8 @@ pub struct Prober<'a> {
     /// The ranks of the specs that have been set somewhere, or failed to be.
     tried: FxHashSet<usize>,
     warned: FxHashSet<String>,
-    has_been_asked: bool,
-    /// No shim will tell of exceptions, or wait for probes.
+    has_reported_unmatched: bool,
+    /// The program runs without the shim, so nothing in it reports exceptions or waits for its probes.
     pub lacks_shim: bool,
 }
 
@@ -88,13 +89,13 @@ impl<'a> Prober<'a> {
             removals: Vec::new(),
             tried: FxHashSet::default(),
             warned: FxHashSet::default(),
-            has_been_asked: false,
+            has_reported_unmatched: false,
             lacks_shim,
         };
         prober.check(tracee)?;
         shared.notices().push(Notice::Info(method));
         if let Tracee::Process(pid) = tracee {
-            prober.has_been_asked = true;
+            prober.has_reported_unmatched = true;
             prober.update_process(pid);
         }
         Ok(prober)
@@ -158,11 +159,12 @@ impl<'a> Prober<'a> {
         changed.dedup();
         changed.into_iter().for_each(|pid| self.update_process(pid));
         std::mem::take(&mut self.specs.refusals).into_iter().for_each(|refusal| self.warn(refusal));
-        // The first request that comes with code is the program's. Ours come without.
+        // Once the program itself has first asked for its probes, say which of them match nothing yet. Our own
+        // requests come before it has any code.
         if was_asked
             && !self.shared.stopping.load(SeqCst)
             && !self.processes.is_empty()
-            && !std::mem::replace(&mut self.has_been_asked, true)
+            && !std::mem::replace(&mut self.has_reported_unmatched, true)
         {
             let remarks = self.specs.unmatched().into_iter().map(|(spec, _)| {
                 Notice::Info(format!(
@@ -229,7 +231,7 @@ impl<'a> Prober<'a> {
     fn set(&mut self, pid: u32, process: &mut Process, loaded: &Loaded) {
         let (probe, rank) = (&loaded.placed.probe, loaded.placed.rank);
         let key = (probe.target.id, loaded.bias);
-        // Our own probes fail in silence.
+        // The probes that we add ourselves have no spec, and their failures are not reported.
         let spec = self.specs.spec(rank).map(ToString::to_string);
         let file = loaded.file.filter(|_| self.uprobes.is_some());
         let needed = |probe: &Probe| {

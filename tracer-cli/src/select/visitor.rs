@@ -31,35 +31,36 @@ impl Call {
 }
 
 pub trait Visitor {
-    /// What follows is of this thread, by its place in the query. Only parallel walks say so.
+    /// Only parallel walks call it, with the index in the query of the thread whose calls follow.
     fn begin(&mut self, _thread: usize) {}
     fn enter(&mut self, _frame: &Frame) {}
     fn exit(&mut self, call: &Call);
     fn note(&mut self, _time: u64, _note: Note) {}
 }
 
+/// Turns entries and exits into whole calls with their total and self times, for a [`Visitor`].
 pub struct CallTimer<'a, V> {
     visitor: &'a mut V,
-    /// Each open frame, and its caller's time in callees before it.
+    /// Each open frame, with the time that its caller had spent in callees when it was entered.
     stack: Vec<(Frame, u64)>,
     in_callees: u64,
-    /// Only for the open frames that have waited, which keeps the cost away from all others.
+    /// The waits of those open frames that have any. A separate stack keeps their cost away from all other frames.
     waited: Vec<Waited>,
-    /// The `frames` of the last of those, or 0.
-    waited_frames: usize,
+    /// The `height` of the last of those, or 0.
+    waited_height: usize,
 }
 
 #[derive(Default)]
 struct Waited {
     /// The height of the stack, with that frame on top.
-    frames: usize,
+    height: usize,
     total: Waiting,
     own: Waiting,
 }
 
 impl<'a, V: Visitor> CallTimer<'a, V> {
     pub fn new(visitor: &'a mut V) -> Self {
-        CallTimer { visitor, stack: Vec::new(), in_callees: 0, waited: Vec::new(), waited_frames: 0 }
+        CallTimer { visitor, stack: Vec::new(), in_callees: 0, waited: Vec::new(), waited_height: 0 }
     }
 
     #[inline(always)]
@@ -81,12 +82,12 @@ impl<'a, V: Visitor> CallTimer<'a, V> {
     }
 
     fn add_waiting(&mut self, total: Waiting, own: Waiting) {
-        let frames = self.stack.len();
-        match self.waited.last_mut().filter(|waited| waited.frames == frames) {
+        let height = self.stack.len();
+        match self.waited.last_mut().filter(|waited| waited.height == height) {
             Some(waited) => (waited.total, waited.own) = (waited.total.plus(total), waited.own.plus(own)),
-            None => self.waited.push(Waited { frames, total, own }),
+            None => self.waited.push(Waited { height, total, own }),
         }
-        self.waited_frames = frames;
+        self.waited_height = height;
     }
 }
 
@@ -99,8 +100,8 @@ impl<V: Visitor> Sink for CallTimer<'_, V> {
 
     #[inline(always)]
     fn exit(&mut self, end: u64, ending: Ending) {
-        // This takes the place of the test for an empty stack.
-        if self.stack.len() <= self.waited_frames {
+        // One comparison finds both rare cases: a frame that has waited, and an empty stack.
+        if self.stack.len() <= self.waited_height {
             return self.leave_after_waiting(end, ending);
         }
         self.leave(end, ending, Waiting::default(), Waiting::default());

@@ -16,7 +16,7 @@ const FOR_COLLECTOR: u32 = 2;
 const LOST: u32 = 0;
 const NOT_RECORDED: u32 = 1;
 
-/// Numbers the names of marks.
+/// Gives each mark's name an id, which is what a span has room for.
 #[derive(Default)]
 pub struct MarkNames(Mutex<(FxHashMap<String, u32>, Vec<String>)>);
 
@@ -42,9 +42,9 @@ pub struct Crossing {
     pub leaves: bool,
 }
 
-pub struct Sketch<'a> {
+pub struct SpanBuilder<'a> {
     pub merger: Merger,
-    /// These are not given to the merger.
+    /// The calls that reach into a neighbouring piece. They are joined later, and so are kept from the merger.
     pub crossings: Vec<Crossing>,
     marks: &'a MarkNames,
     start: u64,
@@ -53,9 +53,9 @@ pub struct Sketch<'a> {
     idle_since: Option<u64>,
 }
 
-impl<'a> Sketch<'a> {
-    pub fn new(start: u64, end: u64, resolution: u64, marks: &'a MarkNames) -> Sketch<'a> {
-        Sketch {
+impl<'a> SpanBuilder<'a> {
+    pub fn new(start: u64, end: u64, resolution: u64, marks: &'a MarkNames) -> SpanBuilder<'a> {
+        SpanBuilder {
             merger: Merger::new(resolution),
             crossings: Vec::new(),
             marks,
@@ -65,7 +65,7 @@ impl<'a> Sketch<'a> {
         }
     }
 
-    fn put(&mut self, row: u16, what: u32, start: u64, end: u64, amount: u64) {
+    fn push_note(&mut self, row: u16, what: u32, start: u64, end: u64, amount: u64) {
         self.merger.push(Span { start: start.min(end), end, count: 1, amount, what, row, flags: 0 });
     }
 
@@ -74,7 +74,7 @@ impl<'a> Sketch<'a> {
     }
 
     #[cold]
-    fn unusual(&mut self, call: &Call, span: Span) {
+    fn push_partial_call(&mut self, call: &Call, span: Span) {
         let (enters, leaves) =
             (self.is_boundary(&call.frame), call.ending == Ending::Cut && call.end >= self.end);
         let ending = match call.ending {
@@ -92,7 +92,7 @@ impl<'a> Sketch<'a> {
     }
 }
 
-impl Visitor for Sketch<'_> {
+impl Visitor for SpanBuilder<'_> {
     #[inline(always)]
     fn enter(&mut self, frame: &Frame) {
         if let Some(since) = self.idle_since {
@@ -100,13 +100,14 @@ impl Visitor for Sketch<'_> {
             let after_break =
                 matches!(frame.origin, Origin::Restored | Origin::Continued) && !self.is_boundary(frame);
             if after_break && frame.start > since {
-                self.put(spans::GAPS, NOT_RECORDED, since, frame.start, 0);
+                self.push_note(spans::GAPS, NOT_RECORDED, since, frame.start, 0);
             }
         }
     }
 
     #[inline(always)]
     fn exit(&mut self, call: &Call) {
+        // One comparison finds both rare cases: an outermost call, and one that is too deep to draw.
         if call.depth.wrapping_sub(1) >= DEFAULT_DEPTH - 1 {
             if call.depth > 0 {
                 return;
@@ -119,21 +120,23 @@ impl Visitor for Sketch<'_> {
         if call.counts() && call.ending == Ending::Returned {
             self.merger.push(span)
         } else {
-            self.unusual(call, span)
+            self.push_partial_call(call, span)
         }
     }
 
     fn note(&mut self, time: u64, note: Note) {
-        let mut wait = |what, ns: u64| self.put(spans::WAITS, what, time.saturating_sub(ns), time, ns);
+        let mut wait = |what, ns: u64| self.push_note(spans::WAITS, what, time.saturating_sub(ns), time, ns);
         match note {
             Note::OffCpu { ns, why } => wait(if why == Wait::Blocked { BLOCKED } else { PREEMPTED }, ns),
             Note::Waited { ns } => wait(FOR_COLLECTOR, ns),
-            Note::Mark { name, value } => self.put(spans::MARKS, self.marks.id(name), time, time, value),
+            Note::Mark { name, value } => {
+                self.push_note(spans::MARKS, self.marks.id(name), time, time, value)
+            }
             Note::Lost { events } => {
-                self.put(spans::GAPS, LOST, self.idle_since.unwrap_or(time), time, events);
+                self.push_note(spans::GAPS, LOST, self.idle_since.unwrap_or(time), time, events);
                 self.idle_since = self.idle_since.map(|_| time);
             }
-            Note::Paused => self.put(spans::GAPS, NOT_RECORDED, time, time, 0),
+            Note::Paused => self.push_note(spans::GAPS, NOT_RECORDED, time, time, 0),
             _ => {}
         }
     }

@@ -25,7 +25,8 @@ const MAX_THREADS: usize = 256;
 const TABLE_ROWS: usize = 300;
 const SLOWEST_CALLS: usize = 10;
 const OVERVIEW_CELLS: u64 = 600;
-/// A trace with more events has leaves that are fine enough for the overview.
+/// A trace with up to this many events is read again for the overview. A larger one has so many leaves that its
+/// summary is fine enough.
 const REREAD_FOR_OVERVIEW: u64 = 20_000_000;
 
 /// The query string. Each route reads the parameters that it needs.
@@ -35,7 +36,7 @@ pub struct Parameters {
     from: u64,
     to: Option<u64>,
     cells: Option<u64>,
-    /// Places in the list of threads, with commas between them. Empty is all.
+    /// Indices in the list of threads, with commas between them. None at all selects every thread.
     threads: String,
     /// How many rows of calls are wanted.
     depth: Option<u16>,
@@ -46,10 +47,10 @@ pub struct Parameters {
     function: Option<FunctionId>,
 }
 
-/// Threads, and the first and last time.
+/// The indices of the selected threads, and the first and last selected time.
 type Selection = (Vec<usize>, u64, u64);
 
-pub struct Answers<'a> {
+pub struct Routes<'a> {
     summary: Summary<'a>,
     names: &'a Names,
     source_folder: PathBuf,
@@ -64,15 +65,15 @@ fn numbers<T: std::str::FromStr>(list: &str) -> Result<Vec<T>> {
         .collect()
 }
 
-impl<'a> Answers<'a> {
+impl<'a> Routes<'a> {
     pub fn new(
         query: Query<'a>,
         progress: &(dyn Fn(u64) + Sync),
         names: &'a Names,
         source_folder: PathBuf,
-    ) -> Answers<'a> {
+    ) -> Routes<'a> {
         let summary = Summary::build(query, progress);
-        Answers { about: about(&summary), summary, names, source_folder, last_profile: Mutex::default() }
+        Routes { about: about(&summary), summary, names, source_folder, last_profile: Mutex::default() }
     }
 
     /// `None` if there is no such route.
