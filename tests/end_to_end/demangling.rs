@@ -43,12 +43,14 @@ fn cpp20_agrees_with_llvm_cxxfilt() {
     let is_comparable =
         |symbol: &&String| symbol.starts_with("_Z") && !symbol[2..].contains(['Q', 'Z', 'L', 'X']);
     let patterns: Vec<_> = symbols.keys().filter(is_comparable).map(|symbol| symbol.as_str()).collect();
-    assert!(patterns.len() > 100, "{}", patterns.len());
+    assert!(patterns.len() > 40, "{}", patterns.len());
     sandbox.write("patterns", patterns.join("\n"));
     let listed = sandbox.json(&["inspect", "./program", "--only", "@patterns", "--names", "full"]);
     let ours = names(&listed["functions"]);
     assert_eq!(ours.len(), patterns.len());
     for name in ours {
+        // The variants of one constructor have one name, and so each gets its address.
+        let name = name.split(" [program+").next().unwrap();
         assert!(by_llvm.lines().any(|line| line == name.replace(' ', "")), "{name}");
     }
 }

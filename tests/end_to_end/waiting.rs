@@ -142,7 +142,9 @@ fn exports_have_waiting_and_values_with_breakpoints() {
 
     export(&sandbox, "ctf", "ctf", &[]).ok();
     assert!(
-        babeltrace(&sandbox, &["ctf"]).iter().any(|line| line.contains(r#"name = "ns", text = "100000000""#))
+        babeltrace(&sandbox, &["ctf"])
+            .iter()
+            .any(|line| line.contains(r#"name = "ns""#) && line.contains(r#"text = "100000000""#))
     );
     sandbox.cli(&["import", "ctf", "-o", "back"]).ok();
     assert_eq!(sandbox.column("blocked_ns", &["back"])["naps"], blocked);

@@ -38,7 +38,7 @@ Task coroutine() { co_return; }
 
 int main() {
     int three[3] = {};
-    long total = []<class T, int N>(T(&)[N]) { return N; }(three);
+    long total = []<class T, int N>(T(&array)[N]) { return N + array[0]; }(three);
     total += constrained(1) + sum(1, 2L) + static_cast<long>(5_eur);
     coroutine();
 
