@@ -105,6 +105,7 @@ fn an_ifunc_resolver_is_named_exactly_when_its_hooks_crash_the_loader() {
         let built = shell(&sandbox, &format!("tracer-cli cc gcc {flags} -c library.c; {link}")).ok();
         let ran = shell(&sandbox, "gcc main.c -L. -lchoose -Wl,-rpath,$PWD -o program; ./program");
         assert_eq!(ran.status != 0, culprits.is_some(), "{flags}");
+        assert_eq!(sandbox.cli(&["inspect", "libchoose.so"]).ok().stderr, built.stderr);
         match culprits {
             Some(culprits) => {
                 _ = built.says("an ifunc resolver, pick,").says(&format!(")) on {culprits}, and"))
