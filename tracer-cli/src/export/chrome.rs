@@ -7,25 +7,25 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::timeline::{self, Details, Spool};
+use super::timeline::{self, OutputBuffer, SliceArguments};
 use crate::select::Query;
 use crate::trace::{self, Ending, Frame, FunctionId, Names, Note, Origin, Sink};
 
-struct Events<'a> {
-    out: Spool<'a>,
+struct EventWriter<'a> {
+    out: OutputBuffer<'a>,
     names: &'a Names,
-    /// As JSON strings, for the functions that have been seen.
+    /// The names of the functions that have been seen, encoded as JSON strings.
     quoted_names: Vec<String>,
     /// The part that all events of the thread share.
     thread: String,
     stack: Vec<FunctionId>,
     deepest: usize,
-    details: Details,
-    /// That of the thread's last event.
+    details: SliceArguments,
+    /// The time of the thread's last event.
     time: u64,
 }
 
-impl Events<'_> {
+impl EventWriter<'_> {
     /// Writes an event up to its name.
     #[inline(always)]
     fn begin(&mut self, phase: u8, time: u64) {
@@ -52,7 +52,7 @@ impl Events<'_> {
             self.out.bytes.extend(format!(",\"args\":{}", json!({ key: label })).bytes());
         }
         self.out.bytes.push(b'}');
-        self.out.spill_if_full();
+        self.out.write_if_full();
     }
 
     #[inline(never)]
@@ -64,7 +64,7 @@ impl Events<'_> {
         self.out
             .bytes
             .extend(format!("{},\"args\":{arguments}}}", Value::from(&self.names[function])).bytes());
-        self.out.spill_if_full();
+        self.out.write_if_full();
     }
 }
 
@@ -79,7 +79,7 @@ fn to_json(value: trace::Value) -> Value {
     }
 }
 
-impl Sink for Events<'_> {
+impl Sink for EventWriter<'_> {
     #[inline(always)]
     fn enter(&mut self, frame: Frame) {
         self.stack.push(frame.function);
@@ -104,7 +104,7 @@ impl Sink for Events<'_> {
                 self.begin(phase, time);
                 self.out.bytes.extend(format!("\"{}\"}}", timeline::wait_label(why)).bytes());
             }
-            self.out.spill_if_full();
+            self.out.write_if_full();
         }
         let Some((name, argument)) = timeline::instant(&note) else {
             return self.details.add(self.stack.len(), note);
@@ -112,7 +112,7 @@ impl Sink for Events<'_> {
         let arguments = Value::from_iter(argument);
         self.begin(b'i', time);
         self.out.bytes.extend(format!("{},\"s\":\"t\",\"args\":{arguments}}}", Value::from(name)).bytes());
-        self.out.spill_if_full();
+        self.out.write_if_full();
     }
 }
 
@@ -130,14 +130,14 @@ pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> io::Result<us
         write!(out, "{}\n{event}", if index == 0 { "" } else { "," })?;
     }
     let quoted_names = vec![String::new(); query.trace.functions.len()];
-    let mut events = Events {
-        out: Spool::new(out),
+    let mut events = EventWriter {
+        out: OutputBuffer::new(out),
         names,
         quoted_names,
         thread: String::new(),
         stack: Vec::new(),
         deepest: 0,
-        details: Details::default(),
+        details: SliceArguments::default(),
         time: 0,
     };
     for row in rows {

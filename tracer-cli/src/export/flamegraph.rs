@@ -14,11 +14,11 @@ use crate::trace::Frame;
 
 /// Frames narrower than one part in this many are not drawn.
 const RESOLUTION: u64 = 20_000;
-/// The same for a picture that would be too large, where that is still less than a pixel.
+/// A picture that would be too large uses this coarser limit, which is still less than a pixel.
 const COARSE_RESOLUTION: u64 = 2_000;
-/// inferno takes each path with all its callers, and holds them all. A picture is cut to about this much of that.
+/// inferno holds every path in memory, each with all its callers. A picture is cut down to about this much text.
 const PATH_BYTES: u64 = 256 << 20;
-/// A chart has a frame for each call, and not each path, so it leaves out more.
+/// A flame chart has a frame for each call, not for each path, so it has to leave out more.
 const CHART_RESOLUTION: u64 = 4_000;
 
 /// What the user should know about a picture, if anything.
@@ -166,7 +166,7 @@ struct Chart {
     /// For each open frame, whether it has time of its own.
     timed: Vec<bool>,
     time: u64,
-    /// Nodes, and how long each was the innermost.
+    /// The tree's nodes in the order of time, each with how long it was the innermost frame.
     stretches: Vec<(u32, u64)>,
 }
 

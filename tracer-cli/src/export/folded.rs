@@ -9,7 +9,7 @@ use crate::analysis::tree::{Label, Labels, Node, Tree};
 use crate::text::{count, printable};
 use crate::trace::Trace;
 
-/// In all paths together. As text, that is some 30 GB.
+/// The most frames that all paths may have together. As text, that is some 30 GB.
 const MAX_FRAMES: u64 = 2_000_000_000;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -32,7 +32,7 @@ impl Weight {
         }
     }
 
-    /// Whether `trace` can be weighed so.
+    /// Refuses a weight that `trace` has no data for.
     pub fn check(self, trace: &Trace) -> anyhow::Result<()> {
         anyhow::ensure!(
             self != Weight::Wait || trace.has_waiting(),
@@ -51,7 +51,7 @@ impl Weight {
     }
 }
 
-/// A name with nothing in it that readers of the format would take for syntax.
+/// Escapes what readers of the format would take for syntax in a name.
 pub fn frame(name: &str) -> Cow<'_, str> {
     const NO_BREAK_SPACE: &str = "\u{a0}";
     let mut frame = printable(name);

@@ -12,7 +12,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::parser::parse_message_type;
 
-use super::timeline::{self, Details};
+use super::timeline::{self, SliceArguments};
 use crate::select::{Call, Query, Visitor};
 use crate::trace::{Argument, Frame, FunctionId, Names, Note, ThreadInfo};
 
@@ -30,8 +30,8 @@ struct Row<'a> {
     values: Option<Box<[Option<String>; 2]>>,
 }
 
-/// What the cells refer to.
-struct Tables<'a> {
+/// The texts that rows refer to by index.
+struct StringTables<'a> {
     query: &'a Query<'a>,
     names: &'a Names,
     run_id: String,
@@ -39,10 +39,10 @@ struct Tables<'a> {
 }
 
 enum Cell {
-    Text(for<'a> fn(&'a Tables, &'a Row) -> Option<&'a str>),
-    Number(fn(&Tables, &Row) -> Option<u64>),
-    /// A number that is close to the one before it.
-    Serial(fn(&Tables, &Row) -> Option<u64>),
+    Text(for<'a> fn(&'a StringTables, &'a Row) -> Option<&'a str>),
+    Number(fn(&StringTables, &Row) -> Option<u64>),
+    /// A number that is close to the one in the row before, so that delta encoding suits it.
+    Serial(fn(&StringTables, &Row) -> Option<u64>),
 }
 
 const COLUMNS: [(&str, Cell); 22] = [
@@ -101,16 +101,16 @@ fn write_column<'a, T: DataType>(
     Ok(())
 }
 
-struct Groups<'a> {
-    tables: Tables<'a>,
-    /// It writes to memory, which is emptied into `out` after each group: it wants a writer that is `Send`.
+struct RowGroupWriter<'a> {
+    tables: StringTables<'a>,
+    /// The library needs a writer that is `Send`, so it writes to memory, which is moved to `out` after each row group.
     file: SerializedFileWriter<Vec<u8>>,
     out: &'a mut dyn Write,
     rows: Vec<Row<'a>>,
     result: Result<()>,
 }
 
-impl Groups<'_> {
+impl RowGroupWriter<'_> {
     fn write_rows(&mut self) -> Result<()> {
         let (mut group, tables) = (self.file.next_row_group()?, &self.tables);
         for (_, cell) in &COLUMNS {
@@ -145,16 +145,16 @@ impl Groups<'_> {
 }
 
 /// Numbers one thread's calls as they begin, and adds their rows as they end.
-struct Numbering<'a, 'b> {
-    groups: &'b mut Groups<'a>,
+struct RowBuilder<'a, 'b> {
+    groups: &'b mut RowGroupWriter<'a>,
     thread: &'a ThreadInfo,
     process: &'a str,
     next_id: &'b mut u64,
     stack: Vec<(u64, FunctionId)>,
-    details: Details,
+    details: SliceArguments,
 }
 
-impl Visitor for Numbering<'_, '_> {
+impl Visitor for RowBuilder<'_, '_> {
     fn enter(&mut self, frame: &Frame) {
         self.stack.push((*self.next_id, frame.function));
         *self.next_id += 1;
@@ -202,23 +202,23 @@ fn create_file() -> Result<SerializedFileWriter<Vec<u8>>> {
 }
 
 pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> Result<()> {
-    let tables = Tables {
+    let tables = StringTables {
         query,
         names,
         has_waiting: query.trace.has_waiting(),
         run_id: format!("{:016x}", query.trace.run.id),
     };
-    let mut groups = Groups { tables, file: create_file()?, out, rows: Vec::new(), result: Ok(()) };
+    let mut groups = RowGroupWriter { tables, file: create_file()?, out, rows: Vec::new(), result: Ok(()) };
     let (processes, mut next_id) = (timeline::process_names(query), 0);
     for &thread in &query.threads {
         let (info, process) = (&thread.info, processes[&thread.info.pid]);
-        let mut numbering = Numbering {
+        let mut numbering = RowBuilder {
             groups: &mut groups,
             thread: info,
             process,
             next_id: &mut next_id,
             stack: Vec::new(),
-            details: Details::default(),
+            details: SliceArguments::default(),
         };
         query.walk(thread, &mut numbering);
         std::mem::replace(&mut groups.result, Ok(()))?;

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use prost::Message;
 use prost::encoding::{encode_varint, encoded_len_varint};
 
-use super::timeline::{self, Details, Row, Spool};
+use super::timeline::{self, OutputBuffer, Row, SliceArguments};
 use crate::select::Query;
 use crate::trace::{Ending, Frame, FunctionId, Names, Note, Origin, Sink, Trace, Value};
 use proto::*;
@@ -104,33 +104,33 @@ mod proto {
 
 /// An encoded packet without its time, and the sequence that it is for.
 #[derive(Clone, Default)]
-struct Prepared {
+struct EncodedPacket {
     sequence: u32,
     bytes: Vec<u8>,
 }
 
-struct Packets<'a> {
-    out: Spool<'a>,
+struct PacketWriter<'a> {
+    out: OutputBuffer<'a>,
     trace: &'a Trace,
     names: &'a Names,
     sequence: u32,
     time: u64,
-    /// By function. One that is for this sequence shows that the function has been interned there.
-    entries: Vec<Prepared>,
+    /// The entry packet of each function. If it is for the current sequence, the name has been interned there.
+    entries: Vec<EncodedPacket>,
     exit: Vec<u8>,
     depth: usize,
     deepest: usize,
-    details: Details,
+    details: SliceArguments,
 }
 
 #[inline(always)]
-fn write_timed(out: &mut Spool, delta: u64, rest: &[u8]) {
+fn write_timed(out: &mut OutputBuffer, delta: u64, rest: &[u8]) {
     out.bytes.push(PACKET_KEY);
     encode_varint((1 + encoded_len_varint(delta) + rest.len()) as u64, &mut out.bytes);
     out.bytes.push(TIMESTAMP_KEY);
     encode_varint(delta, &mut out.bytes);
     out.bytes.extend_from_slice(rest);
-    out.spill_if_full();
+    out.write_if_full();
 }
 
 fn label(name: &str, text: &str) -> Vec<DebugAnnotation> {
@@ -148,12 +148,12 @@ fn annotation((name, value): (String, Value)) -> DebugAnnotation {
     }
 }
 
-impl Packets<'_> {
+impl PacketWriter<'_> {
     fn write_untimed(&mut self, packet: TracePacket) {
         let packet = TracePacket { trusted_packet_sequence_id: self.sequence, ..packet };
         self.out.bytes.push(PACKET_KEY);
         self.out.bytes.extend(packet.encode_length_delimited_to_vec());
-        self.out.spill_if_full();
+        self.out.write_if_full();
     }
 
     fn encode(&self, event: TrackEvent, interned_data: Option<InternedData>) -> Vec<u8> {
@@ -224,7 +224,8 @@ impl Packets<'_> {
     fn intern(&mut self, id: FunctionId) -> InternedData {
         let (event, function) = (self.entry(id), &self.trace.functions[id as usize]);
         let (iid, name) = (event.name_iid, &self.names[id]);
-        self.entries[id as usize] = Prepared { sequence: self.sequence, bytes: self.encode(event, None) };
+        self.entries[id as usize] =
+            EncodedPacket { sequence: self.sequence, bytes: self.encode(event, None) };
         let source_locations = function.file.clone().map(|file_name| SourceLocation {
             iid,
             file_name,
@@ -259,7 +260,7 @@ impl Packets<'_> {
     }
 }
 
-impl Sink for Packets<'_> {
+impl Sink for PacketWriter<'_> {
     #[inline(always)]
     fn enter(&mut self, frame: Frame) {
         self.depth += 1;
@@ -306,10 +307,10 @@ impl Sink for Packets<'_> {
 /// deepest stack.
 pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> io::Result<usize> {
     let trace = query.trace;
-    let entries = vec![Prepared::default(); trace.functions.len()];
+    let entries = vec![EncodedPacket::default(); trace.functions.len()];
     // Sequence 1 is the tracing service's own.
-    let mut packets = Packets {
-        out: Spool::new(out),
+    let mut packets = PacketWriter {
+        out: OutputBuffer::new(out),
         trace,
         names,
         sequence: 2,
@@ -318,7 +319,7 @@ pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> io::Result<us
         exit: Vec::new(),
         depth: 0,
         deepest: 0,
-        details: Details::default(),
+        details: SliceArguments::default(),
     };
     let date = Clock { clock_id: REALTIME, timestamp: Some(trace.run.start_wall_ns), is_incremental: false };
     packets.write_untimed(TracePacket { clock_snapshot: packets.snapshot(date), ..TracePacket::default() });

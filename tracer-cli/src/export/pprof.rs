@@ -67,13 +67,13 @@ messages! {
     }
 }
 
-struct Pieces<'a> {
+struct ProfileWriter<'a> {
     out: BufWriter<GzEncoder<&'a mut dyn Write>>,
     strings: FxHashMap<String, u64>,
     unwritten_strings: Vec<String>,
 }
 
-impl Pieces<'_> {
+impl ProfileWriter<'_> {
     fn string(&mut self, text: &str) -> u64 {
         let next = self.strings.len() as u64;
         *self.strings.entry(text.into()).or_insert_with(|| {
@@ -151,7 +151,7 @@ fn location_id(function: FunctionId) -> u64 {
 pub fn write(query: &Query, tree: &Tree, names: &Names, out: &mut dyn Write) -> io::Result<()> {
     folded::check_size(tree)?;
     let out = BufWriter::new(GzEncoder::new(out, flate2::Compression::default()));
-    let mut pieces = Pieces { out, strings: FxHashMap::default(), unwritten_strings: Vec::new() };
+    let mut pieces = ProfileWriter { out, strings: FxHashMap::default(), unwritten_strings: Vec::new() };
     pieces.write_head(query)?;
     let thread_names: FxHashMap<_, _> = query.threads.iter().map(|it| (it.info.tid, &it.info.name)).collect();
     let has_waiting = query.trace.has_waiting();

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::select::Query;
 use crate::trace::{Note, Probed, Thread, Value, Wait, Waiting};
 
-/// Above every id that Linux gives out.
+/// Made-up thread ids start here, above every id that Linux gives out.
 const FIRST_SPARE_TID: u32 = 1 << 23;
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -34,7 +34,7 @@ pub fn rows<'a>(query: &Query<'a>) -> Vec<Row<'a>> {
     rows.collect()
 }
 
-/// By pid: the name of the main thread after its last `exec`, or else of the first thread.
+/// Names each process after its main thread since the last `exec`, or else after its first thread.
 pub fn process_names<'a>(query: &Query<'a>) -> BTreeMap<u32, &'a str> {
     let mut names = BTreeMap::new();
     for thread in &query.threads {
@@ -49,7 +49,7 @@ pub fn process_names<'a>(query: &Query<'a>) -> BTreeMap<u32, &'a str> {
 /// The name of an instant event, and its argument if it has one.
 pub type Instant<'a> = (&'a str, Option<(&'static str, u64)>);
 
-/// `None` for a note that goes into [`Details`].
+/// `None` for a note that goes into [`SliceArguments`].
 pub fn instant(note: &Note) -> Option<Instant<'_>> {
     Some(match note {
         Note::Mark { name, value } => (name, Some(("value", *value))),
@@ -71,13 +71,13 @@ pub fn wait_label(why: Wait) -> &'static str {
 
 /// What goes with the end of a slice: its call's arguments, result and waiting. Most calls have none.
 #[derive(Default)]
-pub struct Details {
-    /// Each with the number of frames that are open when its call is the innermost.
+pub struct SliceArguments {
+    /// The open calls that have any, each with the depth of the stack when it is the innermost.
     open: Vec<(usize, Probed, Waiting)>,
     innermost: usize,
 }
 
-impl Details {
+impl SliceArguments {
     fn of(&mut self, frames: usize) -> &mut (usize, Probed, Waiting) {
         if self.open.last().is_none_or(|&(last, ..)| last != frames) {
             self.open.push((frames, Probed::default(), Waiting::default()));
@@ -99,7 +99,7 @@ impl Details {
         self.innermost == frames
     }
 
-    /// Call it as the innermost of `frames` ends.
+    /// Removes what the innermost call has gathered, as it ends. `frames` is the depth of the stack.
     pub fn take(&mut self, frames: usize) -> (Probed, Waiting) {
         let Some((_, probed, waiting)) = self.open.pop_if(|(last, ..)| *last == frames) else {
             return Default::default();
@@ -122,25 +122,25 @@ impl Details {
 }
 
 /// A buffer for sinks, which cannot fail. It keeps the first error until the end of the thread.
-pub struct Spool<'a> {
+pub struct OutputBuffer<'a> {
     pub bytes: Vec<u8>,
     out: &'a mut dyn Write,
     result: io::Result<()>,
 }
 
-impl<'a> Spool<'a> {
-    pub fn new(out: &'a mut dyn Write) -> Spool<'a> {
-        Spool { bytes: Vec::new(), out, result: Ok(()) }
+impl<'a> OutputBuffer<'a> {
+    pub fn new(out: &'a mut dyn Write) -> OutputBuffer<'a> {
+        OutputBuffer { bytes: Vec::new(), out, result: Ok(()) }
     }
 
     #[inline(always)]
-    pub fn spill_if_full(&mut self) {
+    pub fn write_if_full(&mut self) {
         if self.bytes.len() >= BUFFER_BYTES {
-            self.spill();
+            self.write_out();
         }
     }
 
-    fn spill(&mut self) {
+    fn write_out(&mut self) {
         if self.result.is_ok() {
             self.result = self.out.write_all(&self.bytes);
         }
@@ -148,7 +148,7 @@ impl<'a> Spool<'a> {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        self.spill();
+        self.write_out();
         std::mem::replace(&mut self.result, Ok(()))
     }
 }

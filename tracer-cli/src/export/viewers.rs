@@ -34,7 +34,7 @@ pub const PERFETTO: Viewer = Viewer {
 pub const JSON_VIEWERS: Viewer =
     Viewer { name: "a viewer of JSON traces", calls: 2_000_000, name_bytes: 120 << 20, depth: None };
 
-/// 1, 2, 5, 10, 20 and so on.
+/// The round durations that a warning may suggest: 1, 2, 5, 10, 20 and so on.
 const STEPS: [u64; 57] = {
     let (mut steps, mut index) = ([0; 57], 0);
     while index < steps.len() {
@@ -47,13 +47,13 @@ const STEPS: [u64; 57] = {
 /// A number of calls, and the bytes of their names.
 type Load = (u64, u64);
 
-struct Durations<'a> {
+struct DurationHistogram<'a> {
     names: &'a Names,
-    /// By the number of steps that a call's duration reaches.
+    /// The calls in each bucket. A call's bucket is the number of round durations that it reaches.
     loads: [Load; STEPS.len() + 1],
 }
 
-impl Visitor for Durations<'_> {
+impl Visitor for DurationHistogram<'_> {
     #[inline(always)]
     fn exit(&mut self, call: &Call) {
         // `--min-duration` keeps a suspended call, however short.
@@ -71,7 +71,7 @@ impl Viewer {
         calls <= self.calls && name_bytes <= self.name_bytes
     }
 
-    /// A warning, if the selected calls are more than it can take.
+    /// Returns a warning if the selected calls are more than the viewer can take.
     pub fn too_many_calls(&self, query: &Query, names: &Names) -> Option<String> {
         let longest =
             (0..query.trace.functions.len()).map(|id| names[id as FunctionId].len() as u64).max()?;
@@ -79,7 +79,7 @@ impl Viewer {
             return None;
         }
         let quiet = Query { progress: &|_| {}, ..query.clone() };
-        let parts = quiet.fold(|| Durations { names, loads: [(0, 0); _] });
+        let parts = quiet.fold(|| DurationHistogram { names, loads: [(0, 0); _] });
         let reaching = |steps: usize| {
             let loads = parts.iter().flat_map(|part| &part.loads[steps..]);
             loads.fold((0, 0), |sum, load| (sum.0 + load.0, sum.1 + load.1))
@@ -100,7 +100,7 @@ impl Viewer {
         ))
     }
 
-    /// A warning, if it cannot draw stacks of this depth.
+    /// Returns a warning if the viewer cannot draw stacks of this depth.
     pub fn too_deep(&self, depth: usize) -> Option<String> {
         let (limit, effect) = self.depth.filter(|&(limit, _)| depth > limit)?;
         let (name, depth) = (self.name, count(depth as u64));

@@ -1,4 +1,4 @@
-//! Turns the calls of many threads at once into records, and holds only so many.
+//! Encodes the interleaved calls of many threads as blocks, with a bound on the events that are held in memory.
 
 use anyhow::Result;
 

@@ -7,14 +7,14 @@ use super::events::Event;
 use super::fields::Field;
 use super::functions::Functions;
 use super::packets::Index;
-use super::survey::Survey;
+use super::survey::FirstPass;
 use super::threads::{Before, Thread, Threads, Visitor};
 use crate::stacks::pairs::{Callers, Hook, Stretch};
 use crate::text::decode_padded;
 use crate::trace::{Ending, Note, Sink, ThreadInfo};
 
 #[derive(Default)]
-struct State {
+struct ThreadState {
     stretch: Stretch,
     number: u64,
     /// The function that the thread began with, if that was seen.
@@ -25,33 +25,36 @@ struct State {
 pub struct Calls<'a, 'b> {
     pub blocks: &'a mut Blocks<'b>,
     pub functions: &'a mut Functions,
-    pub survey: &'a Survey,
+    pub survey: &'a FirstPass,
     /// The date that times count from.
     pub zero: u64,
-    /// Its images are numbered from here, among those of all traces.
+    /// This trace's programs are numbered from here, among those of the whole session.
     pub first_image: usize,
 }
 
-struct Writing<'a, 'b> {
+struct SecondPass<'a, 'b> {
     calls: Calls<'a, 'b>,
-    /// By thread.
-    states: Vec<State>,
-    /// By image: whether `main` has been entered, so that the process was seen from its start.
+    /// One for each thread.
+    states: Vec<ThreadState>,
+    /// For each program, whether `main` has been entered, which means that it was seen from its start.
     began: Vec<bool>,
-    /// By stream: discarded events that no thread has been told of.
-    unnoted: Vec<u64>,
-    /// For threads whose events do not have one.
+    /// For each stream, the discarded events that no thread has a note of yet.
+    unreported_losses: Vec<u64>,
+    /// The name for threads whose events have no `procname`.
     process_name: &'a str,
 }
 
 impl<'a> Calls<'a, '_> {
     /// Returns the number of discarded events that no note accounts for.
     pub fn write(self, index: &'a Index) -> Result<u64> {
-        let (began, unnoted) = (vec![false; self.survey.mappings.len()], vec![0; index.streams.len()]);
+        let (began, unreported_losses) =
+            (vec![false; self.survey.mappings.len()], vec![0; index.streams.len()]);
         let process_name = index.source.setting("procname");
-        let mut writing = Writing { calls: self, states: Vec::new(), began, unnoted, process_name };
+        let mut writing =
+            SecondPass { calls: self, states: Vec::new(), began, unreported_losses, process_name };
         let all = Threads::walk(index, &mut writing)?;
-        let Writing { calls: Calls { blocks, functions, zero, .. }, states, unnoted, .. } = writing;
+        let SecondPass { calls: Calls { blocks, functions, zero, .. }, states, unreported_losses, .. } =
+            writing;
         for ((thread, state), (info, encoder)) in all.threads.iter().zip(states).zip(&mut blocks.threads) {
             // Open calls last as long as their process, unless their exits may have been lost in a gap.
             let image = &all.images[thread.image];
@@ -66,22 +69,22 @@ impl<'a> Calls<'a, '_> {
             }
         }
         blocks.end_threads(&mut functions.records)?;
-        Ok(unnoted.into_iter().fold(0, u64::saturating_add))
+        Ok(unreported_losses.into_iter().fold(0, u64::saturating_add))
     }
 }
 
-impl Writing<'_, '_> {
+impl SecondPass<'_, '_> {
     #[inline(never)]
     fn begin_stretch(&mut self, index: usize, thread: &Thread, before: Before, hook: Hook, stream: usize) {
         let Calls { blocks, functions, survey, zero, first_image } = &mut self.calls;
         if before != Before::Gap {
             let name = self.process_name.into();
             blocks.add_thread(ThreadInfo { pid: thread.pid, tid: thread.tid, name });
-            self.states.push(State::default());
+            self.states.push(ThreadState::default());
         }
         let (state, out, time) = (&mut self.states[index], &mut blocks.threads[index].1, hook.time - *zero);
         std::mem::take(&mut state.stretch).end(thread.last - *zero, Ending::Cut, out);
-        if let events @ 1.. = std::mem::take(&mut self.unnoted[stream]) {
+        if let events @ 1.. = std::mem::take(&mut self.unreported_losses[stream]) {
             out.note(time, Note::Lost { events });
         }
         state.number += u64::from(before == Before::Gap);
@@ -113,7 +116,7 @@ impl Writing<'_, '_> {
     }
 }
 
-impl Visitor for Writing<'_, '_> {
+impl Visitor for SecondPass<'_, '_> {
     #[inline(always)]
     fn hook(
         &mut self,
@@ -147,7 +150,7 @@ impl Visitor for Writing<'_, '_> {
     }
 
     fn gap(&mut self, event: &Event) {
-        let unnoted = &mut self.unnoted[event.stream_index];
-        *unnoted = unnoted.saturating_add(event.gap.events);
+        let unreported_losses = &mut self.unreported_losses[event.stream_index];
+        *unreported_losses = unreported_losses.saturating_add(event.gap.events);
     }
 }

@@ -29,7 +29,7 @@ impl Number {
         u64::MAX >> self.spare
     }
 
-    /// From a word whose low bits it is.
+    /// Takes the number from the low bits of `word`.
     #[inline(always)]
     fn value(&self, word: u64) -> u64 {
         let high = word << self.spare;
@@ -40,11 +40,12 @@ impl Number {
 #[derive(Clone, Copy)]
 pub enum Count {
     Fixed(u64),
-    /// In this slot.
+    /// The count is the value in this slot.
     In(usize),
 }
 
-/// Those that read bytes leave their start in the high half of their slot, and their length in the low half.
+/// A step of decoding. One that reads bytes leaves their start in the high half of its slot, and their length in
+/// the low half.
 #[repr(u8)]
 pub enum Step {
     Align(usize),
@@ -120,7 +121,7 @@ impl Decoder {
         self.slots[field as usize]
     }
 
-    /// Of a text or an array, which was read from `bytes`.
+    /// The content of a string or an array, which was decoded from `bytes`.
     #[inline(always)]
     pub fn bytes<'a>(&self, field: Field, bytes: &'a [u8]) -> &'a [u8] {
         let (start, len) = ((self.get(field) >> 32) as usize, self.get(field) as u32 as usize);

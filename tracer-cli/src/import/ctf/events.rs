@@ -238,13 +238,13 @@ pub fn merge(index: &Index, mut each: impl FnMut(&Event) -> Result<()>) -> Resul
     }
     let mut turn = queue.pop();
     while let Some(Reverse((_, index))) = turn {
-        let (event, rival) = (&mut streams[index], queue.peek().map_or((u64::MAX, 0), |next| next.0));
+        let (event, next_other) = (&mut streams[index], queue.peek().map_or((u64::MAX, 0), |next| next.0));
         turn = loop {
             each(event)?;
             if !event.advance()? {
                 break queue.pop();
             }
-            if (event.time, index) > rival {
+            if (event.time, index) > next_other {
                 break queue
                     .peek_mut()
                     .map(|mut next| std::mem::replace(&mut *next, Reverse((event.time, index))));

@@ -69,7 +69,7 @@ pub fn write(index: &Index, blocks: &mut Blocks) -> Result<()> {
         crash: None,
         threads,
     };
-    let mut damaged = index.flawed_files.clone();
+    let mut damaged = index.damaged_files.clone();
     events::merge(index, |event| {
         damaged.extend(event.gap.damaged_file.filter(|_| event.kind == Kind::Gap));
         reader.take(event);

@@ -15,11 +15,11 @@ pub enum Kind {
     Load,
     BuildId,
     Unload,
-    /// It need not unload the library.
+    /// A `dlclose`, which need not unload the library.
     Close,
     Own(Own),
     Other,
-    /// No event, but a place where some are missing.
+    /// This is not an event, but a place where some are missing.
     Gap,
 }
 

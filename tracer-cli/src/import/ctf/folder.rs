@@ -53,7 +53,7 @@ fn entries(folder: &Path) -> Result<Vec<(PathBuf, bool)>> {
 
 /// The folders with a `metadata` file. `root` may also be such a file, as Trace Compass takes.
 /// Those under it that cannot be listed, such as another user's, go to `closed`.
-pub fn find(root: &Path, closed: &mut Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+pub fn find(root: &Path, unreadable: &mut Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     if !root.is_dir() {
         let is_metadata = root.ends_with(METADATA_FILE) && metadata::is_metadata(root);
         return Ok(is_metadata.then(|| root.with_file_name(".")).into_iter().collect());
@@ -71,7 +71,7 @@ pub fn find(root: &Path, closed: &mut Vec<PathBuf>) -> Result<Vec<PathBuf>> {
         } else if depth < MAX_DEPTH {
             let listed = match entries(&folder) {
                 Err(_) if depth > 0 => {
-                    closed.push(folder);
+                    unreadable.push(folder);
                     continue;
                 }
                 listed => listed?,

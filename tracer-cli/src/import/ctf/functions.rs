@@ -12,7 +12,7 @@ use crate::trace::{Function, FunctionId, Module, Place, Record};
 const CACHE_ENTRIES: usize = 1 << 14;
 
 #[derive(Clone, Default)]
-struct Cached {
+struct CacheEntry {
     address: u64,
     image: usize,
     times: Range<u64>,
@@ -27,9 +27,9 @@ pub struct Functions {
     module_ids: FxHashMap<(Vec<u8>, Vec<u8>), u32>,
     ids: FxHashMap<Place, FunctionId>,
     mains: Vec<FunctionId>,
-    cache: Vec<Cached>,
+    cache: Vec<CacheEntry>,
     /// Whether any address was in none of the binaries of a process that has some.
-    pub has_strays: bool,
+    pub has_unmapped: bool,
     pub records: Vec<Record>,
 }
 
@@ -42,8 +42,8 @@ impl Functions {
             module_ids: FxHashMap::default(),
             ids: FxHashMap::default(),
             mains: Vec::new(),
-            cache: vec![Cached::default(); CACHE_ENTRIES],
-            has_strays: false,
+            cache: vec![CacheEntry::default(); CACHE_ENTRIES],
+            has_unmapped: false,
             records: Vec::new(),
         }
     }
@@ -60,7 +60,7 @@ impl Functions {
         let cached = &self.cache[index];
         if (cached.address, cached.image) != (address, image) || !cached.times.contains(&time) {
             let (id, times) = self.look_up(mappings, address, time);
-            self.cache[index] = Cached { address, image, times, id };
+            self.cache[index] = CacheEntry { address, image, times, id };
         }
         self.cache[index].id
     }
@@ -74,7 +74,7 @@ impl Functions {
                 (Place::Module { module: self.module(mapping), offset }, mapping.times.clone())
             }
             None => {
-                self.has_strays |= !mappings.is_empty();
+                self.has_unmapped |= !mappings.is_empty();
                 (Place::Address(address), if mappings.has_had(address) { time..time } else { 0..u64::MAX })
             }
         };

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::fields::Field;
 use super::schema::*;
 
-/// It comes before each object.
+/// This separator comes before each JSON object.
 pub const SEPARATOR: char = '\x1e';
 
 /// The names of [`Scope::ALL`].
@@ -130,7 +130,7 @@ impl Parser {
         Ok(())
     }
 
-    /// The JSON parser has bounded the depth.
+    /// This recurses, to a depth that the JSON parser has already bounded.
     fn field_class(&self, class: &Value) -> Result<Rc<Type>> {
         if let Some(alias) = class.as_str() {
             return self

@@ -12,17 +12,17 @@ use super::schema::*;
 
 /// Aliases can make a short text stand for any number of fields. A kernel trace has some 10,000.
 const MAX_FIELDS: usize = 1 << 20;
-/// Of one event with its contexts. Each stream keeps a value for each.
+/// The most fields that one event may have with its contexts. Each stream keeps a value for each.
 const MAX_SLOTS: usize = 1 << 14;
 const MAX_EVENT_ID: u64 = 1 << 20;
-/// Of a field's name, with those of the structures around it.
+/// The longest that a field's name may be, with those of the structures around it.
 const MAX_PATH_BYTES: usize = 4096;
 /// Long names take longer, so each so many bytes of them count as another field.
 const NAME_BYTES_PER_FIELD: usize = 128;
 
 pub struct Layout {
     pub packet_header: Vec<Step>,
-    /// By id. LTTng calls them channels.
+    /// The stream classes by id. LTTng calls them channels.
     pub channels: BTreeMap<u64, Channel>,
     /// How many values a decoder keeps.
     pub slots: usize,
@@ -32,9 +32,9 @@ pub struct Channel {
     pub packet_context: Vec<Step>,
     /// The header and the context that all its events have.
     pub event_start: Vec<Step>,
-    /// Of the packets, and of the start of events.
+    /// The known fields that its packets have, or the header and context of its events.
     pub fields: FieldSet,
-    /// By id.
+    /// The kind of each event and the steps that decode it, by its id.
     pub events: FxHashMap<u32, (Kind, Vec<Step>)>,
 }
 
@@ -45,7 +45,7 @@ impl Channel {
 }
 
 /// An integer that a later field can refer to.
-struct Earlier {
+struct IntegerField {
     slot: usize,
     declared: Rc<Type>,
 }
@@ -53,8 +53,8 @@ struct Earlier {
 struct Compiler {
     big_endian: bool,
     scope: Scope,
-    /// By scope, and then by path.
-    earlier: [FxHashMap<String, Earlier>; Scope::ALL.len()],
+    /// The integers so far, by scope and then by path.
+    earlier: [FxHashMap<String, IntegerField>; Scope::ALL.len()],
     /// By scope: the first slot, and the known fields, as they were before it.
     before: [(usize, FieldSet); Scope::ALL.len() + 1],
     next_slot: usize,
@@ -125,7 +125,7 @@ impl Compiler {
         self.next_slot = self.next_slot.max(slot + 1);
         self.slots = self.slots.max(self.next_slot);
         ensure!(self.slots <= MAX_SLOTS, "it has more than {MAX_SLOTS} fields");
-        earlier.insert(path.into(), Earlier { slot, declared: declared.clone() });
+        earlier.insert(path.into(), IntegerField { slot, declared: declared.clone() });
         known.into_iter().for_each(|field| self.fields.add(field));
         Ok(slot)
     }
@@ -156,7 +156,7 @@ impl Compiler {
         Ok(())
     }
 
-    /// It is looked for in each structure around `from`.
+    /// Counts the work of resolving a reference, which is looked for in each structure around `from`.
     fn spend_on_reference(&mut self, reference: &Reference, from: &str) -> Result<()> {
         let places = from.matches('.').count() + 1;
         self.spend(places * (from.len() + reference.path.len()) / NAME_BYTES_PER_FIELD)

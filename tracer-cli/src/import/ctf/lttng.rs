@@ -10,7 +10,7 @@ use super::fields::Kind;
 use super::folder::Source;
 use super::functions::Functions;
 use super::packets::Index;
-use super::survey::Survey;
+use super::survey::FirstPass;
 use crate::binary::Search;
 use crate::text::{counted, quoted};
 use crate::trace::caveats::LTTNG_DISCARDED;
@@ -22,8 +22,8 @@ const ADD_CONTEXT: &str = "`lttng add-context --userspace --type=vpid --type=vti
 const BLOCK: &str = "`lttng enable-channel --userspace --subbuf-size=4M --blocking-timeout=inf NAME`";
 
 pub struct Session<'a> {
-    /// Those with calls.
-    traces: Vec<(Index<'a>, Survey)>,
+    /// The traces that have function events.
+    traces: Vec<(Index<'a>, FirstPass)>,
     run: Run,
     status: Status,
 }
@@ -41,7 +41,7 @@ impl<'a> Session<'a> {
             );
             if declares(Kind::is_entry) {
                 let index = Index::new(source)?;
-                let survey = Survey::new(&index)?;
+                let survey = FirstPass::new(&index)?;
                 traces.push((index, survey));
             }
         }
@@ -83,7 +83,7 @@ impl<'a> Session<'a> {
                 status.lost.saturating_add(calls.write(index).context("the second reading failed")?);
             first_image += survey.mappings.len();
         }
-        if functions.has_strays {
+        if functions.has_unmapped {
             status.warn(format!(
                 "some functions are in no binary that the trace lists; for libraries from dlopen, preload \
                  liblttng-ust-dl.so.1 and run {ENABLE_STATE}"
@@ -93,9 +93,9 @@ impl<'a> Session<'a> {
     }
 }
 
-fn warnings(traces: &[(Index, Survey)]) -> Vec<String> {
+fn warnings(traces: &[(Index, FirstPass)]) -> Vec<String> {
     let mut warnings = Vec::new();
-    let mut say = |of: &dyn Fn(&Survey) -> u64, text: &dyn Fn(u64) -> String| {
+    let mut say = |of: &dyn Fn(&FirstPass) -> u64, text: &dyn Fn(u64) -> String| {
         let sum = traces.iter().fold(0, |sum: u64, (_, survey)| sum.saturating_add(of(survey)));
         warnings.extend((sum > 0).then(|| text(sum)));
     };
@@ -138,7 +138,7 @@ fn warnings(traces: &[(Index, Survey)]) -> Vec<String> {
     say(&|survey| survey.threads.lacks_pids.into(), &|_| {
         format!("the events have no process id, so all threads show in process 0; run {ADD_CONTEXT}")
     });
-    let undumped = |survey: &Survey| {
+    let undumped = |survey: &FirstPass| {
         let images = survey.threads.threads.iter().map(|thread| thread.image);
         images.filter(|&image| survey.mappings[image].is_empty()).collect::<BTreeSet<_>>().len() as u64
     };

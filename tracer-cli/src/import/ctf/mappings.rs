@@ -18,7 +18,7 @@ pub struct Mapping {
     pub seen: u64,
 }
 
-/// Those of one program that a process has run.
+/// The mappings of one program that a process has run.
 #[derive(Default)]
 pub struct Mappings {
     /// By first address, and then in the order of time.
@@ -62,7 +62,7 @@ impl Mappings {
         self.by_start.entry(start).or_default().push(new);
     }
 
-    /// The one that starts there, unless it has been unloaded.
+    /// The mapping that begins at `start`, unless it has been unloaded.
     pub fn latest(&mut self, start: u64) -> Option<&mut Mapping> {
         self.by_start.get_mut(&start)?.last_mut().filter(|mapping| mapping.times.end == OPEN)
     }
@@ -74,7 +74,7 @@ impl Mappings {
         })
     }
 
-    /// Whether any was ever there.
+    /// Whether any binary was ever mapped at `address`.
     pub fn has_had(&self, address: u64) -> bool {
         let mut nearby = self.by_start.range(address.saturating_sub(self.largest)..=address);
         nearby.any(|(_, all)| all.iter().any(|mapping| mapping.addresses.contains(&address)))

@@ -1,4 +1,4 @@
-//! A trace's `metadata` file: either language, plain or in packets.
+//! Reads a trace's `metadata` file, which is TSDL or JSON, as plain text or in packets.
 
 use std::fs::File;
 use std::io::Read;
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use super::schema::Schema;
 use super::{json, tsdl};
 
-/// That of a kernel trace with every event has about 1 MiB.
+/// The metadata of a kernel trace with every event has about 1 MiB.
 const MAX_BYTES: u64 = 64 << 20;
 const PACKET_MAGIC: u32 = 0x75D1_1D57;
 const TSDL_START: &str = "/* CTF";
@@ -30,7 +30,7 @@ fn byte_order(bytes: &[u8]) -> Option<fn([u8; 4]) -> u32> {
 pub fn is_metadata(path: &Path) -> bool {
     let mut start = Vec::new();
     let mut read = || File::open(path)?.take(8).read_to_end(&mut start);
-    // One that may not be read counts, so that the user is told why.
+    // A file that we may not read counts as metadata, so that the user is told why it fails.
     path.is_file()
         && (read().is_err()
             || byte_order(&start).is_some()

@@ -46,31 +46,31 @@ pub fn compile_metadata(bytes: &[u8]) -> Result<()> {
 /// The CTF traces at or under a path.
 pub struct Folders {
     traces: Vec<PathBuf>,
-    /// What is said of the folders that could not be listed.
-    closed: Option<String>,
+    /// The warning about folders that could not be listed.
+    unreadable: Option<String>,
 }
 
 impl Folders {
     pub fn find(path: &Path) -> Result<Option<Folders>> {
-        let mut closed = Vec::new();
-        let traces = folder::find(path, &mut closed)?;
-        let closed = closed.first().map(|first| {
-            let (folders, first) = (counted(closed.len() as u64, "folder"), quoted(first));
+        let mut unreadable = Vec::new();
+        let traces = folder::find(path, &mut unreadable)?;
+        let unreadable = unreadable.first().map(|first| {
+            let (folders, first) = (counted(unreadable.len() as u64, "folder"), quoted(first));
             format!(
                 "{folders} could not be listed, such as {first}; to have the traces there, run as their owner"
             )
         });
-        match closed {
-            Some(closed) if traces.is_empty() => bail!(closed),
-            closed => Ok((!traces.is_empty()).then_some(Folders { traces, closed })),
+        match unreadable {
+            Some(unreadable) if traces.is_empty() => bail!(unreadable),
+            unreadable => Ok((!traces.is_empty()).then_some(Folders { traces, unreadable })),
         }
     }
 
     /// `store` gets no record unless the traces are fit to be imported.
     fn convert(&self, search: &Search, mut store: impl FnMut(Vec<Record>) -> Result<()>) -> Result<()> {
         let mut store = |mut records: Vec<Record>| {
-            if let (Some(Record::Status(status)), Some(closed)) = (records.last_mut(), &self.closed) {
-                status.warn(closed.clone());
+            if let (Some(Record::Status(status)), Some(unreadable)) = (records.last_mut(), &self.unreadable) {
+                status.warn(unreadable.clone());
             }
             store(records)
         };

@@ -67,7 +67,7 @@ pub struct Index<'a> {
     pub source: &'a Source,
     pub streams: Vec<Stream<'a>>,
     /// The files that are damaged or truncated, as indices into [`Source::files`].
-    pub flawed_files: Vec<usize>,
+    pub damaged_files: Vec<usize>,
 }
 
 /// Reads a packet's header and context. Returns its channel, and the position of its first event.
@@ -111,10 +111,10 @@ fn describe<'a>(
 
 impl<'a> Index<'a> {
     pub fn new(source: &'a Source) -> Result<Index<'a>> {
-        let (mut streams, mut flawed_files) = (BTreeMap::new(), Vec::new());
+        let (mut streams, mut damaged_files) = (BTreeMap::new(), Vec::new());
         for (index, path) in source.files.iter().enumerate() {
             let is_whole = list(source, index, &mut streams);
-            flawed_files.extend(
+            damaged_files.extend(
                 (!is_whole.with_context(|| format!("cannot read {}", quoted(path)))?).then_some(index),
             );
         }
@@ -135,7 +135,7 @@ impl<'a> Index<'a> {
                 count_discarded(packets);
             }
         }
-        Ok(Index { source, streams, flawed_files })
+        Ok(Index { source, streams, damaged_files })
     }
 }
 

@@ -10,15 +10,15 @@ use super::fields::Field;
 
 /// LTTng's types nest four deep.
 pub const MAX_NESTING: usize = 64;
-/// In bits. LTTng aligns to 64 at most.
+/// The largest alignment that is accepted, in bits. LTTng aligns to 64 at most.
 pub const MAX_ALIGNMENT: u64 = 4096;
 
 #[derive(Default)]
 pub struct Schema {
     pub uuid: Option<String>,
-    /// The order of integers that do not state their own.
+    /// The byte order of integers that do not state their own.
     pub big_endian: bool,
-    /// Numbers are in decimal.
+    /// The trace's `env` block, with numbers as decimal text.
     pub environment: BTreeMap<String, String>,
     pub clock: Clock,
     pub packet_header: Option<Rc<Type>>,
@@ -29,7 +29,7 @@ pub struct Schema {
 #[derive(Clone, Copy)]
 pub struct Clock {
     frequency: u64,
-    /// When it read 0, in nanoseconds since 1970.
+    /// The date at which the clock read 0, in nanoseconds since 1970.
     pub offset_ns: i64,
 }
 
@@ -97,13 +97,13 @@ impl Scope {
 #[derive(Clone)]
 pub struct Reference {
     pub scope: Option<Scope>,
-    /// Joined by dots.
+    /// The names of the enclosing structures and of the field, joined by dots.
     pub path: String,
 }
 
 pub struct Type {
     pub shape: Shape,
-    /// In bits.
+    /// The alignment is in bits.
     pub alignment: u64,
     depth: usize,
 }
@@ -112,13 +112,13 @@ pub type Values = RangeInclusive<i128>;
 pub type Label = (String, Values);
 
 pub enum Shape {
-    /// Also what is only skipped, such as a float.
+    /// This also stands for fields of a fixed size that are only skipped, such as floats.
     Integer(Integer),
-    /// In LEB128.
+    /// An integer in LEB128.
     VariableInteger {
         signed: bool,
     },
-    /// It ends with a zero byte.
+    /// A string that ends with a zero byte.
     Text,
     Structure(Vec<(String, Rc<Type>)>),
     Array(Rc<Type>, Length),
@@ -133,7 +133,7 @@ pub struct Integer {
     pub big_endian: Option<bool>,
     /// CTF 2 states what a field of a header is for; CTF 1.8 goes by its name.
     pub role: Option<Field>,
-    /// Of an enumeration.
+    /// The labels, if it is an enumeration.
     pub labels: Vec<Label>,
 }
 
@@ -174,7 +174,7 @@ impl Type {
         };
         let depth = 1 + parts.iter().map(|part| part.depth).max().unwrap_or(0);
         ensure!(depth <= MAX_NESTING, "types nest more than {MAX_NESTING} deep");
-        // Each choice of a variant has its own.
+        // A variant has no alignment of its own, only its choices do.
         let aligning = parts.iter().filter(|_| !matches!(shape, Shape::Variant(..)));
         let alignment = aligning.map(|part| part.alignment).fold(alignment, u64::max);
         Ok(Rc::new(Type { shape, alignment, depth }))

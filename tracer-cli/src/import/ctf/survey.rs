@@ -11,10 +11,11 @@ use super::threads::{Before, Thread, Threads, Visitor};
 use crate::stacks::pairs::{Callers, Hook, Lookahead};
 
 #[derive(Default)]
-pub struct Survey {
-    /// By image.
+pub struct FirstPass {
+    /// The binaries of each program, indexed as [`Threads::images`].
     pub mappings: Vec<Mappings>,
-    /// By thread and by the number of its stretch, where there are any.
+    /// The callers that were already open when a stretch began, by thread and stretch. A stretch is a run of a
+    /// thread's events with no gap in it.
     pub callers: FxHashMap<(usize, u64), Callers>,
     pub threads: Threads,
     /// The time of the first function event.
@@ -25,22 +26,22 @@ pub struct Survey {
     /// How often a thread's calls were cut by a gap.
     pub cuts: u64,
     pub damaged_files: Vec<usize>,
-    /// By thread: the number of its present stretch, and what that has shown.
+    /// For each thread, the number of its current stretch and the callers that have shown in it so far.
     stretches: Vec<(u64, Lookahead)>,
     /// Whether the trace says when a library is really gone. If not, `dlclose` has to do.
     has_unloads: bool,
     has_pids: bool,
 }
 
-impl Survey {
-    pub fn new(index: &Index) -> Result<Survey> {
+impl FirstPass {
+    pub fn new(index: &Index) -> Result<FirstPass> {
         let channels = || index.source.layout.channels.values();
-        let mut survey = Survey {
-            damaged_files: index.flawed_files.clone(),
+        let mut survey = FirstPass {
+            damaged_files: index.damaged_files.clone(),
             has_unloads: channels().any(|channel| channel.declares(|kind| kind == Kind::Unload)),
             has_pids: !index.source.setting("vpid").is_empty()
                 || channels().any(|it| it.fields.has(Field::Pid)),
-            ..Survey::default()
+            ..FirstPass::default()
         };
         survey.threads = Threads::walk(index, &mut survey)?;
         survey.mappings.resize_with(survey.threads.images.len(), Mappings::default);
@@ -59,7 +60,7 @@ impl Survey {
     }
 }
 
-impl Visitor for Survey {
+impl Visitor for FirstPass {
     #[inline(always)]
     fn hook(&mut self, index: usize, _: &Thread, before: Before, hook: Hook, _: &Event) -> Result<()> {
         match before {

@@ -39,14 +39,14 @@ pub struct Thread {
 pub enum Before {
     Event,
     Nothing,
-    /// Nothing of this thread's, but events are missing that may be.
+    /// No event of this thread, but some are missing that may have been its own.
     NothingKept,
     /// Some of its events may be missing since its last.
     Gap,
 }
 
 pub trait Visitor {
-    /// `thread` is as it was before this event.
+    /// Takes an entry or an exit. `thread` is as it was before this event.
     fn hook(
         &mut self,
         index: usize,
@@ -55,9 +55,9 @@ pub trait Visitor {
         hook: Hook,
         event: &Event,
     ) -> Result<()>;
-    /// An event that tells of binaries.
+    /// Takes an event that says which binaries a program has loaded.
     fn state(&mut self, _image: usize, _event: &Event) {}
-    /// In a channel with function events.
+    /// Takes a gap in a channel that has function events.
     fn gap(&mut self, _event: &Event) {}
 }
 
@@ -77,9 +77,9 @@ pub struct Threads {
     gap_until: u64,
     stream_gaps: Vec<u64>,
     current_images: FxHashMap<ProcessKey, usize>,
-    /// By image and thread id.
+    /// The index of each thread, by its program and its id.
     current_threads: FxHashMap<(usize, u32), usize>,
-    /// By stream: the thread of its last event, which most often is that of the next.
+    /// For each stream, the thread of its last event, which is most often that of the next too.
     recent: Vec<Option<((ProcessKey, u32), usize)>>,
 }
 

@@ -55,7 +55,7 @@ impl Block {
 
 struct Parser<'a> {
     tokens: Tokens<'a>,
-    /// By alias, or by such as `struct name`. A later declaration hides an earlier one for good.
+    /// The declared types, by alias or by a tag such as `struct name`. A later one replaces an earlier one in every scope.
     named: FxHashMap<String, Rc<Type>>,
     depth: usize,
 }
