@@ -177,5 +177,19 @@ fn before_new_limit(resource: usize) {
 
 note_before!(setrlimit, SETRLIMIT, |resource, _, _, _| before_new_limit(resource));
 note_before!(setrlimit64, SETRLIMIT, |resource, _, _, _| before_new_limit(resource));
-note_before!(prlimit, PRLIMIT, |_, resource, _, _| before_new_limit(resource));
-note_before!(prlimit64, PRLIMIT, |_, resource, _, _| before_new_limit(resource));
+
+/// This cannot use `note_before!`, which passes on only three arguments.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn prlimit(pid: i32, resource: u32, new: usize, old: usize) -> i32 {
+    before_new_limit(resource as usize);
+    // SAFETY: the same type, and the program's own arguments.
+    unsafe {
+        super::real::PRLIMIT.function::<unsafe extern "C" fn(_, _, _, _) -> i32>()(pid, resource, new, old)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn prlimit64(pid: i32, resource: u32, new: usize, old: usize) -> i32 {
+    // SAFETY: it is the same function on a 64-bit system.
+    unsafe { prlimit(pid, resource, new, old) }
+}
