@@ -9,6 +9,7 @@ mod bad_input;
 mod building;
 mod cases;
 mod churn;
+mod collecting;
 mod comparing;
 mod crashes;
 mod damage;

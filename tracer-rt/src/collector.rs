@@ -22,9 +22,9 @@ pub struct Collector {
     pub waiters: AtomicU32,
     /// 1 while it sleeps. A futex: a writer clears it and wakes the collector.
     pub asleep: AtomicU32,
-    /// A reader of the live trace wants all events up to this time in the blocks. Times are since the run began.
+    /// Counts the times that readers of the live trace have asked for all events so far to be in the blocks.
     pub checkpoint_wanted: AtomicU64,
-    /// The time of the last such checkpoint, at least 1. It is 0 under a collector that makes none.
+    /// The count up to which that has been done, which is at least 1. It is 0 under a collector that does not do it.
     pub checkpoint_made: AtomicU64,
 }
 
@@ -58,6 +58,7 @@ impl Collector {
     }
 
     pub fn announce(&self, terms: Terms) {
+        self.checkpoint_made.store(0, SeqCst);
         self.drops.store(u32::from(terms.drops), Relaxed);
         self.backlog_limit.store(terms.backlog_limit, Relaxed);
         self.beat();

@@ -487,6 +487,17 @@ impl<'a> Pool<'a> {
         if has_voids { None } else { self.slots_of(chunk.index).get(..used) }
     }
 
+    /// Gives back the chunks before `sequence` of ring number `ring`, if that still is `stream`.
+    pub fn release_before(&self, ring: usize, stream: u64, sequence: u64) {
+        let pop = || self.pop(ring, |label| label.stream == stream && label.sequence < sequence);
+        // The bound ends a ring that damage has turned into a loop.
+        for popped in core::iter::from_fn(pop).take(self.chunks.len()) {
+            if self.unpin(popped.index) {
+                self.give_back(popped.index);
+            }
+        }
+    }
+
     /// Takes the first chunk of ring number `ring` if it is done with, and if `wanted` by its label. The
     /// caller then has the ring's pin on it.
     pub fn pop(&self, ring: usize, wanted: impl Fn(Label) -> bool) -> Option<Popped> {

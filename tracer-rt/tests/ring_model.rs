@@ -14,7 +14,7 @@ mod sync {
     }
 }
 
-use loom::sync::Arc;
+use loom::sync::{Arc, mpsc};
 use loom::thread;
 use pool::{Chunk, Described, Label, Owner, Pool, PoolState, Ring, SharedSlot};
 use record::Slot;
@@ -49,6 +49,13 @@ impl Memory {
         let mut slots = [Slot::default(); SLOTS];
         let len = self.pool().copy(chunk, FILLER, &mut slots)?;
         Some(slots[..len].iter().map(|slot| slot.is_written(chunk.lap).then_some(slot.value)).collect())
+    }
+
+    /// As [`Memory::copy`], for a sealed chunk that is read where it is.
+    fn read_in_place(&self, chunk: &Described) -> Option<Vec<u64>> {
+        let slots = self.pool().sealed_slots(chunk)?;
+        let values = slots.iter().map(|slot| slot.load(sync::Ordering::Relaxed).value).collect();
+        self.pool().still_holds(chunk).then_some(values)
     }
 
     /// The copy of a chunk, if there is one, is the start of what was written to it under its label.
@@ -155,6 +162,57 @@ fn a_reader_never_keeps_a_copy_of_a_chunk_that_is_being_overwritten() {
         });
         memory.pool().describe(0).inspect(|chunk| memory.check(chunk));
         writing.join().unwrap();
+    });
+}
+
+/// The committer lists the chunks of a job, a worker reads them, and the committer gives them back after its batch.
+#[test]
+fn a_worker_reads_whole_chunks_in_place_and_their_reuse_waits_for_the_committer() {
+    model(|| {
+        let memory = Memory::new(2);
+        let mut writer = Writer::new(&memory);
+        let writing = thread::spawn(move || {
+            writer.fill();
+            assert!(writer.advance(true));
+            writer.advance(false).then(|| writer.fill());
+        });
+        let ((jobs, queue), (batches, outcomes), shared) = (mpsc::channel(), mpsc::channel(), memory.clone());
+        let working = thread::spawn(move || {
+            let chunk: Option<Described> = queue.recv().unwrap();
+            batches.send(chunk.map(|chunk| shared.read_in_place(&chunk))).unwrap();
+        });
+        let pool = memory.pool();
+        jobs.send(pool.front(&pool.rings[0]).filter(|chunk| chunk.used.is_some())).unwrap();
+        if let Some(values) = outcomes.recv().unwrap() {
+            assert_eq!(values, Some(vec![value(0, 0), value(0, 1)]));
+            pool.release_before(0, 7, 1);
+        }
+        [writing, working].into_iter().for_each(|thread| thread.join().unwrap());
+    });
+}
+
+/// A writer that has given up on the collector takes a chunk that a worker is reading.
+#[test]
+fn a_worker_never_keeps_what_it_read_in_place_of_a_chunk_that_is_being_overwritten() {
+    model(|| {
+        let memory = Memory::new(2);
+        let mut writer = Writer::new(&memory);
+        writer.fill();
+        assert!(writer.advance(true));
+        let chunk = memory.pool().describe(0).unwrap();
+        let writing = thread::spawn(move || {
+            release_front(writer.memory.pool());
+            // The committer may have the chunk in hand at this moment.
+            writer.advance(false).then(|| writer.fill());
+        });
+        if let Some(values) = memory.read_in_place(&chunk) {
+            assert_eq!(values, [value(0, 0), value(0, 1)]);
+            memory.pool().release_before(0, 7, 1);
+        }
+        writing.join().unwrap();
+        let (pool, ring) = (memory.pool(), &memory.rings[0]);
+        let free = std::iter::from_fn(|| pool.take_free()).take(3).count();
+        assert_eq!(free + 1 + ring.backlog() as usize, 2, "a chunk was lost or given back twice");
     });
 }
 

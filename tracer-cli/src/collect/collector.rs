@@ -1,223 +1,392 @@
-//! Moves chunks from the rings to the trace while the program runs.
-//!
-//! A chunk is given back only after its events have been written, so killing the collector loses nothing.
+//! Runs the pipeline while the program runs. This thread schedules the jobs, and commits their batches.
 
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use tracer_rt::Host;
-use tracer_rt::collector::Terms;
+use crossbeam::channel::{RecvTimeoutError, bounded};
+use tracer_rt::collector::{Terms, batch_chunks};
 
-use super::muting::Muter;
-use super::observing::Observing;
-use super::trigger::Keeper;
+use super::blocks::Yield;
+use super::committer::Committer;
+use super::cursor::{CatchUp, Cursors};
+use super::pipeline::{Pipeline, core_count, with_pipeline};
+use super::registry::Registry;
+use super::scheduler::{Listed, Reach, Scheduler};
+use super::trigger::Retention;
+use super::worker::Worker;
+use super::{Context, Rings, ringless, undrained};
 use crate::binary::Search;
-use crate::collect::{Drainer, RingState, Rings, Throttle};
-use crate::kernel::Observer;
+use crate::instrument::muting::Muter;
+use crate::instrument::throttle::Policy;
+use crate::kernel::{Listener, Notice, Observer};
 use crate::os;
 use crate::trace::directory::Writer;
-use crate::trace::{Outcome, Progress, Record, Status, Trace};
+use crate::trace::{Outcome, Status, Trace};
 
-/// Writers wait when this much is ready for the collector, and wake it at an eighth of that.
+/// A thread waits when this much of its ring is ready for the collector, and wakes it at an eighth of that.
 const BACKLOG_BYTES: u64 = 16 << 20;
-/// Chunks are written and given back in batches of about this much.
-const BATCH_BYTES: u64 = 2 << 20;
-/// How often quiet threads are looked after.
+/// How often the rings of quiet threads and ended ones are read.
 const TICK: Duration = Duration::from_millis(100);
+/// How often rings are looked at while there is work, and no writer is sure to wake this thread.
+const POLL: Duration = Duration::from_millis(2);
+/// How often threads that call no hooks get the kernel's events, and after how many of those at the latest.
+const KERNEL_SWEEP_EVERY: Duration = Duration::from_secs(1);
+const KERNEL_SWEEP_EVENTS: usize = 1 << 15;
+/// The summary gives all warnings, so only a long run needs them sooner.
+const WARN_AFTER: Duration = Duration::from_secs(2);
 
 pub enum Mode {
-    Everything {
-        drops: bool,
-    },
-    /// As `Everything`, for rings that are full already.
-    Attached,
+    /// With `drops`, a thread that is too far ahead overwrites its latest events, and does not wait.
+    Everything { drops: bool },
     /// The rings are left to wrap, and are read at the end.
     Flight,
-    /// Everything is read, and little kept. The flag is `drops`.
-    Triggered(Box<Keeper>, bool),
+    /// Everything is read, and little kept.
+    Triggered { retention: Box<Retention>, drops: bool },
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Reach {
-    FullChunks,
-    /// The chunks that threads are still writing to as well.
-    LatestEvents,
-    /// The same, and all rings are then closed.
-    End,
+/// What is to be done when the sweep that is under way has read all rings.
+struct SweepGoal {
+    reach: Reach,
+    until: CatchUp,
+    /// The number of the readers' requests that it answers.
+    checkpoint: Option<u64>,
+    /// It is one of those that `--sync` or `--pipe` ask for.
+    is_periodic: bool,
+    forgets_jit_before: Option<u64>,
 }
 
 pub struct Collector<'a> {
-    rings: &'a Rings,
-    drainer: Drainer<'a>,
-    /// `None` after a write has failed.
-    writer: Option<Writer>,
-    mode: Mode,
+    context: Arc<Context<'a>>,
+    scheduler: Scheduler,
+    committer: Committer<'a>,
+    worker: Worker,
+    /// `None` for a flight recorder.
+    terms: Option<Terms>,
     pub muter: Option<Muter<'a>>,
     pub status: Status,
-    wake_at: u32,
+    /// See [`Yield::count`].
+    ignored: i64,
+    sweep: Option<SweepGoal>,
     /// How often the trace is brought up to the latest events, and whether it is then synced.
-    current_every: Option<(Duration, bool)>,
-    observing: Observing,
+    period: Option<Duration>,
+    syncs: bool,
     last_tick: Instant,
-    last_current: Instant,
-    /// Rings that have been read from, by their place, and how far.
-    to_release: Vec<(usize, Progress)>,
+    last_periodic: Instant,
+    last_latest: Instant,
+    unsaid_warnings: Vec<(Instant, String)>,
     say: &'a dyn Fn(&str),
 }
 
 impl<'a> Collector<'a> {
+    /// Goes on from what `trace` has.
     pub fn new(
         rings: &'a Rings,
         trace: &Trace,
         writer: Writer,
         mode: Mode,
-        search: Search,
-        throttle: Option<Throttle>,
+        search: &Search,
+        throttle: Option<Policy>,
         say: &'a dyn Fn(&str),
     ) -> Self {
-        let geometry = rings.region().geometry();
-        let usual = ((BACKLOG_BYTES / geometry.chunk_bytes()) as u32).min(geometry.chunk_count).max(1);
-        let terms = |drops, backlog_limit| Some(Terms { pid: rings.own_pid(), drops, backlog_limit });
-        let terms = match mode {
-            Mode::Everything { drops } | Mode::Triggered(_, drops) => terms(drops, usual),
-            Mode::Attached => terms(false, geometry.chunk_count),
-            Mode::Flight => None,
+        let (geometry, shared) = (rings.region().geometry(), &rings.region().header().collector);
+        let backlog_limit =
+            ((BACKLOG_BYTES / geometry.chunk_bytes()) as u32).min(geometry.chunk_count).max(1);
+        let terms = |drops| Some(Terms { pid: rings.own_pid(), drops, backlog_limit });
+        let (terms, retention) = match mode {
+            Mode::Everything { drops } => (terms(drops), None),
+            Mode::Flight => (None, None),
+            Mode::Triggered { retention, drops } => (terms(drops), Some(*retention)),
         };
-        terms.inspect(|terms| rings.region().header().collector.announce(*terms));
+        if let Some(terms) = terms {
+            shared.announce(terms);
+            if retention.is_none() {
+                let answered = shared.checkpoint_wanted.fetch_add(1, SeqCst).wrapping_add(1);
+                shared.checkpoint_made.store(answered, SeqCst);
+            }
+        }
+        let registry = Registry::new(rings.region(), trace, search, throttle);
+        if retention.is_some() {
+            // A trigger must know each function's name before it sees a call.
+            registry.finish_naming();
+        }
+        let context = Context::new(rings, trace, registry);
         Collector {
-            rings,
-            drainer: Drainer::new(rings, trace, search, throttle),
-            writer: Some(writer),
-            mode,
+            worker: Worker::new(&context),
+            context: Arc::new(context),
+            scheduler: Scheduler::new(Cursors::new(trace)),
+            terms,
             muter: None,
-            status: trace.status.clone(),
-            wake_at: (usual / 8).max(1),
-            current_every: None,
-            observing: Observing::new(),
+            status: Status {
+                triggered: trace.status.triggered || retention.is_some(),
+                ..trace.status.clone()
+            },
+            committer: Committer::new(rings, writer, retention, say),
+            ignored: trace.status.ignored as i64,
+            sweep: None,
+            period: None,
+            syncs: false,
             last_tick: Instant::now(),
-            last_current: Instant::now(),
-            to_release: Vec::new(),
+            last_periodic: Instant::now(),
+            last_latest: Instant::now(),
+            unsaid_warnings: Vec::new(),
             say,
         }
     }
 
     /// Keeps the trace up to date with idle threads too: durably with `sync`, and for a reader if `followed`.
     pub fn keep_current(&mut self, sync: Option<Duration>, followed: bool) {
-        self.current_every = sync.map(|interval| (interval, true)).or(followed.then_some((2 * TICK, false)));
+        (self.period, self.syncs) = (sync.or(followed.then_some(2 * TICK)), sync.is_some());
     }
 
     /// Puts what `observer` sees among the calls. At most `capacity` of its events wait for that.
     pub fn observe(&mut self, observer: Observer, capacity: usize) {
-        self.drainer.observe(observer, capacity);
-        self.observing.tell(&mut self.drainer, &mut self.status, self.say);
+        let context = Arc::get_mut(&mut self.context).expect("no worker runs");
+        context.kernel = Some(Mutex::new(Listener::new(context.rings.region(), observer, capacity)));
+        self.pass_on_notices(self.say);
     }
 
-    pub fn observer(&mut self) -> Option<&mut Observer> {
-        self.drainer.observer()
-    }
-
-    /// Call it when all rings have been read since `horizon`.
-    fn catch_up(&mut self, horizon: (u64, u64)) {
-        self.drainer.catch_up(horizon);
-        self.settle();
-        let lost = self.drainer.lost_records();
-        if std::mem::replace(&mut self.status.lost_kernel_records, lost) < lost {
-            self.store_status();
+    /// Says that the program has been started.
+    pub fn started(&mut self, pid: u32) {
+        if let Some(kernel) = self.context.kernel() {
+            kernel.observer.started(pid);
         }
-    }
-
-    /// Call it when all rings have been read for the last time.
-    fn finish_observing(&mut self) {
-        if self.observer().is_some() {
-            self.status.lost_kernel_records = self.drainer.finish_observing();
-            self.observing.tell(&mut self.drainer, &mut self.status, &|_| {});
-            self.settle();
-        }
-    }
-
-    fn is_draining(&self) -> bool {
-        self.writer.is_some() && !matches!(self.mode, Mode::Flight)
+        self.status.pid = Some(pid);
+        self.store_status();
     }
 
     /// Collects until `done`, which is asked after each signal and at least every `patience`.
     pub fn run(&mut self, patience: Duration, mut done: impl FnMut() -> bool) {
-        let (rings, busy) = (self.rings, self.drainer.busy_flag());
+        let (context, rings) = (self.context.clone(), self.context.rings);
         let shared = &rings.region().header().collector;
-        let (stop, stopped) = mpsc::channel::<()>();
-        std::thread::scope(|scope| {
-            // Reading a large binary's symbols can take longer than writers wait for a stuck collector.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
-                while stopped.recv_timeout(Duration::from_millis(500)) == Err(mpsc::RecvTimeoutError::Timeout)
-                {
-                    busy.load(Relaxed).then(|| shared.beat());
+        let (stop, stopped) = bounded::<()>(0);
+        // Reading a large binary's symbols can take longer than writers wait for a stuck collector.
+        let show_progress = || {
+            while stopped.recv_timeout(Duration::from_millis(300)) == Err(RecvTimeoutError::Timeout) {
+                if context.registry.is_reading_a_binary() {
+                    shared.beat();
                 }
-            });
-            loop {
-                shared.asleep.store(1, SeqCst);
-                if done() {
-                    break;
-                }
-                let wake_at = rings.region().header().patching.wake_at(self.wake_at);
-                if !self.is_draining() || rings.region().pool().backlog() < wake_at {
-                    let next = self
-                        .current_every
-                        .map_or(TICK, |(every, _)| every.saturating_sub(self.last_current.elapsed()));
-                    let sampling = self.muter.as_ref().filter(|_| matches!(self.mode, Mode::Flight));
-                    let next = sampling.map_or(next, Muter::until_next_sample);
-                    rings.system.sleep_on(&shared.asleep, 1, patience.min(TICK).min(next));
-                }
-                shared.asleep.store(0, SeqCst);
-                self.step();
             }
-            drop(stop);
+        };
+        std::thread::scope(|scope| {
+            let _ = std::thread::Builder::new().name("heartbeat".into()).spawn_scoped(scope, show_progress);
+            let _stop = stop;
+            with_pipeline(&context, core_count(), |pipeline| {
+                loop {
+                    // Whoever brings work or a signal from here on clears this, and so ends the sleep below.
+                    shared.asleep.store(1, SeqCst);
+                    if done() {
+                        break;
+                    }
+                    self.plan(pipeline);
+                    if pipeline.is_idle() && self.sweep.is_none() {
+                        rings.system.sleep_on(&shared.asleep, 1, patience.min(self.time_to_sleep()));
+                    }
+                    shared.asleep.store(0, SeqCst);
+                    self.take_batches(pipeline);
+                }
+                self.finish_jobs(pipeline);
+            });
         });
     }
 
-    fn step(&mut self) {
-        let tick = self.last_tick.elapsed() >= TICK;
-        if tick {
+    /// The terms on which rings are drained, unless they are left to wrap.
+    fn draining(&self) -> Option<Terms> {
+        self.terms.filter(|_| self.committer.can_write())
+    }
+
+    /// How many sealed chunks make a ring worth a job.
+    fn batch_size(&self, terms: Terms) -> u32 {
+        let region = self.context.rings.region();
+        if region.header().collector.waiters.load(SeqCst) > 0 {
+            return 1;
+        }
+        let limit = terms.ring_limit(region.geometry().chunk_count, region.pool().backlog());
+        region.header().patching.wake_at(batch_chunks(limit))
+    }
+
+    fn time_to_sleep(&self) -> Duration {
+        let next_tick = TICK.saturating_sub(self.last_tick.elapsed());
+        let Some(terms) = self.draining() else {
+            let sampler = self.muter.as_ref().filter(|_| self.committer.can_write());
+            return sampler.map_or(next_tick, |muter| muter.until_next_sample().min(next_tick));
+        };
+        // The first release's shim waits when the backlog of all rings together is large, and wakes nobody then.
+        if self.context.rings.region().pool().backlog() >= terms.backlog_limit / 2 {
+            return POLL;
+        }
+        self.period
+            .map_or(next_tick, |period| period.saturating_sub(self.last_periodic.elapsed()).min(next_tick))
+    }
+
+    /// Submits the jobs that are due.
+    fn plan(&mut self, pipeline: &mut Pipeline) {
+        let is_tick = self.sweep.is_none() && self.last_tick.elapsed() >= TICK;
+        if is_tick {
             self.last_tick = Instant::now();
             self.note_who_is_alive();
-            self.drainer.listen();
-            self.observing.tell(&mut self.drainer, &mut self.status, self.say);
+            self.context.poll_kernel();
+            self.pass_on_notices(self.say);
         }
-        let due = self.current_every.filter(|(every, _)| self.last_current.elapsed() >= *every);
-        if due.is_some() {
-            self.last_current = Instant::now();
+        let Some(terms) = self.draining() else {
+            // A sweep that a failed write has interrupted will never end.
+            self.sweep = None;
+            return self.sample();
+        };
+        let batch_size = self.batch_size(terms);
+        let has_backlog = self.context.rings.region().pool().backlog() >= batch_size;
+        if self.sweep.is_none() {
+            self.sweep_if_due(is_tick, has_backlog);
         }
-        if !self.is_draining() {
-            let muter = self
-                .muter
-                .as_mut()
-                .filter(|muter| self.writer.is_some() && muter.until_next_sample().is_zero());
-            return muter.map(|muter| muter.sample(&mut self.drainer)).map_or((), |()| self.settle());
+        self.scheduler.submit_sweep(pipeline, &self.context);
+        if has_backlog {
+            self.scheduler.submit_backlog(batch_size, pipeline, &self.context);
         }
-        let now = self.rings.now();
-        let forgettable = self.drainer.jit_names().forgettable_until();
-        let latest = due.is_some() || forgettable.is_some() || matches!(self.mode, Mode::Triggered(..));
-        let horizon = self.observing.horizon(&mut self.drainer, latest);
-        self.round(if latest || horizon.is_some() { Reach::LatestEvents } else { Reach::FullChunks }, tick);
-        forgettable.inspect(|&ticks| self.drainer.jit_names().forget_before(ticks));
-        horizon.filter(|_| self.writer.is_some()).into_iter().for_each(|horizon| self.catch_up(horizon));
-        if let Mode::Triggered(keeper, _) = &mut self.mode {
-            let kept = keeper.advance(now, &self.drainer.running_threads(), false);
-            self.write(kept);
-        } else if due.is_some() {
-            self.status.complete_until = now;
+    }
+
+    fn sweep_if_due(&mut self, is_tick: bool, has_backlog: bool) {
+        let shared = &self.context.rings.region().header().collector;
+        let (wanted, made) = (shared.checkpoint_wanted.load(SeqCst), shared.checkpoint_made.load(SeqCst));
+        let checkpoint = (made != 0 && wanted != made).then_some(wanted);
+        let is_periodic = self.period.is_some_and(|period| self.last_periodic.elapsed() >= period);
+        let forgets_jit_before = self.context.registry.forgettable_jit_history();
+        let has_kernel_events = self.context.kernel().is_some_and(|kernel| {
+            self.last_latest.elapsed() > KERNEL_SWEEP_EVERY
+                || kernel.queues.event_count() > KERNEL_SWEEP_EVENTS
+        });
+        // A trigger only forgets its oldest blocks after a sweep, and must not hold much more than it was given.
+        let is_trigger_due = self
+            .committer
+            .retention
+            .as_ref()
+            .is_some_and(|retention| is_tick || (has_backlog && retention.has_new_blocks()));
+        let wants_latest = checkpoint.is_some() || is_periodic || forgets_jit_before.is_some();
+        if wants_latest || has_kernel_events || is_trigger_due {
+            let goal = self.begin_sweep(Reach::LatestEvents, checkpoint.is_some());
+            self.sweep = Some(SweepGoal { checkpoint, is_periodic, forgets_jit_before, ..goal });
+            self.last_latest = Instant::now();
+        } else if is_tick {
+            self.sweep = Some(self.begin_sweep(Reach::SealedChunks, false));
         }
-        if let Some((_, sync)) = due {
+        if is_periodic {
+            self.last_periodic = Instant::now();
+        }
+    }
+
+    fn begin_sweep(&mut self, reach: Reach, shows_all_waits: bool) -> SweepGoal {
+        let time = self.context.rings.now();
+        let until = CatchUp { time, horizon: self.context.poll_kernel(), shows_all_waits };
+        self.scheduler.begin_sweep(reach, until, &self.context);
+        SweepGoal { reach, until, checkpoint: None, is_periodic: false, forgets_jit_before: None }
+    }
+
+    /// Commits the batches that are ready.
+    fn take_batches(&mut self, pipeline: &mut Pipeline) {
+        for batch in pipeline.receive(&mut self.worker, POLL) {
+            let progress = batch.cursor.progress;
+            let ring = self.scheduler.take_back(batch.cursor, batch.was_overtaken);
+            self.store(batch.out);
+            if batch.has_moved {
+                self.committer.add_progress(progress);
+            }
+            self.committer.release(ring, progress);
+            if let Some(muter) = &mut self.muter {
+                muter.add_calls(&self.context.rings.region().pool().rings[ring], batch.muted_calls);
+            }
+        }
+        self.commit();
+        if let Some(gone) = self.scheduler.end_sweep()
+            && let Some(goal) = self.sweep.take()
+        {
+            self.end_sweep(goal, &gone);
+        }
+    }
+
+    /// Sees the jobs and the sweep that are under way to their end.
+    fn finish_jobs(&mut self, pipeline: &mut Pipeline) {
+        while !pipeline.is_idle() || (self.sweep.is_some() && self.committer.can_write()) {
+            if self.committer.can_write() {
+                self.scheduler.submit_sweep(pipeline, &self.context);
+            }
+            self.take_batches(pipeline);
+        }
+    }
+
+    fn end_sweep(&mut self, goal: SweepGoal, gone: &[Listed]) {
+        let (context, workspace) = (&*self.context, &mut self.worker.workspace);
+        let states: Vec<_> = gone.iter().map(|ring| (ring.state.stream, Some(&ring.state))).collect();
+        for (ring, progress) in gone.iter().zip(self.scheduler.cursors.finish(&states, context, workspace)) {
+            self.committer.add_progress(progress);
+            self.committer.release(ring.index, progress);
+        }
+        if goal.reach != Reach::SealedChunks {
+            ringless::store(goal.until, goal.reach == Reach::End, context, workspace);
+        }
+        if goal.reach != Reach::SealedChunks || !gone.is_empty() {
+            context.registry.add_crashes();
+        }
+        if let Some(ticks) = goal.forgets_jit_before {
+            context.registry.with(|functions| functions.jit_names.forget_before(ticks));
+        }
+        self.commit();
+
+        let (lost_before, is_triggered) =
+            (self.status.lost_kernel_records, self.committer.retention.is_some());
+        if is_triggered && goal.reach != Reach::SealedChunks {
+            self.update_status();
+            let has_crashed = matches!(self.status.outcome, Some(Outcome::Killed { .. }));
+            let running = ringless::running_threads(&self.context);
+            self.committer.retain(goal.until.time, running, has_crashed, &mut self.status);
+        }
+        if !is_triggered && (goal.is_periodic || goal.checkpoint.is_some()) {
+            self.status.complete_until = goal.until.time;
+        }
+        let has_lost_more = self.context.kernel().is_some_and(|kernel| kernel.lost_records() > lost_before);
+        if goal.is_periodic || goal.checkpoint.is_some() || has_lost_more {
             self.store_status();
-            let synced = self.writer.as_ref().filter(|_| sync).map_or(Ok(()), Writer::sync);
-            self.check(synced);
+        }
+        if goal.is_periodic && self.syncs {
+            self.committer.sync();
+        }
+        if let Some(request) = goal.checkpoint.filter(|_| self.committer.can_write()) {
+            self.context.rings.region().header().collector.checkpoint_made.store(request, SeqCst);
+        }
+    }
+
+    /// Shows the throttle the latest chunks of rings that are left to wrap.
+    fn sample(&mut self) {
+        if let Some(muter) = self.muter.as_mut().filter(|_| self.committer.can_write()) {
+            muter.sample_if_due(|chunk| {
+                (self.worker.sample(chunk, &self.context), self.worker.take_muted_calls())
+            });
+            self.commit();
+        }
+    }
+
+    fn store(&mut self, out: Yield) {
+        out.count(&mut self.status, &mut self.ignored);
+        self.committer.add_records(out.records);
+    }
+
+    fn commit(&mut self) {
+        let own = std::mem::take(&mut self.worker.workspace.out);
+        self.store(own);
+        let collected = self.context.registry.follow_jit_journal();
+        self.committer.commit(self.context.registry.take_records());
+        if let Some(ticket) = collected {
+            self.context.rings.region().journal().state.collected.store(ticket, Relaxed);
+        }
+        self.committer.show_progress();
+        // A function's muting is in the trace by now, so a reader will not take its unpaired events for jumps.
+        if let Some(muter) = self.muter.as_mut().filter(|_| self.committer.can_write()) {
+            muter.patch();
         }
     }
 
     /// So that the calls of a thread that hangs, and is then killed, last about as long as they did.
     fn note_who_is_alive(&self) {
-        let (rings, now) = (self.rings, os::monotonic_ns());
+        let (rings, now) = (self.context.rings, os::monotonic_ns());
         for ring in rings.region().pool().rings_in_use() {
             if rings.state(ring).is_some_and(|state| !rings.is_gone(ring, &state))
                 && ring.exiting.load(Relaxed) == 0
@@ -227,176 +396,114 @@ impl<'a> Collector<'a> {
         }
     }
 
-    fn round(&mut self, reach: Reach, find_ended: bool) {
-        let (rings, pool) = (self.rings, self.rings.region().pool());
-        let batch = (BATCH_BYTES / rings.region().geometry().chunk_bytes()).min(self.wake_at.into()) as usize;
-        let now = rings.now();
-        let (mut ended, mut unwritten) = (Vec::<(usize, RingState)>::new(), 0);
-        for (index, ring) in pool.rings_in_use().iter().enumerate() {
-            let Some(state) = rings.state(ring) else { continue };
-            let gone = state.ended
-                || reach == Reach::End
-                || (find_ended && rings.is_gone(ring, &state) && ring.end(state.owner));
-            let whole = gone || reach != Reach::FullChunks;
-            // Only what is there now: a thread that keeps writing must not hold up the others.
-            let mut left = (ring.held.load(Relaxed) as usize).min(pool.chunks.len());
-            let mut next = pool.front(ring).filter(|chunk| chunk.label.stream == state.stream);
-            while let Some(chunk) =
-                next.filter(|chunk| left > 0 && (whole || chunk.used.is_some()) && self.writer.is_some())
-            {
-                self.drainer.take(&chunk, !gone);
-                self.muter.iter_mut().for_each(|muter| muter.listen(&mut self.drainer, ring));
-                next = chunk.used.and_then(|_| pool.behind(&chunk));
-                (left, unwritten) = (left - 1, unwritten + 1);
-                let last = left == 0 || next.is_none_or(|next| !whole && next.used.is_none());
-                if chunk.used.is_none() && !gone {
-                    self.drainer.pass_time(state.stream, now);
-                }
-                if last || unwritten >= batch {
-                    self.drainer.flush(state.stream, Some(&state));
-                    self.to_release.extend(self.drainer.progress(state.stream).map(|far| (index, far)));
-                }
-                if unwritten >= batch {
-                    unwritten = 0;
-                    self.settle();
+    fn pass_on_notices(&mut self, say: &dyn Fn(&str)) {
+        let notices = self.context.kernel().map(|mut kernel| kernel.observer.take_notices());
+        for notice in notices.unwrap_or_default() {
+            match notice {
+                Notice::Info(text) => say(&text),
+                Notice::Warning(warning) => {
+                    self.unsaid_warnings.push((Instant::now(), warning.clone()));
+                    self.status.warn(warning);
                 }
             }
-            ended.extend(gone.then_some((index, state)));
         }
-        for &(index, RingState { stream, .. }) in &ended {
-            let far = self.drainer.progress(stream).unwrap_or_default();
-            self.to_release.push((index, Progress { stream, chunk: u64::MAX, ..far }));
-        }
-        self.drainer
-            .finish(&ended.iter().map(|(_, state)| (state.stream, Some(state.clone()))).collect::<Vec<_>>());
-        if !ended.is_empty() || reach != Reach::FullChunks {
-            self.drainer.take_crashes();
-        }
-        self.settle();
-    }
-
-    /// Writes what has been read, and only then gives its chunks back.
-    fn settle(&mut self) {
-        let (mut records, commit) = (self.drainer.records(), self.drainer.commit());
-        // Readers that have the rings only go as far as the last commit.
-        let throttles = records.iter().any(|record| matches!(record, Record::Throttled(_)));
-        match &mut self.mode {
-            Mode::Triggered(keeper, _) => records = keeper.hold(records),
-            _ => records.extend(commit),
-        }
-        records.extend(throttles.then(|| Record::Commit(Vec::new())));
-        self.write(records);
-        self.muter.iter_mut().filter(|_| self.writer.is_some()).for_each(Muter::patch);
-        let (pool, shared) = (self.rings.region().pool(), &self.rings.region().header().collector);
-        for (ring, far) in self.to_release.drain(..).filter(|_| self.writer.is_some()) {
-            if pool.rings[ring].stream.load(Relaxed) == far.stream {
-                pool.rings[ring].drained.fetch_max(far.events, Relaxed);
-            }
-            let pop = || pool.pop(ring, |label| label.stream == far.stream && label.sequence < far.chunk);
-            let freed =
-                std::iter::from_fn(pop).take(pool.chunks.len()).filter(|popped| pool.unpin(popped.index));
-            freed.for_each(|popped| pool.give_back(popped.index));
-        }
-        self.rings.region().journal().state.collected.store(self.drainer.jit_names().collected(), Relaxed);
-        if shared.beat() {
-            self.rings.system.wake(&shared.progress);
+        for (_, warning) in self.unsaid_warnings.extract_if(.., |(since, _)| since.elapsed() > WARN_AFTER) {
+            say(&warning);
         }
     }
 
-    fn write(&mut self, records: Vec<Record>) {
-        let written = self.writer.as_mut().map_or(Ok(()), |writer| writer.append(records));
-        self.check(written);
-    }
-
-    fn check(&mut self, result: Result<()>) {
-        if let Err(error) = result {
-            (self.say)(&format!(
-                "{error:#}. The program goes on, and only its latest events are kept from here."
-            ));
-            self.writer = None;
-            self.rings.region().header().report(tracer_rt::region::Trouble::CollectorCannotWrite);
-            self.let_go();
+    fn update_status(&mut self) {
+        self.context.rings.update(&mut self.status);
+        if let Some(kernel) = self.context.kernel() {
+            self.status.lost_kernel_records = kernel.lost_records();
         }
-    }
-
-    fn let_go(&self) {
-        let shared = &self.rings.region().header().collector;
-        shared.withdraw();
-        self.rings.system.wake(&shared.progress);
-    }
-
-    fn update_status(&mut self, at_end: bool) {
-        self.rings.update(&mut self.status);
-        self.drainer.update(&mut self.status, at_end);
-        self.muter.iter().for_each(|muter| muter.update(&mut self.status));
+        if let Some(muter) = &self.muter {
+            muter.update(&mut self.status);
+        }
     }
 
     pub fn store_status(&mut self) {
-        self.update_status(false);
-        if let Mode::Triggered(keeper, _) = &self.mode {
-            self.status.skipped = keeper.skipped();
+        self.update_status();
+        self.committer.write_status(&mut self.status);
+    }
+
+    fn stop_observing(&self) {
+        if let Some(mut kernel) = self.context.kernel() {
+            kernel.stop(&self.context.registry);
         }
-        self.write(vec![Record::Status(self.status.clone())]);
+    }
+
+    fn sweep_now(&mut self, reach: Reach) {
+        if self.committer.can_write() {
+            self.sweep = Some(self.begin_sweep(reach, false));
+            with_pipeline(&self.context.clone(), core_count(), |pipeline| self.finish_jobs(pipeline));
+        }
+    }
+
+    /// Stores all that is not in the rings, once those have been read for the last time, and lets go of them.
+    fn store_the_rest(&mut self) {
+        let (context, rings) = (&*self.context, self.context.rings);
+        self.committer.let_go();
+        let until = CatchUp { time: rings.now(), horizon: context.poll_kernel(), shows_all_waits: false };
+        ringless::store(until, true, context, &mut self.worker.workspace);
+        context.registry.add_crashes();
+        context.registry.finish_naming();
+        self.commit();
+        self.pass_on_notices(&|_| {});
     }
 
     /// Takes the latest events, and leaves the rings to their program.
     pub fn detach(mut self) {
-        self.drainer.stop_observing();
-        self.round(Reach::LatestEvents, true);
-        self.finish_observing();
-        self.let_go();
+        self.stop_observing();
+        self.sweep_now(Reach::LatestEvents);
+        self.store_the_rest();
         self.store_status();
     }
 
     /// Takes all that is left, and removes the rings if all could be written.
     pub fn finish(mut self, trace: &Path) {
-        self.muter.take().inspect(|muter| muter.update(&mut self.status));
-        self.drainer.stop_observing();
+        let (context, rings) = (self.context.clone(), self.context.rings);
+        self.update_status();
+        self.muter = None;
+        self.stop_observing();
         // Processes that outlive the recording have nowhere to write to.
-        let (was_paused, running) = (self.rings.set_paused(true), self.rings.has_writers());
-        if running {
+        let was_paused = rings.set_paused(true);
+        if rings.has_writers() {
             self.note_who_is_alive();
         }
-        match (&self.mode, &mut self.writer) {
-            (Mode::Flight, Some(writer)) => {
-                let mut written = Ok(());
-                self.drainer.drain_all(self.rings.survey(), |records| {
-                    written = std::mem::replace(&mut written, Ok(())).and_then(|()| writer.append(records));
-                });
-                self.check(written);
-            }
-            _ => self.round(Reach::End, true),
-        }
-        self.finish_observing();
-        self.let_go();
-        if let Mode::Triggered(keeper, _) = &mut self.mode {
-            let kept = keeper.advance(
-                self.rings.now(),
-                &self.drainer.running_threads(),
-                matches!(self.status.outcome, Some(Outcome::Killed { .. })),
-            );
-            keeper.warnings().for_each(|warning| self.status.warn(warning));
-            self.status.skipped = keeper.skipped();
-            self.write(kept);
-        }
-        self.drainer.jit_names().warn(&mut self.status);
-        self.update_status(true);
-        self.write(vec![Record::Status(Status {
-            finished: true,
-            paused: was_paused,
-            complete_until: 0,
-            ..self.status.clone()
-        })]);
-        let synced = self
-            .writer
-            .as_ref()
-            .filter(|_| matches!(self.current_every, Some((_, true))))
-            .map_or(Ok(()), Writer::sync);
-        self.check(synced);
-        if self.writer.is_some() {
-            self.rings.remove(trace);
+        if self.terms.is_some() {
+            self.sweep_now(Reach::End);
         } else {
-            self.rings.set_paused(was_paused);
+            let Collector { scheduler, committer, worker, status, ignored, .. } = &mut self;
+            undrained::drain(
+                rings.survey(),
+                core_count(),
+                &context,
+                &mut scheduler.cursors,
+                worker,
+                |out, moved| {
+                    out.count(status, ignored);
+                    committer.add_records(out.records);
+                    moved.into_iter().for_each(|progress| committer.add_progress(progress));
+                    committer.commit(context.registry.take_records());
+                },
+            );
+        }
+        self.store_the_rest();
+        if let Some(retention) = &self.committer.retention {
+            retention.warnings().for_each(|warning| self.status.warn(warning));
+        }
+        context.registry.warn(&mut self.status, true);
+        self.update_status();
+        let mut last = Status { finished: true, paused: was_paused, complete_until: 0, ..self.status };
+        self.committer.write_status(&mut last);
+        if self.syncs {
+            self.committer.sync();
+        }
+        if self.committer.can_write() {
+            rings.remove(trace);
+        } else {
+            rings.set_paused(was_paused);
         }
     }
 }

@@ -42,6 +42,8 @@ pub struct RingState {
     /// Since the start of the run.
     pub alive_at: u64,
     pub name: [u8; 16],
+    /// How many of its events a collector has read.
+    pub drained: u64,
 }
 
 /// Pauses the run again when it is dropped.
@@ -143,6 +145,10 @@ impl Rings {
         os::is_locked(&self.file, Some(WRITERS_LOCK))
     }
 
+    pub fn has_collector(&self) -> bool {
+        os::is_locked(&self.file, Some(COLLECTOR_LOCK))
+    }
+
     /// False if there is a collector already.
     pub fn become_collector(&self) -> bool {
         os::try_lock_byte(&self.file, COLLECTOR_LOCK)
@@ -160,7 +166,8 @@ impl Rings {
         let (owner, ended) = ring.owner()?;
         let alive_at =
             ring.alive_at.load(Relaxed).saturating_sub(self.region.preface().start_ns).min(i64::MAX as u64);
-        Some(RingState { stream: ring.stream.load(Relaxed), owner, ended, alive_at, name: ring.name() })
+        let (stream, drained) = (ring.stream.load(Relaxed), ring.drained.load(Relaxed));
+        Some(RingState { stream, owner, ended, alive_at, name: ring.name(), drained })
     }
 
     /// For a run that is live. A thread of which nothing can be learned counts as running.

@@ -18,7 +18,7 @@ const JOINED_WITHIN_NS: u64 = 10_000_000;
 /// `FUNCTION>50ms`
 #[derive(Clone)]
 pub struct Condition {
-    pub(super) pattern: Pattern,
+    pub pattern: Pattern,
     longer_than: u64,
 }
 
@@ -32,7 +32,8 @@ impl std::str::FromStr for Condition {
     }
 }
 
-pub struct Keeper {
+/// The latest blocks, and which times among them are to be stored.
+pub struct Retention {
     conditions: Vec<Condition>,
     /// For each function, how long a call may take.
     limits: Vec<u64>,
@@ -46,6 +47,7 @@ pub struct Keeper {
     kept_until: Option<u64>,
     sequences: FxHashMap<u32, u64>,
     fired: bool,
+    has_new_blocks: bool,
     seen_events: u64,
     kept_events: u64,
 }
@@ -79,10 +81,10 @@ fn weight(thread: &Thread) -> u64 {
     thread.blocks.iter().map(|block| block.counts.events().max(LEAST_EVENTS)).sum()
 }
 
-impl Keeper {
+impl Retention {
     /// Holds as many events as rings of `bytes` would.
-    pub fn new(conditions: Vec<Condition>, bytes: u64) -> Keeper {
-        Keeper {
+    pub fn new(conditions: Vec<Condition>, bytes: u64) -> Retention {
+        Retention {
             conditions,
             limits: Vec::new(),
             held: Trace::new(),
@@ -93,6 +95,7 @@ impl Keeper {
             kept_until: None,
             sequences: FxHashMap::default(),
             fired: false,
+            has_new_blocks: false,
             seen_events: 0,
             kept_events: 0,
         }
@@ -103,7 +106,11 @@ impl Keeper {
         let mut always = Vec::new();
         for record in records {
             match &record {
-                Record::Block(head, _) => self.seen_events += head.counts.events(),
+                Record::Block(head, _) if head.provisional => {}
+                Record::Block(head, _) => {
+                    self.seen_events += head.counts.events();
+                    self.has_new_blocks = true;
+                }
                 Record::Thread(..) => {}
                 Record::StackMaps(_) => {
                     always.push(record);
@@ -119,6 +126,7 @@ impl Keeper {
     /// Takes note that all threads have been read up to `now`, and which are `running`. Returns what is to be kept.
     pub fn advance(&mut self, now: u64, running: &FxHashSet<u32>, keep_all_held: bool) -> Vec<Record> {
         self.ended = self.held.threads.keys().copied().filter(|id| !running.contains(id)).collect();
+        self.has_new_blocks = false;
         self.search();
         self.wanted.extend(keep_all_held.then_some(0..=now));
         self.fired |= !self.wanted.is_empty();
@@ -168,7 +176,7 @@ impl Keeper {
         for thread in self.held.threads.values() {
             let next = self.searched.entry(thread.id).or_default();
             let new = thread.blocks.partition_point(|block| block.sequence < *next)..thread.blocks.len();
-            *next = thread.blocks.back().map_or(0, |block| block.sequence + 1);
+            *next = thread.blocks.back().map_or(0, |block| block.sequence + u64::from(!block.provisional));
             search.has_ended = self.ended.contains(&thread.id);
             self.held.walk(thread, new, &|_| {}, &mut CallTimer::new(&mut search));
         }
@@ -185,7 +193,6 @@ impl Keeper {
                 records.push(record);
             });
         }
-        records.push(Record::Commit(Vec::new()));
         self.kept_until = Some(to);
     }
 
@@ -208,6 +215,15 @@ impl Keeper {
             self.sequences.remove(&id);
         }
         Some(block.map_or(0, |block| block.counts.events().max(LEAST_EVENTS)))
+    }
+
+    /// Whether any have come since [`Retention::advance`].
+    pub fn has_new_blocks(&self) -> bool {
+        self.has_new_blocks
+    }
+
+    pub fn thread_record(&self, id: u32) -> Option<Record> {
+        Some(Record::Thread(id, self.held.threads.get(&id)?.info.clone()))
     }
 
     pub fn skipped(&self) -> u64 {

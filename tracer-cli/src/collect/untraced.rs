@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 use tracer_rt::log::{Kind, Log};
 use tracer_rt::untraced::{Cause, Untraced};
 
-use super::logged_module;
 use crate::binary::ObjectFile;
 use crate::binary::linkage::Linkage;
 use crate::os;
 use crate::text::{count, quoted};
-use crate::trace::Status;
 use crate::trace::caveats::NOT_TRACED;
+use crate::trace::{Module, Status};
 
 const NAMED_IN_A_LINE: usize = 5;
 const DEEP_BIND: &str = "it was loaded with RTLD_DEEPBIND, so it does not look for the hooks in the shim; load it without that flag";
@@ -36,7 +35,7 @@ pub fn warn(log: Log, program: Option<&Path>, status: &mut Status) {
             .extend(why_program_is_untraced(program, Cause::Started, true).map(|why| (program.into(), why)));
     }
     for entry in log.all(Kind::File) {
-        if let Some((module, _)) = logged_module(log, entry.id)
+        if let Some((module, _)) = Module::from_log(log, entry.id)
             && let Ok(file) = ObjectFile::open(&os::path_from_bytes(&module.path))
             && file.is_build_of(&module)
             && Linkage::of(&file) == Linkage::Own
@@ -67,7 +66,7 @@ pub fn warn(log: Log, program: Option<&Path>, status: &mut Status) {
 }
 
 fn path_of(log: Log, file: u32) -> Option<PathBuf> {
-    Some(os::path_from_bytes(&logged_module(log, file)?.0.path))
+    Some(os::path_from_bytes(&Module::from_log(log, file)?.0.path))
 }
 
 /// Each comes with the path of its program, if it is about one.

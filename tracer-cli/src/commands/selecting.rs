@@ -1,6 +1,6 @@
 //! The options that say which calls to keep, for recording and reading alike.
 
-use crate::collect::Limits;
+use crate::instrument::throttle::Limits;
 use crate::record::Muting;
 use crate::select::{PatternArgument, Rules};
 use crate::text;

@@ -1,5 +1,13 @@
 //! What to change in a program, and changing it: compiler flags, throttling, and switching hooks off.
 
 pub mod compiler;
+pub mod muting;
 pub mod patcher;
 pub mod throttle;
+
+/// An event of a muted function, which shows that its process still calls a hook there.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct MutedCall {
+    pub layout: u32,
+    pub address: u64,
+}

@@ -19,19 +19,50 @@ pub struct Limits {
     pub below_ns: u64,
 }
 
-pub struct Throttle {
-    limits: Limits,
+/// What the user has asked of the throttle.
+pub struct Policy {
+    pub limits: Limits,
     keep: Patterns,
     /// As `keep`, for patterns that are reported elsewhere if they match nothing.
     needed: Patterns,
+}
+
+impl Policy {
+    pub fn new(limits: Limits, keep: Vec<Pattern>, needed: Vec<Pattern>) -> Policy {
+        Policy { limits, keep: keep.into(), needed: needed.into() }
+    }
+
+    pub fn has_patterns(&self) -> bool {
+        !self.keep.is_empty() || !self.needed.is_empty()
+    }
+
+    pub fn keeps(&mut self, function: &Candidate) -> bool {
+        self.keep.matches(function) | self.needed.matches(function)
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.keep.iter()
+    }
+}
+
+/// Watches the calls that one worker reads.
+pub struct Throttle {
+    limits: Limits,
     /// By function.
     windows: Vec<Window>,
-    found: Vec<Throttled>,
+    findings: Findings,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub hot: Vec<Throttled>,
+    /// Functions whose events have shown that frames were left without a mark. They must never be throttled.
+    pub witnesses: Vec<FunctionId>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Window {
-    /// It is never to be throttled, or has been.
+    /// It has been among the findings.
     settled: bool,
     calls: u32,
     /// Where on a stack its outermost call was last seen. Another thread's may be anywhere.
@@ -41,13 +72,14 @@ struct Window {
 }
 
 /// One thread's open calls.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stack {
     frames: Vec<Open>,
     /// The last event was a guess that a call had been left.
     has_lost_frames: bool,
 }
 
+#[derive(Clone)]
 struct Open {
     function: FunctionId,
     is_recursive: bool,
@@ -55,24 +87,18 @@ struct Open {
 }
 
 impl Throttle {
-    pub fn new(limits: Limits, keep: Vec<Pattern>, needed: Vec<Pattern>) -> Throttle {
-        Throttle { limits, keep: keep.into(), needed: needed.into(), windows: Vec::new(), found: Vec::new() }
+    pub fn new(limits: Limits) -> Throttle {
+        Throttle { limits, windows: Vec::new(), findings: Findings::default() }
     }
 
-    /// For each function in the order of their ids.
-    pub fn add_function<'a>(&mut self, is_needed: bool, candidate: impl FnOnce() -> Candidate<'a>) {
-        let candidate = (!self.keep.is_empty() || !self.needed.is_empty()).then(candidate);
-        let is_kept = candidate
-            .is_some_and(|candidate| self.keep.matches(&candidate) | self.needed.matches(&candidate));
-        self.windows.push(Window { settled: is_needed || is_kept, ..Window::default() });
+    pub fn set_function_count(&mut self, count: usize) {
+        self.windows.resize(count, Window::default());
     }
 
-    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
-        self.keep.iter()
-    }
-
-    pub fn take_found(&mut self) -> Vec<Throttled> {
-        std::mem::take(&mut self.found)
+    /// Those since the last call, if there are any.
+    pub fn take_findings(&mut self) -> Option<Findings> {
+        let is_empty = self.findings.hot.is_empty() && self.findings.witnesses.is_empty();
+        (!is_empty).then(|| std::mem::take(&mut self.findings))
     }
 
     pub fn watch<'a>(&'a mut self, stack: &'a mut Stack) -> Watching<'a> {
@@ -88,7 +114,7 @@ pub struct Watching<'a> {
 impl Watching<'_> {
     #[cold]
     fn judge(&mut self, function: FunctionId, now: u64) {
-        let Throttle { limits, windows, found, .. } = self.throttle;
+        let Throttle { limits, windows, findings } = self.throttle;
         let window = &mut windows[function as usize];
         let candidates = self
             .stack
@@ -101,7 +127,7 @@ impl Watching<'_> {
         let mean_ns = window.time.saturating_add(open_ns) / u64::from(limits.calls);
         if mean_ns < limits.below_ns && now.abs_diff(window.start) <= limits.within_ns {
             window.settled = true;
-            found.push(Throttled { function, mean_ns: Some(mean_ns) });
+            findings.hot.push(Throttled { function, mean_ns: Some(mean_ns) });
         }
         (window.calls, window.time) = (0, 0);
     }
@@ -113,11 +139,12 @@ impl Watching<'_> {
         if std::mem::take(&mut self.stack.has_lost_frames) {
             let catcher = self.stack.frames.last().map(|open| open.function);
             for function in catcher.into_iter().chain([function]) {
-                self.throttle
-                    .windows
-                    .get_mut(function as usize)
-                    .into_iter()
-                    .for_each(|window| window.settled = true);
+                if let Some(window) =
+                    self.throttle.windows.get_mut(function as usize).filter(|it| !it.settled)
+                {
+                    window.settled = true;
+                    self.throttle.findings.witnesses.push(function);
+                }
             }
         }
     }
@@ -176,10 +203,10 @@ mod tests {
 
     /// The functions, of 1 to 3, that are throttled after `run`.
     fn throttled(run: impl FnOnce(&mut Watching)) -> Vec<FunctionId> {
-        let mut throttle = Throttle::new(LIMITS, Vec::new(), Vec::new());
-        (0..4).for_each(|_| throttle.add_function(false, || unreachable!()));
+        let mut throttle = Throttle::new(LIMITS);
+        throttle.set_function_count(4);
         run(&mut throttle.watch(&mut Stack::default()));
-        throttle.take_found().into_iter().map(|found| found.function).collect()
+        throttle.take_findings().unwrap_or_default().hot.into_iter().map(|found| found.function).collect()
     }
 
     fn calls(out: &mut Watching, function: FunctionId, count: u64, every: u64, duration: u64) {

@@ -3,12 +3,16 @@
 mod event;
 #[cfg(target_os = "linux")]
 mod linux;
+mod listener;
 pub mod options;
+mod queues;
 #[cfg(windows)]
 mod windows;
 
 pub use event::*;
 #[cfg(target_os = "linux")]
 pub use linux::Observer;
+pub use listener::Listener;
+pub use queues::{FunctionIds, OffCpu, QueueId, RinglessThread, ThreadEvent, ThreadEventKind, ThreadQueues};
 #[cfg(windows)]
 pub use windows::Observer;

@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail};
 use tracer_rt::settings::{BLOCKS_FILE, DEFAULT_TRACE, RINGS_FILE};
 
 use crate::binary::{self, Search};
-use crate::collect::{Drainer, Rings};
+use crate::collect::{Rings, read_undrained, request_checkpoint, untraced};
 use crate::import::ctf::Folders;
+use crate::kernel::MISSING_WHEN_UNOBSERVED;
 use crate::os;
 use crate::text::quoted;
 use crate::trace::{Stored, Trace};
@@ -45,6 +46,15 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
             None => Err(error),
         };
     }
+    if let Some(rings) = request_checkpoint(path) {
+        let mut trace = Stored::read(path, true)?.trace;
+        if !trace.status.finished {
+            trace.live = true;
+            rings.update(&mut trace.status);
+            untraced::warn(rings.region().log(), None, &mut trace.status);
+        }
+        return Ok(trace);
+    }
     // The rings come first: whatever a collector takes from them meanwhile is in the blocks by then.
     let rings = Rings::open(path, false);
     let surveyed = rings.as_ref().ok().and_then(Option::as_ref).map(|rings| (rings, rings.survey()));
@@ -69,25 +79,20 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
                 trace.run = rings.run();
             }
             trace.live = survey.live;
-            if !survey.live && trace.status.pid.is_some() && trace.status.outcome.is_none() {
+            let has_unfinished_recorder = trace.status.pid.is_some() && trace.status.outcome.is_none();
+            if has_unfinished_recorder && !survey.live {
                 trace.status.warn("the recorder did not finish; the rest was recovered from the rings");
-                if trace.status.probed || trace.has_waiting() {
-                    trace.status.warn(format!(
-                        "from where the recorder ended, {}",
-                        crate::kernel::MISSING_WHEN_UNOBSERVED
-                    ));
-                }
+            }
+            if has_unfinished_recorder && (trace.status.probed || trace.has_waiting()) {
+                let part = match rings.has_collector() {
+                    true => "in what the recorder has not stored yet",
+                    false => "from where the recorder ended",
+                };
+                trace.status.warn(format!("{part}, {MISSING_WHEN_UNOBSERVED}"));
             }
             rings.update(&mut trace.status);
-            crate::collect::untraced::warn(rings.region().log(), None, &mut trace.status);
-            let mut drainer = Drainer::new(rings, &trace, search.clone(), None);
-            drainer
-                .drain_all(survey, |records| records.into_iter().for_each(|record| trace.add(record, None)));
-            drainer.jit_names().warn(&mut trace.status);
-            if !trace.live {
-                drainer.jit_names().warn_of_late_maps(&mut trace.status);
-            }
-            drainer.update(&mut trace.status, !trace.live);
+            untraced::warn(rings.region().log(), None, &mut trace.status);
+            read_undrained(rings, survey, &mut trace, search);
         }
         None => match rings {
             Err(error) if len.is_none() => return Err(error),

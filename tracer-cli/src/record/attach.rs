@@ -8,9 +8,7 @@ use tracer_rt::settings::{BLOCKS_FILE, RINGS_FILE};
 
 use super::Options;
 use crate::binary::Search;
-use crate::collect::Rings;
-use crate::collect::collector::{Collector, Mode};
-use crate::collect::observing;
+use crate::collect::{Collector, Mode, Rings};
 use crate::kernel::{MISSING_WHEN_UNOBSERVED, Observer, ObserverConfig, Tracee};
 use crate::open;
 use crate::os::{self, Signals};
@@ -44,9 +42,10 @@ pub fn attach(
     }
 
     let signals = Signals::catch(&rings.region().header().collector.asleep);
-    let mut collector = Collector::new(&rings, &so_far, writer, Mode::Attached, search, None, say);
+    let mut collector =
+        Collector::new(&rings, &so_far, writer, Mode::Everything { drops: false }, &search, None, say);
     if let Some((observer_config, _)) = observer_config {
-        observing::begin(&mut collector, observer, observer_config, None);
+        super::observe(&mut collector, observer, observer_config, None);
         collector.status.warn(format!(
             "`attach` only watched from {} until it let go; at other times, {MISSING_WHEN_UNOBSERVED}",
             text::moment(rings.now())
@@ -84,9 +83,8 @@ pub fn attach_with_probes(
     let (path, rings, writer) = super::create_trace(&options)?;
     let signals = Signals::catch(&rings.region().header().collector.asleep);
     let mode = Mode::Everything { drops: false };
-    let mut collector =
-        Collector::new(&rings, &Trace::new(), writer, mode, options.search.clone(), None, say);
-    observing::begin(&mut collector, Some(Ok(observer)), observer_config, None);
+    let mut collector = Collector::new(&rings, &Trace::new(), writer, mode, &options.search, None, say);
+    super::observe(&mut collector, Some(Ok(observer)), observer_config, None);
     collector.store_status();
     let start = Instant::now();
     say(if duration.is_some() { "attached" } else { "attached; Ctrl-C lets go" });

@@ -4,7 +4,7 @@ mod attach;
 mod pipe;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -13,15 +13,15 @@ use tracer_rt::settings::{
     self, BUFFER_VARIABLE, CRASH_VARIABLE, JIT_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, RUN_VARIABLE,
 };
 
-pub use crate::collect::muting::Muting;
-pub use crate::collect::trigger::Condition;
+pub use crate::collect::Condition;
+pub use crate::instrument::muting::Muting;
 pub use attach::{attach, attach_with_probes};
 
 use crate::binary::Search;
-use crate::collect::Rings;
-use crate::collect::collector::{Collector, Mode};
-use crate::collect::muting::Muter;
-use crate::collect::{observing, trigger};
+use crate::collect::{Collector, Mode, Retention, Rings};
+use crate::instrument::muting::Muter;
+use crate::instrument::patcher::Patcher;
+use crate::instrument::throttle::Policy;
 use crate::kernel::{Observer, ObserverConfig, Tracee};
 use crate::os::{self, NotStarted, Outcome, Program, Signals};
 use crate::select::Rules;
@@ -54,6 +54,23 @@ pub struct Options {
     pub muting: Muting,
 }
 
+impl Options {
+    fn throttle(&self) -> Option<Policy> {
+        let triggers = self.triggers.iter().map(|condition| condition.pattern.clone()).collect();
+        self.muting.throttle.map(|limits| Policy::new(limits, self.muting.keep.clone(), triggers))
+    }
+
+    /// `None` if no function can come to be muted.
+    fn muter<'a>(&self, rings: &'a Rings, program: &Path) -> Option<Muter<'a>> {
+        if self.muting.throttle.is_none() && self.rules.hide.is_empty() {
+            return None;
+        }
+        let patcher = || Patcher::new(rings.region(), &rings.system, self.search.clone(), program.to_owned());
+        // LTTng would get entries without their exits.
+        Some(Muter::new(rings.region(), (!self.muting.no_patch && !self.lttng).then(patcher)))
+    }
+}
+
 /// Runs the program to its end, and that of its descendants. `say` tells the user what is going on.
 ///
 /// An error means that the program was not started. What goes wrong later is said, and kept in the trace.
@@ -70,16 +87,19 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
     let (path, rings, writer) = create_trace(&options)?;
     let pipe = options.pipe.as_deref().map(|command| Pipe::start(command, &path)).transpose()?;
 
-    let (throttle, muter) = (options.throttle(), Muter::new(&rings, &options, &executable));
+    let (throttle, muter) = (options.throttle(), options.muter(&rings, &executable));
     let mut so_far = Trace::new();
     so_far.selection = options.rules.to_record();
     let only_at_the_end = options.triggers.is_empty();
     let mode = match options.flight {
         None => Mode::Everything { drops: options.drops },
         Some(_) if options.triggers.is_empty() => Mode::Flight,
-        Some(size) => Mode::Triggered(Box::new(trigger::Keeper::new(options.triggers, size)), options.drops),
+        Some(size) => Mode::Triggered {
+            retention: Box::new(Retention::new(options.triggers, size)),
+            drops: options.drops,
+        },
     };
-    let mut collector = Collector::new(&rings, &so_far, writer, mode, options.search, throttle, say);
+    let mut collector = Collector::new(&rings, &so_far, writer, mode, &options.search, throttle, say);
     collector.muter = muter;
     collector.keep_current(options.sync, pipe.is_some());
     let token = settings::run_token(rings.run().id, path.as_os_str().as_encoded_bytes());
@@ -98,12 +118,10 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
 
     let observer =
         observer.map(|made| made.and_then(|mut it| it.follow(&observer_config, tracee).map(|()| it)));
-    observing::begin(&mut collector, observer, &observer_config, options.flight.filter(|_| only_at_the_end));
+    observe(&mut collector, observer, &observer_config, options.flight.filter(|_| only_at_the_end));
     let signals = Signals::catch(&rings.region().header().collector.asleep);
     let mut program = Program::start(&options.command, &library, &variables).map_err(not_started)?;
-    collector.observer().inspect(|observer| observer.started(program.pid()));
-    collector.status.pid = Some(program.pid());
-    collector.store_status();
+    collector.started(program.pid());
     let outcome = follow(&mut program, &mut collector, &rings, &signals, say);
     if rings.region().header().programs.load(std::sync::atomic::Ordering::Relaxed) == 0 {
         collector.status.not_joined = Some(os::why_not_joined(&executable));
@@ -116,6 +134,25 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
         say(&format!("{error:#}"));
     }
     Ok((path, outcome))
+}
+
+/// Hands the collector its observer, if there is to be one and the system has allowed it.
+fn observe(
+    collector: &mut Collector,
+    observer: Option<Result<Observer, String>>,
+    config: &ObserverConfig,
+    flight: Option<u64>,
+) {
+    // A flight recorder's events wait in memory until the end.
+    let capacity = flight.map_or(1 << 20, |bytes| (bytes / 128).max(1 << 12) as usize);
+    match observer {
+        Some(Ok(observer)) => {
+            collector.status.probed |= !config.probes.is_empty();
+            collector.observe(observer, capacity);
+        }
+        Some(Err(why)) => collector.status.warn(config.refusal(&why)),
+        None => {}
+    }
 }
 
 fn create_trace(options: &Options) -> Result<(PathBuf, Rings, Writer)> {

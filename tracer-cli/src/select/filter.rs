@@ -62,6 +62,11 @@ impl Rules {
         }
     }
 
+    /// Takes over what the rules that these are a copy of have classified since.
+    pub fn copy_classes(&mut self, original: &Rules) {
+        self.classes.extend_from_slice(&original.classes[self.classes.len()..]);
+    }
+
     pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
         self.hide.iter().chain(&*self.prune).chain(&*self.focus)
     }
@@ -91,7 +96,7 @@ impl Rules {
 }
 
 /// The state of all stages, for one thread.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Filter {
     drop: Dropping,
     duration: Timing,
@@ -118,7 +123,7 @@ impl Filter {
 pub struct Through<T, S>(pub T, pub S);
 
 /// `--hide` and `--prune`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Dropping {
     kept: Vec<bool>,
     /// The depth below the outermost pruned frame, that frame included.
@@ -156,7 +161,7 @@ impl<S: Sink> Sink for Through<(&mut Dropping, &Rules), S> {
 }
 
 /// `--min-duration`. An entry is held back until the call is old enough, and so are the notes after it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Timing {
     /// The open frames that are not yet old enough, each with the number of notes that came before it.
     young: VecDeque<(Frame, usize)>,
@@ -221,7 +226,7 @@ impl<S: Sink> Sink for Through<(&mut Timing, &Rules), S> {
 }
 
 /// `--focus`. Callers are held back until a function in focus shows that they are needed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Focusing {
     held: Vec<Frame>,
     /// The depth within the outermost function in focus.
@@ -257,7 +262,7 @@ impl<S: Sink> Sink for Through<(&mut Focusing, &Rules), S> {
 }
 
 /// `--depth`, which counts from the function in focus if there is one.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Depth(usize);
 
 impl<S: Sink> Sink for Through<(&mut Depth, &Rules), S> {

@@ -2,6 +2,7 @@
 //!
 //! The basic rules are in [`tracer_rt::rules`]. [`repair`] adds those that need the program's code.
 
+mod gaps;
 mod marks;
 mod observed;
 pub mod pairs;
@@ -17,9 +18,8 @@ use tracer_rt::record::{ENTRY, EXIT, JUMP_POINT, Slot, Sp, UNKNOWN};
 use tracer_rt::rules::{self, AltStack, OpenFrame};
 use tracer_rt::shadow;
 
-pub use observed::{Observed, What};
 pub use plain::Scratch;
-pub use ports::{Code, Known, Moment, Output, Shape};
+pub use ports::{Code, Discard, Known, Moment, Output, Shape};
 
 use crate::trace::{Ending, Frame, FunctionId, Note, Origin, UNKNOWN_FUNCTION};
 use observed::Probing;

@@ -3,52 +3,14 @@
 //! The two are ordered by the clock's ticks, which no error in its rate can reorder. A probed call is a frame
 //! like any other, so the ring's jumps and landings unwind it. If its function has hooks too, they share the frame.
 
-use std::rc::Rc;
-
 use tracer_rt::mark::Cause;
 use tracer_rt::record::{JUMP_POINT, Slot, Sp, UNKNOWN};
 use tracer_rt::shadow;
 
 use super::repair::SAME_STACK;
 use super::{Known, MAX_DEPTH, Open, Output, Rebuilder, Shape, emit};
-use crate::kernel::Action;
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Wait};
-
-#[derive(Clone, Debug)]
-pub struct Observed {
-    pub ticks: u64,
-    /// Since the start of the run.
-    pub time: u64,
-    pub what: What,
-}
-
-#[derive(Clone, Debug)]
-pub enum What {
-    /// A wait ends, or has lasted until now. `kernel` is outermost first.
-    Waited {
-        since: u64,
-        why: Wait,
-        kernel: Rc<[FunctionId]>,
-    },
-    Probe {
-        id: FunctionId,
-        sp: u64,
-        action: Action,
-    },
-    /// Hits may be missing here.
-    Gap,
-}
-
-impl Observed {
-    /// How many entries and exits it stands for.
-    pub fn events(&self) -> i64 {
-        match &self.what {
-            What::Waited { kernel, .. } => 2 * kernel.len() as i64,
-            What::Probe { action: Action::Catch, .. } | What::Gap => 0,
-            What::Probe { .. } => 1,
-        }
-    }
-}
+use crate::kernel::{Action, OffCpu, ThreadEvent, ThreadEventKind};
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin};
 
 /// What a probe has to do with a frame.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,35 +58,43 @@ impl Rebuilder {
     /// Takes what was observed up to `ticks`, and places none of it later than `latest`.
     #[inline]
     pub fn observe_until(&mut self, ticks: u64, latest: u64, out: &mut impl Output) {
-        while let Some(observed) = out.take_observed(ticks) {
-            self.observe(observed, latest, out);
+        while let Some(event) = out.take_observed(ticks) {
+            self.observe(event, latest, out);
         }
     }
 
     #[inline(never)]
-    fn observe(&mut self, observed: Observed, latest: u64, out: &mut impl Output) {
+    fn observe(&mut self, event: ThreadEvent, latest: u64, out: &mut impl Output) {
         if !self.in_step {
             // Either the ring has a gap here, or the thread is paused.
-            self.lost += u64::from(self.lost > 0 && matches!(observed.what, What::Probe { .. }));
+            self.lost += u64::from(self.lost > 0 && matches!(event.kind, ThreadEventKind::Probe { .. }));
             return;
         }
         let before = self.time;
-        self.time = before.max(observed.time.min(latest));
-        match observed.what {
-            What::Waited { since, why, kernel } => self.waited(since.max(before), why, &kernel, out),
-            What::Probe { id, sp, action } => self.probe(id, sp, action, out),
-            What::Gap => self.forget_probes(out),
+        self.time = before.max(event.time.ns.min(latest));
+        match event.kind {
+            ThreadEventKind::WaitEnded(wait) => self.emit_wait(&wait, before, self.time, out),
+            ThreadEventKind::Probe { id, sp, action } => self.probe(id, sp, action, out),
+            ThreadEventKind::Gap => self.forget_probes(out),
         }
         if self.lacks_callers && matches!(self.frames[..], [Open { function: UNKNOWN, .. }]) {
             self.unwind_to(0, Ending::Cut, out);
         }
     }
 
-    fn waited(&self, since: u64, why: Wait, kernel: &[FunctionId], out: &mut impl Output) {
-        if since < self.time && self.frames.iter().rev().any(|frame| frame.function != JUMP_POINT) {
-            kernel.iter().for_each(|&function| out.enter(Frame::called(function, since)));
-            out.note(self.time, Note::OffCpu { ns: self.time - since, why });
-            kernel.iter().for_each(|_| out.exit(self.time, Ending::Returned));
+    /// Gives `out` a wait that has lasted until `now` and goes on. It stays to be taken whole when it ends.
+    pub fn show_wait(&self, wait: &OffCpu, now: u64, out: &mut impl Output) {
+        if self.in_step {
+            self.emit_wait(wait, self.time, now, out);
+        }
+    }
+
+    fn emit_wait(&self, wait: &OffCpu, last_event: u64, end: u64, out: &mut impl Output) {
+        let since = wait.since.max(last_event);
+        if since < end && self.frames.iter().rev().any(|frame| frame.function != JUMP_POINT) {
+            wait.kernel_stack.iter().for_each(|&function| out.enter(Frame::called(function, since)));
+            out.note(end, Note::OffCpu { ns: end - since, why: wait.why });
+            wait.kernel_stack.iter().for_each(|_| out.exit(end, Ending::Returned));
         }
     }
 

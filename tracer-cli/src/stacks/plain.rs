@@ -1,19 +1,25 @@
 //! The loop that nearly all slots go through: entries and exits that nest, and need no repair.
 //!
 //! It decides whether the collector keeps up. So it keeps raw slots on a stack of its own, writes a block's
-//! columns directly, and only makes frames of what is still open when it stops. A version without branches measured
-//! half again as slow.
+//! columns directly, and only makes frames of what is still open when it stops. Times have a pass of their own, which
+//! vector instructions can do. A version without branches measured half again as slow.
 
+use tracer_rt::clock::Rate;
 use tracer_rt::record::{ENTRY, EXIT, Slot, Sp, UNKNOWN};
 
+use super::gaps::short_gaps;
 use super::{Code, Feed, Known, MAX_DEPTH, Open, Output, Probing, Rebuilder, Shape};
 use crate::trace::{Frame, FunctionId, PlainCalls};
 
 const SITES: usize = 1 << 13;
 /// The loop stops at this many frames of its own.
-const STACK: usize = 256;
+const STACK: usize = u8::MAX as usize + 1;
 /// And takes this many of the rebuilder's along, which it may leave.
 const BORROWED: usize = 32;
+/// Gaps are worked out this many slots ahead. Those after a slot at which the loop stops are wasted.
+const WINDOW: usize = 128;
+/// The slots were last in the cache of the core that wrote them, so they are asked for this far ahead.
+const PREFETCH_BYTES: usize = 4096;
 
 /// What the loop needs to know of an entry from one hook call.
 #[derive(Clone, Copy, Default)]
@@ -28,12 +34,11 @@ struct Site {
 /// Memory that all rings can share.
 pub struct Scratch {
     sites: Box<[Site; SITES]>,
-    stack: Box<[Slot; STACK]>,
+    /// The values and the tags of the open entries.
+    stack: Box<[[u64; STACK]; 2]>,
     calls: PlainCalls,
     /// Sites in generated code, which only hold for one run of the loop, and their functions.
     passing: Vec<(usize, FunctionId)>,
-    /// From the slots that are read to those that will be copied next, in bytes. The loop fetches those meanwhile.
-    pub distance_to_next: usize,
 }
 
 impl Default for Scratch {
@@ -42,10 +47,9 @@ impl Default for Scratch {
         let unused = Site { layout: u32::MAX, ..Site::default() };
         Scratch {
             sites: Box::new([unused; SITES]),
-            stack: Box::new([Slot::default(); STACK]),
+            stack: Box::new([[0; STACK]; 2]),
             calls: PlainCalls::default(),
             passing: Vec::new(),
-            distance_to_next: 0,
         }
     }
 }
@@ -66,9 +70,9 @@ impl Site {
 /// Where the loop stands.
 struct Walk {
     index: usize,
-    depth: usize,
+    depth: u8,
     /// The least depth so far.
-    lowest: usize,
+    lowest: u8,
     /// The last event's time, less the chunk's origin.
     time: u64,
 }
@@ -76,52 +80,62 @@ struct Walk {
 impl Walk {
     /// Goes on until a slot needs more than this can give it, or the gap before it is long.
     #[inline(never)]
-    fn advance(
-        &mut self,
-        slots: &[Slot],
-        scratch: &mut Scratch,
-        lap: u64,
-        layout: u32,
-        rate: tracer_rt::clock::Rate,
-    ) {
-        let Scratch { sites, stack, calls, distance_to_next, .. } = scratch;
-        let distance = *distance_to_next;
-        let (sites, stack, len) = (&**sites, &mut **stack, slots.len());
-        let (tokens, gaps) = (&mut calls.tokens[..len], &mut calls.gaps[..len]);
-        let Walk { mut index, mut depth, mut lowest, mut time } = *self;
-        while index < len {
-            let (slot, top) = (slots[index], &stack[depth % STACK]);
-            let now = rate.scale(slot.clock());
-            let gap = now.wrapping_sub(time);
-            if gap >= PlainCalls::LONG_GAP {
-                break;
+    fn advance(&mut self, slots: &[Slot], scratch: &mut Scratch, lap: u64, layout: u32, rate: Rate) {
+        while self.index < slots.len() {
+            let window = self.index..slots.len().min(self.index + WINDOW);
+            let timed =
+                short_gaps(&slots[window.clone()], self.time, rate, &mut scratch.calls.gaps[window.clone()]);
+            self.nest(&slots[..window.start + timed], scratch, lap, layout);
+            if self.index > window.start {
+                self.time = rate.scale(slots[self.index - 1].clock());
             }
-            if (slot.tag ^ lap) & 0xf == ENTRY {
+            if self.index < window.end {
+                return;
+            }
+        }
+    }
+
+    /// Checks that slots nest, and writes their tokens. Those of returns are there already.
+    #[inline(never)]
+    fn nest(&mut self, slots: &[Slot], scratch: &mut Scratch, lap: u64, layout: u32) {
+        let (sites, [values, tags]) = (&*scratch.sites, &mut *scratch.stack);
+        let tokens = &mut scratch.calls.tokens[..slots.len()];
+        let Walk { mut index, mut depth, mut lowest, .. } = *self;
+        tokens[index..].fill(PlainCalls::RETURN_TOKEN.to_le_bytes());
+        while index < slots.len() {
+            let slot = slots[index];
+            let kind = (slot.tag ^ lap) & 0xf;
+            if kind == ENTRY {
                 let site = &sites[site_index(slot.value)];
-                let caller_sp = Sp(slot.sp().0.wrapping_add_signed(i32::from(site.clearance) * 16));
+                // Both stack pointers have the lap in their low bits, which cancels out.
+                let caller_sp = Sp((slot.tag as u32).wrapping_add_signed(i32::from(site.clearance) * 16));
                 if site.value != slot.value
                     || site.layout != layout
-                    || Sp(top.tag as u32).below(caller_sp) > 0
-                    || depth == STACK - 1
+                    || Sp(tags[usize::from(depth)] as u32).below(caller_sp) > 0
+                    || depth == u8::MAX
                 {
                     break;
                 }
                 depth += 1;
-                stack[depth % STACK] = slot;
+                (values[usize::from(depth)], tags[usize::from(depth)]) = (slot.value, slot.tag);
                 tokens[index] = site.token.to_le_bytes();
             } else {
-                if (slot.tag ^ lap) & 0xf != EXIT || !slot.exits(top.value) || depth == 0 {
+                if kind != EXIT || !slot.exits(values[usize::from(depth)]) {
                     break;
                 }
-                tracer_rt::prefetch((&raw const slots[index]).addr().wrapping_add(distance));
+                if depth == lowest {
+                    std::hint::cold_path();
+                    if depth == 0 {
+                        break;
+                    }
+                    lowest -= 1;
+                }
+                tracer_rt::prefetch((&raw const slots[index]).addr().wrapping_add(PREFETCH_BYTES));
                 depth -= 1;
-                lowest = lowest.min(depth);
-                tokens[index] = PlainCalls::RETURN_TOKEN.to_le_bytes();
             }
-            gaps[index] = gap as u8;
-            (index, time) = (index + 1, now);
+            index += 1;
         }
-        *self = Walk { index, depth, lowest, time };
+        *self = Walk { index, depth, lowest, time: self.time };
     }
 }
 
@@ -142,11 +156,13 @@ impl Rebuilder {
             .take_while(|frame| frame.function > UNKNOWN && frame.probing == Probing::Nothing)
             .count();
         let base = self.frames.len() - 1 - depth;
-        for (place, frame) in scratch.stack.iter_mut().zip(&self.frames[base..]) {
-            *place = Slot { value: frame.function, tag: frame.sp.0.into() };
+        for (place, frame) in self.frames[base..].iter().enumerate() {
+            (scratch.stack[0][place], scratch.stack[1][place]) =
+                (frame.function, u64::from(frame.sp.0) | lap);
         }
         let origin = self.sync.origin(rate).wrapping_sub(feed.timebase.start_ns);
-        let mut walk = Walk { index: 0, depth, lowest: depth, time: self.time.wrapping_sub(origin) };
+        let mut walk =
+            Walk { index: 0, depth: depth as u8, lowest: depth as u8, time: self.time.wrapping_sub(origin) };
         let observed_at = feed.out.next_observed().unwrap_or(u64::MAX);
         scratch.calls.begin(self.time, slots.len());
         // No slot is later than this.
@@ -201,8 +217,10 @@ impl Rebuilder {
         }
 
         self.time = origin.wrapping_add(walk.time);
-        self.frames.truncate(base + 1 + walk.lowest);
-        for &slot in &scratch.stack[walk.lowest + 1..=walk.depth] {
+        let lowest = usize::from(walk.lowest);
+        self.frames.truncate(base + 1 + lowest);
+        for place in lowest + 1..=walk.depth.into() {
+            let slot = Slot { value: scratch.stack[0][place], tag: scratch.stack[1][place] };
             let (known, start) = (
                 self.identify(slot, feed.code, feed.timebase).0,
                 origin.wrapping_add(rate.scale(slot.clock())),
@@ -210,7 +228,7 @@ impl Rebuilder {
             self.frames.push(Open::entered(slot, known, start));
             scratch.calls.opened.push(Frame::called(known.id, start));
         }
-        scratch.calls.end(self.time, walk.index, depth - walk.lowest);
+        scratch.calls.end(self.time, walk.index, depth - lowest);
         feed.out.plain(&scratch.calls);
         walk.index
     }

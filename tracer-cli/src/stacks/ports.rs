@@ -1,7 +1,8 @@
 //! What rebuilding asks of the traced program, and where its calls go.
 
-use super::{Observed, Rebuilder};
-use crate::trace::{FunctionId, Sink};
+use super::Rebuilder;
+use crate::kernel::ThreadEvent;
+use crate::trace::{Ending, Frame, FunctionId, Note, Sink};
 
 /// What the code of a function says about its entries.
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,7 +70,21 @@ pub trait Output: Sink {
     }
 
     /// That event, unless it is after `ticks`.
-    fn take_observed(&mut self, _ticks: u64) -> Option<Observed> {
+    fn take_observed(&mut self, _ticks: u64) -> Option<ThreadEvent> {
         None
     }
+}
+
+/// An output for slots that are only read to learn the stack that they lead to.
+pub struct Discard;
+
+impl Sink for Discard {
+    fn enter(&mut self, _: Frame) {}
+    fn exit(&mut self, _: u64, _: Ending) {}
+    fn note(&mut self, _: u64, _: Note) {}
+}
+
+impl Output for Discard {
+    fn begin_thread(&mut self, _: u32, _: u32) {}
+    fn name_thread(&mut self, _: [u8; 16]) {}
 }

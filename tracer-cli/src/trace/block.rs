@@ -32,7 +32,7 @@ pub(super) enum Extra {
     Note(Note),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Columns {
     tokens: Vec<[u8; 2]>,
     gaps: Vec<u8>,
@@ -114,6 +114,7 @@ fn gap_compressor() -> CCtx<'static> {
 }
 
 /// Turns one thread's calls into blocks.
+#[derive(Clone)]
 pub struct Encoder {
     thread: u32,
     sequence: u64,

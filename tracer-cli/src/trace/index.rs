@@ -264,10 +264,14 @@ impl Trace {
 
     /// Whether the commits count more events than the blocks, where nothing was left out on purpose.
     fn lacks_events(&self) -> bool {
-        let Status { finished, probed, ignored, .. } = self.status;
+        let Status { finished, probed, ignored, triggered, .. } = self.status;
         let keeps_all = ignored == 0 && self.selection == Selection::default() && self.throttled.is_empty();
         let drained = self.progress.values().fold(0, |sum, stream| stream.events.saturating_add(sum));
-        finished && keeps_all && !probed && drained > self.counts().events().saturating_add(self.lost())
+        finished
+            && keeps_all
+            && !probed
+            && !triggered
+            && drained > self.counts().events().saturating_add(self.lost())
     }
 
     /// Finds the blocks whose checksums are wrong, as a walk would, without unpacking any.

@@ -1,7 +1,11 @@
 //! What a trace is made of. The order of variants and fields is the format: a new variant goes at the end of its
 //! enum, and a new field is [tagged](super::tagged).
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
+use tracer_rt::entries::File;
+use tracer_rt::log::{Kind, Log};
 
 use super::calls::{Ending, Frame, FunctionId, Note, Origin, Waiting};
 pub use crate::os::Outcome;
@@ -48,6 +52,17 @@ pub struct Module {
 }
 
 impl Module {
+    /// A file in a ring file's log, and the range of its own addresses.
+    pub fn from_log(log: Log, file: u32) -> Option<(Module, Range<u64>)> {
+        let entry = log.get(Kind::File, file)?;
+        let (fields, bytes) = (File::decode(&entry), Vec::from_iter(entry.bytes().skip(File::WORDS * 8)));
+        let (build_id, path) = bytes.split_at_checked(fields.build_id_len as usize)?;
+        let (size, modified_ns) = (fields.size, fields.modified);
+        let module =
+            Module { path: path.into(), build_id: build_id.into(), size, modified_ns, problem: None };
+        Some((module, fields.start..fields.end))
+    }
+
     pub fn display_path(&self) -> String {
         crate::text::decode(&self.path)
     }
@@ -194,7 +209,7 @@ impl std::iter::Sum for Counts {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub stream: u64,
-    /// The chunk and slot to go on from. Chunk `u64::MAX` means that the stream is over.
+    /// The chunk and slot to go on from.
     pub chunk: u64,
     pub slot: u32,
     /// Events before that place, lost ones included.
@@ -202,6 +217,11 @@ pub struct Progress {
     /// The thread that was running there, and the time.
     pub thread: Option<u32>,
     pub time: u64,
+}
+
+impl Progress {
+    /// The chunk of a stream that is over.
+    pub const OVER: u64 = u64::MAX;
 }
 
 /// What is known of the run as a whole. The last one holds.
@@ -296,7 +316,7 @@ pub struct Selection {
     pub min_duration: u64,
 }
 
-/// No later block has calls of this function.
+/// Each worker leaves this function's calls out from its next chunk on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Throttled {
     pub function: FunctionId,

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -34,13 +34,13 @@ pub struct Files {
     dump_offset: u64,
     map_offset: u64,
     /// The dump's names by `code_index`, which is all that a record of moved code has.
-    dumped_names: FxHashMap<u64, Rc<str>>,
+    dumped_names: FxHashMap<u64, Arc<str>>,
     /// The names from the jitdump, with times that count from the start of the run.
     timed: History,
     /// The names from the perf map, and from a jitdump with another clock. Their times only number them.
     untimed: History,
     /// The perf map's last line, while it has no newline. It is read again each time, as it may be half written.
-    last_line: Option<(Range<u64>, Rc<str>)>,
+    last_line: Option<(Range<u64>, Arc<str>)>,
     /// The dump is whole up to this time.
     pub dumped_until: u64,
     is_dump_damaged: bool,
@@ -104,7 +104,7 @@ impl Files {
         files
     }
 
-    fn add_untimed(&mut self, addresses: Range<u64>, name: Rc<str>) {
+    fn add_untimed(&mut self, addresses: Range<u64>, name: Arc<str>) {
         self.untimed.add(0, addresses, self.untimed.len() as u64..LIVE, name);
     }
 
@@ -132,7 +132,7 @@ impl Files {
         while let Some(DumpRecord { len, time, event }) = bytes.get(offset..).and_then(DumpRecord::parse) {
             let named = match event {
                 DumpEvent::Load { addresses, index, name } => {
-                    let name: Rc<str> = text::decode(name).into();
+                    let name: Arc<str> = text::decode(name).into();
                     self.dumped_names.insert(index, name.clone());
                     Some((addresses, name))
                 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use tracer_rt::jit::journal::LIVE;
 
@@ -19,7 +19,7 @@ struct Key {
 struct Entry {
     end: u64,
     died: u64,
-    name: Rc<str>,
+    name: Arc<str>,
 }
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ pub struct History {
 pub struct Mapping {
     pub start: u64,
     pub born: u64,
-    pub name: Rc<str>,
+    pub name: Arc<str>,
 }
 
 impl Mapping {
@@ -63,7 +63,7 @@ impl History {
     }
 
     /// Replaces what was known of the same registration.
-    pub fn add(&mut self, pid: u32, addresses: Range<u64>, life: Range<u64>, name: Rc<str>) {
+    pub fn add(&mut self, pid: u32, addresses: Range<u64>, life: Range<u64>, name: Arc<str>) {
         let Some(size_order) = addresses.end.saturating_sub(addresses.start).checked_ilog2() else { return };
         self.size_orders |= 1 << size_order;
         let key = Key { pid, size_order, start: addresses.start, born: life.start };

@@ -1,6 +1,6 @@
 //! Switches off the hook calls of muted functions in running processes.
 //!
-//! It acts on what it hears: an event of a muted function shows that its process still has calls to switch off.
+//! It acts on what the rings show: an event of a muted function shows that its process still has calls to switch off.
 //! So it need not follow forks, execs or loaded libraries, and a process that never calls a function costs nothing.
 
 mod library;
@@ -13,22 +13,23 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_rt::entries::Mapping;
 use tracer_rt::patching;
+use tracer_rt::region::Region;
 
+use super::MutedCall;
 use crate::binary::Search;
 use crate::binary::sites::{Owner, Patch};
-use crate::collect::{Heard, Rings, logged_module};
 use crate::os::{self, Memory};
 use crate::text::printable;
 use crate::trace::Module;
 use library::{Library, Patches, Pending};
 
-/// Events that were written before a patch are still heard for a while, and some sites are never patched. So a
+/// Events that were written before a patch are still read for a while, and some sites are never patched. So a
 /// function is looked at again after the first time, and then ever more rarely while there is nothing to do.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A process that cannot be patched for longer than this gets a warning.
 const LONGEST_UNLOADING: Duration = Duration::from_secs(2);
-/// Past this many, processes and layouts are forgotten, and looked at anew if they are heard from.
+/// Past this many, processes and layouts are forgotten, and looked at anew if they call again.
 const REMEMBERED: usize = 256;
 /// Sites that are closer than this are read together.
 const READ_SPAN: u64 = 4096;
@@ -47,11 +48,12 @@ struct Process {
     /// Since when every attempt to patch it has found it unloading a module.
     put_off_since: Option<Instant>,
     /// When each function may next be looked at, and the pause that led to that.
-    visits: FxHashMap<Heard, (Instant, Duration)>,
+    visits: FxHashMap<MutedCall, (Instant, Duration)>,
 }
 
 pub struct Patcher<'a> {
-    rings: &'a Rings,
+    region: &'a Region,
+    system: &'a os::System,
     library: Library,
     layouts: FxHashMap<u32, Rc<[Loaded]>>,
     processes: FxHashMap<u32, Process>,
@@ -63,12 +65,13 @@ pub struct Patcher<'a> {
 
 impl<'a> Patcher<'a> {
     /// It must be made before the program starts.
-    pub fn new(rings: &'a Rings, search: Search, program: PathBuf) -> Patcher<'a> {
-        rings.region().header().patching.plan();
+    pub fn new(region: &'a Region, system: &'a os::System, search: Search, program: PathBuf) -> Patcher<'a> {
+        region.header().patching.plan();
         let mut library = Library::new(search);
         library.expect(program);
         Patcher {
-            rings,
+            region,
+            system,
             library,
             layouts: FxHashMap::default(),
             processes: FxHashMap::default(),
@@ -79,16 +82,17 @@ impl<'a> Patcher<'a> {
     }
 
     /// `pid` is `None` for a process whose id means something else here.
-    pub fn hear(&mut self, pid: Option<u32>, heard: Vec<Heard>) {
+    pub fn add_calls(&mut self, pid: Option<u32>, calls: Vec<MutedCall>) {
         let Some(pid) = pid else {
             return self.problems.extend(
-                heard.first().map(|_| "a process is in another PID namespace; record from inside it".into()),
+                calls.first().map(|_| "a process is in another PID namespace; record from inside it".into()),
             );
         };
         let (process, now) = (self.processes.get(&pid), Instant::now());
-        let is_due =
-            |heard: &Heard| process.and_then(|it| it.visits.get(heard)).is_none_or(|(next, _)| *next <= now);
-        for Heard { layout, address } in heard.into_iter().filter(is_due) {
+        let is_due = |call: &MutedCall| {
+            process.and_then(|it| it.visits.get(call)).is_none_or(|(next, _)| *next <= now)
+        };
+        for MutedCall { layout, address } in calls.into_iter().filter(is_due) {
             self.wanted.entry((pid, layout)).or_default().insert(address);
         }
     }
@@ -97,7 +101,7 @@ impl<'a> Patcher<'a> {
         !self.wanted.is_empty()
     }
 
-    /// Patches what has been heard, as far as its sites are known. The mutings must be in the trace by now.
+    /// Patches the functions whose calls have been seen, as far as its sites are known. The mutings must be in the trace by now.
     pub fn work(&mut self) {
         if self.processes.len() > REMEMBERED {
             self.processes.retain(|_, process| process.memory.as_ref().is_some_and(Memory::is_alive));
@@ -120,7 +124,7 @@ impl<'a> Patcher<'a> {
             let (now, is_final) = (Instant::now(), modules.iter().all(is_ready));
             for address in ready.into_iter().filter(|_| patched.is_some()) {
                 let (next, pause) =
-                    process.visits.entry(Heard { layout, address }).or_insert((now, FIRST_PAUSE));
+                    process.visits.entry(MutedCall { layout, address }).or_insert((now, FIRST_PAUSE));
                 let was_idle =
                     is_final && patched.as_ref().is_some_and(|patched| !patched.contains(&address));
                 *pause = if was_idle { (*pause * 2).min(LONGEST_PAUSE) } else { FIRST_PAUSE };
@@ -135,11 +139,11 @@ impl<'a> Patcher<'a> {
         if self.layouts.len() > REMEMBERED {
             self.layouts.clear();
         }
-        let (log, library) = (self.rings.region().log(), &mut self.library);
+        let (log, library) = (self.region.log(), &mut self.library);
         let read = || {
             let mappings: Vec<_> = Mapping::of_layout(log, layout).collect();
             let loaded = mappings.into_iter().rev().filter_map(|Mapping { file, bias, .. }| {
-                let (module, range) = logged_module(log, file)?;
+                let (module, range) = Module::from_log(log, file)?;
                 let addresses = range.start.wrapping_add(bias)..range.end.wrapping_add(bias);
                 Some(Loaded { patches: library.request(&module), module, addresses, bias })
             });
@@ -157,7 +161,7 @@ impl<'a> Patcher<'a> {
         modules: &[Loaded],
         functions: &FxHashSet<u64>,
     ) -> Result<Option<FxHashSet<u64>>, String> {
-        let (region, system, mut patched) = (self.rings.region(), &self.rings.system, FxHashSet::default());
+        let (region, system, mut patched) = (self.region, self.system, FxHashSet::default());
         let mut functions = functions.clone();
         functions.retain(|&function| {
             let home = modules.iter().find(|loaded| loaded.addresses.contains(&function));

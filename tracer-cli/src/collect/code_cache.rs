@@ -1,0 +1,89 @@
+//! A worker's own memory of what the registry has said, so that it seldom needs the registry's lock.
+
+use super::registry::Registry;
+use crate::stacks::{Code, Known, Moment};
+use crate::trace::FunctionId;
+
+const ENTRIES: usize = 1 << 13;
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    address: u64,
+    layout: u32,
+    known: Known,
+}
+
+pub struct CodeCache {
+    entries: Box<[Entry; ENTRIES]>,
+    /// Whether the registry has learned of all generated code that ran before the present chunk was taken.
+    has_jit_names: bool,
+}
+
+impl Default for CodeCache {
+    fn default() -> CodeCache {
+        let entries = vec![Entry::default(); ENTRIES].try_into().ok().expect("the length is the array's");
+        CodeCache { entries, has_jit_names: false }
+    }
+}
+
+impl CodeCache {
+    pub fn expire_jit_names(&mut self) {
+        self.has_jit_names = false;
+    }
+}
+
+/// The traced program's code, as a rebuilder asks about it.
+pub struct Lookup<'a, 'rings> {
+    cache: &'a mut CodeCache,
+    pub registry: &'a Registry<'rings>,
+    layout: u32,
+}
+
+impl<'a, 'rings> Lookup<'a, 'rings> {
+    pub fn new(cache: &'a mut CodeCache, registry: &'a Registry<'rings>) -> Self {
+        Lookup { cache, registry, layout: 0 }
+    }
+}
+
+impl Code for Lookup<'_, '_> {
+    fn set_layout(&mut self, layout: u32) {
+        self.layout = layout;
+    }
+
+    #[inline(always)]
+    fn function(&mut self, address: u64) -> Known {
+        let index = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - ENTRIES.ilog2())) as usize;
+        let (entry, layout) = (&mut self.cache.entries[index], self.layout);
+        if entry.address != address || entry.layout != layout {
+            *entry = Entry { address, layout, known: self.registry.with(|it| it.function(layout, address)) };
+        }
+        entry.known
+    }
+
+    fn generated(&mut self, address: u64, at: Moment) -> (Known, u64) {
+        let is_current = std::mem::replace(&mut self.cache.has_jit_names, true);
+        let (id, until) = self.registry.with(|functions| {
+            if !is_current {
+                functions.jit_names.catch_up();
+            }
+            functions.generated(self.layout, address, at)
+        });
+        (Known { id, ..Known::default() }, until)
+    }
+
+    fn generated_until(&mut self, function: FunctionId, ns: u64) {
+        self.registry.with(|functions| functions.jit_names.was_called(function, ns));
+    }
+
+    fn skips_exits(&mut self, function: u64) -> bool {
+        self.registry.with(|functions| functions.skips_exits(self.layout, function))
+    }
+
+    fn inline_chain(&mut self, address: u64) -> Vec<String> {
+        self.registry.with(|functions| functions.inline_chain(self.layout, address))
+    }
+
+    fn mark_name(&mut self, id: u32) -> String {
+        self.registry.logged_name(id)
+    }
+}
