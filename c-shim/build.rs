@@ -50,6 +50,11 @@ fn run(command: &mut Command) -> String {
 /// The static library is the same code, with the wrappers hidden: they would clash with a static C library.
 fn link_for_linux(library: &mut Command, out: &Path) -> [&'static str; 2] {
     library.args(["--emit=link,obj", "-Ctarget-feature=-crt-static"]);
+    if variable("CARGO_CFG_TARGET_ARCH") == "x86_64" {
+        // The library says that it suits indirect branch tracking, for which stable Rust has no flag of its own. So
+        // functions start with `endbr64`, and there are no jump tables, whose targets would lack it.
+        library.arg("-Cllvm-args=-x86-indirect-branch-tracking -min-jump-table-entries=1000000");
+    }
     // Before glibc 2.34, thread keys are in a library that a program without threads does not load.
     library.arg("-lpthread");
     run(library.args(["-Clink-arg=-nostartfiles", "-Clink-arg=-Wl,-z,now,-z,nodelete,-Bsymbolic"]));

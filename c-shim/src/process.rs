@@ -11,7 +11,9 @@ use tracer_rt::patching::Unloading;
 use tracer_rt::pool::{Owner, Ring};
 use tracer_rt::recycling::FIRST_ID;
 use tracer_rt::region::Region;
+use tracer_rt::settings::CLOCK_VARIABLE;
 
+use crate::text::Printable;
 use crate::thread_memory::Blocks;
 use crate::{cpu, gate, os, run};
 
@@ -91,7 +93,8 @@ fn start() {
     let Some(region) = self::region() else { return gate::close_for_good() };
 
     let header = region.header();
-    let choice = || 1 + if os::counter_is_trusted() { 0 } else { gate::SYSTEM_CLOCK };
+    let choice =
+        || 1 + if !system_clock_is_asked_for() && os::counter_is_trusted() { 0 } else { gate::SYSTEM_CLOCK };
     let _ = header.clock_choice.fetch_update(Relaxed, Relaxed, |chosen| (chosen == 0).then(choice));
     if region.uses_system_clock() {
         header.gate.fetch_or(gate::SYSTEM_CLOCK, Relaxed);
@@ -105,6 +108,15 @@ fn start() {
     os::watch_process();
     os::scan_modules();
     gate::follow(header);
+}
+
+fn system_clock_is_asked_for() -> bool {
+    let Some(clock) = os::environment::get(CLOCK_VARIABLE) else { return false };
+    if clock != b"monotonic" {
+        let clock = Printable(clock);
+        os::complain(format_args!("ignoring {CLOCK_VARIABLE}={clock}: its only value is monotonic"));
+    }
+    clock == b"monotonic"
 }
 
 /// The live rings of a process in our PID namespace.

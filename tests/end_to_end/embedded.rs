@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use crate::cases::{Case, check_each};
 use crate::harness::*;
+use crate::unharmed;
 
 static STATIC: LazyLock<String> =
     LazyLock::new(|| Sandbox::new().cli(&["shim", "--static"]).ok().stdout.trim().into());
@@ -51,6 +52,32 @@ fn cases_are_right_on_aarch64() {
         case.check_run(&run(&mut on_board(&sandbox, &["./program"])));
         case.check_trace(&sandbox, &["--sysroot=board"]);
     });
+}
+
+#[test]
+#[ignore = "needs qemu-user, a cross compiler and the newest glibc"]
+fn aarch64_follows_jumps_under_the_newest_glibc_and_lets_resolvers_have_hooks() {
+    let libraries = format!("LD_LIBRARY_PATH={}", tool("newest-glibc/arm64/usr/lib/aarch64-linux-gnu"));
+    let loader = format!("-Wl,--dynamic-linker={}", tool("newest-glibc/arm64/usr/lib/ld-linux-aarch64.so.1"));
+    check_each(["longjmp_variants", "longjmp_callback", "coroutine_sigsetjmp"].map(case), |case| {
+        let sandbox = case.with_flags(&[&loader]).build(CROSS_GCC, &["-O2"]);
+        make_board(&sandbox);
+        case.check_run(&run(&mut on_board(&sandbox, &["-E", &libraries, "./program"])));
+        case.check_trace(&sandbox, &[]);
+    });
+
+    let sandbox = Sandbox::new();
+    make_board(&sandbox);
+    unharmed::build_with_resolver_in_library(&sandbox, CROSS_GCC, &[]);
+    run(&mut on_board(&sandbox, &["./program"])).ok();
+    unharmed::check_calls_after_resolver(&sandbox);
+    unharmed::build_with_resolver_in_program(
+        &sandbox,
+        CROSS_GCC,
+        &["-static", &format!("{}/libtracer.a", *AARCH64)],
+    );
+    run(&mut on_board(&sandbox, &["./program"])).ok();
+    unharmed::check_calls_after_resolver(&sandbox);
 }
 
 fn case(name: &str) -> Case {

@@ -30,12 +30,15 @@ mod lttng_forwarding;
 mod lttng_import;
 mod lttng_session;
 mod naming;
+#[cfg(target_arch = "x86_64")]
+mod newest_glibc;
 mod probes;
 mod reading;
 mod recording;
 mod scale;
 mod selecting;
 mod stack_maps;
+mod system_calls;
 mod throttling;
 mod trace_compass;
 mod trouble;

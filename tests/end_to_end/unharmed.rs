@@ -78,5 +78,23 @@ fn a_crash_handler_may_test_all_anonymous_memory() {
             assert_eq!((ran.status, ran.stdout.as_str()), (139, "0 errors\n"), "{way} {argument}");
             sandbox.cli(&["report"]).ok().says("wrote over the tracer's memory");
         }
+        let thread = &sandbox.json(&["stack"])["threads"][0];
+        assert_eq!(names(&thread["frames"]), ["write_nowhere", "main"]);
+        assert_eq!(names(&thread["last_calls"]), ["main", "warm_up", "write_nowhere"]);
+        assert_eq!(thread["fault_handler"].as_array().unwrap().last().unwrap(), "on_fault");
+        let text = sandbox.cli(&["stack"]).ok().stdout;
+        assert!(text.split_once("write_nowhere").unwrap().1.contains("then on_fault ran"), "{text}");
+        assert_eq!(sandbox.open_calls(&["--at=-1ns"])[..3], ["main", "write_nowhere", "on_fault"]);
+    }
+}
+
+#[test]
+fn a_clock_that_is_not_known_is_complained_of() {
+    let sandbox = Sandbox::with("busy.c");
+    for way in WAYS {
+        sandbox
+            .shell(&format!("TRACER_CLOCK=bogus {way} ./program 1 1"))
+            .ok()
+            .says("ignoring TRACER_CLOCK=bogus");
     }
 }

@@ -60,6 +60,8 @@ NOINLINE static void on_fault(int number) {
             size_t left = (ends[i] - at) / 8;
             errors += test_window((uint64_t *)at, left < WINDOW_WORDS ? left : WINDOW_WORDS);
         }
+    /* Closing it earlier could unmap memory that is to be tested. */
+    fclose(maps);
     printf("%ld errors\n", errors);
     fflush(stdout);
     raise(number);

@@ -43,6 +43,8 @@ pub enum Kind {
     JitFolder = 7,
     /// A function whose hook calls the collector switches off: its file's id, and its offset.
     Muted = 8,
+    /// A function that was installed to handle a fault's signal: its file's id, and its offset.
+    FaultHandler = 12,
     /// A module or a program whose hooks may not reach the shim.
     Untraced = 16,
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::select::{Call, Query, Visitor};
-use crate::trace::{Ending, Frame, Note, Origin, Thread};
+use crate::trace::{Ending, Frame, Note, Origin, Place, Thread, Trace};
 
 /// The longest cycle of functions that is folded.
 const MAX_CYCLE: usize = 16;
@@ -19,6 +19,8 @@ pub struct Moment {
     /// When it last entered or left a function.
     pub last_active: u64,
     pub paused: bool,
+    /// The open calls of a fault's handler, outermost first, if the rest is from just before that was entered.
+    pub handler: Vec<Frame>,
 }
 
 pub struct Recent {
@@ -107,6 +109,31 @@ pub fn moment(query: &Query, thread: &Thread, wanted: usize) -> Moment {
         }
         blocks_back *= 4;
     }
+}
+
+fn handles_faults(trace: &Trace, frame: &Frame) -> bool {
+    let function = &trace.functions[frame.function as usize];
+    let (Place::Module { offset, .. }, Some(module)) = (function.place, trace.module_of(function)) else {
+        return false;
+    };
+    trace.status.fault_handlers.iter().any(|(path, start)| *path == module.path && *start == offset)
+}
+
+/// As [`moment`], except that a thread which is last seen inside a fault's handler is shown as the fault found it.
+pub fn moment_or_fault(query: &Query, thread: &Thread, wanted: usize) -> Moment {
+    let mut last = moment(query, thread, wanted);
+    let depth = last.open.iter().position(|frame| handles_faults(query.trace, frame));
+    let Some(depth) = depth.filter(|_| query.to == u64::MAX) else { return last };
+    let handler = last.open.split_off(depth);
+    let to = last.time.saturating_sub(handler[0].age(last.time)).saturating_sub(1);
+    if to >= thread.start().max(query.from) {
+        let before = moment(&Query { to, ..query.clone() }, thread, wanted);
+        if before.open.iter().map(|frame| frame.function).eq(last.open.iter().map(|frame| frame.function)) {
+            return Moment { handler, ..before };
+        }
+    }
+    // The calls before the fault have been overwritten, and only its callers are known.
+    Moment { handler, recent: VecDeque::new(), ..last }
 }
 
 /// Splits a stack into runs, each as the length of a cycle of functions and how often it repeats. A run that repeats

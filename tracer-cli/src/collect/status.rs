@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use tracer_rt::log::Kind;
+use tracer_rt::entries::File;
+use tracer_rt::log::{Kind, Log};
 use tracer_rt::region::{Trouble, gate};
 
 use super::Rings;
@@ -55,6 +56,15 @@ const TROUBLES: &[(Trouble, &str)] = &[
     ),
 ];
 
+fn fault_handlers(log: Log) -> Vec<(Vec<u8>, u64)> {
+    let handlers = log.all(Kind::FaultHandler).take(1000).filter_map(|entry| {
+        let file = log.get(Kind::File, entry.word(0) as u32)?;
+        let path = file.bytes().skip(File::WORDS * 8).skip(File::decode(&file).build_id_len as usize);
+        Some((path.collect(), entry.word(1)))
+    });
+    handlers.collect()
+}
+
 impl Rings {
     pub fn run(&self) -> Run {
         let (preface, log) = (self.region().preface(), self.region().log());
@@ -97,6 +107,7 @@ impl Rings {
         status.programs_untraced =
             started.into_iter().fold(1, u32::saturating_add).saturating_sub(status.programs);
         status.paused = header.gate.load(Relaxed) & gate::PAUSED != 0;
+        status.fault_handlers = fault_handlers(self.region().log());
         let lost_layouts = if self.region().has_lost_layouts() { Trouble::LogFull as u32 } else { 0 };
         let reported = header.trouble() | lost_layouts;
         let troubles =

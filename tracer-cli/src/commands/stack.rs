@@ -40,7 +40,7 @@ impl Arguments {
             let query = Query { to, progress: &|_| {}, ..query.clone() };
             let threads = query.threads.iter().filter(|thread| thread.start() <= to);
             let mut moments: Vec<_> =
-                threads.map(|&thread| (thread, stack::moment(&query, thread, self.last))).collect();
+                threads.map(|&thread| (thread, stack::moment_or_fault(&query, thread, self.last))).collect();
             let crashes: Vec<_> = trace.crashes.iter().filter(|crash| crash.time <= to).collect();
             let printer = Printer { trace, names, style: self.reading.naming.names };
             if self.json {
@@ -52,7 +52,8 @@ impl Arguments {
             }
             // Threads that are in no call would bury the others, but they are all that a clean run has.
             let all = moments.len();
-            let is_busy = |moment: &Moment| !moment.open.is_empty() || moment.paused;
+            let is_busy =
+                |moment: &Moment| !moment.open.is_empty() || moment.paused || !moment.handler.is_empty();
             if moments.iter().any(|(_, moment)| is_busy(moment)) {
                 moments.retain(|(_, moment)| is_busy(moment));
             }
@@ -80,6 +81,7 @@ fn thread_json(printer: &Printer, thread: &Thread, at: &Moment) -> Value {
         let Function { file, line, .. } = &printer.trace.functions[frame.function as usize];
         json!({ "name": &printer.names[frame.function], "file": file, "line": line, "open_ns": frame.age(at.time), "is_lower_bound": frame.older })
     });
+    let handler: Vec<_> = at.handler.iter().rev().map(|frame| &printer.names[frame.function]).collect();
     let calls = at.recent.iter().filter_map(|recent| match &recent.what {
         RecentEvent::Call(frame, end) => Some(json!({
             "name": &printer.names[frame.function], "depth": recent.depth, "start_ns": frame.start,
@@ -94,6 +96,7 @@ fn thread_json(printer: &Printer, thread: &Thread, at: &Moment) -> Value {
     json!({
         "pid": thread.info.pid, "tid": thread.info.tid, "name": thread.info.name, "time_ns": at.time, "paused": at.paused,
         "frames": frames.collect::<Vec<_>>(), "last_calls": calls.collect::<Vec<_>>(), "marks": marks.collect::<Vec<_>>(),
+        "fault_handler": handler,
     })
 }
 

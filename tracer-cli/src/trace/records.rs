@@ -259,6 +259,9 @@ pub struct Status {
     /// Whether `--trigger` was given, so that what the recorder has read and not stored was skipped, and not lost.
     #[serde(skip)]
     pub triggered: bool,
+    /// The functions that were installed to handle faults, each as its module's path and its offset there.
+    #[serde(skip)]
+    pub fault_handlers: Vec<(Vec<u8>, u64)>,
 }
 
 impl Status {

@@ -32,6 +32,7 @@ tagged_fields! {
     1: Record::Block(head, _) => head.provisional,
     2: Record::Status(status) => status.triggered,
     3: Record::Function(_, function) => function.source_name,
+    24: Record::Status(status) => status.fault_handlers,
 }
 
 fn append_field<T>(tag: u32, value: &T, head: &mut Vec<u8>) -> postcard::Result<()>

@@ -123,6 +123,7 @@ pub unsafe extern "C" fn call_as_if_interrupting(
     naked_asm!(
         ".cfi_startproc",
         ".cfi_signal_frame",
+        "endbr64",
         "push rbx; .cfi_adjust_cfa_offset 8; .cfi_offset rbx, -16",
         "mov rbx, rcx",
         ".cfi_remember_state",
@@ -181,6 +182,7 @@ unsafe extern "C" fn call_listener() {
         ".cfi_startproc",
         // An unwinder goes straight to the stub's caller.
         ".cfi_def_cfa_offset 16",
+        "endbr64",
         "push rbp; .cfi_def_cfa_offset 24; .cfi_offset rbp, -24",
         "mov rbp, rsp; .cfi_def_cfa_register rbp",
         "push rax; push rcx; push rdx; push rsi; push rdi; push r8; push r9; push r10; push r11",

@@ -42,6 +42,16 @@ pub mod call {
     pub const STATX: usize = 332;
 }
 
+// The GNU property note for IBT and SHSTK. One module without it switches them off for the whole process.
+core::arch::global_asm!(
+    ".pushsection .note.gnu.property, \"a\", @note",
+    ".balign 8",
+    ".long 4, 16, 5",
+    ".asciz \"GNU\"",
+    ".long 0xc0000002, 4, 3, 0",
+    ".popsection",
+);
+
 pub const O_DIRECTORY: usize = 0o200000;
 /// What the kernel calls its clock source when it trusts the counter.
 pub const COUNTER_CLOCK_SOURCE: &[u8] = b"tsc";
@@ -134,7 +144,8 @@ macro_rules! jump_wrapper {
 
 macro_rules! call_before {
     () => {
-        "push rdi; .cfi_adjust_cfa_offset 8
+        "endbr64
+        push rdi; .cfi_adjust_cfa_offset 8
         push rsi; .cfi_adjust_cfa_offset 8
         push rdx; .cfi_adjust_cfa_offset 8
         lea rdx, [rsp + 32]
@@ -146,13 +157,31 @@ macro_rules! call_before {
     };
 }
 
-/// Puts back the return address that was kept in r8, and calls `{after}(result, caller's sp)` for the result.
+/// Moves the return address into r8, and takes it off the shadow stack too. Without one, `rdssp` does nothing.
+macro_rules! pop_return_address {
+    () => {
+        "pop r8; .cfi_adjust_cfa_offset -8; .cfi_register rip, r8
+        xor ecx, ecx
+        rdsspq rcx
+        jrcxz 2f
+        mov ecx, 1
+        incsspq rcx
+        2:"
+    };
+}
+
+/// Calls `{after}(result, caller's sp)` for the result, and jumps to the return address in r8. Compilers put an
+/// `endbr64` after each call of these functions, since the C library's own return by a jump too.
 macro_rules! return_through_after {
     () => {
-        "push r8; .cfi_adjust_cfa_offset 8; .cfi_offset rip, -8
-        mov rdi, rax
-        lea rsi, [rsp + 8]
-        jmp {after}"
+        "mov rdi, rax
+        mov rsi, rsp
+        push r8; .cfi_adjust_cfa_offset 8; .cfi_offset rip, -8
+        push r8; .cfi_adjust_cfa_offset 8
+        call {after}
+        pop r8; .cfi_adjust_cfa_offset -8
+        pop r8; .cfi_adjust_cfa_offset -8; .cfi_register rip, r8
+        jmp r8"
     };
 }
 
@@ -164,8 +193,9 @@ macro_rules! context_wrapper {
         $crate::cpu::naked_export! {
             $name:
             $crate::cpu::linux::call_before!(),
-            "pop r8; .cfi_adjust_cfa_offset -8; .cfi_register rip, r8",
+            $crate::cpu::linux::pop_return_address!(),
             "call rax",
+            "endbr64",
             $crate::cpu::linux::return_through_after!();
             before = sym $before,
             after = sym $after,
@@ -179,7 +209,7 @@ macro_rules! vfork_wrapper {
         $crate::cpu::naked_export! {
             vfork:
             $crate::cpu::linux::call_before!(),
-            "pop r8; .cfi_adjust_cfa_offset -8; .cfi_register rip, r8",
+            $crate::cpu::linux::pop_return_address!(),
             "mov eax, {number}",
             "syscall",
             $crate::cpu::linux::return_through_after!();
@@ -195,6 +225,7 @@ macro_rules! list_wrapper {
     ($name:ident, $with_list:path) => {
         $crate::cpu::naked_export! {
             $name:
+            "endbr64",
             "pop rax; .cfi_adjust_cfa_offset -8; .cfi_register rip, rax",
             "push r9; push r8; push rcx; push rdx; push rsi; .cfi_adjust_cfa_offset 40",
             "mov rsi, rsp",
@@ -210,5 +241,6 @@ macro_rules! list_wrapper {
 }
 
 pub(crate) use {
-    call_before, context_wrapper, jump_wrapper, list_wrapper, return_through_after, vfork_wrapper,
+    call_before, context_wrapper, jump_wrapper, list_wrapper, pop_return_address, return_through_after,
+    vfork_wrapper,
 };

@@ -6,7 +6,7 @@ core::arch::global_asm!(
     ".globl \\name",
     ".hidden \\name",
     ".type \\name, @function",
-    "\\name:",
+    "\\name: endbr64",
     ".endm",
     ".text",
     ".cfi_startproc",

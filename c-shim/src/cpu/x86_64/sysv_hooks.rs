@@ -41,6 +41,7 @@ macro_rules! hook {
             naked_asm!(
                 ".cfi_startproc",
                 ".p2align 6",
+                "endbr64",
                 "lea rcx, [rip + {gate}]",
                 "mov rax, [rip + {gate} + {distance}]",
                 "mov r8d, [rcx + rax]",

@@ -30,11 +30,19 @@ macro_rules! optional {
 pub type Destructor = unsafe extern "C" fn(*mut c_void);
 
 unsafe extern "C" {
+    safe fn __errno_location() -> *mut c_int;
     safe fn getauxval(kind: usize) -> usize;
     pub fn pthread_key_create(key: *mut u32, destructor: Destructor) -> c_int;
     pub safe fn pthread_setspecific(key: u32, value: usize) -> c_int;
     safe fn pthread_getspecific(key: u32) -> *mut c_void;
     fn __cxa_atexit(function: Destructor, argument: usize, module: usize) -> c_int;
+}
+
+/// Sets `errno`, and returns -1.
+pub fn fail_with(errno: c_int) -> c_int {
+    // SAFETY: the thread's own `errno`.
+    unsafe { *__errno_location() = errno };
+    -1
 }
 
 static PAGE_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -93,6 +101,16 @@ pub fn linked_unwinder() -> [usize; 5] {
         optional!("_Unwind_Find_FDE"),
     ]
     .map(|address| if has_loader() { 0 } else { address })
+}
+
+/// `sigaction` where the C library is part of the program, by the other name that glibc and musl have for it.
+pub fn linked_sigaction() -> usize {
+    unsafe extern "C" {
+        fn siginterrupt(signal: c_int, interrupts: c_int) -> c_int;
+    }
+    // A weak reference brings nothing out of a static library. This function calls `sigaction`, and so does that.
+    core::hint::black_box(siginterrupt as *const ());
+    optional!("__sigaction")
 }
 
 /// glibc's `pthread_atfork` is not in its shared library.

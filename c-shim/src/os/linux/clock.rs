@@ -57,5 +57,4 @@ pub fn counter_is_trusted() -> bool {
     let source = c"/sys/devices/system/clocksource/clocksource0/current_clocksource";
     let len = sys::File::open(source, sys::READ).and_then(|file| file.read(&mut name)).unwrap_or(0);
     name[..len].trim_ascii() == cpu::linux::COUNTER_CLOCK_SOURCE
-        && super::environment::get(tracer_rt::settings::CLOCK_VARIABLE) != Some(b"monotonic")
 }

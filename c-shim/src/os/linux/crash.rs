@@ -9,7 +9,7 @@ use tracer_rt::log::Kind;
 use tracer_rt::settings::{CRASH_VARIABLE, signal_name};
 
 use super::backtrace::{self, Stack};
-use super::{System, clock, complain, environment, jit, modules, sys};
+use super::{System, c_library, clock, complain, environment, jit, modules, real, sys};
 use crate::cpu::generated::Registers;
 use crate::cpu::linux::Context;
 use crate::process;
@@ -57,8 +57,17 @@ struct Info {
     address: u64,
 }
 
-unsafe extern "C" {
-    fn sigaction(signal: c_int, new: *const Action, old: *mut Action) -> c_int;
+/// The C library's function, which our wrapper of the same name hides from the linker.
+///
+/// # Safety
+/// Each pointer is null or valid.
+unsafe fn sigaction(signal: c_int, new: *const Action, old: *mut Action) {
+    type Function = unsafe extern "C" fn(c_int, *const Action, *mut Action) -> c_int;
+    let address = real::SIGACTION.at_start().unwrap_or_else(c_library::linked_sigaction);
+    // SAFETY: 0 or a function of this type, and the caller's promise.
+    unsafe {
+        core::mem::transmute::<usize, Option<Function>>(address).map(|function| function(signal, new, old))
+    };
 }
 
 static INSTALLED: AtomicBool = AtomicBool::new(false);

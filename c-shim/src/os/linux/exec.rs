@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use tracer_rt::settings::RUN_VARIABLE;
 
+use super::c_library::fail_with;
 use super::environment::{self, Strings};
 use super::wrappers::note_before;
 use super::{clock, real};
@@ -32,11 +33,16 @@ unsafe fn expect(variables: Strings) -> Option<&'static AtomicU32> {
     Some(counter)
 }
 
-/// Defines a wrapper of a function that returns other than 0 if it started nothing.
+/// Defines a wrapper of a function that returns other than 0 if it started nothing. `$missing` is its result if
+/// the C library lacks it.
 macro_rules! starts_program {
-    ($name:ident, $real:ident, $variables:ident, ($($argument:ident: $type:ty),*) $(, $program:ident, searches: $searches:literal)?) => {
+    ($name:ident, $real:ident, $missing:expr, $variables:ident, ($($argument:ident: $type:ty),*) $(, $program:ident, searches: $searches:literal)?) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
+            // A program that looks for a newer function at run time finds ours, even if the C library has none.
+            if !real::$real.exists() {
+                return $missing;
+            }
             // SAFETY: the same type, and the program's own arguments.
             unsafe {
                 let counter = expect($variables);
@@ -52,15 +58,21 @@ macro_rules! starts_program {
 
 type Name = *const c_char;
 
-starts_program!(execve, EXECVE, variables, (path: Name, arguments: Strings, variables: Strings), path, searches: false);
-starts_program!(execvpe, EXECVPE, variables, (file: Name, arguments: Strings, variables: Strings), file, searches: true);
-starts_program!(fexecve, FEXECVE, variables, (file: c_int, arguments: Strings, variables: Strings));
-starts_program!(execveat, EXECVEAT, variables,
+const ENOSYS: c_int = 38;
+
+starts_program!(execve, EXECVE, fail_with(ENOSYS), variables, (path: Name, arguments: Strings, variables: Strings), path, searches: false);
+starts_program!(execvpe, EXECVPE, fail_with(ENOSYS), variables, (file: Name, arguments: Strings, variables: Strings), file, searches: true);
+starts_program!(fexecve, FEXECVE, fail_with(ENOSYS), variables, (file: c_int, arguments: Strings, variables: Strings));
+starts_program!(execveat, EXECVEAT, fail_with(ENOSYS), variables,
     (folder: c_int, path: Name, arguments: Strings, variables: Strings, flags: c_int));
-starts_program!(posix_spawn, POSIX_SPAWN, variables,
+starts_program!(posix_spawn, POSIX_SPAWN, ENOSYS, variables,
     (pid: usize, path: Name, actions: usize, attributes: usize, arguments: Strings, variables: Strings), path, searches: false);
-starts_program!(posix_spawnp, POSIX_SPAWNP, variables,
+starts_program!(posix_spawnp, POSIX_SPAWNP, ENOSYS, variables,
     (pid: usize, file: Name, actions: usize, attributes: usize, arguments: Strings, variables: Strings), file, searches: true);
+starts_program!(pidfd_spawn, PIDFD_SPAWN, ENOSYS, variables,
+    (pidfd: usize, path: Name, actions: usize, attributes: usize, arguments: Strings, variables: Strings));
+starts_program!(pidfd_spawnp, PIDFD_SPAWNP, ENOSYS, variables,
+    (pidfd: usize, file: Name, actions: usize, attributes: usize, arguments: Strings, variables: Strings));
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execv(path: Name, arguments: Strings) -> c_int {

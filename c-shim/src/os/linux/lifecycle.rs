@@ -172,6 +172,15 @@ unsafe extern "C" fn pthread_setname_np(thread: usize, name: *const c_char) -> c
 #[unsafe(no_mangle)]
 unsafe extern "C" fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int {
     const SET_NAME: c_int = 15;
+    const SET_SECCOMP: c_int = 22;
+    // A program that installs its filter by the `seccomp` call, as libseccomp does, asks for this first.
+    const SET_NO_NEW_PRIVS: c_int = 38;
+    if matches!(option, SET_SECCOMP | SET_NO_NEW_PRIVS)
+        && process::has_hooks()
+        && let Some(region) = process::region()
+    {
+        super::paging::map_ahead(region);
+    }
     // SAFETY: the real function reads four arguments after the first, whatever the option.
     let result =
         unsafe { real::PRCTL.function::<unsafe extern "C" fn(c_int, ...) -> c_int>()(option, a, b, c, d) };

@@ -7,6 +7,7 @@ mod crash;
 mod elf;
 pub mod environment;
 mod exec;
+mod fault_handlers;
 mod files;
 mod jit;
 mod jump_buffer;

@@ -168,6 +168,23 @@ impl ChunkPager for Chunks {
     }
 }
 
+/// For a program that is about to install a seccomp filter, which need then not allow the calls that map more.
+pub fn map_ahead(region: &Region) {
+    if CHUNKS.anchor.0.load(Relaxed) == 0 || sys::limit(Limit::AddressSpace) != u64::MAX {
+        return;
+    }
+    let geometry = region.geometry();
+    for part in [&LOG, &JOURNAL] {
+        part.map(geometry.log_bytes as usize);
+    }
+    let slot_bytes = geometry.chunk_count as usize * geometry.chunk_bytes() as usize;
+    for offset in (0..slot_bytes).step_by(CHUNKS.segment_bytes()) {
+        if CHUNKS.hold(offset) {
+            CHUNKS.release(offset);
+        }
+    }
+}
+
 /// A program that limits its address space gets back what the buffer has taken so far.
 fn before_new_limit(resource: usize) {
     if resource as u32 == Limit::AddressSpace as u32 {

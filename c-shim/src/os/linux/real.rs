@@ -35,6 +35,9 @@ functions! {
     GETCONTEXT = "getcontext",
     SETCONTEXT = "setcontext",
     SWAPCONTEXT = "swapcontext",
+    SIGACTION = "sigaction",
+    SIGNAL = "signal",
+    SYSV_SIGNAL = "__sysv_signal",
     SIGALTSTACK = "sigaltstack",
     SET_IP = "_Unwind_SetIP",
     GET_CFA = "_Unwind_GetCFA",
@@ -55,6 +58,8 @@ functions! {
     FEXECVE = "fexecve",
     POSIX_SPAWN = "posix_spawn",
     POSIX_SPAWNP = "posix_spawnp",
+    PIDFD_SPAWN = "pidfd_spawn",
+    PIDFD_SPAWNP = "pidfd_spawnp",
     SYSTEM = "system",
     POPEN = "popen",
 }

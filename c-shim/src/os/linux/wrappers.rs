@@ -5,7 +5,7 @@ use core::ffi::{c_int, c_void};
 use tracer_rt::mark::Mark;
 use tracer_rt::record::Sp;
 
-use super::{jump_buffer, lifecycle, real};
+use super::{c_library, jump_buffer, lifecycle, real};
 use crate::cpu::linux::{Context, context_wrapper, jump_wrapper, vfork_wrapper};
 use crate::jumps::{self, Target};
 use crate::{hooks, process};
@@ -66,7 +66,7 @@ fn change_context(to: usize, returns: bool) {
     // SAFETY: the real function is about to read the same context.
     let Some(to) = (unsafe { (to as *const Context).as_ref() }) else { return };
     // A context that was saved through a wrapper resumes in that wrapper.
-    let ours = || (WRAPPERS.iter()).any(|&wrapper| to.pc.wrapping_sub(wrapper as usize as u64) < 64);
+    let ours = || (WRAPPERS.iter()).any(|&wrapper| to.pc.wrapping_sub(wrapper as usize as u64) < 80);
     let target = match () {
         () if to.is_fresh() => Target::Fresh,
         () if ours() => Target::Saved,
@@ -106,16 +106,13 @@ extern "C" fn before_vfork(_: usize, _: usize, sp: u64) {
 }
 
 extern "C" fn after_vfork(result: isize, sp: u64) -> c_int {
-    unsafe extern "C" {
-        safe fn __errno_location() -> *mut c_int;
-    }
     if result < 0 {
-        // SAFETY: the thread's own `errno`.
-        unsafe { *__errno_location() = -result as c_int };
-    } else if result > 0 {
+        return c_library::fail_with(-result as c_int);
+    }
+    if result > 0 {
         hooks::mark(Mark::Jump(Sp::of(sp)));
     }
-    result.max(-1) as c_int
+    result as c_int
 }
 
 vfork_wrapper!(before_vfork, after_vfork);

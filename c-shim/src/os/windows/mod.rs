@@ -128,7 +128,6 @@ pub fn read_clocks() -> Reading {
 
 pub fn counter_is_trusted() -> bool {
     cpu::windows::counter_is_invariant()
-        && environment::get(tracer_rt::settings::CLOCK_VARIABLE) != Some(b"monotonic")
 }
 
 pub struct System;

@@ -8,14 +8,14 @@ use super::{FAINT, HEADING, NAME, NOTICE, indent, say};
 use crate::analysis::stack::{self, Moment, RecentEvent};
 use crate::select::Query;
 use crate::text::{self, count, duration, moment, printable};
-use crate::trace::{Crash, Function, NameStyle, Names, Outcome, Thread, Trace};
+use crate::trace::{Crash, Frame, Function, NameStyle, Names, Outcome, Thread, Trace};
 
 /// The threads that a fatal signal may have struck.
 pub fn print_fault(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     const CANDIDATES: usize = 3;
     let (query, names) = (Query::all(trace), Names::new(trace, NameStyle::Short));
     let printer = Printer { trace, names: &names, style: NameStyle::Short };
-    let moment_of = |thread| (thread, stack::moment(&query, thread, 10));
+    let moment_of = |thread| (thread, stack::moment_or_fault(&query, thread, 10));
     let mut explained = false;
     for crash in trace.crashes.iter().take(CANDIDATES) {
         explained |= Some(crash.pid) == trace.status.pid;
@@ -69,6 +69,9 @@ fn source(function: &Function) -> String {
 impl Printer<'_> {
     pub fn thread(&self, out: &mut dyn Write, thread: &Thread, at: &Moment) -> io::Result<()> {
         writeln!(out, "{HEADING}{}{HEADING:#} at {}", thread.info.describe(), moment(at.time))?;
+        if !at.handler.is_empty() {
+            writeln!(out, "  {NOTICE}as it was when it entered a handler for faults{NOTICE:#}")?;
+        }
         let frames: Vec<_> = at.open.iter().rev().copied().collect();
         match (frames.is_empty(), at.paused) {
             (true, true) => writeln!(out, "  paused, so its calls are not known")?,
@@ -129,6 +132,16 @@ impl Printer<'_> {
                 "  {FAINT}{:>14}{FAINT:#} {time:>10}  {}{text}",
                 moment(recent.time),
                 indent(recent.depth - least_depth)
+            )?;
+        }
+        if let [handler, ..] = &at.handler[..] {
+            let name = |frame: &Frame| printable(&self.names[frame.function]).to_string();
+            let inside = at.handler[1..].last().map(|last| format!(", and was last in {}", name(last)));
+            writeln!(
+                out,
+                "  then {NAME}{}{NAME:#} ran{}; `stack --at=-1ns` shows its calls",
+                name(handler),
+                inside.unwrap_or_default()
             )?;
         }
         writeln!(out)
