@@ -126,7 +126,7 @@ fn a_process_that_was_paused_meanwhile_gets_its_names_back() {
 }
 
 #[test]
-fn the_latest_crashes_are_kept_and_folders_for_jit_files_take_no_room() {
+fn the_latest_crashes_are_kept_and_new_folders_take_no_room() {
     let sandbox = Sandbox::with("supervisor.c");
     let mut supervisor = flight_recorder(&sandbox, &[("TRACER_CRASH", "1"), ("TRACER_JIT", "1")]);
     let used = |sandbox: &Sandbox| {

@@ -12,6 +12,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::paging::Array;
 use crate::recycling::{self, FIRST_ID, Table};
+use crate::untraced::Untraced;
 
 const BUCKETS: usize = 1024;
 /// Ids count units of this many words, so that 22 bits address 64 MiB.
@@ -25,8 +26,12 @@ const RECYCLING_AFTER_UNITS: usize = (64 << 10) / 8 / UNIT;
 /// It gets half of the rest, up to this much.
 const MAX_RECYCLING_UNITS: usize = (3968 << 10) / 8 / UNIT;
 /// The kinds that are recycled: the sixteenths of that space that each has, and the words of its longest entry.
-const RECYCLED: [(Kind, core::ops::Range<usize>, usize); 3] =
-    [(Kind::Mapping, 0..11, 3), (Kind::Crash, 11..15, 263), (Kind::JitFolder, 15..16, 32)];
+const RECYCLED: [(Kind, core::ops::Range<usize>, usize); 4] = [
+    (Kind::Mapping, 0..11, 3),
+    (Kind::Crash, 11..14, 263),
+    (Kind::JitFolder, 14..15, 32),
+    (Kind::Untraced, 15..16, 32),
+];
 const _: () = assert!(MAX_BYTES / 8 / UNIT <= FIRST_ID as usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -185,7 +190,9 @@ impl<'a> Log<'a> {
             return Some(id);
         }
         let len = joined(parts).count();
-        if RECYCLED.iter().any(|(recycled, ..)| *recycled == kind) {
+        // An untraced module has no path after its fields. There are few of those, so programs must not push them out.
+        let is_module = kind == Kind::Untraced && len == 8 * Untraced::WORDS;
+        if !is_module && RECYCLED.iter().any(|(recycled, ..)| *recycled == kind) {
             self.begin_recycling_if_due(&reserve);
             if let Some(table) = self.recycled(kind).filter(|table| table.has_room_for(len)) {
                 let (id, is_new) = table.intern(len as u16, joined_words(parts), self.recycled_count())?;
