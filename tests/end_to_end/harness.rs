@@ -246,6 +246,7 @@ impl Sandbox {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).stdin(Stdio::null());
         command.env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE").env_remove("RUST_BACKTRACE");
+        command.env_remove("DEBUGINFOD_URLS");
         command
     }
 

@@ -5,13 +5,13 @@ use crate::harness::*;
 const CALLS: [(&str, u64); 4] = [("main", 1), ("worker", 1), ("pair", 1), ("leaf", 2)];
 
 /// Runs `./program` with no collector, so that it is the reader that needs its files.
-fn run_preloaded(sandbox: &Sandbox) {
+pub fn run_preloaded(sandbox: &Sandbox) {
     run(&mut sandbox.preloaded(&["./program", "1", "1"])).clean();
 }
 
 /// The line that the report gives for `leaf`, having checked the names.
 #[track_caller]
-fn line_of_leaf(sandbox: &Sandbox, options: &[&str]) -> Option<u64> {
+pub fn line_of_leaf(sandbox: &Sandbox, options: &[&str]) -> Option<u64> {
     assert_eq!(sandbox.calls(options), counts(&CALLS));
     let leaf = &sandbox.json(&[&["report", "--sort", "calls"], options].concat())["functions"][0];
     assert!(leaf["line"].is_null() || leaf["file"].as_str().unwrap().ends_with("tests/programs/busy.c"));
@@ -19,7 +19,7 @@ fn line_of_leaf(sandbox: &Sandbox, options: &[&str]) -> Option<u64> {
 }
 
 #[track_caller]
-fn has_only_offsets(sandbox: &Sandbox, warning: &str) {
+pub fn has_only_offsets(sandbox: &Sandbox, warning: &str) {
     let calls = sandbox.calls(&[]);
     assert!(calls.len() == 4 && calls.keys().all(|name| name.starts_with("program+0x")), "{calls:?}");
     sandbox.cli(&["report"]).ok().says(warning);
@@ -157,4 +157,80 @@ fn a_library_is_named_in_a_program_that_takes_its_addresses() {
     sandbox.shell(&format!("gcc -g -no-pie -fno-pie {HOOKS} main.c ./libother.so -o program")).ok();
     sandbox.record(&["./program"]).clean();
     assert_eq!(sandbox.stacks(&[]), counts(&[("main", 1), ("main;other", 1), ("main;other;helper", 1)]));
+    let other = row(&sandbox, "other");
+    assert!(other["module"].as_str().unwrap().ends_with("libother.so"), "{other}");
+    assert!(other["file"].as_str().unwrap().ends_with("names_other.c"), "{other}");
+}
+
+fn row(sandbox: &Sandbox, name: &str) -> serde_json::Value {
+    let report = sandbox.json(&["report"]);
+    report["functions"].as_array().unwrap().iter().find(|row| row["name"] == name).unwrap().clone()
+}
+
+fn clones_have_the_name_of_their_function(compiler: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.write("total.c", "__attribute__((target_clones(\"avx2\", \"default\"))) int total(int x) { return x; }\nint twice(int x) { return total(x) + total(x); }");
+    sandbox.write("main.c", "int twice(int); int main(void) { return twice(0); }");
+    let build = format!("{compiler} -O1 -g {HOOKS} -o program main.c");
+    for line in [
+        format!("{build} total.c"),
+        format!("{build} total.c -no-pie -fno-pie"),
+        format!("{build} total.c -static $($CLI shim --static)"),
+        format!("{compiler} -O1 -g {HOOKS} -shared -fPIC total.c -o total.so && {build} ./total.so"),
+    ] {
+        sandbox.shell(&line).ok();
+        sandbox.record(&["./program"]).clean();
+        assert_eq!(
+            sandbox.stacks(&[]),
+            counts(&[("main", 1), ("main;twice", 1), ("main;twice;total", 2)]),
+            "{line}"
+        );
+        let total = row(&sandbox, "total");
+        assert!(
+            total["file"].as_str().unwrap().ends_with("total.c") && total["line"] == 1,
+            "{line}: {total}"
+        );
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn gccs_clones_have_the_name_of_their_function() {
+    clones_have_the_name_of_their_function("gcc");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs clang and lld"]
+fn clangs_clones_have_the_name_of_their_function() {
+    clones_have_the_name_of_their_function("clang-19 -fuse-ld=lld");
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn functions_that_the_linker_has_folded_are_all_named() {
+    let sandbox = Sandbox::new();
+    let body = "{ __asm__ volatile(\"\"); }";
+    sandbox.write("rare.c", format!("__attribute__((noinline)) void rare(void) {body}"));
+    let often = format!("__attribute__((noinline)) void often(void) {body}");
+    sandbox
+        .write("main.c", format!("{often} void rare(void); int main(void) {{ rare(); often(); often(); }}"));
+    for flags in ["-fuse-ld=lld", "-fuse-ld=lld -g", "-fuse-ld=lld -g -gsplit-dwarf"] {
+        let fold = "-O1 -ffunction-sections -Wl,--icf=all";
+        sandbox.shell(&format!("clang-19 {HOOKS} {fold} {flags} main.c rare.c -o program")).ok();
+        sandbox.record(&["./program"]).ok().says("--icf=none");
+        assert_eq!(sandbox.calls(&[]), counts(&[("main", 1), ("rare or often", 3)]), "{flags}");
+        assert!(row(&sandbox, "rare or often")["line"].is_null());
+    }
+}
+
+#[test]
+fn aliases_are_not_taken_for_folded_functions() {
+    let sandbox = Sandbox::new();
+    let source = "extern \"C\" { void work() {} void labour() __attribute__((alias(\"work\"))); }
+        struct Box { Box(); }; Box::Box() { labour(); } int main() { Box box; }";
+    sandbox.write("main.cpp", source);
+    sandbox.shell(&format!("g++ -g {HOOKS} main.cpp -o program")).ok();
+    sandbox.record(&["./program"]).clean();
+    assert_eq!(sandbox.calls(&[]), counts(&[("main", 1), ("Box::Box", 1), ("work", 1)]));
 }

@@ -67,6 +67,57 @@ fn a_program_with_the_static_library_is_probed(method: &str) {
     assert_eq!(sandbox.stacks(&[])["main;outer;middle;leaf"], 6);
 }
 
+fn a_name_leads_to_the_code_that_the_loader_has_chosen(method: &str) {
+    let sandbox = Sandbox::new();
+    let library = r#"int fast(int n) { return n + 1; } int slow(int n) { return n + 2; } int old(int n) { return n + 3; }
+        static volatile int is_fast = 1;
+        static void *choose(void) { return is_fast ? fast : slow; }
+        int current(int) __attribute__((ifunc("choose")));
+        __asm__(".symver current, step@@V2; .symver old, step@V1");"#;
+    sandbox.write("step.c", library);
+    sandbox.write("step.map", "V1 { global: step; local: *; }; V2 { global: step; } V1;");
+    sandbox.shell("gcc -O1 -g -shared -fPIC -Wl,--version-script=step.map step.c -o step.so").ok();
+    for (version, binding, result) in [("V2", "now", "= 6"), ("V2", "lazy", "= 6"), ("V1", "now", "= 8")] {
+        let import = format!(r#"__asm__(".symver step, step@{version}"); int step(int);"#);
+        sandbox.write("main.c", format!("{import} int main(void) {{ return !step(5); }}"));
+        sandbox.shell(&format!("gcc main.c ./step.so -Wl,-z,{binding} -o program")).ok();
+        record(&sandbox, method, &["step"], &[]).ok();
+        let calls = replayed(&sandbox, &[]);
+        assert!(
+            calls.len() == 1 && calls[0].ends_with(&format!("(n=5) {result}")),
+            "{version} {binding}: {calls:?}"
+        );
+    }
+
+    // The C library has a dozen implementations of it, and an old version.
+    let source = "#include <string.h>\nint main(void) { char a[99], b[99] = {0}; for (int i = 0; i < 50; i++) memcpy(a, b, 77); }";
+    sandbox.write("main.c", source);
+    sandbox.shell("gcc -fno-builtin main.c -o program").ok();
+    let ran = record(&sandbox, method, &["memcpy"], &[]).ok();
+    assert!(!ran.stderr.contains("is not probed"), "{}", ran.stderr);
+    let replay = sandbox.json(&["replay"]).to_string();
+    assert!(replay.contains("memcpy") && replay.matches("rdx=77,").count() == 50, "{replay}");
+}
+
+fn split_dwarf_gives_parameters(method: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.write("main.c", "__attribute__((noipa)) int leaf(int count) { return -count; } int main(void) { return leaf(2) + 2; }");
+    let probe = || {
+        let ran = record(&sandbox, method, &["leaf"], &[]).ok();
+        (replayed(&sandbox, &[]).remove(0), ran)
+    };
+    for version in ["-gdwarf-5", "-gdwarf-4"] {
+        sandbox.shell(&format!("gcc -O2 {version} -gsplit-dwarf -c main.c && gcc main.o -o program")).ok();
+        assert_eq!(probe().0, "leaf(count=2) = -2");
+    }
+    sandbox.shell("dwp -o program.dwp main.dwo && rm main.dwo").ok();
+    assert_eq!(probe().0, "leaf(count=2) = -2");
+    sandbox.shell("rm program.dwp").ok();
+    let (call, ran) = probe();
+    assert!(call.starts_with("leaf(rdi=2,"), "{call}");
+    ran.says("main.dwo");
+}
+
 fn stripped_programs_are_probed_by_address(method: &str) {
     for linking in ["-pie", "-no-pie", "-static", "-static-pie"] {
         let sandbox = built(&["-O2", "-fPIE", "-fcf-protection", linking]);
@@ -307,6 +358,8 @@ with_each_method!(
     all_threads_and_children_are_probed,
     exceptions_and_unwinding_are_unharmed,
     arguments_have_their_names_and_types,
+    a_name_leads_to_the_code_that_the_loader_has_chosen,
+    split_dwarf_gives_parameters,
     a_running_process_is_probed_and_let_go,
     a_process_with_the_shim_gets_probes_among_its_calls,
     the_program_outlives_its_recorder,
@@ -410,7 +463,7 @@ fn bad_places_are_refused_with_breakpoints() {
     }
     assert_eq!(sandbox.list("."), ["program"]);
     for (spec, reason) in
-        [("0x60000000", "unmapped"), ("midle", "the nearest are middle"), ("strlen", "indirect function")]
+        [("0x60000000", "unmapped"), ("midle", "the nearest are middle"), ("time", "in the vDSO")]
     {
         attach(spec).refuses(reason);
         record(&sandbox, "breakpoints", &[spec], &["nest"]).ok().says(reason).says("no probe was hit");

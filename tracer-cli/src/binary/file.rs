@@ -1,7 +1,7 @@
 //! An executable, library or debug file, mapped into memory.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -11,6 +11,9 @@ use object::{Object, ObjectSection};
 
 use super::pe::Pe;
 use crate::trace::Module;
+
+/// MiniDebugInfo only holds symbols, so one that expands to more than this is damaged.
+const MAX_MINI_DEBUG_BYTES: u64 = 256 << 20;
 
 #[derive(Clone)]
 pub struct ObjectFile {
@@ -39,6 +42,23 @@ impl ObjectFile {
             bytes: Arc::new(bytes),
             modified_ns: modified.as_nanos() as u64,
         })
+    }
+
+    /// Keeps what `source` gives in a temporary file that has no name.
+    pub fn copy(source: &mut impl Read, path: &Path) -> io::Result<ObjectFile> {
+        let mut copy = tempfile::tempfile()?;
+        io::copy(source, &mut copy)?;
+        ObjectFile::map(&copy, path)
+    }
+
+    /// The symbols that Fedora, Android and others leave in a stripped file, as a compressed file of their own.
+    pub fn mini_debug_info(&self) -> Option<io::Result<ObjectFile>> {
+        let expanded = lzma_rust2::XzReader::new_mem_limit(
+            self.section(".gnu_debugdata")?,
+            false,
+            (MAX_MINI_DEBUG_BYTES >> 10) as u32,
+        );
+        Some(ObjectFile::copy(&mut expanded.take(MAX_MINI_DEBUG_BYTES), &self.path))
     }
 
     pub fn object(&self) -> object::File<'_> {

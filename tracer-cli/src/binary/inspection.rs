@@ -65,7 +65,7 @@ fn reported(image: &Image, sites: &[Site]) -> BTreeSet<u64> {
 impl Inspection {
     pub fn of(path: &Path, search: &Search) -> Result<Inspection> {
         let module = module_at(path)?;
-        let binary = Binary::open(&module, search).map_err(|problem| anyhow!(problem))?;
+        let binary = Binary::open(&module, &search.with_debuginfod()).map_err(|problem| anyhow!(problem))?;
         let (image, file) = (&binary.image, binary.image.file.object());
         ensure!(
             matches!(file.kind(), ObjectKind::Executable | ObjectKind::Dynamic),
@@ -121,6 +121,7 @@ impl Inspection {
         };
         let nameless = binary
             .problem(named < all || all == 0)
+            .or_else(|| hooked.iter().find_map(|&address| binary.folding_problem(address)))
             .map(|problem| format!("names or lines will be missing: {problem}"));
         let lineless = (placed == 0 && nameless.is_none()).then(|| {
             "it has no debug information, so files and lines will be missing; compile it with -g".into()

@@ -1,10 +1,12 @@
 //! Finds a module's files, and only those of the build that was traced.
 
 use std::path::{Component, MAIN_SEPARATOR, Path, PathBuf};
+use std::sync::Arc;
 
 use object::{Object, ObjectSegment};
 
-use super::ObjectFile;
+use super::live::LiveFiles;
+use super::{ObjectFile, debuginfod};
 use crate::os;
 use crate::text::{hex, quoted};
 use crate::trace::Module;
@@ -12,18 +14,40 @@ use crate::trace::Module;
 /// Where to look besides the paths in the trace.
 #[derive(Clone, Default)]
 pub struct Search {
-    pub sysroot: Option<PathBuf>,
-    pub debug_dirs: Vec<PathBuf>,
+    sysroot: Option<PathBuf>,
+    debug_dirs: Vec<PathBuf>,
+    uses_debuginfod: bool,
+    live: Option<Arc<LiveFiles>>,
 }
 
 /// Those of `places` that hold an object file.
-fn open_each(places: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = ObjectFile> {
+pub fn open_each(places: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = ObjectFile> {
     places.into_iter().filter_map(|place| ObjectFile::open(&place).ok())
 }
 
 impl Search {
+    pub fn new(sysroot: Option<PathBuf>, debug_dirs: Vec<PathBuf>) -> Search {
+        Search { sysroot, debug_dirs, ..Search::default() }
+    }
+
+    /// Also asks the user's debuginfod servers, if there are any. Nothing that a running program waits for may
+    /// search like this.
+    pub fn with_debuginfod(&self) -> Search {
+        Search { uses_debuginfod: debuginfod::is_configured(), ..self.clone() }
+    }
+
+    /// Also looks among the files of a run's live processes, which `list` gives whenever a file is missing.
+    pub fn add_processes(&mut self, list: impl Fn() -> Vec<u32> + Send + Sync + 'static) {
+        self.live = Some(Arc::new(LiveFiles::new(list)));
+    }
+
     pub fn is_default(&self) -> bool {
-        self.sysroot.is_none() && self.debug_dirs.is_empty()
+        self.sysroot.is_none() && self.debug_dirs.is_empty() && !self.uses_debuginfod
+    }
+
+    /// `None` if no server is to be asked.
+    fn download(&self, build_id: &[u8]) -> Option<Result<ObjectFile, String>> {
+        (self.uses_debuginfod && !build_id.is_empty()).then(|| debuginfod::fetch(build_id))
     }
 
     fn rooted(&self, path: &Path) -> Vec<PathBuf> {
@@ -45,15 +69,18 @@ impl Search {
         let path = local_path(&module.path);
         let name = Path::new(path.file_name().unwrap_or_default());
         let copies = self.debug_dirs.iter().flat_map(|dir| [in_any_case(dir, name), below(dir, &path)]);
-        let mut places: Vec<_> = self.rooted(&path).into_iter().chain(copies).collect();
+        let places: Vec<_> = self.rooted(&path).into_iter().chain(copies).collect();
         let said = places.iter().map(|place| quoted(place)).collect::<Vec<_>>().join(", ");
-        places.extend(self.debug_places(module, None));
+        let of_process = std::iter::once_with(|| Some(self.live.as_ref()?.find(module)?.binary)).flatten();
         let mut other_build = None;
-        for found in open_each(places) {
+        for found in open_each(places).chain(of_process).chain(open_each(self.debug_places(module, None))) {
             if found.is_build_of(module) {
                 return Ok(found);
             }
             other_build.get_or_insert(found.path);
+        }
+        if let Some(Ok(found)) = self.download(&module.build_id) {
+            return Ok(found);
         }
         let evidence = if module.build_id.is_empty() { "size or time" } else { "build id" };
         let cure = "give the folder of the traced build with --debug-dir or --sysroot";
@@ -96,8 +123,35 @@ impl Search {
         self.by_build_id(&module.build_id).into_iter().chain(by_name).collect()
     }
 
-    /// A separate file with what has been stripped from `binary`. The error tells of one that is of no use.
+    /// The best source of what has been stripped from `binary`. The error says why there is none.
     pub fn debug_file(&self, module: &Module, binary: &ObjectFile) -> Result<Option<ObjectFile>, String> {
+        let mut problem = match self.separate_debug_file(module, binary) {
+            Ok(Some(found)) => return Ok(Some(found)),
+            unfit => unfit.err(),
+        };
+        if let Some(found) = self.live.as_ref().and_then(|live| live.copied(module)?.debug_file) {
+            return Ok(Some(found));
+        }
+        match self.download(&module.build_id) {
+            Some(Ok(found)) => return Ok(Some(found)),
+            Some(Err(why)) => {
+                problem = Some(problem.map_or(why.clone(), |first| format!("{first}, and {why}")))
+            }
+            None => {}
+        }
+        match binary.mini_debug_info() {
+            Some(Ok(symbols)) => Ok(Some(symbols)),
+            Some(Err(error)) => Err(format!("its .gnu_debugdata cannot be read: {error}")),
+            None => problem.map_or(Ok(None), Err),
+        }
+    }
+
+    /// A debug file in one of the usual folders. The error tells of one that is missing or of no use.
+    pub(super) fn separate_debug_file(
+        &self,
+        module: &Module,
+        binary: &ObjectFile,
+    ) -> Result<Option<ObjectFile>, String> {
         let link = binary
             .object()
             .gnu_debuglink()
@@ -141,7 +195,7 @@ impl Search {
         let (name, build_id) = debug.object().gnu_debugaltlink().ok()??;
         let named = debug.path.parent()?.join(os::path_from_bytes(name));
         let places = self.rooted(&named).into_iter().chain(self.by_build_id(build_id));
-        open_each(places).find(|found| found.build_id() == build_id)
+        open_each(places).find(|found| found.build_id() == build_id).or_else(|| self.download(build_id)?.ok())
     }
 
     /// The files that may be the `.dwo` which the compiler wrote to `path`: there, beside the module, or in a

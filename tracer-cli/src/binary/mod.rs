@@ -3,19 +3,23 @@
 //! [`Search`] finds the files. An [`Image`] holds their tables, and can be shared between threads. A [`Binary`] adds
 //! debug information, whose caches belong to one thread at a time.
 
+// Much of this only serves probes, which Windows does not have.
+#![cfg_attr(windows, allow(dead_code))]
+
+mod aliases;
+mod debuginfod;
 mod dwarf;
 mod file;
 pub mod image;
 pub mod inspection;
 pub mod linkage;
+mod live;
 mod locate;
 mod pdb;
 mod pe;
 mod prologue;
 mod reader;
 pub mod resolvers;
-// Only probes use signatures, and Windows has none.
-#[cfg_attr(windows, allow(dead_code))]
 pub mod signature;
 pub mod sites;
 pub mod stackmaps;
@@ -53,6 +57,11 @@ impl Binaries {
         self.opened.entry(id).or_insert_with(|| Binary::open(module, &self.search)).as_ref()
     }
 
+    /// The address at which a module defines a function for others to call.
+    pub fn export(&self, module: &Module, name: &str) -> Option<u64> {
+        self.search.binary(module).ok()?.export(name)
+    }
+
     /// Describes the function that starts at `offset` or, if not `at_start`, the instruction there. Notes in
     /// `module` why it has no name.
     pub fn describe(&mut self, id: u32, module: &mut Module, offset: u64, at_start: bool) -> Function {
@@ -60,7 +69,10 @@ impl Binaries {
         let (function, problem) = match self.get(id, module) {
             Ok(binary) => {
                 let function = Function { place, ..binary.describe(offset, at_start) };
-                let problem = binary.problem(function.symbol.is_none() && at_start);
+                let mut problem = binary.problem(function.symbol.is_none() && at_start);
+                if at_start && problem.is_none() {
+                    problem = binary.folding_problem(offset);
+                }
                 (function, problem)
             }
             Err(problem) => (Function { place, ..Function::default() }, Some(problem.clone())),
@@ -72,6 +84,7 @@ impl Binaries {
 
 /// Looks again for the names and lines that a trace lacks, as debug files may have been found since.
 pub fn complete(trace: &mut Trace, search: &Search) {
+    let search = &search.with_debuginfod();
     let mut binaries = Binaries::new(search.clone());
     let functions = trace.functions.iter_mut().map(|function| (function, true));
     let frames =

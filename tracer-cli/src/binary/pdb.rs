@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use pdb_addr2line::pdb::{self, FallibleIterator, PDB, SymbolData};
 use pdb_addr2line::{Context, ContextPdbData};
 
-use crate::text::demangle::Spellings;
+use super::aliases::either_of;
 use crate::text::{decode, quoted};
 use crate::trace::Function;
 
@@ -88,14 +88,10 @@ impl Pdb {
             let found = guarded(|| lookup.find_frames(offset.try_into().ok()?).ok()?)??;
             let first = self.publics.partition_point(|(start, _)| *start < found.start_rva);
             let publics = self.publics[first..].iter().take_while(|(start, _)| *start == found.start_rva);
-            let names: Vec<_> = publics.map(|(_, name)| name).take(4).collect();
+            let names: Vec<_> = publics.map(|(_, name)| name.as_str()).take(4).collect();
             let symbol = match names[..] {
                 [] => found.frames.last()?.function.as_ref().map(|name| decode(name.as_bytes())),
-                [name] => Some(name.clone()),
-                _ => {
-                    let short = names.iter().take(3).map(|name| Spellings::short_of(name));
-                    Some(short.chain(names.get(3).map(|_| "others".into())).collect::<Vec<_>>().join(" or "))
-                }
+                _ => Some(either_of(&names)),
             };
             let source = found.frames.first().filter(|_| names.len() < 2);
             let file = source.and_then(|frame| Some(decode(frame.file.as_ref()?.as_bytes())));

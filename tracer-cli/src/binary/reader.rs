@@ -6,7 +6,9 @@ use std::cell::OnceCell;
 use memchr::memmem;
 use object::Object;
 
+use super::aliases::either_of;
 use super::dwarf::Dwarf;
+use super::image::Area;
 use super::prologue::{self, Prologue};
 use super::windows::Windows;
 use super::{Image, Search};
@@ -82,12 +84,19 @@ impl Binary {
         self.image.symbols().iter().map(|symbol| symbol.address.wrapping_sub(self.base)).chain(from_pdb)
     }
 
-    /// A function's address must be a symbol's: the nearest one before it may be another function.
-    fn describe_address(&self, address: u64, at_start: bool) -> Function {
-        let symbols =
-            if at_start { self.image.symbols_at(address) } else { self.image.symbols_around(address) };
-        let symbol = match symbols.first() {
-            Some(symbol) => Some(symbol.name.to_string()),
+    fn describe_address(&self, mut address: u64, at_start: bool) -> Function {
+        let mut names = self.names(address, at_start);
+        if names.len() > 1 {
+            return Function { symbol: Some(either_of(&names)), ..Function::default() };
+        }
+        // A compiler gives the hooks a PLT entry for a function that is imported, or that is an ifunc.
+        if let Some(slot) = self.image.slot_of_stub(address) {
+            let ifunc = self.image.own_function(slot).and_then(|resolver| self.image.ifunc_at(resolver));
+            names.extend(self.image.import(slot).or(ifunc.map(|ifunc| &*ifunc.name)));
+            address = ifunc.and_then(|ifunc| ifunc.implementations.first().copied()).unwrap_or(address);
+        }
+        let symbol = match names.first() {
+            Some(&name) => Some(name.into()),
             None => self.dwarf_chain(address).into_iter().next(),
         };
         let (file, line) = self.dwarf().and_then(|dwarf| dwarf.location(address)).unwrap_or_default();
@@ -97,6 +106,36 @@ impl Binary {
             source_name = self.dwarf_chain(address).into_iter().next();
         }
         Function { symbol, file, line, source_name, ..Function::default() }
+    }
+
+    /// One name for each function of the source that the code at `address` stands for.
+    pub fn names(&self, address: u64, at_start: bool) -> Vec<&str> {
+        if !at_start {
+            return self.functions_among(self.image.symbols_around(address));
+        }
+        // A function's address must be a symbol's: the nearest one before it may be another function.
+        let symbols = self.image.symbols_at(address);
+        // An ifunc lends its name to its clones, and to implementations that have none or a reserved one.
+        let lends_name = |name: &&str| match symbols.first() {
+            Some(own) => own.base_name() == *name || own.name.starts_with("__"),
+            None => true,
+        };
+        let ifuncs = self.image.ifuncs().iter().filter(|ifunc| ifunc.implementations.contains(&address));
+        let mut names: Vec<_> = ifuncs.map(|ifunc| &*ifunc.name).filter(lends_name).collect();
+        names.sort_unstable();
+        if names.is_empty() {
+            names = self.functions_among(symbols);
+        }
+        names
+    }
+
+    /// The name of the function in another module that the PLT entry at `offset` stands for.
+    pub fn import_at(&self, offset: u64) -> Option<String> {
+        if self.image.area(offset) != Some(Area::Stubs) {
+            return None;
+        }
+        let symbol = self.image.symbols_at(offset).iter().find(|symbol| !symbol.is_defined)?;
+        Some(symbol.name.to_string())
     }
 
     /// The linkage names of the functions that are active at `offset`, outermost first.

@@ -34,7 +34,7 @@ impl DebugFiles {
                 quoted(folder)
             );
         }
-        Ok(Search { sysroot: self.sysroot.clone(), debug_dirs: self.debug_dir.clone() })
+        Ok(Search::new(self.sysroot.clone(), self.debug_dir.clone()))
     }
 }
 

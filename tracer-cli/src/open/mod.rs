@@ -1,10 +1,14 @@
 //! Opens a trace, whether it is finished, live, killed or never had a collector.
 
+mod live;
+
 use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use tracer_rt::settings::{BLOCKS_FILE, DEFAULT_TRACE, RINGS_FILE};
+
+pub use live::watch_processes;
 
 use crate::binary::{self, Search};
 use crate::collect::{Rings, read_undrained, request_checkpoint, untraced};
@@ -15,6 +19,8 @@ use crate::text::quoted;
 use crate::trace::{Stored, Trace};
 
 pub fn open(path: &Path, search: &Search) -> Result<Trace> {
+    let search = &mut search.clone();
+    live::search_processes(path, search);
     let mut trace = read(path, search).with_context(|| format!("cannot read {}", quoted(path)))?;
     binary::complete(&mut trace, search);
     Ok(trace)

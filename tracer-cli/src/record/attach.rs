@@ -23,10 +23,11 @@ pub fn attach(
     trace: &Path,
     observer_config: Option<(&ObserverConfig, u32)>,
     duration: Option<Duration>,
-    search: Search,
+    mut search: Search,
     say: &dyn Fn(&str),
 ) -> Result<()> {
     let rings = take_over(trace).with_context(|| format!("cannot attach to {}", quoted(trace)))?;
+    let _watch = open::watch_processes(trace, &mut search);
     let observer = observer_config
         .map(|(observer_config, pid)| Observer::new(observer_config, Tracee::Process(pid), &search))
         .transpose()?;

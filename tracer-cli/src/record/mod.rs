@@ -74,7 +74,7 @@ impl Options {
 /// Runs the program to its end, and that of its descendants. `say` tells the user what is going on.
 ///
 /// An error means that the program was not started. What goes wrong later is said, and kept in the trace.
-pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)> {
+pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)> {
     let not_started = |cause| NotStarted::new(&options.command[0], cause);
     let executable = os::find_program(&options.command[0]).map_err(not_started)?;
     os::survive_file_size_limit();
@@ -85,6 +85,7 @@ pub fn record(options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)
         .then(|| Observer::new(&observer_config, tracee, &options.search))
         .transpose()?;
     let (path, rings, writer) = create_trace(&options)?;
+    let _watch = crate::open::watch_processes(&path, &mut options.search);
     let pipe = options.pipe.as_deref().map(|command| Pipe::start(command, &path)).transpose()?;
 
     let (throttle, muter) = (options.throttle(), options.muter(&rings, &executable));

@@ -1,7 +1,5 @@
 //! A binary's DWARF, with the files that `dwz` or `-gsplit-dwarf` have moved parts of it to.
 
-// Only probes use them, and Windows has none.
-#[cfg_attr(windows, allow(dead_code))]
 mod parameters;
 
 use std::borrow::Cow;
@@ -11,6 +9,7 @@ use std::sync::Arc;
 use addr2line::gimli::{self, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use object::{Object, ObjectSection};
+use rustc_hash::FxHashSet;
 use typed_arena::Arena;
 
 use super::{Image, ObjectFile, Search};
@@ -33,6 +32,9 @@ struct Storage {
 struct Tables<'a> {
     context: Context<Reader<'a>>,
     packages: Vec<DwarfPackage<Reader<'a>>>,
+    main: Arc<gimli::Dwarf<Reader<'a>>>,
+    /// The names of the functions that any unit defines.
+    defined: OnceCell<FxHashSet<&'a [u8]>>,
 }
 
 self_cell::self_cell!(
@@ -71,7 +73,9 @@ impl Storage {
         let packages = self.search.dwarf_packages(&self.module, file).filter_map(|package| {
             DwarfPackage::load(self.sections(package, SectionId::dwo_name), Reader::default()).ok()
         });
-        Ok(Tables { packages: packages.collect(), context: Context::from_dwarf(dwarf)? })
+        let main = Arc::new(dwarf);
+        let context = Context::from_arc_dwarf(main.clone())?;
+        Ok(Tables { context, packages: packages.collect(), main, defined: OnceCell::new() })
     }
 }
 
@@ -97,6 +101,23 @@ impl<'a> Tables<'a> {
             storage.missing.get_or_init(|| quoted(&path));
         }
         found
+    }
+
+    fn defined_in_all_units(&self, storage: &'a Storage) -> FxHashSet<&'a [u8]> {
+        let mut names = FxHashSet::default();
+        for unit in units(&self.main) {
+            let Some(dwo_id) = unit.dwo_id else {
+                names.extend(defined_in(unit.unit_ref(&self.main)));
+                continue;
+            };
+            let path =
+                unit.dwo_name().ok().flatten().and_then(|name| self.main.attr_string(&unit, name).ok());
+            let load = SplitDwarfLoad { dwo_id, comp_dir: unit.comp_dir, path, parent: self.main.clone() };
+            if let Some(split) = self.split_unit(storage, &load) {
+                names.extend(units(&split).flat_map(|unit| defined_in(unit.unit_ref(&split))));
+            }
+        }
+        names
     }
 
     /// Runs a lookup to its end, giving it the split units that it asks for.
@@ -125,6 +146,20 @@ fn is_assembly(root: &gimli::DebuggingInformationEntry<Reader>) -> bool {
         == Some(gimli::AttributeValue::Language(gimli::DW_LANG_Mips_Assembler))
 }
 
+/// The linkage names of the functions that a unit defines. An assembler lists aliases too, and so does not count.
+fn defined_in<'a>(unit: gimli::UnitRef<Reader<'a>>) -> Vec<&'a [u8]> {
+    let (mut names, mut cursor) = (Vec::new(), unit.entries());
+    while let Ok(Some(entry)) = cursor.next_dfs()
+        && !is_assembly(entry)
+    {
+        if entry.tag() == gimli::DW_TAG_subprogram && !entry.has_attr(gimli::DW_AT_declaration) {
+            let name = entry.attr_value(gimli::DW_AT_linkage_name).or(entry.attr_value(gimli::DW_AT_name));
+            names.extend(name.and_then(|name| Some(unit.attr_string(name).ok()?.slice())));
+        }
+    }
+    names
+}
+
 impl Dwarf {
     /// `Ok(None)` if the binary has none.
     pub fn open(image: &Image, module: &Module, search: &Search) -> Result<Option<Dwarf>, String> {
@@ -149,6 +184,20 @@ impl Dwarf {
         Some(format!(
             "its split debug file {path} is missing or of another build; give the folder of that or of a .dwp file with --debug-dir"
         ))
+    }
+
+    /// Those of `names` that are defined as functions: in the unit that holds `address` or, without one, in any.
+    pub fn defined_among<'n>(&self, names: &[&'n str], address: Option<u64>) -> Vec<&'n str> {
+        self.with_dependent(|storage, tables| {
+            let defined = match address {
+                None => tables.defined.get_or_init(|| tables.defined_in_all_units(storage)),
+                Some(address) => {
+                    let unit = tables.finish(storage, tables.context.find_dwarf_and_unit(address));
+                    &unit.into_iter().flat_map(defined_in).collect()
+                }
+            };
+            names.iter().copied().filter(|name| defined.contains(name.as_bytes())).collect()
+        })
     }
 
     /// The source file and line of an instruction.

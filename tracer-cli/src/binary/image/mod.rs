@@ -2,6 +2,7 @@
 //!
 //! Addresses are as `nm` prints them.
 
+mod ifuncs;
 mod relocations;
 mod symbols;
 pub mod unwind;
@@ -60,6 +61,7 @@ pub struct Image {
     unwind: OnceLock<unwind::Table>,
     parts: OnceLock<Vec<Part>>,
     relocations: OnceLock<relocations::Relocations>,
+    ifuncs: OnceLock<Vec<ifuncs::Ifunc>>,
 }
 
 fn read_section(section: object::Section) -> Option<Section> {
@@ -113,6 +115,7 @@ impl Image {
             unwind: OnceLock::new(),
             parts: OnceLock::new(),
             relocations: OnceLock::new(),
+            ifuncs: OnceLock::new(),
             file,
         }
     }

@@ -1,9 +1,10 @@
 //! The addresses that the loader writes into a binary's data.
 
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+use object::{Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
 
 use super::{Area, Image};
+use crate::binary::x86_64;
 
 #[derive(Default)]
 pub struct Relocations {
@@ -26,7 +27,11 @@ impl Image {
             let (object, mut all) = (self.file.object(), Relocations::default());
             let symbols = object.dynamic_symbol_table();
             let is_code = |address: &u64| self.area(*address) == Some(Area::Code);
-            for (place, relocation) in object.dynamic_relocations().into_iter().flatten() {
+            // A static program has no dynamic symbols, and so its ifuncs' relocations do not count as dynamic.
+            let tables: Vec<_> =
+                object.sections().filter(|it| self.area(it.address()) == Some(Area::OffsetTable)).collect();
+            let of_ifuncs = tables.iter().flat_map(|table| table.relocations());
+            for (place, relocation) in object.dynamic_relocations().into_iter().flatten().chain(of_ifuncs) {
                 let symbol = match (relocation.target(), &symbols) {
                     (RelocationTarget::Symbol(index), Some(symbols)) => symbols.symbol_by_index(index).ok(),
                     _ => None,
@@ -55,6 +60,19 @@ impl Image {
     /// The addresses in code that data holds, sorted.
     pub fn code_pointers(&self) -> &[u64] {
         &self.relocations().code_pointers
+    }
+
+    /// The entries of the offset table that the loader fills, with their addresses.
+    pub fn slots(&self) -> impl Iterator<Item = (u64, &Slot)> {
+        self.relocations().slots.iter().map(|(&address, slot)| (address, slot))
+    }
+
+    /// The entry of the offset table that the PLT stub at `address` jumps through, if there is a stub.
+    pub fn slot_of_stub(&self, address: u64) -> Option<u64> {
+        match (self.area(address), self.architecture) {
+            (Some(Area::Stubs), Architecture::X86_64) => x86_64::slot_of_stub(self, address),
+            _ => None,
+        }
     }
 
     /// The name of what a call through this entry of the offset table reaches.

@@ -29,6 +29,19 @@ impl Symbol {
         self.address..self.address.saturating_add(self.size)
     }
 
+    pub fn is_mangled(&self) -> bool {
+        self.name.starts_with("_Z") || self.name.starts_with("_R")
+    }
+
+    /// `parse`, for `parse.isra.0`.
+    pub fn base_name(&self) -> &str {
+        match self.name.split_once('.') {
+            // Rust's older mangling writes `..` for `::`.
+            Some((base, rest)) if !base.is_empty() && !rest.starts_with('.') => base,
+            _ => &self.name,
+        }
+    }
+
     pub fn is_cold(&self) -> bool {
         self.name.split('.').skip(1).any(|suffix| suffix == "cold")
     }
@@ -74,16 +87,60 @@ fn read_symbol(symbol: &object::Symbol, is_hidden_version: bool) -> Option<Symbo
     })
 }
 
+/// A definition or an import of a dynamic symbol.
+pub struct Version<'a> {
+    /// Such as `GLIBC_2.14`.
+    pub name: Option<&'a [u8]>,
+    /// `None` for an import.
+    pub address: Option<u64>,
+}
+
+impl ObjectFile {
+    /// Its dynamic symbols, each with the name of its version and whether that is an old one.
+    fn dynamic_symbols<'a: 'f, 'f>(
+        &'a self,
+        object: &'f object::File<'a>,
+    ) -> impl Iterator<Item = (object::Symbol<'a, 'f>, Option<&'a [u8]>, bool)> {
+        let versions = versions(self);
+        object.dynamic_symbols().map(move |symbol| {
+            let Some((table, endian)) = &versions else { return (symbol, None, false) };
+            let index = table.version_index(*endian, symbol.index());
+            (
+                symbol,
+                table.version(index.index()).ok().flatten().map(|version| version.name()),
+                index.is_hidden(),
+            )
+        })
+    }
+
+    /// The address of the current version of a plain function that other modules can call.
+    pub fn export(&self, name: &str) -> Option<u64> {
+        let object = self.object();
+        let mut named = self.dynamic_symbols(&object).filter(|(symbol, ..)| symbol.name() == Ok(name));
+        let symbol = named
+            .find_map(|(symbol, _, is_old)| read_symbol(&symbol, is_old).filter(|it| !it.is_old_version))?;
+        (symbol.is_defined && !symbol.is_indirect).then_some(symbol.address)
+    }
+}
+
 impl Image {
+    pub fn versions_of(&self, name: &str) -> impl Iterator<Item = Version<'_>> {
+        let object = self.file.object();
+        let named = self.file.dynamic_symbols(&object).filter(|(symbol, ..)| symbol.name() == Ok(name));
+        let version = |(symbol, name, _): (object::Symbol, _, _)| Version {
+            name,
+            address: (!symbol.is_undefined()).then(|| symbol.address()),
+        };
+        named.map(version).collect::<Vec<_>>().into_iter()
+    }
+
     /// Sorted by address, and then with the best name first.
     pub fn symbols(&self) -> &[Symbol] {
         self.symbols.get_or_init(|| {
-            let (mut symbols, versions) = (Vec::new(), versions(&self.file));
-            for symbol in self.file.object().dynamic_symbols() {
-                let version =
-                    versions.as_ref().map(|(table, endian)| table.version_index(*endian, symbol.index()));
-                symbols.extend(read_symbol(&symbol, version.is_some_and(|it| it.is_hidden())));
-            }
+            let object = self.file.object();
+            let dynamic = self.file.dynamic_symbols(&object);
+            let mut symbols: Vec<_> =
+                dynamic.filter_map(|(symbol, _, is_old)| read_symbol(&symbol, is_old)).collect();
             for file in [Some(&self.file), self.debug_file()].into_iter().flatten() {
                 symbols.extend(file.object().symbols().filter_map(|symbol| read_symbol(&symbol, false)));
             }

@@ -1,12 +1,10 @@
 //! Reading x86-64 code.
 
-// Only probes use them, and Windows has none.
-#[cfg_attr(windows, allow(dead_code))]
 pub mod exits;
 
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
 use super::Image;
 
@@ -21,4 +19,28 @@ pub fn decode<'a>(image: &'a Image, range: &Range<u64>) -> impl Iterator<Item = 
 pub fn slot_of_stub(image: &Image, stub: u64) -> Option<u64> {
     let jump = decode(image, &(stub..u64::MAX)).take(3).find(|it| it.flow_control() != FlowControl::Next)?;
     (jump.code() == Code::Jmp_rm64 && jump.is_ip_rel_memory_operand()).then(|| jump.ip_rel_memory_address())
+}
+
+/// The functions whose addresses an ifunc's resolver takes. There are none if it calls through a pointer, as the
+/// C library's do to find a function in the vDSO: it may then choose any code at all.
+pub fn implementations(image: &Image, resolver: u64) -> Vec<u64> {
+    let mut found = Vec::new();
+    for instruction in decode(image, &image.function_at(resolver).unwrap_or_default()) {
+        let operand = instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
+        let is_import = operand.is_some_and(|slot| image.import(slot).is_some());
+        if instruction.flow_control() == FlowControl::IndirectCall && !is_import {
+            return Vec::new();
+        }
+        let taken = match (instruction.mnemonic(), operand) {
+            (Mnemonic::Call, _) => None,
+            (Mnemonic::Lea, _) => operand,
+            (_, Some(slot)) => image.own_function(slot),
+            (Mnemonic::Mov, None) if image.is_fixed => instruction.try_immediate(1).ok(),
+            _ => None,
+        };
+        found.extend(taken.filter(|&address| address != resolver && image.function_at(address).is_some()));
+    }
+    found.sort_unstable();
+    found.dedup();
+    found
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_rt::jit::files::{DumpEvent, DumpHeader, DumpRecord, perf_map_line};
 use tracer_rt::jit::journal::LIVE;
-use tracer_rt::region::Preface;
+use tracer_rt::region::Region;
 
 use super::history::{History, Lookup, Mapping};
 use crate::{os, text};
@@ -29,6 +29,8 @@ const MAX_CANDIDATES: usize = 64;
 pub struct Files {
     dump: Option<PathBuf>,
     searched_at: Option<Instant>,
+    /// It is looked for once, as it may be in a folder that goes with its process.
+    perf_map: Option<PathBuf>,
     header: Option<DumpHeader>,
     /// How far each file has been read.
     dump_offset: u64,
@@ -65,7 +67,8 @@ fn read_from(mut file: File, mut offset: u64, mut take: impl FnMut(&[u8]) -> usi
 impl Files {
     /// Reads what the files have gained, and returns whether there was anything. With `must_search`, a missing dump
     /// is looked for even if that was done a moment ago.
-    pub fn catch_up(&mut self, pid: u32, run: &Preface, folders: &[PathBuf], must_search: bool) -> bool {
+    pub fn catch_up(&mut self, pid: u32, region: &Region, folders: &[PathBuf], must_search: bool) -> bool {
+        let run = region.preface();
         let open = |path: &Path| os::open_jit_file(path, run.start_wall_ns);
         if self.dump.is_none()
             && (must_search || self.searched_at.is_none_or(|at| at.elapsed() > SEARCH_INTERVAL))
@@ -78,7 +81,10 @@ impl Files {
             self.dump_offset =
                 read_from(file, self.dump_offset, |bytes| self.parse_dump(bytes, run.start_ns));
         }
-        if let Some(file) = os::perf_map_path(pid).as_deref().and_then(open) {
+        if self.perf_map.is_none() {
+            self.perf_map = os::perf_map_path(region, pid);
+        }
+        if let Some(file) = self.perf_map.as_deref().and_then(open) {
             let written = file.metadata().and_then(|status| status.modified()).unwrap_or(UNIX_EPOCH);
             let since_start = written.duration_since(UNIX_EPOCH + Duration::from_nanos(run.start_wall_ns));
             self.map_written_ns = since_start.map_or(0, |time| time.as_nanos() as u64);

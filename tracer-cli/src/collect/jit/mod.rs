@@ -195,7 +195,7 @@ impl<'a> JitNames<'a> {
         (!folders.is_empty()).then_some(())?;
         let (files, is_current) = self.files.entry(at.pid).or_default();
         if !std::mem::replace(is_current, true) {
-            self.needs_revision |= files.catch_up(at.pid, self.region.preface(), folders, false);
+            self.needs_revision |= files.catch_up(at.pid, self.region, folders, false);
         }
         let lookup = files.dumped_at(address, at.ns);
         let key = (at.pid, address, lookup.mapping.map(|mapping| mapping.born));
@@ -219,7 +219,7 @@ impl<'a> JitNames<'a> {
         for (&pid, (files, _)) in &mut self.files {
             let lacks_name = |it: &Tentative| it.key.0 == pid && it.function.symbol.is_none();
             let must_search = self.tentative.values().any(lacks_name);
-            self.needs_revision |= files.catch_up(pid, self.region.preface(), folders, must_search);
+            self.needs_revision |= files.catch_up(pid, self.region, folders, must_search);
         }
         if !std::mem::take(&mut self.needs_revision) {
             return;

@@ -201,12 +201,26 @@ impl<'a> Functions<'a> {
             self.spans.insert(name, id);
             return Known { id, shape: Shape::Span, ..Known::default() };
         }
+        let address = self.past_plt(layout, address).unwrap_or(address);
         let place = self.place(layout, address);
         // Some engines put their code in a static array.
         if matches!(place, Place::Address(_)) || self.with_binary(place, Binary::is_data) == Some(true) {
             return Known { shape: Shape::Generated, ..Known::default() };
         }
         self.at_place(place, address)
+    }
+
+    /// A program at a fixed address lends its own PLT entry to a library's function whose address it takes.
+    fn past_plt(&mut self, layout: u32, address: u64) -> Option<u64> {
+        let place = self.place(layout, address);
+        let name = self.with_binary(place, Binary::import_at)??;
+        let log = self.region.log();
+        // A layout lists its modules from the last that was loaded to the first, and the first definition wins.
+        let mappings: Vec<_> = Mapping::of_layout(log, layout).collect();
+        mappings.iter().rev().find_map(|mapping| {
+            let (module, _) = Module::from_log(log, mapping.file)?;
+            Some(self.binaries.export(&module, &name)?.wrapping_add(mapping.bias))
+        })
     }
 
     fn at_place(&mut self, place: Place, address: u64) -> Known {

@@ -3,6 +3,7 @@
 //! One inherited event follows the program's threads and processes. All events write to a ring for each CPU,
 //! which a thread of ours empties into the [`queue`]. Another, the [`prober`], sets probes wherever code appears.
 
+mod binding;
 mod code;
 mod kernel_symbols;
 mod perf;

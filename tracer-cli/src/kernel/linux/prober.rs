@@ -29,6 +29,8 @@ struct Process {
     /// The BPF links of uprobes. They hold wherever their file is mapped, also after `exec`.
     links: Vec<Link>,
     linked: FxHashSet<(FileId, u64)>,
+    /// Its loader has yet to resolve an ifunc that is probed, which no event will tell of.
+    awaits_loader: bool,
 }
 
 pub struct Prober<'a> {
@@ -105,7 +107,7 @@ impl<'a> Prober<'a> {
         match tracee {
             Tracee::NextExec(program) => {
                 // It may be a script.
-                if let Ok(id) = self.specs.open(program, &program.canonicalize()?) {
+                if let Ok(id) = self.specs.open_program(program, &program.canonicalize()?) {
                     self.specs.place_in_fixed(id);
                 }
             }
@@ -155,10 +157,13 @@ impl<'a> Prober<'a> {
             }
             changed.push(pid);
         }
+        changed
+            .extend(self.processes.iter().filter(|(_, process)| process.awaits_loader).map(|(&pid, _)| pid));
         changed.sort_unstable();
         changed.dedup();
         changed.into_iter().for_each(|pid| self.update_process(pid));
         std::mem::take(&mut self.specs.refusals).into_iter().for_each(|refusal| self.warn(refusal));
+        std::mem::take(&mut self.specs.warnings).into_iter().for_each(|warning| self.warn(warning));
         // Once the program itself has first asked for its probes, say which of them match nothing yet. Our own
         // requests come before it has any code.
         if was_asked
@@ -209,8 +214,11 @@ impl<'a> Prober<'a> {
                 );
             }
         };
-        let loaded = self.specs.in_process(pid, &mappings);
+        let mut loaded = self.specs.in_process(pid, &mappings);
         let mut process = self.processes.remove(&pid).unwrap_or_default();
+        process.awaits_loader = loaded.iter().any(|loaded| loaded.is_tentative);
+        // Breakpoints are too few to spend on code that may never run.
+        loaded.retain(|loaded| self.uprobes.is_some() || !loaded.is_tentative);
         let key = |loaded: &Loaded| (loaded.placed.probe.target.id, loaded.bias);
         let keys: FxHashSet<_> = loaded.iter().map(key).collect();
         let had = process.set.len();

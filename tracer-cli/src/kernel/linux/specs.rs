@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::binding::{self, Binding, Reached};
 use super::code::{Code, Probe, unqualified};
 use crate::binary::Search;
 use crate::kernel::Spec;
@@ -49,6 +50,14 @@ pub struct Placed {
     /// The place of its spec on the command line.
     pub rank: usize,
     pub probe: Rc<Probe>,
+    /// A process gets the probe if it reaches the code by any of these.
+    bindings: Vec<Binding>,
+}
+
+impl Placed {
+    fn new(rank: usize, probe: Rc<Probe>) -> Placed {
+        Placed { rank, probe, bindings: vec![Binding::Always] }
+    }
 }
 
 /// A probe in a process.
@@ -57,6 +66,8 @@ pub struct Loaded {
     pub file: Option<FileId>,
     /// What to add to its addresses.
     pub bias: u64,
+    /// It is on an implementation of an ifunc, and the loader is about to choose one.
+    pub is_tentative: bool,
 }
 
 pub struct Specs {
@@ -70,6 +81,8 @@ pub struct Specs {
     mapped: FxHashMap<(String, u64), Option<FileId>>,
     /// Why probes are refused, in words for the user.
     pub refusals: Vec<String>,
+    /// What the probes that are set will lack.
+    pub warnings: Vec<String>,
 }
 
 fn id_of(path: &Path) -> Option<FileId> {
@@ -84,8 +97,15 @@ impl Specs {
             Wanted { spec: spec.clone(), file, state: State::Waiting(None), loose: None }
         });
         let (files, mapped) = Default::default();
-        let mut all =
-            Specs { wanted: wanted.collect(), search, catches, files, mapped, refusals: Vec::new() };
+        let mut all = Specs {
+            wanted: wanted.collect(),
+            search,
+            catches,
+            files,
+            mapped,
+            refusals: Vec::new(),
+            warnings: Vec::new(),
+        };
         for (rank, spec) in specs.iter().enumerate() {
             match spec {
                 Spec::InFile(path, _) if all.wanted[rank].file.is_some() => {
@@ -114,29 +134,42 @@ impl Specs {
         wanted.state = State::Settled;
     }
 
-    fn place(&mut self, rank: usize, file: &mut File, address: u64) {
-        let is_same = |placed: &Placed| placed.rank != OWN && placed.probe.target.address == address;
-        self.wanted[rank].state = match file.probes.iter().any(is_same) {
-            true if matches!(self.wanted[rank].state, State::Waiting(_)) => State::Settled,
-            true => return,
-            false => match file.code.probe(address) {
-                Ok(probe) => {
-                    file.probes.push(Placed { rank, probe: Rc::new(probe) });
-                    State::Found
-                }
-                Err(why) => return self.refuse(rank, &why),
-            },
-        };
+    fn place(&mut self, rank: usize, file: &mut File, address: u64, binding: Binding) {
+        let is_same = |placed: &&mut Placed| placed.rank != OWN && placed.probe.target.address == address;
+        if let Some(placed) = file.probes.iter_mut().find(is_same) {
+            placed.bindings.push(binding);
+            if matches!(self.wanted[rank].state, State::Waiting(_)) {
+                self.wanted[rank].state = State::Settled;
+            }
+            return;
+        }
+        match file.code.probe(address) {
+            Ok(probe) => {
+                file.probes.push(Placed { rank, probe: Rc::new(probe), bindings: vec![binding] });
+                self.wanted[rank].state = State::Found;
+                self.warnings.extend(file.code.missing_debug_file());
+            }
+            Err(why) => self.refuse(rank, &why),
+        }
+    }
+
+    /// Finds the probes of a program that has not started yet, and so can wait for a debuginfod server.
+    pub fn open_program(&mut self, path: &Path, name: &Path) -> Result<FileId, String> {
+        self.open_with(path, name, &self.search.with_debuginfod())
     }
 
     /// Finds the probes of a file, which the program knows as `name`.
-    pub fn open(&mut self, path: &Path, name: &Path) -> Result<FileId, String> {
+    fn open(&mut self, path: &Path, name: &Path) -> Result<FileId, String> {
+        self.open_with(path, name, &self.search.clone())
+    }
+
+    fn open_with(&mut self, path: &Path, name: &Path, search: &Search) -> Result<FileId, String> {
         let id = id_of(path).ok_or("there is no such file")?;
         if self.files.contains_key(&id) {
             return Ok(id);
         }
         // Debug files are found by way of the name, if that leads to the same file here.
-        let code = Code::open(if id_of(name) == Some(id) { name } else { path }, name, &self.search)?;
+        let code = Code::open(if id_of(name) == Some(id) { name } else { path }, name, search)?;
         let mut file = File { code, probes: Vec::new() };
         // A program that links the static library has the shim's functions too.
         if file.code.image().has_shim() && !file.code.image().defines("main") {
@@ -145,33 +178,34 @@ impl Specs {
         }
         for rank in 0..self.wanted.len() {
             let Wanted { spec, file: wanted_file, state, .. } = &mut self.wanted[rank];
-            let addresses = match spec {
+            let targets = match spec {
                 // The loader has private copies of the C library's functions, which nobody means.
                 Spec::Function(name) if !name.starts_with('_') && file.code.is_called(LOADER.as_ref()) => {
                     Vec::new()
                 }
                 Spec::Function(name) => {
-                    let (indirect, plain): (Vec<_>, Vec<_>) =
-                        file.code.functions_named(name).into_iter().partition(|found| found.is_indirect);
-                    if !indirect.is_empty() && matches!(state, State::Waiting(_)) {
-                        let why = "it is an indirect function, whose code the loader chooses; probe the chosen code by its address";
+                    let symbols = file.code.functions_named(name);
+                    let targets = binding::targets(file.code.image(), &symbols);
+                    if targets.is_empty() && !symbols.is_empty() && matches!(state, State::Waiting(_)) {
+                        let why = "it is an indirect function, and the code that its resolver chooses cannot be told or is in the vDSO; probe a caller, or that code by its address";
                         *state = State::Waiting(Some(why.into()));
                     }
-                    plain.into_iter().map(|found| found.address).collect()
+                    targets
                 }
-                Spec::InFile(_, address) if *wanted_file == Some(id) => vec![*address],
+                Spec::InFile(_, address) if *wanted_file == Some(id) => vec![(*address, Binding::Always)],
                 Spec::InFile(wanted, address) if wanted_file.is_none() && file.code.is_called(wanted) => {
-                    vec![*address]
+                    vec![(*address, Binding::Always)]
                 }
                 _ => Vec::new(),
             };
-            addresses.into_iter().for_each(|address| self.place(rank, &mut file, address));
+            for (address, binding) in targets {
+                self.place(rank, &mut file, address, binding);
+            }
         }
         if self.catches {
             let catches =
                 file.code.functions_named(CATCH).into_iter().map(|found| file.code.catch(found.address));
-            file.probes
-                .extend(catches.map(|probe| Placed { rank: OWN, probe: Rc::new(probe) }).collect::<Vec<_>>());
+            file.probes.extend(catches.map(|probe| Placed::new(OWN, Rc::new(probe))).collect::<Vec<_>>());
         }
         self.files.insert(id, Some(file));
         Ok(id)
@@ -198,7 +232,7 @@ impl Specs {
 
     fn place_in(&mut self, rank: usize, id: FileId, address: u64) {
         if let Some(mut file) = self.files.remove(&id).flatten() {
-            self.place(rank, &mut file, address);
+            self.place(rank, &mut file, address, Binding::Always);
             self.files.insert(id, Some(file));
         }
     }
@@ -235,7 +269,12 @@ impl Specs {
                     let probe =
                         wanted.loose.get_or_insert_with(|| Rc::new(Probe::in_memory(address))).clone();
                     wanted.state = State::Found;
-                    loaded.push(Loaded { placed: Placed { rank, probe }, file: None, bias: 0 });
+                    loaded.push(Loaded {
+                        placed: Placed::new(rank, probe),
+                        file: None,
+                        bias: 0,
+                        is_tentative: false,
+                    });
                 }
                 (None, wanted @ Wanted { loose: None, .. }) => {
                     let name = if mapping.path == Path::new("") {
@@ -249,12 +288,22 @@ impl Specs {
                 _ => {}
             }
         }
-        for mapping in mappings {
-            let Some((id, bias)) = self.module(pid, mapping) else { continue };
-            let probes = self.file(id).into_iter().flat_map(|file| &file.probes);
-            let here =
-                probes.filter(|it| mapping.addresses.contains(&it.probe.target.address.wrapping_add(bias)));
-            loaded.extend(here.map(|placed| Loaded { placed: placed.clone(), file: Some(id), bias }));
+        let modules: Vec<_> = mappings.iter().filter_map(|it| Some((it, self.module(pid, it)?))).collect();
+        let images: Vec<_> =
+            modules.iter().filter_map(|&(_, (id, bias))| Some((self.file(id)?.code.image(), bias))).collect();
+        for (&(mapping, (id, bias)), &home) in modules.iter().zip(&images) {
+            for placed in self.file(id).into_iter().flat_map(|file| &file.probes) {
+                let address = placed.probe.target.address;
+                if !mapping.addresses.contains(&address.wrapping_add(bias)) {
+                    continue;
+                }
+                let answers: Vec<_> =
+                    placed.bindings.iter().map(|it| it.is_reached(address, pid, home, &images)).collect();
+                if answers.iter().any(|&answer| answer != Reached::No) {
+                    let is_tentative = !answers.contains(&Reached::Yes);
+                    loaded.push(Loaded { placed: placed.clone(), file: Some(id), bias, is_tentative });
+                }
+            }
         }
         loaded.sort_by_key(|loaded| loaded.placed.rank);
         loaded

@@ -5,11 +5,13 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
+use tracer_rt::region::Region;
+
 /// File times come from a coarser clock.
 const FILE_TIME_SLACK: Duration = Duration::from_secs(2);
 
-pub fn perf_map_path(pid: u32) -> Option<PathBuf> {
-    Some(format!("/tmp/perf-{pid}.map").into())
+pub fn perf_map_path(region: &Region, pid: u32) -> Option<PathBuf> {
+    Some(super::containers::private_tmp(region, pid).unwrap_or("/tmp".into()).join(format!("perf-{pid}.map")))
 }
 
 /// An engine keeps its dump mapped. Once it has ended, that can be in one of `folders`, or where LLVM puts it.

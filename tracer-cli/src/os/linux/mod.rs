@@ -1,5 +1,6 @@
 //! Linux.
 
+mod containers;
 mod files;
 mod install;
 mod jit_files;
@@ -18,6 +19,7 @@ use tracer_rt::liveness::RobustList;
 use tracer_rt::pool::Owner;
 use tracer_rt::region::Preface;
 
+pub use containers::{CAN_REACH_PROCESS_FILES, code_files, processes_of_run, root_of};
 pub use files::*;
 pub use install::{install_headers, install_import_library, install_library, install_static_library};
 pub use jit_files::{jitdump_places, open_jit_file, perf_map_path};

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use crate::os::path_from_bytes;
@@ -63,6 +64,13 @@ pub fn mappings(pid: u32) -> io::Result<Vec<Mapping>> {
     tids.map(read)
         .find(|found: &io::Result<Vec<_>>| !found.as_ref().is_ok_and(Vec::is_empty))
         .unwrap_or(Ok(Vec::new()))
+}
+
+/// `None` if nothing is mapped there, or the system does not let us look.
+pub fn read_word(pid: u32, address: u64) -> Option<u64> {
+    let mut word = [0; 8];
+    std::fs::File::open(format!("/proc/{pid}/mem")).ok()?.read_exact_at(&mut word, address).ok()?;
+    Some(u64::from_ne_bytes(word))
 }
 
 pub fn threads(pid: u32) -> Vec<u32> {

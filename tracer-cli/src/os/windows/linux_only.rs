@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use tracer_rt::region::Region;
 
 pub fn require_linux(option: &str) -> Result<()> {
     bail!("{option} only works on Linux")
@@ -26,8 +27,23 @@ pub fn why_not_preloaded(_program: &Path) -> Option<String> {
     None
 }
 
+/// Windows has no `/proc`, and does not let the file of a loaded module be replaced.
+pub const CAN_REACH_PROCESS_FILES: bool = false;
+
+pub fn processes_of_run(_: &Region, _only: Option<u32>) -> Vec<u32> {
+    Vec::new()
+}
+
+pub fn root_of(_pid: u32) -> PathBuf {
+    PathBuf::new()
+}
+
+pub fn code_files(_pid: u32) -> Vec<PathBuf> {
+    Vec::new()
+}
+
 /// Engines only write files for `perf` on Linux.
-pub fn perf_map_path(_pid: u32) -> Option<PathBuf> {
+pub fn perf_map_path(_: &Region, _pid: u32) -> Option<PathBuf> {
     None
 }
 

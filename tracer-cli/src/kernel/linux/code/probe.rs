@@ -122,14 +122,28 @@ impl Code {
         };
         let shape = Shape::of(image, main)?;
         let description = self.binary.describe(address, true);
-        let is_copy = description.symbol.as_ref().is_some_and(|symbol| symbol.contains('.'));
-        let signature = self.binary.dwarf().and_then(|dwarf| dwarf.signature(address, is_copy));
-        let signature = signature.unwrap_or_else(Signature::unknown);
+        let signature = self.signature(address).unwrap_or_else(Signature::unknown);
         let body: Arc<[_]> = shape.body.into();
         let exits = shape.exits.into_iter().map(|(address, exit)| (address, Role::Exit(exit, body.clone())));
         let roles = [(shape.entry, Role::Entry { loops: shape.loops })].into_iter().chain(exits).collect();
         let entry_alone = Some(Rc::new(self.instant(address, shape.entry, signature.clone())));
         Ok(Probe { entry_alone, ..Probe::new(Some(self), address, description, signature, roles) })
+    }
+
+    fn signature(&self, address: u64) -> Option<Signature> {
+        // Functions that share their code need not share the names or types of their parameters.
+        if self.binary.names(address, true).len() > 1 {
+            return None;
+        }
+        let is_copy =
+            self.image().symbols_at(address).first().is_some_and(|symbol| symbol.name.contains('.'));
+        self.binary.dwarf()?.signature(address, is_copy)
+    }
+
+    /// Tells of debug information that the probes so far have lacked.
+    pub fn missing_debug_file(&self) -> Option<String> {
+        let why = self.binary.dwarf()?.missing_split_file()?;
+        Some(format!("probes in {} show registers in place of parameters: {why}", quoted(&self.name)))
     }
 
     /// A uprobe in mid-instruction changes what the program does, and a breakpoint there is never hit.
