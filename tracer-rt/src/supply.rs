@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::clock::Reading;
 use crate::collector::batch_chunks;
 use crate::liveness::UNKNOWN_NAMESPACE;
-use crate::pool::{Owner, Ring, SharedSlot};
+use crate::pool::{Described, Owner, Ring, SharedSlot};
 use crate::record::{EXIT, Slot};
 use crate::region::{Region, Trouble};
 
@@ -124,13 +124,14 @@ impl<H: Host> Supply<'_, H> {
                 }
                 return None;
             };
-            let Some(popped) = pool.pop(victim, |_| true) else { continue };
-            if let (Some(drained), Some(chunk)) = (popped.last_after, pool.describe(popped.index)) {
-                let is_event = |slot: &Slot| slot.is_written(chunk.lap) && slot.kind() <= EXIT;
-                let count =
-                    |slots: &[SharedSlot]| slots.iter().map(SharedSlot::read).filter(is_event).count();
-                let events = pool.with_slots(popped.index, count).unwrap_or(0);
-                let total = chunk.label.events_before.saturating_add(events as u64);
+            let Some(chunk) = pool.front(&rings[victim]) else { continue };
+            let Some(events) = self.prepare_to_take(&chunk) else {
+                header.report(Trouble::NoMemory);
+                return None;
+            };
+            let Some(popped) = pool.pop(victim, |label| label == chunk.label) else { continue };
+            if let Some(drained) = popped.last_after {
+                let total = chunk.label.events_before.saturating_add(events);
                 header.vanished_events.fetch_add(total.saturating_sub(drained), Relaxed);
             }
             if pool.unpin(popped.index) {
@@ -138,6 +139,21 @@ impl<H: Host> Supply<'_, H> {
             }
         }
         None
+    }
+
+    /// A chunk is lost for good if its taker is killed before it is in a ring again. So the slow steps come before
+    /// the taking: this maps it, and brings in the pages of a ring's last chunk, which will have to be cleared.
+    /// Returns the number of events in such a chunk, or `None` if there is no address space.
+    fn prepare_to_take(&self, chunk: &Described) -> Option<u64> {
+        let pool = self.region.pool();
+        pool.with_slots(chunk.index, |slots| {
+            if pool.behind(chunk).is_some() {
+                return 0;
+            }
+            self.reserve(slots);
+            let is_event = |slot: &Slot| slot.is_written(chunk.lap) && slot.kind() <= EXIT;
+            slots.iter().map(SharedSlot::read).filter(is_event).count() as u64
+        })
     }
 
     fn victim(&self, rings: &[Ring]) -> Option<usize> {

@@ -73,7 +73,8 @@ fn path_of(log: Log, file: u32) -> Option<PathBuf> {
 fn untraced_entries(log: Log) -> impl Iterator<Item = (Untraced, PathBuf)> {
     log.all(Kind::Untraced).filter_map(|entry| {
         let path: Vec<_> = entry.bytes().skip(Untraced::WORDS * 8).collect();
-        Some((Untraced::decode(&entry)?, os::path_from_bytes(&path)))
+        let fields = Untraced::decode(&entry)?;
+        entry.is_intact().then(|| (fields, os::path_from_bytes(&path)))
     })
 }
 
