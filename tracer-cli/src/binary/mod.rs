@@ -26,6 +26,8 @@ pub mod stackmaps;
 mod windows;
 pub mod x86_64;
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 pub use file::{ObjectFile, module_at};
@@ -55,6 +57,11 @@ impl Binaries {
 
     pub fn get(&mut self, id: u32, module: &Module) -> Result<&Binary, &String> {
         self.opened.entry(id).or_insert_with(|| Binary::open(module, &self.search)).as_ref()
+    }
+
+    /// Takes the image that another thread has opened, unless it has the module already.
+    pub fn share(&mut self, id: u32, module: &Module, image: Arc<Image>) {
+        self.opened.entry(id).or_insert_with(|| Ok(Binary::new(image, module, &self.search)));
     }
 
     /// The address at which a module defines a function for others to call.

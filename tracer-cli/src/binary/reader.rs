@@ -2,6 +2,7 @@
 //! prints them or, on Windows, relative to the module.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
 
 use memchr::memmem;
 use object::Object;
@@ -15,7 +16,7 @@ use super::{Image, Search};
 use crate::trace::{Function, Module};
 
 pub struct Binary {
-    pub image: Image,
+    pub image: Arc<Image>,
     module: Module,
     search: Search,
     dwarf: OnceCell<Result<Option<Dwarf>, String>>,
@@ -27,10 +28,10 @@ pub struct Binary {
 
 impl Binary {
     pub fn open(module: &Module, search: &Search) -> Result<Binary, String> {
-        Ok(Binary::new(Image::open(module, search)?, module, search))
+        Ok(Binary::new(Image::open(module, search)?.into(), module, search))
     }
 
-    pub fn new(image: Image, module: &Module, search: &Search) -> Binary {
+    pub fn new(image: Arc<Image>, module: &Module, search: &Search) -> Binary {
         let file = &image.file;
         // MinGW's gcc leaves its name among the constants, and so does its C runtime.
         let by_mingw = || file.section(".rdata").filter(|text| memmem::find(text, b"GCC: (").is_some());

@@ -9,7 +9,7 @@ use crate::trace::{Encoder, Ending, Frame, Note, PlainCalls, Record, Sink, Statu
 
 /// What reading has led to, and nobody has stored yet.
 #[derive(Default)]
-pub struct Yield {
+pub struct JobOutput {
     /// Threads and blocks.
     pub records: Vec<Record>,
     /// The events that `record`'s selectors and throttle were given, less those in blocks.
@@ -19,7 +19,7 @@ pub struct Yield {
     pub has_met_damage: bool,
 }
 
-impl Yield {
+impl JobOutput {
     /// Adds its counts to a status. `ignored` is that count so far, which is less than 0 while a filter has let out
     /// more events than it was given.
     pub fn count(&self, status: &mut Status, ignored: &mut i64) {
@@ -68,7 +68,7 @@ pub struct BlockSink<'a, 'rings> {
     next_kernel_ticks: Option<u64>,
     context: &'a Context<'rings>,
     pub filter: Option<&'a mut RecordFilter>,
-    out: &'a mut Yield,
+    out: &'a mut JobOutput,
 }
 
 impl<'a, 'rings> BlockSink<'a, 'rings> {
@@ -76,7 +76,7 @@ impl<'a, 'rings> BlockSink<'a, 'rings> {
         thread: Option<ThreadBlocks>,
         context: &'a Context<'rings>,
         filter: Option<&'a mut RecordFilter>,
-        out: &'a mut Yield,
+        out: &'a mut JobOutput,
     ) -> Self {
         let next_kernel_ticks = thread.as_ref().and_then(|it| context.kernel()?.queues.next_ticks(it.queue?));
         let has_thread = thread.is_some();

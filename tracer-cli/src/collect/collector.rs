@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{RecvTimeoutError, bounded};
 use tracer_rt::collector::{Terms, batch_chunks};
 
-use super::blocks::Yield;
+use super::blocks::JobOutput;
 use super::committer::Committer;
 use super::cursor::{CatchUp, Cursors};
 use super::pipeline::{Pipeline, core_count, with_pipeline};
@@ -66,7 +66,7 @@ pub struct Collector<'a> {
     terms: Option<Terms>,
     pub muter: Option<Muter<'a>>,
     pub status: Status,
-    /// See [`Yield::count`].
+    /// See [`JobOutput::count`].
     ignored: i64,
     sweep: Option<SweepGoal>,
     /// How often the trace is brought up to the latest events, and whether it is then synced.
@@ -364,7 +364,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    fn store(&mut self, out: Yield) {
+    fn store(&mut self, out: JobOutput) {
         out.count(&mut self.status, &mut self.ignored);
         self.committer.add_records(out.records);
     }

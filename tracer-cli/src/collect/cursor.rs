@@ -7,7 +7,7 @@ use tracer_rt::clock::Reading;
 use tracer_rt::pool::Described;
 use tracer_rt::record::Slot;
 
-use super::blocks::{BlockSink, ThreadBlocks, Yield};
+use super::blocks::{BlockSink, JobOutput, ThreadBlocks};
 use super::code_cache::{CodeCache, Lookup};
 use super::filter::RecordFilter;
 use super::slots::{head_len, settled};
@@ -27,7 +27,7 @@ pub struct Workspace {
     pub filter: Option<RecordFilter>,
     /// The slots that the filter has let through.
     pub filtered: Vec<Slot>,
-    pub out: Yield,
+    pub out: JobOutput,
 }
 
 /// Brings a thread that has made no event for a while up to a time.
@@ -183,7 +183,7 @@ impl RingCursor {
         &mut self,
         context: &Context,
         filter: &mut Option<RecordFilter>,
-        out: &mut Yield,
+        out: &mut JobOutput,
         action: impl FnOnce(&mut Rebuilder, &mut BlockSink) -> T,
     ) -> T {
         let mut muted = FxHashSet::default();
@@ -335,7 +335,7 @@ impl Workspace {
             scratch: Scratch::default(),
             filter: context.registry.new_filter(),
             filtered: Vec::new(),
-            out: Yield::default(),
+            out: JobOutput::default(),
         }
     }
 

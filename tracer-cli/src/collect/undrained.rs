@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::blocks::Yield;
+use super::blocks::JobOutput;
 use super::cursor::Cursors;
 use super::pipeline::{core_count, with_pipeline};
 use super::registry::Registry;
@@ -43,7 +43,7 @@ pub(super) fn drain(
     context: &Context,
     cursors: &mut Cursors,
     worker: &mut Worker,
-    mut store: impl FnMut(Yield, Vec<Progress>),
+    mut store: impl FnMut(JobOutput, Vec<Progress>),
 ) {
     let (mut unread, mut waiting) = (FxHashMap::<u64, VecDeque<_>>::default(), VecDeque::new());
     for (chunk, copy) in survey.chunks {

@@ -3,7 +3,7 @@
 use tracer_rt::pool::{Described, SharedSlot};
 use tracer_rt::record::Slot;
 
-use super::blocks::Yield;
+use super::blocks::JobOutput;
 use super::code_cache::Lookup;
 use super::cursor::{CatchUp, RingCursor, Workspace};
 use super::{Context, RingState};
@@ -32,7 +32,7 @@ impl Job {
 
 pub struct Batch {
     pub cursor: Box<RingCursor>,
-    pub out: Yield,
+    pub out: JobOutput,
     pub chunk_count: usize,
     /// Whether there is anything to commit.
     pub has_moved: bool,
@@ -75,7 +75,7 @@ impl Worker {
             }
         }
         if was_overtaken {
-            (*cursor, workspace.out) = (RingCursor::at(bookmark), Yield::default());
+            (*cursor, workspace.out) = (RingCursor::at(bookmark), JobOutput::default());
         } else {
             if let Some(until) = catch_up {
                 cursor.catch_up(until, context, workspace);

@@ -179,17 +179,15 @@ impl<'a> Functions<'a> {
 
     /// Adds the function that starts at `place`, whose name may follow later.
     fn add_at(&mut self, place: Place) -> FunctionId {
-        let (Place::Module { module: module_id, offset }, Some(_)) = (place, &self.namer) else {
+        let image = self.with_binary(place, |binary, _| binary.image.clone());
+        let (Place::Module { module: module_id, offset }, Some(image), Some(_)) = (place, image, &self.namer)
+        else {
             let function = self.describe(place, true);
             return self.add(function);
         };
-        let function = self.add(Function { place, ..Function::default() });
-        self.unnamed.push(Request {
-            function,
-            module_id,
-            module: self.modules[module_id as usize].clone(),
-            offset,
-        });
+        let (function, module) =
+            (self.add(Function { place, ..Function::default() }), &self.modules[module_id as usize]);
+        self.unnamed.push(Request { function, module_id, module: module.clone(), image, offset });
         function
     }
 

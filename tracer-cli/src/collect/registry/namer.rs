@@ -3,18 +3,21 @@
 //! A function's first record has only its place. The one from here replaces that, and if the recorder is killed before,
 //! a reader looks the name up itself.
 
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use crossbeam::channel::{Sender, unbounded};
 use rustc_hash::FxHashMap;
 
-use crate::binary::{Binaries, Search};
+use crate::binary::{Binaries, Image, Search};
 use crate::trace::{Function, FunctionId, Module, Record};
 
 pub struct Request {
     pub function: FunctionId,
     pub module_id: u32,
     pub module: Module,
+    /// The files may be out of reach by the time that the request is served.
+    pub image: Arc<Image>,
     pub offset: u64,
 }
 
@@ -30,7 +33,8 @@ impl Namer {
         let work = move || {
             let (mut binaries, mut modules) = (Binaries::new(search), FxHashMap::default());
             let mut send = |record| _ = records.send(record);
-            for Request { function, module_id, module, offset } in queue {
+            for Request { function, module_id, module, image, offset } in queue {
+                binaries.share(module_id, &module, image);
                 let module = (module_id, modules.entry(module_id).or_insert(module));
                 let described = describe(&mut binaries, module, offset, true, &mut send);
                 send(Record::Function(function, described));

@@ -58,7 +58,7 @@ impl Code {
             return Err(format!("{} is not an x86-64 program or shared library", quoted(name)));
         };
         let module = mapped.module();
-        let binary = Binary::new(Image::new(mapped, &module, search), &module, search);
+        let binary = Binary::new(Image::new(mapped, &module, search).into(), &module, search);
         let module = Module { path: name.as_os_str().as_encoded_bytes().into(), ..module };
         Ok(Code { file, binary, module, name: name.to_owned() })
     }
