@@ -95,7 +95,8 @@ impl PlainCalls {
 }
 
 thread_local! {
-    static COMPRESSORS: RefCell<[CCtx<'static>; 2]> = RefCell::new([compressor(1), gap_compressor()]);
+    /// One for each column. Tokens repeat so much that a negative level finds nearly all there is.
+    static COMPRESSORS: RefCell<[CCtx<'static>; 3]> = RefCell::new([compressor(-1), gap_compressor(), compressor(1)]);
     /// Threads take turns at being encoded, so they can share the large buffers.
     static SPARE: RefCell<Columns> = RefCell::default();
 }
@@ -210,9 +211,9 @@ impl Encoder {
         let mut body = Vec::new();
         COMPRESSORS.with_borrow_mut(|compressors| {
             let Columns { tokens, gaps, extras } = &self.columns;
-            for (column, compressor) in [(tokens.as_flattened(), 0), (gaps, 1), (extras, 0)] {
+            for (column, compressor) in [tokens.as_flattened(), gaps, extras].into_iter().zip(compressors) {
                 let mut packed = Vec::with_capacity(zstd::zstd_safe::compress_bound(column.len()));
-                compressors[compressor].compress2(&mut packed, column).expect("the buffer is large enough");
+                compressor.compress2(&mut packed, column).expect("the buffer is large enough");
                 body.extend_from_slice(&packed);
             }
         });
