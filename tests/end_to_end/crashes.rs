@@ -179,3 +179,41 @@ fn a_stream_that_is_cut_is_readable_up_to_the_cut() {
     );
     sandbox.cli(&["import", "program", "-o", "copy"]).refuses("not a");
 }
+
+#[test]
+fn inlined_functions_in_a_crash_trace_have_their_own_frames_and_lines() {
+    let sandbox = Sandbox::new();
+    let source = "int outer(int depth);
+        static inline __attribute__((always_inline)) int inner(int depth) {
+            return depth ? outer(depth - 1) : *(volatile int *)8;
+        }
+        int outer(int depth) {
+            return inner(depth) + 1;
+        }
+        int main(void) { return outer(5); }";
+    sandbox.write("main.c", source);
+    sandbox.shell("gcc -g main.c -o program; mkdir debug; cp program debug").ok();
+    // The second time, the names only come when the trace is read.
+    for prepare in ["true", "strip program"] {
+        assert_eq!(sandbox.shell(&format!("{prepare}; $CLI record --crash-trace -- ./program")).status, 139);
+        let stack = sandbox.json(&["stack", "--debug-dir", "debug"]);
+        let frames = stack["crashes"][0]["frames"].as_array().unwrap().iter().take(5);
+        let frames: Vec<_> = frames
+            .map(|it| {
+                (
+                    it["name"].as_str().unwrap(),
+                    number(&it["line"]),
+                    number(&it["repeats"]),
+                    it["inlined"] == true,
+                )
+            })
+            .collect();
+        let inner = ("inner", 3, 0, true);
+        assert_eq!(
+            frames,
+            [inner, ("outer", 6, 0, false), inner, ("outer", 6, 4, false), ("main", 8, 0, false)]
+        );
+        let text = sandbox.cli(&["stack", "--debug-dir", "debug"]).ok().stdout;
+        has_in_order(&text, &["main.c:3  (inlined)", "those 2 calls 4 more times", "#12  main"]);
+    }
+}

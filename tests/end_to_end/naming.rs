@@ -234,3 +234,47 @@ fn aliases_are_not_taken_for_folded_functions() {
     sandbox.record(&["./program"]).clean();
     assert_eq!(sandbox.calls(&[]), counts(&[("main", 1), ("Box::Box", 1), ("work", 1)]));
 }
+
+#[test]
+fn each_name_of_a_folded_function_is_spelled_and_matched() {
+    let sandbox = Sandbox::new();
+    // To a reader, two C++ names at one address are the same as a linker's folding.
+    let source = "template <class T> T id(T x) { return x; } template int id(int);
+        asm(\".globl _Z2idIjET_S0_; .type _Z2idIjET_S0_, @function; .set _Z2idIjET_S0_, _Z2idIiET_S0_\");
+        void parse() {} void scan() __attribute__((alias(\"_Z5parsev\")));
+        int main() { parse(); scan(); return id(0); }";
+    sandbox.write("main.cpp", source);
+    sandbox.shell(&format!("g++ {HOOKS} main.cpp -o program")).ok();
+    sandbox.record(&["./program"]).ok();
+    for (style, id, scan) in [
+        ("short", "id(unsigned int) or id(int)", "scan or parse"),
+        ("full", "unsigned int id<unsigned int>(unsigned int) or int id<int>(int)", "scan() or parse()"),
+        ("raw", "_Z2idIjET_S0_ or _Z2idIiET_S0_", "_Z4scanv or _Z5parsev"),
+    ] {
+        assert_eq!(sandbox.calls(&["--names", style]), counts(&[("main", 1), (id, 1), (scan, 2)]));
+    }
+    for pattern in ["scan", "parse", "parse()", "_Z5parsev", "scan or parse"] {
+        assert_eq!(sandbox.calls(&["--focus", pattern])["scan or parse"], 2, "{pattern}");
+    }
+    sandbox.cli(&["record", "--hide", "parse", "--hide", "id", "--", "./program"]).ok();
+    assert_eq!(sandbox.calls(&[]), counts(&[("main", 1)]));
+}
+
+#[test]
+fn variants_of_one_cpp_function_have_names_that_survive_a_rebuild() {
+    let sandbox = Sandbox::new();
+    let source = "struct V {}; struct A : virtual V { A() {} }; struct C : A {};
+        struct B { virtual ~B() {} };
+        int main() { A a; C c; delete new B; { struct L { static void f() {} }; L::f(); } { struct L { static void f() {} }; L::f(); } }";
+    sandbox.write("main.cpp", source);
+    sandbox.shell(&format!("g++ -g {HOOKS} main.cpp -o program")).ok();
+    sandbox.record(&["./program"]).clean();
+    let calls = sandbox.calls(&[]);
+    let local = "main::L::f [_ZZ4mainEN1L1fEv]";
+    for name in ["A::A [complete]", "A::A [base]", "B::~B [deleting]", "B::~B [complete]", local] {
+        assert_eq!(calls.get(name), Some(&1), "{name} in {calls:?}");
+        let mut others = calls.clone();
+        others.remove(name);
+        assert_eq!(sandbox.calls(&["--hide", name]), others);
+    }
+}

@@ -93,7 +93,7 @@ fn a_program_that_defines_the_hooks_is_named_with_the_libraries_that_call_them()
     let own = "program: it defines the hooks itself";
     build(&sandbox, &format!("{HOOKS} main.c hooks.c -lplug"));
     assert_warns(&sandbox, "./program", &["libplug.so: it calls the hooks in program", own]);
-    sandbox.cli(&["report"]).says("the program has hooks, but they do not reach the shim");
+    sandbox.cli(&["report"]).says("the trace is empty: no calls are traced in");
 
     sandbox.write("private", "{ local: *; };");
     build(&sandbox, &format!("{HOOKS} main.c plug.c hooks.c -Wl,--version-script=private"));
@@ -160,5 +160,16 @@ fn a_library_and_a_static_program_are_told_apart() {
     for flag in ["-static", "-static-pie"] {
         sandbox.shell(&format!("gcc {HOOKS} main.c plug.c {flag} -o program")).ok();
         sandbox.record(&["./program"]).ok().says("./program is linked statically");
+    }
+}
+
+#[test]
+fn an_empty_trace_gives_the_cause_once_as_its_reason() {
+    let sandbox = sandbox();
+    build(&sandbox, &format!("{HOOKS} main.c plug.c"));
+    for ran in [sandbox.record(&["sh", "-c", "exec env -i ./program"]).ok(), sandbox.cli(&["report"])] {
+        let cause = "program: it was started without the shim";
+        let reason = ran.stderr.lines().find(|line| line.contains("the trace is empty"));
+        assert!(reason.unwrap().contains(cause) && ran.stderr.matches(cause).count() == 1, "{ran:?}");
     }
 }

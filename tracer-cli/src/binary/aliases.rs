@@ -9,24 +9,6 @@ use super::image::Symbol;
 use super::{Binary, Image};
 use crate::text::demangle::Spellings;
 
-/// The name of an address that stands for all these symbols: `a or b`.
-pub fn either_of(symbols: &[&str]) -> String {
-    const SHOWN: usize = 3;
-    if let [symbol] = symbols {
-        return (*symbol).into();
-    }
-    let spellings: Vec<_> = symbols.iter().take(SHOWN).map(|symbol| Spellings::of(symbol)).collect();
-    let name = |it: &Spellings| {
-        let is_ambiguous = spellings.iter().filter(|other| other.short == it.short).count() > 1;
-        if is_ambiguous { it.full.clone() } else { it.short.clone() }
-    };
-    let mut names: Vec<_> = spellings.iter().map(name).collect();
-    if symbols.len() > SHOWN {
-        names.push("others".into());
-    }
-    names.join(" or ")
-}
-
 /// GNU ld cannot fold functions. Where it has linked, only the compiler has, within one unit.
 fn linker_can_fold(image: &Image) -> bool {
     let comment = image.file.section(".comment").unwrap_or_default();

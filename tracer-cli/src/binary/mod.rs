@@ -93,13 +93,11 @@ impl Binaries {
 pub fn complete(trace: &mut Trace, search: &Search) {
     let search = &search.with_debuginfod();
     let mut binaries = Binaries::new(search.clone());
-    let functions = trace.functions.iter_mut().map(|function| (function, true));
-    let frames =
-        trace.crashes.iter_mut().flat_map(|crash| &mut crash.frames).map(|frame| (&mut frame.at, false));
     let mut revised: FxHashMap<u32, Module> = FxHashMap::default();
-    for (function, at_start) in functions.chain(frames) {
-        let Place::Module { module: id, offset } = function.place else { continue };
-        let Some(module) = trace.modules.get(id as usize) else { continue };
+    // Gives one function for a function's start, and for an instruction also those that were inlined there.
+    let mut look_again = |function: &Function, at_start: bool| {
+        let Place::Module { module: id, offset } = function.place else { return None };
+        let module = trace.modules.get(id as usize)?;
         // A probe's instant is named after its place, which is no function's start.
         let is_instant = function.symbol.as_ref().is_some_and(|name| name.contains("+0x"));
         let wanted =
@@ -109,10 +107,26 @@ pub fn complete(trace: &mut Trace, search: &Search) {
         {
             let module = revised.entry(id).or_insert_with(|| Module { problem: None, ..module.clone() });
             let found = binaries.describe(id, module, offset, at_start);
-            if found.symbol.is_some() {
-                *function = found;
+            if found.symbol.is_some() && at_start {
+                return Some(vec![found]);
+            } else if found.symbol.is_some() {
+                return Some(binaries.get(id, module).ok()?.with_inlined(offset, found));
             }
         }
+        None
+    };
+    for function in &mut trace.functions {
+        if let Some(found) = look_again(function, true).and_then(|mut found| found.pop()) {
+            *function = found;
+        }
+    }
+    for crash in &mut trace.crashes {
+        let stored = crash.clone();
+        crash.expand_frames(|index, at| {
+            let is_expanded = stored.is_inlined(index) || stored.is_inlined(index.saturating_sub(1));
+            let found = if is_expanded { None } else { look_again(&at, false) };
+            found.unwrap_or_else(|| vec![at])
+        });
     }
     revised.into_iter().for_each(|(id, module)| trace.modules[id as usize] = module);
 }

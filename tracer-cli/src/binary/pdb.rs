@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use pdb_addr2line::pdb::{self, FallibleIterator, PDB, SymbolData};
 use pdb_addr2line::{Context, ContextPdbData};
 
-use super::aliases::either_of;
+use crate::text::demangle::OR;
 use crate::text::{decode, quoted};
 use crate::trace::Function;
 
@@ -88,10 +88,10 @@ impl Pdb {
             let found = guarded(|| lookup.find_frames(offset.try_into().ok()?).ok()?)??;
             let first = self.publics.partition_point(|(start, _)| *start < found.start_rva);
             let publics = self.publics[first..].iter().take_while(|(start, _)| *start == found.start_rva);
-            let names: Vec<_> = publics.map(|(_, name)| name.as_str()).take(4).collect();
+            let names: Vec<_> = publics.map(|(_, name)| name.as_str()).collect();
             let symbol = match names[..] {
                 [] => found.frames.last()?.function.as_ref().map(|name| decode(name.as_bytes())),
-                _ => Some(either_of(&names)),
+                _ => Some(names.join(OR)),
             };
             let source = found.frames.first().filter(|_| names.len() < 2);
             let file = source.and_then(|frame| Some(decode(frame.file.as_ref()?.as_bytes())));
@@ -110,16 +110,17 @@ impl Pdb {
         })
     }
 
-    /// The functions that are active at `offset`, outermost first.
-    pub fn inline_chain(&self, offset: u64) -> Vec<String> {
+    /// The functions that are active at `offset`, innermost first, each with the line that it has reached.
+    pub fn frames(&self, offset: u64) -> Vec<Function> {
         self.opened.with_dependent(|_, lookup| {
             let found = guarded(|| lookup.find_frames(offset.try_into().ok()?).ok()?).flatten();
-            found
-                .into_iter()
-                .flat_map(|found| found.frames)
-                .rev()
-                .filter_map(|frame| frame.function)
-                .collect()
+            let frames = found.into_iter().flat_map(|found| found.frames).map(|frame| Function {
+                symbol: frame.function,
+                file: frame.file.map(|file| decode(file.as_bytes())),
+                line: frame.line,
+                ..Function::default()
+            });
+            frames.collect()
         })
     }
 }

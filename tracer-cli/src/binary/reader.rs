@@ -7,12 +7,12 @@ use std::sync::Arc;
 use memchr::memmem;
 use object::Object;
 
-use super::aliases::either_of;
 use super::dwarf::Dwarf;
 use super::image::Area;
 use super::prologue::{self, Prologue};
 use super::windows::Windows;
 use super::{Image, Search};
+use crate::text::demangle::OR;
 use crate::trace::{Function, Module};
 
 pub struct Binary {
@@ -80,6 +80,22 @@ impl Binary {
         }
     }
 
+    /// Given the description of the instruction at `offset`, returns a frame for each function that was inlined
+    /// there, innermost first, and then one for `function` itself. Each has a line of its own code.
+    pub fn with_inlined(&self, offset: u64, function: Function) -> Vec<Function> {
+        // That is so for folded functions too, whose debug information describes only one of them.
+        if function.file.is_none() {
+            return vec![function];
+        }
+        let from_pdb = self.windows.as_ref().and_then(|windows| windows.frames(offset));
+        let from_dwarf = || Some(self.dwarf()?.frames(offset.wrapping_add(self.base)));
+        let mut frames = from_pdb.or_else(from_dwarf).unwrap_or_default();
+        let Function { file, line, .. } = frames.pop().unwrap_or_default();
+        frames.iter_mut().for_each(|frame| frame.place = function.place);
+        frames.push(Function { file, line, ..function });
+        frames
+    }
+
     pub fn function_addresses(&self) -> impl Iterator<Item = u64> {
         let from_pdb = self.windows.iter().flat_map(Windows::function_offsets);
         self.image.symbols().iter().map(|symbol| symbol.address.wrapping_sub(self.base)).chain(from_pdb)
@@ -88,7 +104,7 @@ impl Binary {
     fn describe_address(&self, mut address: u64, at_start: bool) -> Function {
         let mut names = self.names(address, at_start);
         if names.len() > 1 {
-            return Function { symbol: Some(either_of(&names)), ..Function::default() };
+            return Function { symbol: Some(names.join(OR)), ..Function::default() };
         }
         // A compiler gives the hooks a PLT entry for a function that is imported, or that is an ifunc.
         if let Some(slot) = self.image.slot_of_stub(address) {
@@ -141,8 +157,10 @@ impl Binary {
 
     /// The linkage names of the functions that are active at `offset`, outermost first.
     pub fn inline_chain(&self, offset: u64) -> Vec<String> {
-        let from_pdb = self.windows.as_ref().and_then(|windows| windows.inline_chain(offset));
-        from_pdb.unwrap_or_else(|| self.dwarf_chain(offset.wrapping_add(self.base)))
+        match self.windows.as_ref().and_then(|windows| windows.frames(offset)) {
+            Some(frames) => frames.into_iter().rev().filter_map(|frame| frame.symbol).collect(),
+            None => self.dwarf_chain(offset.wrapping_add(self.base)),
+        }
     }
 
     fn dwarf_chain(&self, address: u64) -> Vec<String> {

@@ -57,8 +57,8 @@ impl Windows {
         self.pdb().map(Pdb::function_offsets).unwrap_or_default()
     }
 
-    pub fn inline_chain(&self, offset: u64) -> Option<Vec<String>> {
-        self.pdb().map(|pdb| pdb.inline_chain(offset))
+    pub fn frames(&self, offset: u64) -> Option<Vec<Function>> {
+        self.pdb().map(|pdb| pdb.frames(offset))
     }
 
     pub fn prologue(&self, bytes: &[u8], offset: u64) -> Option<Prologue> {

@@ -104,7 +104,10 @@ fn crash_json(printer: &Printer, crash: &Crash) -> Value {
     let frames = (0..).zip(&crash.frames).map(|(index, frame)| {
         let guessed = crash.guessed_from.is_some_and(|first| index >= first);
         let name = Names::of_one(printer.trace, &frame.at, printer.style);
-        json!({ "name": name, "file": frame.at.file, "line": frame.at.line, "repeats": frame.repeats, "guessed": guessed })
+        json!({
+            "name": name, "file": frame.at.file, "line": frame.at.line, "repeats": frame.repeats, "guessed": guessed,
+            "inlined": crash.is_inlined(index as usize),
+        })
     });
     json!({
         "pid": crash.pid, "tid": crash.tid, "signal": crash.signal, "time_ns": crash.time, "address": crash.address,

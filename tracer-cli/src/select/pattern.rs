@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use crate::text::demangle::{Spellings, Suffixed};
+use crate::text::demangle::{self, Spellings, Suffixed};
 use crate::text::file_name;
 use crate::trace::{Function, JIT_MODULE, NameStyle, Names, Place, Trace};
 
@@ -33,7 +33,9 @@ enum Scope {
 pub struct Candidate<'a> {
     short: String,
     /// They are costly to make, and few patterns need them. See [`without_spaces`].
-    long_names: OnceCell<[String; 3]>,
+    long_names: OnceCell<Vec<String>>,
+    /// If it stands for several functions, the symbol and the spellings of each.
+    alternatives: Vec<(&'a str, Spellings)>,
     trace: &'a Trace,
     function: &'a Function,
     module: Option<String>,
@@ -71,22 +73,31 @@ fn without_spaces(name: &str) -> String {
     name.replace(' ', "")
 }
 
+/// Such a symbol, as `solve_` or `parse.isra.0`, is matched like a short name.
+fn reads_like_a_name(symbol: &str) -> bool {
+    let is_mangled = ["_Z", "_R", "?"].iter().any(|prefix| symbol.starts_with(prefix));
+    !is_mangled && !symbol.contains(['(', '<']) && !symbol.is_empty()
+}
+
 impl Candidate<'_> {
     fn symbol(&self) -> &str {
         self.function.symbol.as_deref().unwrap_or_default()
     }
 
-    /// A symbol that reads like a name, such as `solve_` or `parse.isra.0`, is matched like one.
     fn short_names(&self) -> impl Iterator<Item = &str> {
-        let is_mangled = ["_Z", "_R", "?"].iter().any(|prefix| self.symbol().starts_with(prefix));
-        let is_other_name = !is_mangled && !self.symbol().contains(['(', '<']) && !self.symbol().is_empty();
-        [self.short.as_str()].into_iter().chain(is_other_name.then(|| self.symbol()))
+        let alternatives = self.alternatives.iter().map(|(symbol, it)| (*symbol, it.short.as_str()));
+        let names = [(self.symbol(), self.short.as_str())].into_iter().chain(alternatives);
+        names.flat_map(|(symbol, short)| {
+            [short].into_iter().chain(reads_like_a_name(symbol).then_some(symbol))
+        })
     }
 
     fn long_names(&self) -> &[String] {
         self.long_names.get_or_init(|| {
-            let Spellings { with_parameters, full, .. } = Names::spellings(self.trace, self.function);
-            [&with_parameters, &full, self.symbol()].map(without_spaces)
+            let whole = (self.symbol(), Names::spellings(self.trace, self.function));
+            let all = [&whole].into_iter().chain(&self.alternatives);
+            all.flat_map(|(symbol, it)| [&it.with_parameters, &it.full, *symbol].map(without_spaces))
+                .collect()
         })
     }
 
@@ -106,18 +117,26 @@ impl Candidate<'_> {
             && self.long_names().iter().any(|name| matches_tail(&without_spaces(glob), name, "::"))
     }
 
-    /// Matches the form in which functions of one name are shown: `helper [a.c]` or `helper [clone .cold]`.
+    /// Matches the form in which functions of one name are shown: `helper [a.c]` or `B::~B [base] [clone .cold]`.
     fn has_tagged_name(&self, glob: &str) -> bool {
-        let Some((name, tag)) = glob.strip_suffix(']').and_then(|glob| glob.rsplit_once(" [")) else {
-            return false;
-        };
-        let has_tag = match tag.strip_prefix("clone ") {
-            Some(suffix) => {
-                format!("{}.", Suffixed::split(self.symbol()).suffix).contains(&format!("{suffix}."))
-            }
-            None => matches_path(tag, &self.function.file) || self.module.as_deref() == Some(tag),
-        };
-        has_tag && self.has_name(name)
+        let mut name = glob;
+        while let Some((before, tag)) = name.strip_suffix(']').and_then(|name| name.rsplit_once(" ["))
+            && self.has_tag(tag)
+        {
+            name = before;
+        }
+        name.len() < glob.len() && self.has_name(name)
+    }
+
+    fn has_tag(&self, tag: &str) -> bool {
+        let Suffixed { base, suffix, .. } = Suffixed::split(self.function.first_symbol());
+        if let Some(wanted) = tag.strip_prefix("clone ") {
+            return format!("{suffix}.").contains(&format!("{wanted}."));
+        }
+        matches_path(tag, &self.function.file)
+            || self.module.as_deref() == Some(tag)
+            || base == tag
+            || demangle::variant(base) == Some(tag)
     }
 }
 
@@ -134,7 +153,9 @@ impl Pattern {
         let module = trace.module_of(function).map(|module| module.display_path());
         let module = module.or_else(|| (function.place == Place::Generated).then(|| JIT_MODULE.into()));
         let short = Names::of_one(trace, function, NameStyle::Short);
-        Candidate { short, long_names: OnceCell::new(), trace, function, module }
+        let symbols = function.alternatives().into_iter().flatten();
+        let alternatives = symbols.map(|symbol| (symbol, Names::spell_symbol(function, symbol))).collect();
+        Candidate { short, long_names: OnceCell::new(), alternatives, trace, function, module }
     }
 
     /// The candidates for the functions from `first` on, demangled on all cores and a batch at a time.

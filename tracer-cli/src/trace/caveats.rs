@@ -9,15 +9,19 @@ use crate::trace::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Place, Trace};
 pub const LTTNG_DISCARDED: &str = "LTTng discarded";
 /// A warning that begins with this goes on to name code whose hooks do not reach the shim, and says why.
 pub const NOT_TRACED: &str = "no calls are traced in";
+const EMPTY: &str = "the trace is empty: ";
 
-fn has_warning(trace: &Trace, start: &str) -> bool {
-    trace.status.warnings.iter().any(|warning| warning.starts_with(start))
+fn warning<'a>(trace: &'a Trace, start: &str) -> Option<&'a String> {
+    trace.status.warnings.iter().find(|warning| warning.starts_with(start))
 }
 
-/// The warnings that every reading command gives.
+/// The warnings that every reading command gives, but for one that [`why_empty`] gives as its reason.
 pub fn of(trace: &Trace) -> Vec<String> {
     let mut caveats: Vec<String> =
         trace.status.warnings.iter().map(|warning| printable(warning).into()).collect();
+    if let Some(why) = why_empty(trace) {
+        caveats.retain(|caveat| why.strip_prefix(EMPTY) != Some(caveat));
+    }
     add_missing_events(trace, &mut caveats);
     add_doubtful_calls(trace, &mut caveats);
     if trace.status.programs_untraced > 0 && trace.status.programs > 0 {
@@ -43,7 +47,7 @@ pub fn of(trace: &Trace) -> Vec<String> {
 
 fn add_missing_events(trace: &Trace, caveats: &mut Vec<String>) {
     let (counts, status) = (trace.counts(), &trace.status);
-    if trace.lost() > 0 && !has_warning(trace, LTTNG_DISCARDED) {
+    if trace.lost() > 0 && warning(trace, LTTNG_DISCARDED).is_none() {
         let (lost, all) = (count(trace.lost()), count(trace.lost().saturating_add(counts.events())));
         caveats.push(format!(
             "{lost} of {all} events were overwritten, and are left out. A larger buffer keeps more; plain `record` keeps all"
@@ -153,12 +157,12 @@ pub fn why_empty(trace: &Trace) -> Option<String> {
         () if status.paused => {
             "the program is paused by TRACER_PAUSED; `tracer-cli attach` records it".into()
         }
-        () if has_warning(trace, NOT_TRACED)
+        () if warning(trace, NOT_TRACED).is_some()
             && trace.lost() == 0
             && status.skipped == 0
             && status.ignored == 0 =>
         {
-            "the program has hooks, but they do not reach the shim".into()
+            printable(warning(trace, NOT_TRACED)?).into_owned()
         }
         () if status.programs > 0 && status.programs_with_hooks == 0 && status.programs_untraced > 0 => {
             format!(
@@ -178,5 +182,5 @@ pub fn why_empty(trace: &Trace) -> Option<String> {
                 .into()
         }
     };
-    Some(format!("the trace is empty: {why}"))
+    Some(format!("{EMPTY}{why}"))
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::text::demangle::{Spellings, Suffixed};
+use crate::text::demangle::{self, Spellings, Suffixed};
 use crate::text::file_name;
 use crate::trace::{Function, FunctionId, Place, Trace};
 
@@ -59,10 +59,14 @@ struct Member {
 enum Detail {
     Parameters,
     TemplateArguments,
+    /// Which of the functions that were made of one constructor or destructor it is.
+    Variant,
     /// That it is only a piece of the function, such as its cold part.
     Fragment,
     FileName,
     Path,
+    /// A mangled name has more than is spelled, such as the offset of a thunk or the number of a local class.
+    Symbol,
     /// The whole suffix, which without debug information is all that two static functions differ in.
     Suffix,
     Address,
@@ -70,12 +74,14 @@ enum Detail {
 }
 
 /// In the order in which they are tried: those that survive a rebuild come first.
-const DETAILS: [Detail; 8] = [
+const DETAILS: [Detail; 10] = [
     Detail::Parameters,
     Detail::TemplateArguments,
+    Detail::Variant,
     Detail::Fragment,
     Detail::FileName,
     Detail::Path,
+    Detail::Symbol,
     Detail::Suffix,
     Detail::Address,
     Detail::Id,
@@ -155,15 +161,19 @@ impl Member {
     /// `name` with one more detail, if the function has it. Only short names come with their `spellings`.
     fn refine(&self, name: &str, detail: Detail, spellings: Option<&Spellings>) -> String {
         let Member { function, address, id, .. } = self;
-        let Suffixed { suffix, fragment, .. } =
-            Suffixed::split(function.symbol.as_deref().unwrap_or_default());
+        let Suffixed { base, suffix, fragment } = Suffixed::split(function.first_symbol());
         match (detail, spellings, &function.file, fragment) {
             (Detail::Parameters, Some(spellings), ..) => spellings.with_parameters.clone(),
             (Detail::TemplateArguments, Some(spellings), ..) => spellings.full.clone(),
+            (Detail::Variant, ..) => match demangle::variant(base) {
+                Some(variant) => format!("{name} [{variant}]"),
+                None => name.to_owned(),
+            },
             (Detail::Fragment, _, _, Some(word)) => format!("{name} [clone .{word}]"),
             (Detail::FileName, ..) if function.place == Place::Generated => format!("{name} [{JIT_MODULE}]"),
             (Detail::FileName, _, Some(file), _) => format!("{name} [{}]", file_name(file)),
             (Detail::Path, _, Some(file), _) => format!("{name} [{file}]"),
+            (Detail::Symbol, ..) if base.starts_with("_Z") => format!("{name} [{base}]"),
             (Detail::Suffix, ..) if !suffix.is_empty() => format!("{name} [clone {suffix}]"),
             (Detail::Address, ..) => format!("{name} [{address}]"),
             (Detail::Id, ..) => format!("{name} #{id}"),
@@ -184,9 +194,11 @@ fn spellings(function: &Function, address: impl FnOnce() -> String) -> Spellings
     if let Some(name) = &function.source_name {
         return Spellings::plain(name);
     }
+    if let Some(symbols) = function.alternatives() {
+        return Spellings::either(symbols.map(|symbol| Names::spell_symbol(function, symbol)));
+    }
     match &function.symbol {
-        Some(symbol) if is_verbatim(function, symbol) => Spellings::plain(symbol),
-        Some(symbol) => Spellings::in_file(symbol, function.file.as_deref()),
+        Some(symbol) => Names::spell_symbol(function, symbol),
         None => Spellings::plain(&address()),
     }
 }
@@ -211,12 +223,24 @@ impl Names {
         spellings(function, || address(trace, function))
     }
 
+    /// Spells a function's symbol, or one of its alternatives.
+    pub fn spell_symbol(function: &Function, symbol: &str) -> Spellings {
+        if is_verbatim(function, symbol) {
+            return Spellings::plain(symbol);
+        }
+        Spellings::in_file(symbol, function.file.as_deref())
+    }
+
     /// A name for a function on its own, which may not be distinct.
     pub fn of_one(trace: &Trace, function: &Function, style: NameStyle) -> String {
+        let is_list = function.alternatives().is_some();
         match (style, &function.symbol) {
+            (NameStyle::Raw, Some(symbols)) if is_list => demangle::abridged(symbols),
             (NameStyle::Raw, Some(symbol)) => symbol.clone(),
             (NameStyle::Full, _) => Names::spellings(trace, function).full,
-            (_, Some(symbol)) if function.source_name.is_none() && !is_verbatim(function, symbol) => {
+            (_, Some(symbol))
+                if !is_list && function.source_name.is_none() && !is_verbatim(function, symbol) =>
+            {
                 Spellings::short_in_file(symbol, function.file.as_deref())
             }
             _ => Names::spellings(trace, function).short,

@@ -9,6 +9,7 @@ use tracer_rt::log::{Kind, Log};
 
 use super::calls::{Ending, Frame, FunctionId, Note, Origin, Waiting};
 pub use crate::os::Outcome;
+use crate::text::demangle;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
@@ -74,7 +75,7 @@ impl Module {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Function {
-    /// As in the symbol table.
+    /// As in the symbol table. Code that stands for several functions has all their symbols, joined by ` or `.
     pub symbol: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -82,6 +83,22 @@ pub struct Function {
     /// The name in the source, where the symbol does not have it: that of a Fortran main program.
     #[serde(skip)]
     pub source_name: Option<String>,
+}
+
+impl Function {
+    /// Its symbol, or the first of its alternatives. Empty if it has none.
+    pub fn first_symbol(&self) -> &str {
+        let first = self.alternatives().and_then(|mut symbols| symbols.next());
+        first.or(self.symbol.as_deref()).unwrap_or_default()
+    }
+
+    /// The symbols of the functions that it stands for, if there are several.
+    pub fn alternatives(&self) -> Option<impl Iterator<Item = &str>> {
+        let symbol = self.symbol.as_deref()?;
+        // A name that the program has chosen can have any word in it.
+        let is_list = symbol.contains(demangle::OR) && !matches!(self.place, Place::Span | Place::Generated);
+        is_list.then(|| symbol.split(demangle::OR))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -286,11 +303,37 @@ pub struct Crash {
     pub guessed_from: Option<u32>,
 }
 
+impl Crash {
+    /// Whether a frame's function was inlined into that of the next. Two frames of the machine never follow each
+    /// other at one place, unless the first has more repeats than it can count or the second starts the guesses.
+    pub fn is_inlined(&self, index: usize) -> bool {
+        let Some([frame, next]) = self.frames.get(index..index + 2) else { return false };
+        matches!(frame.at.place, Place::Module { .. })
+            && frame.at.place == next.at.place
+            && frame.repeats == 0
+            && self.guessed_from != Some(index as u32 + 1)
+    }
+
+    /// Replaces each frame by the functions that `expand` gives for it and its index, innermost first.
+    pub fn expand_frames(&mut self, mut expand: impl FnMut(usize, Function) -> Vec<Function>) {
+        let guessed_from = self.guessed_from.take();
+        for (index, CrashFrame { at, repeats }) in std::mem::take(&mut self.frames).into_iter().enumerate() {
+            if guessed_from == Some(index as u32) {
+                self.guessed_from = Some(self.frames.len() as u32);
+            }
+            self.frames.extend(expand(index, at).into_iter().map(|at| CrashFrame { at, repeats: 0 }));
+            if let Some(outermost) = self.frames.last_mut() {
+                outermost.repeats = repeats;
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CrashFrame {
     /// The function, with the line and place of the instruction in it.
     pub at: Function,
-    /// How many more frames like it follow.
+    /// How many more frames like it follow, each with the same frames inlined into it.
     pub repeats: u32,
 }
 

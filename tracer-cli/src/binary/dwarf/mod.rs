@@ -15,7 +15,7 @@ use typed_arena::Arena;
 use super::{Image, ObjectFile, Search};
 use crate::os;
 use crate::text::{decode, quoted};
-use crate::trace::Module;
+use crate::trace::{Function, Module};
 
 type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
@@ -205,6 +205,29 @@ impl Dwarf {
         self.with_dependent(|_, tables| {
             let location = tables.context.find_location(address).ok()??;
             Some((location.file.map(|file| decode(file.as_bytes())), location.line))
+        })
+    }
+
+    /// The functions that are active at `address`, innermost first, each with the line that it has reached.
+    pub fn frames(&self, address: u64) -> Vec<Function> {
+        self.with_dependent(|storage, tables| {
+            let mut functions = Vec::new();
+            let Ok(mut frames) = tables.finish(storage, tables.context.find_frames(address)) else {
+                return functions;
+            };
+            while let Ok(Some(addr2line::Frame { function, location, .. })) = frames.next() {
+                // Without its split file, a unit has lines but does not say which function each is from.
+                if function.is_none() && storage.missing.get().is_some() {
+                    return Vec::new();
+                }
+                functions.push(Function {
+                    symbol: function.map(|function| decode(function.name.slice())),
+                    file: location.as_ref().and_then(|it| it.file).map(|file| decode(file.as_bytes())),
+                    line: location.and_then(|it| it.line),
+                    ..Function::default()
+                });
+            }
+            functions
         })
     }
 

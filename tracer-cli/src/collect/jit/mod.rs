@@ -16,7 +16,7 @@ use tracer_rt::region::Region;
 use tracer_rt::stackmap;
 
 use crate::stacks::Moment;
-use crate::text::demangle::Spellings;
+use crate::text::demangle::OR;
 use crate::trace::{Function, FunctionId, Place, Record, Status};
 use crate::{os, text};
 pub use files::Files;
@@ -72,13 +72,13 @@ fn named(name: String) -> Function {
 }
 
 fn one_of(address: u64, mut names: Vec<String>) -> Function {
-    const SHOWN: usize = 3;
+    /// An engine may use one address over and over.
+    const KEPT: usize = 64;
     if names.len() < 2 {
         return names.pop().map_or(Function { place: Place::Address(address), ..Function::default() }, named);
     }
-    let shown = names.iter().take(SHOWN).map(|name| Spellings::short_of(name));
-    let all: Vec<_> = shown.chain((names.len() > SHOWN).then(|| "others".into())).collect();
-    Function { place: Place::Reused(address), ..named(all.join(" or ")) }
+    names.truncate(KEPT);
+    Function { place: Place::Reused(address), ..named(names.join(OR)) }
 }
 
 impl<'a> JitNames<'a> {

@@ -290,7 +290,13 @@ impl<'a> Functions<'a> {
         });
         let (frames, time) = (frames.collect(), time.saturating_sub(self.region.preface().start_ns));
         if entry.is_intact() {
-            self.records.push(Record::Crash(Crash { pid, tid, signal, time, address, frames, guessed_from }));
+            let mut crash = Crash { pid, tid, signal, time, address, frames, guessed_from };
+            crash.expand_frames(|_, at| {
+                let frames =
+                    self.with_binary(at.place, |binary, offset| binary.with_inlined(offset, at.clone()));
+                frames.unwrap_or_else(|| vec![at])
+            });
+            self.records.push(Record::Crash(crash));
         }
     }
 }

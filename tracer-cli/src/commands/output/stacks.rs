@@ -157,7 +157,11 @@ impl Printer<'_> {
             crash.pid,
             moment(crash.time)
         )?;
+        // The functions so far in the machine's frame.
+        let mut calls = 0;
         for (index, frame) in (0..).zip(&crash.frames) {
+            let is_inlined = crash.is_inlined(index as usize);
+            calls += 1;
             if crash.guessed_from == Some(index) {
                 writeln!(
                     out,
@@ -168,20 +172,25 @@ impl Printer<'_> {
             let name = Names::of_one(self.trace, &frame.at, self.style);
             writeln!(
                 out,
-                "  {:>6}  {NAME}{}{NAME:#}{}",
+                "  {:>6}  {NAME}{}{NAME:#}{}{}",
                 format!("#{number}"),
                 printable(&name),
-                source(&frame.at)
+                source(&frame.at),
+                if is_inlined { "  (inlined)" } else { "" }
             )?;
             if frame.repeats > 0 {
+                let what = if calls == 1 { "that call".into() } else { format!("those {calls} calls") };
                 writeln!(
                     out,
-                    "  {:>6}  {NOTICE}that call {} more times{NOTICE:#}",
+                    "  {:>6}  {NOTICE}{what} {} more times{NOTICE:#}",
                     "...",
                     count(frame.repeats.into())
                 )?;
             }
-            number += 1 + u64::from(frame.repeats);
+            number += 1 + calls * u64::from(frame.repeats);
+            if !is_inlined {
+                calls = 0;
+            }
         }
         writeln!(out)
     }

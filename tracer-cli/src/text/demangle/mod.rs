@@ -1,5 +1,6 @@
 //! The ways to spell one symbol, whichever language it is from.
 
+mod either;
 mod fortran;
 mod itanium;
 mod msvc_size;
@@ -8,6 +9,7 @@ mod suffix;
 use std::fmt::Write;
 
 use crate::text::MAX_NAME_BYTES;
+pub use either::{OR, abridged};
 use itanium::Style;
 pub use suffix::Suffixed;
 
@@ -68,6 +70,11 @@ impl Spellings {
     pub fn plain(name: &str) -> Spellings {
         Spellings { short: name.into(), with_parameters: name.into(), full: name.into() }
     }
+}
+
+/// Which of the functions that a compiler makes of one constructor or destructor this is, such as `deleting`.
+pub fn variant(symbol: &str) -> Option<&'static str> {
+    itanium::Symbol::parse(original(symbol))?.variant()
 }
 
 /// The symbol that the compiler first gave a function, before it was copied, split or renamed.

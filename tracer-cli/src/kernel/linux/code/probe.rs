@@ -12,7 +12,7 @@ use crate::binary::signature::Signature;
 use crate::binary::x86_64::decode;
 use crate::binary::x86_64::exits::{self, Exit, Shape};
 use crate::kernel::{Action, EventKind, Target};
-use crate::text::demangle::Spellings;
+use crate::text::demangle::{OR, Spellings};
 use crate::text::{self, printable, quoted};
 use crate::trace::Function;
 
@@ -186,7 +186,9 @@ impl Code {
         let name = match start
             .and_then(|start| Some((self.binary.describe(start, true).symbol?, address - start)))
         {
-            Some((symbol, offset)) => format!("{}+{offset:#x}", Spellings::short_of(&symbol)),
+            Some((symbol, offset)) => {
+                format!("{}+{offset:#x}", Spellings::either(symbol.split(OR).map(Spellings::of)).short)
+            }
             None => format!("{}+{address:#x}", self.module.file_name()),
         };
         let description = Function { symbol: Some(name), ..self.binary.describe(address, false) };

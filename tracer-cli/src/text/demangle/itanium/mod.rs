@@ -38,8 +38,8 @@ enum Node<'a> {
     /// A name and the list of its template arguments.
     Template(Id, Id),
     AbiTagged(Id, &'a str),
-    /// A constructor or destructor. Like a conversion, it has no return type in its symbol.
-    Structor(Id),
+    /// A constructor or destructor, and its variant. Like a conversion, it has no return type in its symbol.
+    Structor(Id, Option<&'static str>),
     /// `operator int`, with its type.
     Conversion(Id),
     /// The name of a closure type, and the names made up for the template parameters that it declares.
@@ -96,6 +96,17 @@ impl<'a> Symbol<'a> {
             let Parser { nodes, rest: suffix, .. } = parser;
             (suffix.is_empty() || suffix.starts_with('.')).then_some(Symbol { nodes, root, suffix })
         })
+    }
+
+    /// The variant of the constructor or destructor that it is, or that it is a thunk to.
+    pub fn variant(&self) -> Option<&'static str> {
+        let function = match &self.nodes[self.root] {
+            Node::Format(_, subject) => *subject.first()?,
+            _ => self.root,
+        };
+        let Node::Function(Function { name, .. }) = self.nodes[function] else { return None };
+        let Node::Structor(_, variant) = self.nodes[last_part(&self.nodes, name?).0] else { return None };
+        variant
     }
 
     /// `None` if the name is too long, or refers to a template parameter that does not exist.

@@ -30,7 +30,7 @@ impl Parser<'_> {
         }
         let (last, template_arguments) = last_part(&self.nodes, name);
         let has_result = template_arguments.is_some()
-            && !matches!(self.nodes[last], Node::Structor(_) | Node::Conversion(_));
+            && !matches!(self.nodes[last], Node::Structor(..) | Node::Conversion(_));
         let result = if has_result { Some(self.type_()?) } else { None };
         let mut parameters = self.parameters()?;
         if receiver.is_explicit {
@@ -214,14 +214,22 @@ impl Parser<'_> {
 
     fn ctor_dtor_name(&mut self, class: Id) -> Option<Id> {
         let kind = self.look_up(&[("CI", "inherited"), ("C", "constructor"), ("D", "destructor")])?;
-        self.take(1)?;
+        let variant = match self.take(1)? {
+            "0" => Some("deleting"),
+            "1" => Some("complete"),
+            "2" => Some("base"),
+            "3" => Some("allocating"),
+            // With -Os, GCC has the others call one function that does the work of both.
+            "4" => Some("unified"),
+            _ => None,
+        };
         let (mut name, _) = last_part(&self.nodes, class);
         match kind {
             "inherited" => _ = self.type_()?,
             "destructor" => name = self.format("~@", &[name]),
             _ => {}
         }
-        Some(self.add(Node::Structor(name)))
+        Some(self.add(Node::Structor(name, variant)))
     }
 
     fn closure_type_name(&mut self) -> Option<Id> {

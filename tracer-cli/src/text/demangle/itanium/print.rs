@@ -109,7 +109,7 @@ impl<'a> Printer<'a> {
                     }
                 }
             }
-            Node::Operation(inner, _) | Node::Structor(inner) => self.whole(inner, context)?,
+            Node::Operation(inner, _) | Node::Structor(inner, _) => self.whole(inner, context)?,
             Node::List(ref items) => self.list(items, context)?,
             Node::Expansion(pattern) => self.expansion(pattern, context)?,
             Node::Parameter(index) => self.out += &format!("auto:{}", index + 1),
