@@ -25,3 +25,12 @@ fn a_buffer_that_fills_before_or_after_the_limit_is_set_takes_little_of_it() {
         assert_eq!(sandbox.calls(&[])["leaf"], 1_000_000);
     }
 }
+
+#[test]
+fn a_recorder_with_too_little_room_refuses_before_it_starts_the_program() {
+    let sandbox = Sandbox::with("busy.c");
+    let within =
+        |kibibytes| sandbox.shell(&format!("ulimit -v {kibibytes}; $CLI record -- ./program 4 1000"));
+    assert_eq!(within(40_000).refuses("prlimit --as").stdout, "");
+    assert_eq!(within(100_000).ok().stdout, "8000\n");
+}

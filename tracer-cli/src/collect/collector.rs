@@ -11,7 +11,7 @@ use tracer_rt::collector::{Terms, batch_chunks};
 use super::blocks::JobOutput;
 use super::committer::Committer;
 use super::cursor::{CatchUp, Cursors};
-use super::pipeline::{Pipeline, core_count, with_pipeline};
+use super::pipeline::{Pipeline, max_workers, with_pipeline};
 use super::registry::Registry;
 use super::scheduler::{Listed, Reach, Scheduler};
 use super::trigger::Retention;
@@ -172,7 +172,7 @@ impl<'a> Collector<'a> {
         std::thread::scope(|scope| {
             let _ = std::thread::Builder::new().name("heartbeat".into()).spawn_scoped(scope, show_progress);
             let _stop = stop;
-            with_pipeline(&context, core_count(), |pipeline| {
+            with_pipeline(&context, max_workers(), |pipeline| {
                 loop {
                     // Whoever brings work or a signal from here on clears this, and so ends the sleep below.
                     shared.asleep.store(1, SeqCst);
@@ -436,7 +436,7 @@ impl<'a> Collector<'a> {
     fn sweep_now(&mut self, reach: Reach) {
         if self.committer.can_write() {
             self.sweep = Some(self.begin_sweep(reach, false));
-            with_pipeline(&self.context.clone(), core_count(), |pipeline| self.finish_jobs(pipeline));
+            with_pipeline(&self.context.clone(), max_workers(), |pipeline| self.finish_jobs(pipeline));
         }
     }
 
@@ -477,7 +477,7 @@ impl<'a> Collector<'a> {
             let Collector { scheduler, committer, worker, status, ignored, .. } = &mut self;
             undrained::drain(
                 rings.survey(),
-                core_count(),
+                max_workers(),
                 &context,
                 &mut scheduler.cursors,
                 worker,

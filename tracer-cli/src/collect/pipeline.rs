@@ -12,11 +12,13 @@ use crossbeam::channel::{Receiver, Sender, bounded};
 
 use super::Context;
 use super::worker::{Batch, Job, Worker};
+use crate::os;
 
 /// Both channels hold this many, and no more jobs are ever under way. So nobody waits to send.
 const MAX_JOBS: usize = 256;
 /// Each worker must have this many chunks to read.
 const CHUNKS_PER_WORKER: usize = 16;
+const ADDRESS_SPACE_PER_WORKER: u64 = 256 << 20;
 
 /// A job's batch, or its panic.
 type Outcome = thread::Result<Batch>;
@@ -52,8 +54,11 @@ pub fn with_pipeline<T>(context: &Context, max_workers: usize, body: impl FnOnce
     })
 }
 
-pub fn core_count() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
+/// One for each core, unless a limit on address space leaves no room for their stacks and heaps.
+pub fn max_workers() -> usize {
+    let [_, address_space] = os::size_limits();
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    cores.min((address_space / ADDRESS_SPACE_PER_WORKER) as usize)
 }
 
 impl Pipeline<'_, '_, '_> {

@@ -6,14 +6,14 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use memmap2::{MmapOptions, MmapRaw};
 use rustc_hash::FxHashMap;
 use tracer_rt::mark::Mark;
 use tracer_rt::pool::{Described, Owner, Ring};
 use tracer_rt::record::Slot;
 use tracer_rt::region::{Geometry, HEADER_BYTES, Header, Preface, Region, gate};
-use tracer_rt::settings::{COLLECTOR_LOCK, RINGS_FILE, RINGS_MAGIC, WRITERS_LOCK};
+use tracer_rt::settings::{self, COLLECTOR_LOCK, RINGS_FILE, RINGS_MAGIC, WRITERS_LOCK};
 
 use crate::os;
 use crate::stacks::Timebase;
@@ -22,6 +22,8 @@ use crate::trace::file::check_start;
 
 /// A running program overwrites its oldest chunks, so this much of the newest is copied before anything is decoded.
 const LIVE_COPY_BYTES: u64 = 64 << 20;
+/// With less, recording a small program ran out of memory halfway.
+const RECORDER_ADDRESS_SPACE: u64 = 40 << 20;
 
 pub struct Rings {
     /// Points into `mapping`, and is only lent out for as long as `self` is.
@@ -72,8 +74,15 @@ impl Rings {
         let path = directory.join(RINGS_FILE);
         // Where space cannot be reserved bit by bit, all of it is taken at once.
         let capacity = if os::can_reserve_lazily() { capacity } else { capacity.min(buffer) };
-        let geometry = Geometry::plan(buffer, capacity.min(os::ring_file_limit()))
-            .context("the limit on file size or address space is too low for a trace; see `ulimit -f -v`")?;
+        let [file_size, address_space] = os::size_limits();
+        ensure!(
+            address_space >= RECORDER_ADDRESS_SPACE,
+            "the recorder needs {} MiB of address space, and `ulimit -v` gives it less; set the limit for the program \
+             alone, as in `record -- prlimit --as=BYTES PROGRAM`",
+            RECORDER_ADDRESS_SPACE >> 20
+        );
+        let geometry = Geometry::plan(buffer, capacity.min(settings::size_limit(file_size, address_space)))
+            .context("the limit on file size is too low for a trace; see `ulimit -f`")?;
         let (start_ns, start_wall_ns) = (os::monotonic_ns(), os::wall_ns());
         let run_id = start_wall_ns ^ u64::from(std::process::id()) << 40;
         let mut header =

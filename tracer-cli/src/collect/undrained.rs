@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::blocks::JobOutput;
 use super::cursor::Cursors;
-use super::pipeline::{core_count, with_pipeline};
+use super::pipeline::{max_workers, with_pipeline};
 use super::registry::Registry;
 use super::rings::Survey;
 use super::worker::{Job, Worker};
@@ -23,7 +23,7 @@ pub fn read_undrained(rings: &Rings, survey: Survey, trace: &mut Trace, search: 
     let context = Context::new(rings, trace, Registry::new(rings.region(), trace, search, None));
     let (mut cursors, mut worker, is_over) = (Cursors::new(trace), Worker::new(&context), !survey.live);
     let mut ignored = trace.status.ignored as i64;
-    drain(survey, core_count(), &context, &mut cursors, &mut worker, |out, _| {
+    drain(survey, max_workers(), &context, &mut cursors, &mut worker, |out, _| {
         out.count(&mut trace.status, &mut ignored);
         context.registry.take_records().into_iter().chain(out.records).for_each(|it| trace.add(it, None));
     });

@@ -69,15 +69,14 @@ pub fn pid_namespace() -> u64 {
     std::fs::metadata("/proc/self/ns/pid").map_or(0, |status| std::os::unix::fs::MetadataExt::ino(&status))
 }
 
-/// The most that a ring file may take under this process's limits, which a program inherits.
-pub fn ring_file_limit() -> u64 {
-    let [file_size, address_space] = [libc::RLIMIT_FSIZE, libc::RLIMIT_AS].map(|resource| {
+/// This process's limits on file size and on address space, which a program inherits.
+pub fn size_limits() -> [u64; 2] {
+    [libc::RLIMIT_FSIZE, libc::RLIMIT_AS].map(|resource| {
         let mut limit = libc::rlimit { rlim_cur: u64::MAX, rlim_max: u64::MAX };
         // SAFETY: a place for the result.
         unsafe { libc::getrlimit(resource, &mut limit) };
         limit.rlim_cur
-    });
-    tracer_rt::settings::size_limit(file_size, address_space)
+    })
 }
 
 /// While this lives, the kernel marks a word that holds [`DeathWatch::tid`] if the thread dies.

@@ -45,8 +45,8 @@ pub fn pid_namespace() -> u64 {
     0
 }
 
-pub fn ring_file_limit() -> u64 {
-    u64::MAX
+pub fn size_limits() -> [u64; 2] {
+    [u64::MAX; 2]
 }
 
 /// The system marks nothing when a thread dies, so others ask after this process by its id.
