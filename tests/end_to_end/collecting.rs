@@ -123,3 +123,26 @@ fn a_long_wait_is_one_wait_however_often_it_is_looked_at_with_perf() {
     assert!(waits > 0 && long_waits() == waits);
     assert_eq!((recorder.wait(), long_waits()), (0, waits));
 }
+
+#[test]
+#[ignore = "needs perf events"]
+fn a_trigger_keeps_the_wait_that_goes_on_where_it_stops_keeping_with_perf() {
+    let sandbox = Sandbox::with("service.c");
+    let mut recorder = start(&sandbox, "record --sched --flight 1M --trigger doze>300ms -- ./program");
+    recorder.ask("idle 0");
+    recorder.ask("slow 350");
+    wait_until("the slow call is stored", || {
+        std::fs::read(sandbox.path("tracer.data/blocks")).unwrap().windows(5).any(|bytes| bytes == b"idler")
+    });
+    assert_eq!(recorder.wait(), 0);
+    let [running, blocked] =
+        ["running_ns", "blocked_ns"].map(|key| sandbox.column(key, &[])["wait_for_work"]);
+    assert!(running < blocked / 4, "{running} {blocked}");
+}
+
+#[test]
+#[ignore = "needs perf events and namespaces"]
+fn waits_that_cannot_be_placed_in_another_pid_namespace_are_said_with_perf_with_namespaces() {
+    let sandbox = Sandbox::with("waiting.c");
+    sandbox.shell("$CLI record --sched -- unshare -rpf ./program hang").ok().says("another PID namespace");
+}

@@ -557,7 +557,7 @@ fn the_times_at_which_nobody_watched_are_said_with_breakpoints() {
     let mut attached = attach(&sandbox, "breakpoints", service.pid(), &["leaf"]);
     attached.signal(libc::SIGINT);
     assert_eq!(attached.wait(), 0, "{}", attached.stderr());
-    sandbox.cli(&["report"]).ok().says("`attach` only watched from");
+    sandbox.cli(&["report"]).ok().says("`attach` with --probe or --sched only watched from");
 
     sandbox.build("gcc", "tests/fixtures/example.c", &["-O2", HOOKS, "-o", "killer"]);
     sandbox
@@ -566,6 +566,6 @@ fn the_times_at_which_nobody_watched_are_said_with_breakpoints() {
         sandbox
             .cli(&["info", "killed"])
             .stderr
-            .contains("from where the recorder ended, probed calls are missing")
+            .contains("from up to 10 s before the recorder ended, probed calls are missing")
     });
 }

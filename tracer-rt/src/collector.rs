@@ -46,7 +46,7 @@ impl Terms {
 }
 
 /// How many sealed chunks make a ring worth the collector's while, given how many it may have.
-pub fn batch_chunks(ring_limit: u32) -> u32 {
+pub fn job_chunks(ring_limit: u32) -> u32 {
     (ring_limit / 8).max(1)
 }
 

@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::clock::Reading;
-use crate::collector::batch_chunks;
+use crate::collector::job_chunks;
 use crate::liveness::UNKNOWN_NAMESPACE;
 use crate::pool::{Described, Owner, Ring, SharedSlot};
 use crate::record::{EXIT, Slot};
@@ -46,7 +46,7 @@ impl<H: Host> Supply<'_, H> {
         while let Some(terms) = collector.terms() {
             let (own, backlog) = (ring.map_or(0, Ring::backlog), pool.backlog());
             let limit = terms.ring_limit(self.region.geometry().chunk_count, backlog);
-            if own >= header.patching.wake_at(batch_chunks(limit)) {
+            if own >= header.patching.wake_at(job_chunks(limit)) {
                 collector.wake(self.host);
             }
             if own < limit

@@ -17,6 +17,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(20);
 pub fn request_checkpoint(trace: &Path) -> Option<Rings> {
     let rings = Rings::open(trace, true).ok()??;
     let collector = &rings.region().header().collector;
+    // A collector that makes checkpoints counts them from 1.
     if collector.checkpoint_made.load(SeqCst) == 0 || !rings.has_collector() || !rings.has_writers() {
         return None;
     }

@@ -6,14 +6,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{RecvTimeoutError, bounded};
-use tracer_rt::collector::{Terms, batch_chunks};
+use tracer_rt::collector::{Terms, job_chunks};
 
 use super::blocks::JobOutput;
 use super::committer::Committer;
 use super::cursor::{CatchUp, Cursors};
 use super::pipeline::{Pipeline, max_workers, with_pipeline};
 use super::registry::Registry;
-use super::scheduler::{Listed, Reach, Scheduler};
+use super::scheduler::{Reach, RingToRead, Scheduler};
 use super::trigger::Retention;
 use super::worker::Worker;
 use super::{Context, Rings, ringless, undrained};
@@ -54,6 +54,7 @@ struct SweepGoal {
     checkpoint: Option<u64>,
     /// It is one of those that `--sync` or `--pipe` ask for.
     is_periodic: bool,
+    /// Names of generated code that was freed before these ticks are of no use any more.
     forgets_jit_before: Option<u64>,
 }
 
@@ -74,7 +75,7 @@ pub struct Collector<'a> {
     syncs: bool,
     last_tick: Instant,
     last_periodic: Instant,
-    last_latest: Instant,
+    last_full_sweep: Instant,
     unsaid_warnings: Vec<(Instant, String)>,
     say: &'a dyn Fn(&str),
 }
@@ -129,7 +130,7 @@ impl<'a> Collector<'a> {
             syncs: false,
             last_tick: Instant::now(),
             last_periodic: Instant::now(),
-            last_latest: Instant::now(),
+            last_full_sweep: Instant::now(),
             unsaid_warnings: Vec::new(),
             say,
         }
@@ -197,13 +198,13 @@ impl<'a> Collector<'a> {
     }
 
     /// How many sealed chunks make a ring worth a job.
-    fn batch_size(&self, terms: Terms) -> u32 {
+    fn job_size(&self, terms: Terms) -> u32 {
         let region = self.context.rings.region();
         if region.header().collector.waiters.load(SeqCst) > 0 {
             return 1;
         }
         let limit = terms.ring_limit(region.geometry().chunk_count, region.pool().backlog());
-        region.header().patching.wake_at(batch_chunks(limit))
+        region.header().patching.wake_at(job_chunks(limit))
     }
 
     fn time_to_sleep(&self) -> Duration {
@@ -234,14 +235,14 @@ impl<'a> Collector<'a> {
             self.sweep = None;
             return self.sample();
         };
-        let batch_size = self.batch_size(terms);
-        let has_backlog = self.context.rings.region().pool().backlog() >= batch_size;
+        let job_size = self.job_size(terms);
+        let has_backlog = self.context.rings.region().pool().backlog() >= job_size;
         if self.sweep.is_none() {
             self.sweep_if_due(is_tick, has_backlog);
         }
         self.scheduler.submit_sweep(pipeline, &self.context);
         if has_backlog {
-            self.scheduler.submit_backlog(batch_size, pipeline, &self.context);
+            self.scheduler.submit_backlog(job_size, pipeline, &self.context);
         }
     }
 
@@ -252,7 +253,7 @@ impl<'a> Collector<'a> {
         let is_periodic = self.period.is_some_and(|period| self.last_periodic.elapsed() >= period);
         let forgets_jit_before = self.context.registry.forgettable_jit_history();
         let has_kernel_events = self.context.kernel().is_some_and(|kernel| {
-            self.last_latest.elapsed() > KERNEL_SWEEP_EVERY
+            self.last_full_sweep.elapsed() > KERNEL_SWEEP_EVERY
                 || kernel.queues.event_count() > KERNEL_SWEEP_EVENTS
         });
         // A trigger only forgets its oldest blocks after a sweep, and must not hold much more than it was given.
@@ -263,9 +264,11 @@ impl<'a> Collector<'a> {
             .is_some_and(|retention| is_tick || (has_backlog && retention.has_new_blocks()));
         let wants_latest = checkpoint.is_some() || is_periodic || forgets_jit_before.is_some();
         if wants_latest || has_kernel_events || is_trigger_due {
-            let goal = self.begin_sweep(Reach::LatestEvents, checkpoint.is_some());
+            // A reader and a trigger both take the blocks as they are now, so those must have the waits that go on.
+            let shows_all_waits = checkpoint.is_some() || self.committer.retention.is_some();
+            let goal = self.begin_sweep(Reach::LatestEvents, shows_all_waits);
             self.sweep = Some(SweepGoal { checkpoint, is_periodic, forgets_jit_before, ..goal });
-            self.last_latest = Instant::now();
+            self.last_full_sweep = Instant::now();
         } else if is_tick {
             self.sweep = Some(self.begin_sweep(Reach::SealedChunks, false));
         }
@@ -313,7 +316,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    fn end_sweep(&mut self, goal: SweepGoal, gone: &[Listed]) {
+    fn end_sweep(&mut self, goal: SweepGoal, gone: &[RingToRead]) {
         let (context, workspace) = (&*self.context, &mut self.worker.workspace);
         let states: Vec<_> = gone.iter().map(|ring| (ring.state.stream, Some(&ring.state))).collect();
         for (ring, progress) in gone.iter().zip(self.scheduler.cursors.finish(&states, context, workspace)) {
@@ -416,6 +419,12 @@ impl<'a> Collector<'a> {
         self.context.rings.update(&mut self.status);
         if let Some(kernel) = self.context.kernel() {
             self.status.lost_kernel_records = kernel.lost_records();
+            if self.context.rings.has_other_pid_namespace() {
+                self.status.warn(
+                    "the kernel's events of processes in another PID namespace cannot be put among their hooks' calls: \
+                     their waiting shows as running, and their probed calls as threads apart; record from inside it",
+                );
+            }
         }
         if let Some(muter) = &self.muter {
             muter.update(&mut self.status);

@@ -66,10 +66,10 @@ impl<'a> Committer<'a> {
         let (mut records, mut progress) = (registered, std::mem::take(&mut self.progress));
         if let Some(retention) = &mut self.retention {
             records = retention.hold(records);
-            for far in progress.drain(..) {
-                match far.chunk {
-                    Progress::OVER => self.positions.remove(&far.stream),
-                    _ => self.positions.insert(far.stream, far),
+            for reached in progress.drain(..) {
+                match reached.chunk {
+                    Progress::OVER => self.positions.remove(&reached.stream),
+                    _ => self.positions.insert(reached.stream, reached),
                 };
             }
         }
@@ -77,9 +77,9 @@ impl<'a> Committer<'a> {
             records.push(Record::Commit(progress));
             self.write(records);
         }
-        for (ring, far) in std::mem::take(&mut self.to_release) {
+        for (ring, reached) in std::mem::take(&mut self.to_release) {
             if self.can_write() {
-                self.give_back(ring, far);
+                self.give_back(ring, reached);
             }
         }
     }
@@ -92,12 +92,12 @@ impl<'a> Committer<'a> {
         }
     }
 
-    fn give_back(&self, ring: usize, far: Progress) {
+    fn give_back(&self, ring: usize, reached: Progress) {
         let pool = self.rings.region().pool();
-        if pool.rings[ring].stream.load(Relaxed) == far.stream {
-            pool.rings[ring].drained.fetch_max(far.events, Relaxed);
+        if pool.rings[ring].stream.load(Relaxed) == reached.stream {
+            pool.rings[ring].drained.fetch_max(reached.events, Relaxed);
         }
-        pool.release_before(ring, far.stream, far.chunk);
+        pool.release_before(ring, reached.stream, reached.chunk);
     }
 
     /// Under `--trigger`, takes note that all rings have been read up to `now`, and writes what is to be kept.
@@ -105,7 +105,7 @@ impl<'a> Committer<'a> {
     pub fn retain(&mut self, now: u64, ringless: Vec<u32>, keep_all: bool, status: &mut Status) {
         let Some(retention) = &mut self.retention else { return };
         let running: FxHashSet<_> =
-            self.positions.values().filter_map(|far| far.thread).chain(ringless).collect();
+            self.positions.values().filter_map(|reached| reached.thread).chain(ringless).collect();
         let kept = retention.advance(now, &running, keep_all);
         if !kept.is_empty() {
             self.write(kept);
@@ -120,7 +120,9 @@ impl<'a> Committer<'a> {
             // What is before these places has been kept or is counted as skipped, so a reader must not take it from
             // the rings again. Writing them at every commit would have the file grow with the length of the run.
             status.skipped = retention.skipped();
-            records.extend(self.positions.values().filter_map(|far| retention.thread_record(far.thread?)));
+            records.extend(
+                self.positions.values().filter_map(|reached| retention.thread_record(reached.thread?)),
+            );
             records.push(Record::Commit(self.positions.values().copied().collect()));
         }
         records.push(Record::Status(status.clone()));

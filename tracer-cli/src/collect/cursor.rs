@@ -16,8 +16,9 @@ use crate::stacks::{Discard, Feed, Output, Rebuilder, Scratch};
 use crate::text;
 use crate::trace::{Progress, ThreadInfo, Trace};
 
-/// A wait that goes on is shown once it has lasted this long, and again each time that it has grown by a quarter.
-const LONG_WAIT_NS: u64 = 1_000_000_000;
+/// A wait that goes on is stored each time that it has grown by a quarter, but within these intervals. That is how much
+/// of it a killed recorder can lose.
+const WAIT_STORED_EVERY_NS: [u64; 2] = [1_000_000_000, 10_000_000_000];
 
 /// The memory that a worker reads with. It holds nothing that a ring's next reader would need.
 pub struct Workspace {
@@ -33,7 +34,7 @@ pub struct Workspace {
 /// Brings a thread that has made no event for a while up to a time.
 #[derive(Clone, Copy)]
 pub struct CatchUp {
-    /// Its ring is read after this, which is in nanoseconds since the start of the run.
+    /// When the sweep began, in nanoseconds since the start of the run. All earlier events are in the job.
     pub time: u64,
     /// The time up to which all of the kernel's events have been queued, if the kernel is observed.
     pub horizon: Option<Reading>,
@@ -45,7 +46,8 @@ pub struct CatchUp {
 #[derive(Clone, Default)]
 pub struct Bookmark {
     progress: Progress,
-    /// The id of the thread that was running there, who it is, and a number for a block that starts afresh.
+    /// The id of the thread that was running there, who it is, and the number of its next block. That leaves
+    /// a gap in the numbers, which tells a reader that the block does not go on from the one before.
     thread: Option<(u32, ThreadInfo, u64)>,
     /// The trace has `--trigger`, so events that its recorder has read may be missing after this place.
     is_triggered: bool,
@@ -161,6 +163,7 @@ impl RingCursor {
 
     /// The place of a cursor that has been flushed.
     pub fn bookmark(&self) -> Bookmark {
+        // A provisional block may have the next number already.
         let thread = self.thread.as_ref().map(|it| (it.id, it.info.clone(), it.encoder.sequence() + 2));
         let progress = Progress { time: self.progress.time.max(self.wait_shown_until), ..self.progress };
         Bookmark { progress, thread, is_triggered: self.is_triggered }
@@ -278,6 +281,7 @@ impl RingCursor {
         self.rebuilder.feed(slots, 0, Feed { code, out: &mut Discard, scratch, lap, timebase });
         self.encode(context, filter, out, |rebuilder, out| {
             rebuilder.restate(time, out);
+            // The thread is known already, so it claims the kernel's events from the start of the run on.
             out.follow_thread(0);
         });
     }
@@ -298,9 +302,9 @@ impl RingCursor {
                 return shown_until;
             };
             let shown = shown_until.saturating_sub(wait.since);
-            if !until.shows_all_waits
-                && (now - wait.since).saturating_sub(shown) < LONG_WAIT_NS.max(shown / 4)
-            {
+            let [soonest, latest] = WAIT_STORED_EVERY_NS;
+            let is_due = (now - wait.since).saturating_sub(shown) >= (shown / 4).clamp(soonest, latest);
+            if !is_due && !until.shows_all_waits {
                 return shown_until;
             }
             out.provisionally(|out| rebuilder.show_wait(&wait, now, out));

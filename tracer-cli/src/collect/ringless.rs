@@ -49,7 +49,7 @@ pub fn store(until: CatchUp, at_end: bool, context: &Context, workspace: &mut Wo
     }
 }
 
-/// Their ids in the trace.
+/// The trace's ids of the threads without a ring that have not ended.
 pub fn running_threads(context: &Context) -> Vec<u32> {
     context.ringless.lock().unwrap().values().filter_map(|cursor| cursor.progress.thread).collect()
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use anyhow::{Context, Result, anyhow, ensure};
 use memmap2::{MmapOptions, MmapRaw};
 use rustc_hash::FxHashMap;
+use tracer_rt::liveness::UNKNOWN_NAMESPACE;
 use tracer_rt::mark::Mark;
 use tracer_rt::pool::{Described, Owner, Ring};
 use tracer_rt::record::Slot;
@@ -152,6 +153,17 @@ impl Rings {
     /// Whether any process has the shim and this file.
     pub fn has_writers(&self) -> bool {
         os::is_locked(&self.file, Some(WRITERS_LOCK))
+    }
+
+    /// Whether some thread's ids mean something else to this process.
+    pub fn has_other_pid_namespace(&self) -> bool {
+        let is_known = |ring: &&Ring| ring.foreign.load(Relaxed) != UNKNOWN_NAMESPACE;
+        self.region
+            .pool()
+            .rings_in_use()
+            .iter()
+            .filter(is_known)
+            .any(|ring| !ring.shares_ids_with(&self.system))
     }
 
     pub fn has_collector(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Decides which rings of a running program are read next.
 //!
-//! A ring is read when it has a batch of sealed chunks. Besides, a *sweep* now and then reads every ring up to the
+//! A ring is read when it has enough sealed chunks for a job. Besides, a *sweep* now and then reads every ring up to the
 //! moment that it began. Busy rings go on being read meanwhile, and no ring has more than one job at a time.
 
 use std::collections::VecDeque;
@@ -23,7 +23,7 @@ pub enum Reach {
 
 /// A ring by its place in the table.
 #[derive(Clone)]
-pub struct Listed {
+pub struct RingToRead {
     pub index: usize,
     pub state: RingState,
     /// Nothing more will be written to it.
@@ -36,9 +36,9 @@ struct Sweep {
     /// `None` if it only reads sealed chunks.
     catch_up: Option<CatchUp>,
     /// The rings that it has yet to read to the end, by stream, and those of them that wait for a job.
-    unread: FxHashMap<u64, Listed>,
+    unread: FxHashMap<u64, RingToRead>,
     waiting: VecDeque<u64>,
-    gone: Vec<Listed>,
+    gone: Vec<RingToRead>,
 }
 
 struct UnderWay {
@@ -78,7 +78,7 @@ impl Scheduler {
                 continue;
             }
             let stream = state.stream;
-            let is_new = sweep.unread.insert(stream, Listed { index, state, is_gone }).is_none();
+            let is_new = sweep.unread.insert(stream, RingToRead { index, state, is_gone }).is_none();
             if is_new && !self.under_way.contains_key(&stream) {
                 sweep.waiting.push_back(stream);
             }
@@ -87,7 +87,7 @@ impl Scheduler {
     }
 
     /// If the sweep has read all that it wanted, ends it and returns the rings that it found gone.
-    pub fn end_sweep(&mut self) -> Option<Vec<Listed>> {
+    pub fn end_sweep(&mut self) -> Option<Vec<RingToRead>> {
         self.sweep.take_if(|sweep| sweep.unread.is_empty()).map(|sweep| sweep.gone)
     }
 
@@ -111,7 +111,7 @@ impl Scheduler {
             if let Some(state) = context.rings.state(&rings[index])
                 && !self.is_taken(state.stream)
             {
-                pipeline.submit(self.job(&Listed { index, state, is_gone: false }, None, context));
+                pipeline.submit(self.job(&RingToRead { index, state, is_gone: false }, None, context));
             }
         }
     }
@@ -121,11 +121,11 @@ impl Scheduler {
         is_swept || self.under_way.contains_key(&stream)
     }
 
-    fn job(&mut self, listed: &Listed, sweep: Option<&Sweep>, context: &Context) -> Job {
-        let (pool, stream) = (context.rings.region().pool(), listed.state.stream);
-        let (ring, cursor) = (&pool.rings[listed.index], self.cursors.take(stream));
+    fn job(&mut self, to_read: &RingToRead, sweep: Option<&Sweep>, context: &Context) -> Job {
+        let (pool, stream) = (context.rings.region().pool(), to_read.state.stream);
+        let (ring, cursor) = (&pool.rings[to_read.index], self.cursors.take(stream));
         let catch_up = sweep.and_then(|sweep| sweep.catch_up);
-        let wants_unsealed = listed.is_gone || catch_up.is_some();
+        let wants_unsealed = to_read.is_gone || catch_up.is_some();
         let front = pool.front(ring).filter(|chunk| chunk.label.stream == stream);
         let mut unread = std::iter::successors(front, |chunk| chunk.used.and_then(|_| pool.behind(chunk)))
             .filter(|chunk| chunk.label.sequence >= cursor.progress.chunk)
@@ -135,9 +135,9 @@ impl Scheduler {
         let next = unread.next();
         // A thread that keeps writing must not hold the sweep up.
         let ends_sweep = sweep.is_some_and(|sweep| next.is_none_or(|next| next.ticket > sweep.ticket));
-        self.under_way.insert(stream, UnderWay { ring: listed.index, ends_sweep });
-        let catch_up = catch_up.filter(|_| next.is_none() && !listed.is_gone);
-        Job { cursor, chunks, ring: Some(listed.state.clone()), may_go_on: !listed.is_gone, catch_up }
+        self.under_way.insert(stream, UnderWay { ring: to_read.index, ends_sweep });
+        let catch_up = catch_up.filter(|_| next.is_none() && !to_read.is_gone);
+        Job { cursor, chunks, ring: Some(to_read.state.clone()), may_go_on: !to_read.is_gone, catch_up }
     }
 
     /// Takes back the cursor of a job, and returns its ring's place in the table.

@@ -92,7 +92,7 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
             if has_unfinished_recorder && (trace.status.probed || trace.has_waiting()) {
                 let part = match rings.has_collector() {
                     true => "in what the recorder has not stored yet",
-                    false => "from where the recorder ended",
+                    false => "from up to 10 s before the recorder ended",
                 };
                 trace.status.warn(format!("{part}, {MISSING_WHEN_UNOBSERVED}"));
             }

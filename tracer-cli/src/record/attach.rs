@@ -48,7 +48,7 @@ pub fn attach(
     if let Some((observer_config, _)) = observer_config {
         super::observe(&mut collector, observer, observer_config, None);
         collector.status.warn(format!(
-            "`attach` only watched from {} until it let go; at other times, {MISSING_WHEN_UNOBSERVED}",
+            "`attach` with --probe or --sched only watched from {} until it let go; at other times, {MISSING_WHEN_UNOBSERVED}",
             text::moment(rings.now())
         ));
         collector.store_status();

@@ -50,7 +50,7 @@ fn add_missing_events(trace: &Trace, caveats: &mut Vec<String>) {
     if trace.lost() > 0 && warning(trace, LTTNG_DISCARDED).is_none() {
         let (lost, all) = (count(trace.lost()), count(trace.lost().saturating_add(counts.events())));
         caveats.push(format!(
-            "{lost} of {all} events were overwritten, and are left out. A larger buffer keeps more; plain `record` keeps all"
+            "{lost} of {all} events were overwritten, and are left out. Plain `record` keeps all, and a flight recorder keeps more with a larger buffer"
         ));
     }
     if status.lost_kernel_records > 0 {
@@ -100,7 +100,7 @@ fn add_doubtful_calls(trace: &Trace, caveats: &mut Vec<String>) {
     }
     if counts.waited_ns > (trace.span().end - trace.span().start) / 100 {
         caveats.push(format!(
-            "threads waited {} for the collector, and that is part of their calls' times; --on-full drop never waits",
+            "threads waited {} for the collector, and that is part of their calls' times; `record --on-full drop` never waits",
             duration(counts.waited_ns)
         ));
     }
