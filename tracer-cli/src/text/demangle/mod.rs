@@ -4,6 +4,7 @@ mod either;
 mod fortran;
 mod itanium;
 mod msvc_size;
+mod rust_paths;
 mod suffix;
 
 use std::fmt::Write;
@@ -92,7 +93,7 @@ fn rust(symbol: &str) -> Option<Spellings> {
     let mut full = Bounded(String::new());
     write!(full, "{demangled}").ok()?;
     let name = format!("{demangled:#}");
-    Some(Spellings { short: without_template_arguments(&name), with_parameters: name, full: full.0 })
+    Some(Spellings { short: rust_paths::shorten(&name), with_parameters: name, full: full.0 })
 }
 
 /// A short symbol can expand without bound, through back references.
