@@ -64,6 +64,11 @@ fn link_for_linux(library: &mut Command, out: &Path) -> [&'static str; 2] {
         tool.current_dir(out);
         tool
     };
+    // A debugger only finds these if they are global, and no other module does as long as they are not exported.
+    let for_debuggers = ["__jit_debug_descriptor", "__jit_debug_register_code"];
+    run(tool("objcopy")
+        .args(for_debuggers.map(|name| format!("--globalize-symbol={name}")))
+        .arg("libtracer.so"));
     let kept = ["__cyg_profile_func_*", "tracer_*", "__gmon_start__"]
         .map(|name| format!("--keep-global-symbol={name}"));
     run(tool("objcopy")

@@ -107,6 +107,8 @@ fn start() {
     rings_of(region, pid()).for_each(|(ring, owner)| _ = ring.end(owner));
     os::watch_process();
     os::scan_modules();
+    #[cfg(target_os = "linux")]
+    os::patching::patch_at_start();
     gate::follow(header);
 }
 

@@ -40,6 +40,8 @@ pub struct Local {
     pub epoch: AtomicU32,
     /// How many more entries get their whole addresses written. See [`Local::watch`].
     pub watched: AtomicU32,
+    /// Not 0 while the shim itself is at work. Patched functions that it calls meanwhile are not recorded.
+    pub in_shim: AtomicU32,
     /// The value of the gate at which a hook has nothing to do but move `stack`, or 0 if there is no such value.
     pub paused_gate: AtomicU32,
     /// The generation of the process that the writer was set up in, or 0.

@@ -57,7 +57,11 @@ impl Case {
 
     /// A sandbox with the case as `./program`, and its libraries.
     pub fn build(&self, compiler: &str, flags: &[&str]) -> Sandbox {
-        let (sandbox, flags) = (Sandbox::new(), [&["-g", HOOKS], flags].concat());
+        self.build_without_hooks(compiler, &[&[HOOKS], flags].concat())
+    }
+
+    pub fn build_without_hooks(&self, compiler: &str, flags: &[&str]) -> Sandbox {
+        let (sandbox, flags) = (Sandbox::new(), [&["-g"], flags].concat());
         for library in &self.libs {
             let output = format!("{}.so", library.split('.').next().unwrap());
             let source = format!("tests/cases/{}/{library}", self.name);

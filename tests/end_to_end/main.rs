@@ -34,6 +34,8 @@ mod lttng_session;
 mod naming;
 #[cfg(target_arch = "x86_64")]
 mod newest_glibc;
+#[cfg(target_arch = "x86_64")]
+mod patching;
 mod probes;
 mod reading;
 mod recording;

@@ -21,6 +21,7 @@ mod nesting;
 pub mod os;
 pub mod paging;
 pub mod patching;
+pub mod plan;
 pub mod pool;
 pub mod probing;
 pub mod record;

@@ -52,6 +52,10 @@ pub enum Kind {
     FaultHandler = 12,
     /// A module or a program whose hooks may not reach the shim.
     Untraced = 16,
+    /// These three are laid out in [`crate::plan`].
+    PlanRequest = 24,
+    PlanAnswer = 25,
+    PlanFailure = 26,
 }
 
 #[repr(C, align(64))]

@@ -43,6 +43,12 @@ impl Patching {
         self.planned.load(Relaxed) != 0
     }
 
+    /// It rises whenever a function has been muted.
+    pub fn mutings(&self) -> u32 {
+        // Pairs with the release in `mute`.
+        self.mutings.load(Acquire)
+    }
+
     /// At what backlog the collector is woken. Until it has heard of a hot function, that pays for its hooks.
     pub fn wake_at(&self, usual_chunks: u32) -> u32 {
         if self.is_planned() { usual_chunks.min(4) } else { usual_chunks }

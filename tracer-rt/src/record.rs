@@ -5,7 +5,7 @@
 //! value     | hook's site    | function                                      |  entry
 //! tag       | clock, low half           | stack pointer >> 4   | lap | kind |
 //! value     | minus the function                                             |  exit
-//! tag       | clock, low half           | unused               | lap | kind |
+//! tag       | clock, low half           | a stub's sp, or 0    | lap | kind |
 //! value     | as the mark says                                               |  mark
 //! tag       | clock, or more payload    | aux          | code  | lap | kind |
 //! ```

@@ -210,6 +210,10 @@ pub struct Header {
     pub was_paused: AtomicU32,
     pub lease: Lease,
     pub unloaders: Unloaders,
+    /// Under `--patch`, how processes wait for [plans](crate::plan).
+    pub planning: crate::probing::Probing,
+    /// How many times a process has put back the original code of a function.
+    pub restored_functions: AtomicU32,
 }
 
 // Running services have the first release's shim, so what it knows stays where it is.

@@ -1,18 +1,22 @@
 //! What a binary will show when it is traced.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use object::{Object, ObjectKind};
 use rustc_hash::FxHashSet;
 
 use crate::binary::sites::{self, Hook, Owner, Site};
-use crate::binary::{Binary, Image, Search, module_at};
-use crate::trace::{Function, FunctionId, Place, Trace};
+use crate::binary::{Binary, Image};
+use crate::trace::{Function, FunctionId, Module, Place, Trace};
 
 /// What the toolchain adds to every binary. Nobody means these by "my functions".
-const START_UP_CODE: [&str; 8] = [
+pub const START_UP_CODE: [&str; 13] = [
+    "__gmon_start__",
+    "__libc_start_main",
+    "__libc_start_call_main",
+    "__libc_csu_init",
+    "__libc_csu_fini",
     "_start",
     "_init",
     "_fini",
@@ -63,9 +67,8 @@ fn reported(image: &Image, sites: &[Site]) -> BTreeSet<u64> {
 }
 
 impl Inspection {
-    pub fn of(path: &Path, search: &Search) -> Result<Inspection> {
-        let module = module_at(path)?;
-        let binary = Binary::open(&module, &search.with_debuginfod()).map_err(|problem| anyhow!(problem))?;
+    /// `unnamed` has the addresses of functions that its symbols may lack.
+    pub fn of(module: Module, binary: &Binary, unnamed: impl Iterator<Item = u64>) -> Result<Inspection> {
         let (image, file) = (&binary.image, binary.image.file.object());
         ensure!(
             matches!(file.kind(), ObjectKind::Executable | ObjectKind::Dynamic),
@@ -76,7 +79,8 @@ impl Inspection {
 
         let mut trace = Trace::new();
         trace.modules.push(module);
-        let addresses: BTreeSet<_> = binary.function_addresses().chain(hooked.iter().copied()).collect();
+        let addresses: BTreeSet<_> =
+            binary.function_addresses().chain(hooked.iter().copied()).chain(unnamed).collect();
         let described: Vec<_> =
             addresses.into_iter().map(|address| (address, binary.describe(address, true))).collect();
         let hooked_names: FxHashSet<_> = described
@@ -116,7 +120,8 @@ impl Inspection {
         let trouble = match inspection.sites {
             _ if image.is_elf && is_static && !image.has_shim() => Some("it is linked statically, so the shim cannot be preloaded; link it without -static, or with the file that `tracer-cli shim --static` prints".into()),
             Some((0, _)) if defines_hooks => Some("it defines the hooks itself, so its calls do not reach the shim's; link it without that definition".into()),
-            Some((0, _)) => Some("it has no hooks; build it with `tracer-cli cc`, or compile it with -finstrument-functions".into()),
+            Some((0, _)) if image.is_from_rustc() => Some("it has no hooks; record it with --patch".into()),
+            Some((0, _)) => Some("it has no hooks; build it with `tracer-cli cc`, compile it with -finstrument-functions, or record it with --patch".into()),
             _ => sites.err().map(|why| format!("{why}; any hooks that it has can be traced and throttled, but not listed or switched off")),
         };
         let nameless = binary
@@ -127,7 +132,7 @@ impl Inspection {
             "it has no debug information, so files and lines will be missing; compile it with -g".into()
         });
         inspection.warnings = [trouble, nameless, lineless].into_iter().flatten().collect();
-        inspection.warnings.extend(super::resolvers::warnings(path));
+        inspection.warnings.extend(super::resolvers::warnings(&image.file.path));
         Ok(inspection)
     }
 

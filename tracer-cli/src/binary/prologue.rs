@@ -11,6 +11,14 @@ pub struct Prologue {
     pub frame_bytes: u32,
 }
 
+impl Prologue {
+    /// A patched function reports its entry before it has done anything. Its frame is then its return address, and
+    /// the rest of the 16 bytes that a slot rounds a stack pointer to.
+    pub fn of_stub(function: u64) -> Prologue {
+        Prologue { site: function + u64::from(tracer_rt::plan::ALIGNED_SITE), frame_bytes: 16 }
+    }
+}
+
 /// `None` unless the code runs straight into a call.
 pub fn read(architecture: Architecture, code: &[u8], address: u64) -> Option<Prologue> {
     match architecture {

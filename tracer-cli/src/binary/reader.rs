@@ -21,6 +21,7 @@ pub struct Binary {
     search: Search,
     dwarf: OnceCell<Result<Option<Dwarf>, String>>,
     built_by_clang: bool,
+    lacks_hooks: OnceCell<bool>,
     windows: Option<Windows>,
     /// What a Windows module's symbols and DWARF add to offsets. Elsewhere, 0.
     base: u64,
@@ -41,6 +42,7 @@ impl Binary {
             module: module.clone(),
             search: search.clone(),
             dwarf: OnceCell::new(),
+            lacks_hooks: OnceCell::new(),
             built_by_clang: comment.is_none_or(|text| memmem::find(text, b"clang").is_some()),
             windows: Windows::open(module, file, search),
             base,
@@ -114,6 +116,7 @@ impl Binary {
         }
         let symbol = match names.first() {
             Some(&name) => Some(name.into()),
+            None if self.is_import(address) => self.image.import(address).map(Into::into),
             None => self.dwarf_chain(address).into_iter().next(),
         };
         let (file, line) = self.dwarf().and_then(|dwarf| dwarf.location(address)).unwrap_or_default();
@@ -169,15 +172,28 @@ impl Binary {
 
     /// Whether `offset` is known to be in none of its sections of code.
     pub fn is_data(&self, offset: u64) -> bool {
-        self.image.is_data(offset.wrapping_add(self.base))
+        self.image.is_data(offset.wrapping_add(self.base)) && !self.is_import(offset)
+    }
+
+    /// A call into a library is known by its slot in the offset table.
+    fn is_import(&self, address: u64) -> bool {
+        self.image.area(address) == Some(Area::OffsetTable)
     }
 
     pub fn prologue(&self, offset: u64) -> Option<Prologue> {
         match &self.windows {
             Some(windows) => windows.prologue(&self.image.file.bytes, offset),
             None if self.is_data(offset) => None,
+            None if self.is_import(offset) || self.can_only_have_stubs() => Some(Prologue::of_stub(offset)),
             None => prologue::read(self.image.architecture, self.image.bytes_from(offset), offset),
         }
+    }
+
+    fn can_only_have_stubs(&self) -> bool {
+        let image = &self.image;
+        *self.lacks_hooks.get_or_init(|| {
+            image.architecture == object::Architecture::X86_64 && !image.has_hooks() && !image.has_shim()
+        })
     }
 
     /// True unless the file says that clang had no part in it.

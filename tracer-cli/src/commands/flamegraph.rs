@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::output::{self, say};
 use super::reading::{self, Paths, Reading};
-use super::selecting::Throttling;
+use super::selecting::{Patching, Throttling};
 use crate::analysis::tree::Labels;
 use crate::export::flamegraph::Picture;
 use crate::export::folded::Weight;
@@ -22,6 +22,7 @@ const NOTHING_TO_DRAW: &str =
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tracer-cli flamegraph -- ./program input.txt     # record into tracer.data, then draw
+  tracer-cli flamegraph --patch -- python3 script.py
   tracer-cli flamegraph --focus parse -o parse.svg
   tracer-cli flamegraph --reverse                  # where the time is spent, and who asked for it
   tracer-cli flamegraph --weight wait -- ./server  # the time off the CPU
@@ -44,6 +45,8 @@ pub struct Arguments {
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
+    patching: Patching,
+    #[command(flatten)]
     throttling: Throttling,
     /// A program to record first, into TRACE, and its arguments
     #[arg(last = true, value_name = "PROGRAM", help_heading = None)]
@@ -58,6 +61,10 @@ impl Arguments {
                 muting.throttle.is_none() && !muting.no_patch,
                 "--throttle and --no-patch work while recording, so they need `-- PROGRAM`"
             );
+            ensure!(
+                self.patching.wanted().is_nothing(),
+                "--patch and --library-calls work while recording, so they need `-- PROGRAM`"
+            );
             return self.reading.run(|query, names| self.draw(query, names)).map(|()| 0);
         }
         let search = self.reading.debug_files.search()?;
@@ -67,6 +74,7 @@ impl Arguments {
             command,
             search: search.clone(),
             muting: self.throttling.muting(),
+            patches: self.patching.wanted(),
             observer_config: ObserverConfig {
                 switches: self.paths.weight == Weight::Wait,
                 ..ObserverConfig::default()

@@ -1,13 +1,15 @@
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 
 use super::output::{self, FAINT, HEADING};
 use super::reading::{DebugFiles, Naming};
 use crate::binary::inspection::{Hooks, Inspection, Listed};
+use crate::binary::{Binary, Search, module_at};
+use crate::instrument::plan::Coverage;
 use crate::select::{Pattern, PatternArgument, Patterns, unmatched};
 use crate::text::{self, count, counted, printable, quoted};
 use crate::trace::Names;
@@ -15,7 +17,7 @@ use crate::trace::Names;
 const LISTED_FILES: usize = 40;
 const NO_SOURCE: &str = "[no debug information]";
 
-/// Say which functions and source files of a binary have hooks, and whether their names will resolve
+/// Say which functions and source files of a binary have hooks or can be patched, and whether their names will resolve
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tracer-cli inspect ./server                      # by source file
@@ -44,13 +46,21 @@ type Files<'a> = BTreeMap<Option<&'a str>, [u64; 2]>;
 
 struct Listing<'a> {
     inspection: &'a Inspection,
+    coverage: Coverage,
     names: Names,
     functions: Vec<&'a Listed>,
 }
 
+fn inspect(path: &Path, search: &Search) -> Result<(Inspection, Coverage)> {
+    let module = module_at(path)?;
+    let binary = Binary::open(&module, &search.with_debuginfod()).map_err(|problem| anyhow!(problem))?;
+    let coverage = Coverage::of(&binary.image);
+    Ok((Inspection::of(module, &binary, coverage.functions())?, coverage))
+}
+
 impl Arguments {
     pub fn run(self) -> Result<()> {
-        let inspection = Inspection::of(&self.binary, &self.debug_files.search()?)
+        let (inspection, coverage) = inspect(&self.binary, &self.debug_files.search()?)
             .with_context(|| format!("cannot inspect {}", quoted(&self.binary)))?;
         let (trace, mut only) = (&inspection.trace, Patterns::from(PatternArgument::flatten(&self.only)));
         let names = Names::new(trace, self.naming.names);
@@ -59,7 +69,7 @@ impl Arguments {
         };
         let mut functions: Vec<_> = inspection.functions.iter().filter(is_wanted).collect();
         functions.sort_by_key(|listed| (&trace.functions[listed.id as usize].file, &names[listed.id]));
-        let listing = Listing { inspection: &inspection, names, functions };
+        let listing = Listing { inspection: &inspection, coverage, names, functions };
         match self.json {
             true => output::json::print(&listing.json())?,
             false => output::print(|out| listing.print(self.all || !only.is_empty(), out))?,
@@ -106,6 +116,17 @@ impl Listing<'_> {
                 )?;
             }
         }
+        match self.coverage.module_refusal {
+            Some(refusal) => line("--patch", &format!("no: {refusal}"))?,
+            None => {
+                let (patched, all) = self.coverage.counts();
+                let percent = (self.coverage.share() * 1000.0).floor() / 10.0;
+                line("--patch", &format!("{} of {} ({percent}%)", count(patched), counted(all, "function")))?;
+                for (refusal, functions) in self.coverage.refusals() {
+                    line("", &format!("{} left out: {}", count(functions), refusal.explanation()))?;
+                }
+            }
+        }
         let [named, placed] = inspection.resolved().map(|(found, all)| match found {
             0 => "none will resolve".to_owned(),
             _ if found == all => "all will resolve".to_owned(),
@@ -141,7 +162,11 @@ impl Listing<'_> {
             let file = self
                 .file(listed)
                 .map(|file| format!(" {FAINT}{}{FAINT:#}", printable(text::file_name(file))));
-            [hooks.into(), format!("{}{}", printable(&self.names[listed.id]), file.unwrap_or_default())]
+            let refusal = self.coverage.refusal_of(listed.address);
+            let refusal =
+                refusal.map(|it| format!(" {FAINT}(cannot be patched: {}){FAINT:#}", it.explanation()));
+            let name = printable(&self.names[listed.id]);
+            [hooks.into(), format!("{name}{}{}", file.unwrap_or_default(), refusal.unwrap_or_default())]
         });
         writeln!(out)?;
         Ok(output::table(out, ["HOOKS", "FUNCTION"], &rows.collect::<Vec<_>>())?)
@@ -154,17 +179,25 @@ impl Listing<'_> {
             json!({
                 "name": &self.names[listed.id], "hooks": listed.hooks.known(), "address": listed.address,
                 "file": function.file, "line": function.line,
+                "patchable": self.coverage.is_patched(listed.address),
+                "patch_refusal": self.coverage.refusal_of(listed.address).map(|refusal| refusal.key()),
             })
         });
         let files = self.files().into_iter().map(
             |(file, [with, without])| json!({ "file": file, "with_hooks": with, "without_hooks": without }),
         );
+        let refusals = self.coverage.refusals().map(|(refusal, functions)| {
+            json!({ "reason": refusal.key(), "functions": functions, "explanation": refusal.explanation() })
+        });
         let [names_resolve, lines_resolve] =
             inspection.resolved().map(|(found, all)| found == all && all > 0);
         json!({
             "path": module.display_path(), "build_id": text::hex(&module.build_id),
             "hooks": inspection.sites.map(|(sites, _)| sites > 0),
             "sites": inspection.sites.map(|it| it.0), "patchable_sites": inspection.sites.map(|it| it.1),
+            "patch_coverage": self.coverage.share(),
+            "patch_refusal": self.coverage.module_refusal.map(|refusal| refusal.to_string()),
+            "patch_refusals": refusals.collect::<Vec<_>>(),
             "names_resolve": names_resolve, "lines_resolve": lines_resolve,
             "files": files.collect::<Vec<_>>(), "functions": functions.collect::<Vec<_>>(), "warnings": inspection.warnings,
         })

@@ -30,12 +30,13 @@ use clap::{CommandFactory, Parser};
 #[command(
     name = "tracer-cli",
     version,
-    about = "Traces every function entry and exit of a C or C++ program",
+    about = "Traces every function entry and exit of a C, C++ or Rust program",
     max_term_width = 110,
     after_help = "Example:
   gcc -O2 -g -finstrument-functions program.c -o program
   tracer-cli flamegraph -- ./program     # run it, and draw flamegraph.svg
-  tracer-cli report                      # the same run as a table"
+  tracer-cli report                      # the same run as a table
+  tracer-cli flamegraph --patch -- ls    # a program that was built without hooks"
 )]
 enum Command {
     Record(record::Arguments),

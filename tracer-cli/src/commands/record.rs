@@ -8,7 +8,7 @@ use tracer_rt::settings::{BUFFER_SYNTAX, DEFAULT_TRACE, parse_buffer};
 use super::output::summary::{suggest_next_steps, summarize};
 use super::output::{self, say};
 use super::reading::DebugFiles;
-use super::selecting::{CallSelectors, Throttling};
+use super::selecting::{CallSelectors, Patching, Throttling};
 use crate::binary::Search;
 use crate::kernel::options::ObserverArgs;
 use crate::record::{self, Condition, Options};
@@ -19,6 +19,7 @@ use crate::{open, os, text};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tracer-cli record -- ./server --port 8080
+  tracer-cli record --patch -- python3 script.py                # a binary as it was shipped
   tracer-cli record --throttle -- ./server                      # at close to its own speed
   tracer-cli record --flight 4M --crash-trace -- ./server       # only the last moments, for days
   tracer-cli record --flight 64M --trigger 'handle>50ms' -- ./server
@@ -32,7 +33,7 @@ With LTTng:
   lttng start
   tracer-cli record --lttng -- ./server
 
-The program must be compiled with -finstrument-functions, unless --probe is given. On Windows, /Gh /GH does
+The program must be compiled with -finstrument-functions, unless --patch or --probe is given. On Windows, /Gh /GH does
 too, and it must be linked with `tracer-cli shim --import-library`. The exit status is the program's.")]
 pub struct Arguments {
     /// The trace to write; an earlier one there becomes TRACE.old
@@ -61,7 +62,7 @@ pub struct Arguments {
     #[arg(long, value_name = "COMMAND")]
     pipe: Option<OsString>,
     /// Also pass each call on to LTTng, as lttng_ust_cyg_profile events in the sessions that are running
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["patch", "library_calls"])]
     lttng: bool,
     /// Print no summary
     #[arg(short, long)]
@@ -69,6 +70,8 @@ pub struct Arguments {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
+    #[command(flatten)]
+    patching: Patching,
     #[command(flatten)]
     throttling: Throttling,
     #[command(flatten)]
@@ -114,6 +117,8 @@ impl Arguments {
             search: search.clone(),
             rules: self.selectors.rules(),
             muting: self.throttling.muting(),
+            patches: self.patching.wanted(),
+            quiet: self.quiet,
         };
         let (status, trace) = run_program(options, &search, self.quiet)?;
         if let Some(trace) = trace {

@@ -1,5 +1,6 @@
 //! The options that say which calls to keep, for recording and reading alike.
 
+use crate::instrument::plan::selection::Wanted;
 use crate::instrument::throttle::Limits;
 use crate::record::Muting;
 use crate::select::{PatternArgument, Rules};
@@ -71,6 +72,40 @@ impl Throttling {
             throttle: self.throttle.then_some(limits),
             keep: PatternArgument::flatten(&self.keep),
             no_patch: self.no_patch,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Patching")]
+pub struct Patching {
+    /// Trace a program that has no hooks, by patching it in memory: every function of the executable, or with
+    /// =PATTERN the matching functions of any module (repeatable)
+    #[arg(long, value_name = "PATTERN", num_args = 0..=1, require_equals = true, action = clap::ArgAction::Append,
+          default_missing_value = WHOLE_PROGRAM, value_parser = parse_patch, conflicts_with = "no_patch")]
+    patch: Vec<PatchArgument>,
+    /// Trace the calls that the executable makes into shared libraries
+    #[arg(long, conflicts_with = "no_patch")]
+    library_calls: bool,
+}
+
+/// `None` is the whole program.
+type PatchArgument = Option<PatternArgument>;
+
+/// What `--patch` alone stands for. No argument can be this.
+const WHOLE_PROGRAM: &str = "\0";
+
+fn parse_patch(text: &str) -> Result<PatchArgument, String> {
+    if text == WHOLE_PROGRAM { Ok(None) } else { text.parse().map(Some) }
+}
+
+impl Patching {
+    pub fn wanted(&self) -> Wanted {
+        let patterns: Vec<_> = self.patch.iter().flatten().cloned().collect();
+        Wanted {
+            program: patterns.len() < self.patch.len(),
+            patterns: PatternArgument::flatten(&patterns).into(),
+            library_calls: self.library_calls,
         }
     }
 }

@@ -1,11 +1,13 @@
 //! What the targets in `fuzz/` run. Each takes any bytes, and panics if a promise is broken.
 
+mod plans;
 mod reading;
 #[cfg(test)]
 mod tests;
 mod texts;
 mod traces;
 
+pub use plans::plans;
 pub use texts::{ctf_json, jitdump, names, options, patterns, perf_map, stack_maps, tsdl};
 pub use traces::{blocks, ctf, rings, stream};
 

@@ -19,6 +19,7 @@ fn inputs_that_once_broke_a_promise_no_longer_do() {
             "options" => options,
             "patterns" => patterns,
             "perf_map" => perf_map,
+            "plans" => plans,
             "rings" => rings,
             "stack_maps" => stack_maps,
             "stream" => stream,

@@ -3,6 +3,7 @@
 pub mod compiler;
 pub mod muting;
 pub mod patcher;
+pub mod plan;
 pub mod throttle;
 
 /// An event of a muted function, which shows that its process still calls a hook there.

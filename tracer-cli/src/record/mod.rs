@@ -21,6 +21,8 @@ use crate::binary::Search;
 use crate::collect::{Collector, Mode, Retention, Rings};
 use crate::instrument::muting::Muter;
 use crate::instrument::patcher::Patcher;
+use crate::instrument::plan::selection::Wanted;
+use crate::instrument::plan::service::Planner;
 use crate::instrument::throttle::Policy;
 use crate::kernel::{Observer, ObserverConfig, Tracee};
 use crate::os::{self, NotStarted, Outcome, Program, Signals};
@@ -52,6 +54,9 @@ pub struct Options {
     pub search: Search,
     pub rules: Rules,
     pub muting: Muting,
+    pub patches: Wanted,
+    /// Whether to say nothing but warnings.
+    pub quiet: bool,
 }
 
 impl Options {
@@ -84,8 +89,10 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     let observer = (!observer_config.is_empty())
         .then(|| Observer::new(&observer_config, tracee, &options.search))
         .transpose()?;
+    let planner = Planner::new(&options.patches, &options.search, &executable)?;
     let (path, rings, writer) = create_trace(&options)?;
     let _watch = crate::open::watch_processes(&path, &mut options.search);
+    let planner = planner.map(|planner| planner.serve(rings.region(), &options.search)).transpose()?;
     let pipe = options.pipe.as_deref().map(|command| Pipe::start(command, &path)).transpose()?;
 
     let (throttle, muter) = (options.throttle(), options.muter(&rings, &executable));
@@ -126,9 +133,15 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     let outcome = follow(&mut program, &mut collector, &rings, &signals, say);
     if rings.region().header().programs.load(std::sync::atomic::Ordering::Relaxed) == 0 {
         collector.status.not_joined = Some(os::why_not_joined(&executable));
+    } else if rings.region().header().programs_with_hooks.load(std::sync::atomic::Ordering::Relaxed) == 0 {
+        collector.status.not_joined = options.patches.why_nothing_is_traced(&executable);
     }
     rings.update(&mut collector.status);
     crate::collect::untraced::warn(rings.region().log(), Some(&executable), &mut collector.status);
+    if let Some(report) = planner.map(|mut planner| planner.finish()) {
+        report.remarks.iter().filter(|_| !options.quiet).for_each(|remark| say(remark));
+        report.warnings.into_iter().for_each(|warning| collector.status.warn(warning));
+    }
     collector.status.outcome = Some(outcome);
     collector.finish(&path);
     if let Some(Err(error)) = pipe.map(|pipe| pipe.finish(&signals, say)) {

@@ -143,7 +143,8 @@ impl Candidate<'_> {
 impl Pattern {
     /// It can only match a candidate that has one of these keys. `None` if it has to be tried on all.
     pub(super) fn keys(&self) -> Option<[String; 3]> {
-        let is_literal = !self.glob.contains('*') && !self.glob.ends_with(['/', '\\', ']']);
+        let is_literal =
+            !self.glob.contains('*') && !self.glob.ends_with(['/', '\\', ']']) && !self.glob.ends_with(".so");
         let name = last_scope(&self.glob);
         let long_name = || last_scope(&without_spaces(&self.glob)).into();
         is_literal.then(|| [name.into(), long_name(), file_name(&self.glob).into()])
@@ -176,7 +177,7 @@ impl Pattern {
         })
     }
 
-    pub(super) fn needs_long_names(&self) -> bool {
+    pub fn needs_long_names(&self) -> bool {
         is_long_name(&self.glob)
     }
 
@@ -185,9 +186,13 @@ impl Pattern {
         let (glob, is) = (&self.glob, |scope| self.scope == scope || self.scope == Scope::Any);
         let matches = (is(Scope::Name) && (candidate.has_name(glob) || candidate.has_tagged_name(glob)))
             || (is(Scope::File) && matches_path(glob, &candidate.function.file))
-            || (is(Scope::Module) && matches_path(glob, &candidate.module));
+            || (is(Scope::Module) && matches_module(glob, &candidate.module));
         self.matched |= matches;
         matches
+    }
+
+    pub fn may_match_files(&self) -> bool {
+        matches!(self.scope, Scope::File | Scope::Any) || self.glob.ends_with(']')
     }
 
     /// For each function of the trace, whether it matches.
@@ -201,6 +206,11 @@ impl Pattern {
 /// Whether `glob` spells a signature or a symbol. Otherwise its wildcards must not stray into parameter lists.
 fn is_long_name(glob: &str) -> bool {
     glob.contains(['(', '<']) || glob.starts_with('_')
+}
+
+/// `libssl.so` also stands for `libssl.so.3`.
+fn matches_module(glob: &str, module: &Option<String>) -> bool {
+    matches_path(glob, module) || (glob.ends_with(".so") && matches_path(&format!("{glob}.*"), module))
 }
 
 fn matches_path(glob: &str, path: &Option<String>) -> bool {

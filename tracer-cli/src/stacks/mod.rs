@@ -12,6 +12,8 @@ mod repair;
 #[cfg(test)]
 mod tests;
 
+use std::sync::LazyLock;
+
 use tracer_rt::clock::{Rate, Reading};
 use tracer_rt::mark::Mark;
 use tracer_rt::record::{ENTRY, EXIT, JUMP_POINT, Slot, Sp, UNKNOWN};
@@ -26,6 +28,9 @@ use observed::Probing;
 
 /// Deeper frames than this are left out. It bounds memory if a program never returns from what it enters.
 pub const MAX_DEPTH: usize = 4 << 20;
+
+/// For testing the planner: an exit only ends a call if its stack pointer is the entry's, and is otherwise a stray one.
+static CHECKS_EXITS: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TRACER_CHECK_EXITS").is_some());
 
 #[derive(Clone, Copy, Debug)]
 struct Open {
@@ -164,7 +169,12 @@ impl Rebuilder {
         let (lap, mut others) = (feed.lap, 0);
         let mut index = from;
         while index < slots.len() {
-            if self.in_step && self.caller.is_none() && self.too_deep == 0 && !self.awaits_hook() {
+            if self.in_step
+                && self.caller.is_none()
+                && self.too_deep == 0
+                && !self.awaits_hook()
+                && !*CHECKS_EXITS
+            {
                 index += self.feed_plain(&slots[index..], &mut feed);
             }
             let Some(&slot) = slots.get(index) else { break };
@@ -186,6 +196,9 @@ impl Rebuilder {
                 self.advance(slot, feed.timebase, feed.out);
                 match slot.kind() {
                     ENTRY => self.enter(slot, ahead, &mut feed),
+                    _ if *CHECKS_EXITS && self.is_at_wrong_height(slot) => {
+                        feed.out.note(self.time, Note::StrayExit)
+                    }
                     _ => self.exit(slot.function(), feed.out),
                 }
             }
@@ -262,6 +275,13 @@ impl Rebuilder {
         self.unwind_to(index, Ending::Returned, out);
     }
 
+    /// Whether an exit has a stack pointer, as those from stubs do, that is not its entry's.
+    fn is_at_wrong_height(&self, exit: Slot) -> bool {
+        let entry = rules::exiting(&self.frames, exit.function()).map(|index| &self.frames[index]);
+        exit.sp() != Sp::default()
+            && entry.is_some_and(|entry| entry.function != UNKNOWN && entry.sp != exit.sp())
+    }
+
     fn unwind_to(&mut self, depth: usize, ending: Ending, out: &mut impl Output) {
         for frame in self.frames.drain(depth..).rev() {
             self.too_deep = 0;
@@ -282,7 +302,7 @@ impl Open {
     #[inline(always)]
     fn entered(slot: Slot, known: Known, since: u64) -> Open {
         let inlined =
-            known.shape != Shape::Unread && (known.site != slot.site() || known.shape == Shape::Span);
+            known.shape != Shape::Unread && (!known.is_own_entry(slot) || known.shape == Shape::Span);
         let (function, sp, site) = (slot.function(), slot.sp(), slot.site());
         Open {
             function,
@@ -295,6 +315,11 @@ impl Open {
             older: false,
             probing: Probing::Nothing,
         }
+    }
+
+    /// Whether a stub has reported it, and has found its return address at a multiple of 16 bytes.
+    fn is_misaligned(&self) -> bool {
+        self.site == self.function as u16 && !self.inlined
     }
 
     fn placeholder(function: u64, since: u64, sp: Sp) -> Open {

@@ -61,7 +61,7 @@ fn site_index(value: u64) -> usize {
 
 impl Site {
     fn new(slot: Slot, layout: u32, known: Known) -> Option<Site> {
-        let in_prologue = known.shape == Shape::Prologue && known.site == slot.site();
+        let in_prologue = known.shape == Shape::Prologue && known.is_own_entry(slot);
         let clearance = if in_prologue { known.frame_bytes.div_ceil(16).try_into().ok()? } else { i16::MIN };
         Some(Site { value: slot.value, layout, token: PlainCalls::call_token(known.id)?, clearance })
     }

@@ -1,5 +1,8 @@
 //! What rebuilding asks of the traced program, and where its calls go.
 
+use tracer_rt::plan::ALIGNED_SITE;
+use tracer_rt::record::Slot;
+
 use super::Rebuilder;
 use crate::kernel::ThreadEvent;
 use crate::trace::{Ending, Frame, FunctionId, Note, Sink};
@@ -13,6 +16,16 @@ pub struct Known {
     pub shape: Shape,
     /// At least this many bytes lie between its caller's stack pointer and its own at that call.
     pub frame_bytes: u32,
+}
+
+impl Known {
+    /// Whether an entry comes from the function's own prologue. A stub there has a second site, which is the function's
+    /// very address, for when the stack is misaligned.
+    #[inline(always)]
+    pub(super) fn is_own_entry(&self, entry: Slot) -> bool {
+        let is_from_stub = self.site == (entry.function() as u16).wrapping_add(ALIGNED_SITE);
+        self.site == entry.site() || (is_from_stub && entry.site() == entry.function() as u16)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

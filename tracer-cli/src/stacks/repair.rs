@@ -28,6 +28,8 @@ impl Rebuilder {
             let dead = match (self.alt.contains(frame.sp), self.alt.contains(entered.sp)) {
                 (true, false) => true,
                 (false, true) => false,
+                // The two stack pointers are 8 bytes apart, and have been rounded to the same.
+                _ if frame.sp == entered.sp && entered.is_misaligned() && !frame.is_misaligned() => false,
                 _ => (1..SAME_STACK).contains(&frame.sp.below(caller_sp)),
             };
             if !dead || frame.function == UNKNOWN {

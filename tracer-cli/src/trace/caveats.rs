@@ -167,18 +167,18 @@ pub fn why_empty(trace: &Trace) -> Option<String> {
         () if status.programs > 0 && status.programs_with_hooks == 0 && status.programs_untraced > 0 => {
             format!(
                 "{} ran without the shim, and those that had it have no hooks; trace the one that you mean directly, \
-             compiled with -finstrument-functions",
+             compiled with -finstrument-functions or recorded with --patch",
                 counted(status.programs_untraced.into(), "child program")
             )
         }
         () if status.programs > 0 && status.programs_with_hooks == 0 => {
-            "the program has no hooks; compile it with -finstrument-functions".into()
+            "the program has no hooks; compile it with -finstrument-functions, or record it with --patch".into()
         }
         () if status.skipped > 0 || status.ignored > 0 || trace.lost() > 0 || !status.warnings.is_empty() => {
             "none of its events were kept".into()
         }
         () => {
-            "no function with hooks has been called; compile the code that runs with -finstrument-functions"
+            "no function with hooks has been called; compile the code that runs with -finstrument-functions, or record it with --patch"
                 .into()
         }
     };

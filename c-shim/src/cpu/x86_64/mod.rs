@@ -7,6 +7,8 @@ pub mod linux;
 #[cfg(target_os = "linux")]
 mod memory;
 #[cfg(target_os = "linux")]
+mod stub_hooks;
+#[cfg(target_os = "linux")]
 mod sysv_hooks;
 #[cfg(windows)]
 pub mod windows;
@@ -16,6 +18,8 @@ mod windows_hooks;
 use core::arch::asm;
 use core::sync::atomic::AtomicU64;
 
+#[cfg(target_os = "linux")]
+pub use stub_hooks::{JUMP_OPCODE, stub_entry, stub_exit};
 #[cfg(target_os = "linux")]
 pub use sysv_hooks::local;
 #[cfg(windows)]
@@ -50,8 +54,28 @@ pub fn stack_pointer() -> u64 {
 /// Overflows the stack now if fewer than `BYTES` are left, which must be less than a guard page.
 #[inline(always)]
 pub fn probe_stack<const BYTES: usize>() {
+    #[cfg(target_os = "linux")]
+    probe_with_unwind_data::<BYTES>();
+    #[cfg(windows)]
     // SAFETY: reads memory that the stack is about to grow into, and puts the stack pointer back.
-    unsafe { asm!("sub rsp, {bytes}", "test byte ptr [rsp], 0", "add rsp, {bytes}", bytes = const BYTES) };
+    unsafe {
+        asm!("sub rsp, {bytes}", "test byte ptr [rsp], 0", "add rsp, {bytes}", bytes = const BYTES)
+    };
+}
+
+/// The handler of that overflow may well walk the stack.
+#[cfg(target_os = "linux")]
+#[unsafe(naked)]
+extern "C" fn probe_with_unwind_data<const BYTES: usize>() {
+    core::arch::naked_asm!(
+        ".cfi_startproc",
+        "sub rsp, {bytes}; .cfi_adjust_cfa_offset {bytes}",
+        "test byte ptr [rsp], 0",
+        "add rsp, {bytes}; .cfi_adjust_cfa_offset -{bytes}",
+        "ret",
+        ".cfi_endproc",
+        bytes = const BYTES,
+    )
 }
 
 pub fn trap() -> ! {

@@ -160,7 +160,7 @@ macro_rules! hook {
     };
 }
 
-static SLOT_MASK: u64 = Position::SLOT_MASK;
+pub(super) static SLOT_MASK: u64 = Position::SLOT_MASK;
 
 hook!(__cyg_profile_func_enter, ENTRY);
 hook!(__cyg_profile_func_exit, EXIT);

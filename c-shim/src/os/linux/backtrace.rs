@@ -116,6 +116,10 @@ extern "C" fn step(frame: *mut c_void, stack: *mut Stack) -> c_int {
     if stack.whole || stack.awaited.is_some() {
         return c_int::from(stack.whole);
     }
+    // The next frame is the instruction that a stub stands for.
+    if super::patching::is_in_stub(address) {
+        return 0;
+    }
     // A return address can be the first byte of the next function.
     let address = address - u64::from(interrupted == 0);
     // SAFETY: the unwinder's own frame, and registers that it keeps track of.

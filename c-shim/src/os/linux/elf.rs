@@ -1,6 +1,7 @@
 //! Loaded modules, read in memory. Unlike `dlsym`, this neither allocates nor disturbs `dlerror`.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ops::Range;
 use core::slice::from_raw_parts;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -62,6 +63,16 @@ pub struct Module {
     pub unloads: u64,
 }
 
+/// An executable segment as it is mapped.
+pub struct Code {
+    pub pages: Range<usize>,
+    /// That of the first page.
+    pub file_offset: u64,
+    /// As `mprotect` takes it.
+    pub protection: usize,
+}
+
+const PT_GNU_RELRO: u32 = 0x6474_e552;
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
 const PT_NOTE: u32 = 4;
@@ -196,6 +207,38 @@ impl Module {
 
     fn segments(&self, kind: u32) -> impl Iterator<Item = &Segment> {
         self.all_segments().iter().filter(move |it| it.kind == kind)
+    }
+
+    /// The address and number of its program headers.
+    pub fn segment_table(&self) -> (usize, usize) {
+        (self.all_segments().as_ptr().addr(), self.all_segments().len())
+    }
+
+    /// # Safety
+    /// Both are those of a module that stays loaded while the result is used.
+    pub unsafe fn from_segment_table(bias: usize, (address, count): (usize, usize)) -> Module {
+        let (name, segments) = (core::ptr::null(), address as *const Segment);
+        Module { bias, name, segments, segment_count: count as u16, loads: 0, unloads: 0 }
+    }
+
+    pub fn code_segments(&self) -> impl Iterator<Item = Code> {
+        self.segments(PT_LOAD).filter(|segment| segment.flags & 1 != 0).map(|segment| {
+            let (start, page) = (self.bias.wrapping_add(segment.address), super::c_library::page_bytes());
+            Code {
+                pages: start - start % page..(start + segment.size).next_multiple_of(page),
+                file_offset: segment.offset.wrapping_sub((start % page) as u64),
+                // ELF has the bits for reading and running the other way round.
+                protection: (segment.flags.reverse_bits() >> 29) as usize,
+            }
+        })
+    }
+
+    /// Whether the loader has made these pages read-only after relocating them.
+    pub fn is_made_read_only(&self, pages: Range<usize>) -> bool {
+        self.segments(PT_GNU_RELRO).any(|segment| {
+            let start = self.bias.wrapping_add(segment.address);
+            start < pages.end && pages.end <= start + segment.size
+        })
     }
 
     /// The start and end of its segments, without the bias.

@@ -4,6 +4,7 @@ mod backtrace;
 mod c_library;
 mod clock;
 mod crash;
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only patching uses some of it"))]
 mod elf;
 pub mod environment;
 mod exec;
@@ -17,14 +18,18 @@ mod loading;
 mod lttng;
 mod modules;
 mod paging;
+#[cfg_attr(not(target_arch = "x86_64"), path = "patching/absent.rs")]
+pub mod patching;
 mod probing;
 mod real;
 mod symbol_table;
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only patching uses some of it"))]
 pub mod sys;
 mod untraced;
 mod wrappers;
 
 use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
 use tracer_rt::Host;
 use tracer_rt::clock::Reading;
@@ -76,18 +81,23 @@ pub fn pid_namespace() -> u64 {
     sys::status(c"/proc/self/ns/pid").map_or(0, |status| status.inode)
 }
 
-pub struct BlockedSignals(u64);
+/// The signal mask, and the thread's `in_shim`, as they were before.
+pub struct BlockedSignals(u64, u32);
 
 /// An overflow with signals blocked would bypass the program's handler, so this first touches the stack that
 /// a slow path needs.
 #[inline(always)]
 pub fn block_signals() -> BlockedSignals {
     cpu::probe_stack::<1536>();
-    BlockedSignals(sys::set_signal_mask(!0))
+    let (mask, in_shim) = (sys::set_signal_mask(!0), &cpu::local().in_shim);
+    let blocked = BlockedSignals(mask, in_shim.load(Relaxed));
+    in_shim.store(1, Relaxed);
+    blocked
 }
 
 impl Drop for BlockedSignals {
     fn drop(&mut self) {
+        cpu::local().in_shim.store(self.1, Relaxed);
         sys::set_signal_mask(self.0);
     }
 }

@@ -29,6 +29,7 @@ extern "C" fn __gmon_start__() {
     process::ensure_started();
     super::jit::watch_modules();
     scan_modules();
+    super::patching::patch_after_load();
     super::lttng::update_modules();
 }
 
@@ -86,6 +87,7 @@ unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     if let Some(unloading) = unloading {
         unloading.end(super::current_thread());
     }
+    super::patching::forget_unloaded_modules();
     scan_modules();
     super::lttng::update_modules();
     result
@@ -93,6 +95,10 @@ unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
 
 /// For the calls just after a `dlopen`: a module that was linked without start files does not announce itself.
 pub fn check_module(function: u64) {
+    // A stub can be anywhere in the C library, and its hook has not saved all that a call of the loader may change.
+    if super::patching::is_patched(function) {
+        return;
+    }
     if AWAITS_NAMESPACE.load(Relaxed) && AWAITS_NAMESPACE.swap(false, Relaxed) {
         scan_modules();
     }

@@ -164,6 +164,24 @@ impl File {
     }
 }
 
+impl File {
+    /// A copy to read and write. The kernel takes `address` as a hint.
+    pub fn map_private(&self, address: usize, offset: u64, len: usize) -> Result<*mut u8> {
+        // SAFETY: no mapping is replaced.
+        unsafe { raw!(MMAP, address, len, READABLE | WRITABLE, 2, self.0, offset) }
+            .map(|address| address as *mut u8)
+    }
+
+    /// Returns false if something else is at `address`.
+    pub fn map_private_at(&self, address: usize, len: usize) -> Result<bool> {
+        let placed = self.map_private(address, 0, len)?;
+        if placed.addr() != address {
+            free(placed, len);
+        }
+        Ok(placed.addr() == address)
+    }
+}
+
 impl Drop for File {
     fn drop(&mut self) {
         // SAFETY: our own descriptor.
@@ -244,6 +262,27 @@ pub fn allocate_at(address: usize, len: usize) -> bool {
     let placed = unsafe { raw!(MMAP, address, len, 5, 0x22, -1isize, 0) };
     placed.iter().filter(|&&placed| placed != address).for_each(|&placed| free(placed as *mut u8, len));
     placed == Ok(address)
+}
+
+pub const READABLE: usize = 1;
+pub const WRITABLE: usize = 2;
+pub const EXECUTABLE: usize = 4;
+
+/// # Safety
+/// Nothing needs a right to these pages that they no longer have.
+pub unsafe fn protect(pages: core::ops::Range<usize>, protection: usize) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe { raw!(MPROTECT, pages.start, pages.len(), protection) }.map(drop)
+}
+
+/// Puts the mapping at `from` in the place of `pages`, in one step.
+///
+/// # Safety
+/// Nothing uses the first, and whatever uses the second can go on with the first's contents.
+pub unsafe fn move_over(from: *mut u8, pages: core::ops::Range<usize>) -> Result<()> {
+    let to_fixed_place = 1 | 2;
+    // SAFETY: the caller's promise.
+    unsafe { raw!(MREMAP, from, pages.len(), pages.len(), to_fixed_place, pages.start) }.map(drop)
 }
 
 /// Changes code, in the first way that the system allows.

@@ -2,6 +2,7 @@
 //!
 //! Addresses are as `nm` prints them.
 
+mod frames;
 mod ifuncs;
 mod relocations;
 mod symbols;
@@ -12,6 +13,7 @@ use std::sync::OnceLock;
 
 use object::{Architecture, BinaryFormat, Object, ObjectKind, ObjectSection, ObjectSegment, SectionKind};
 
+pub use frames::Frame;
 pub use symbols::Symbol;
 
 use super::{ObjectFile, Search};
@@ -148,6 +150,36 @@ impl Image {
 
     pub fn area(&self, address: u64) -> Option<Area> {
         self.section(address).map(|section| section.area)
+    }
+
+    /// The sections of one kind, by address.
+    pub fn ranges_of(&self, area: Area) -> impl Iterator<Item = Range<u64>> {
+        let sections = self.sections.iter().filter(move |section| section.area == area);
+        sections.map(|section| section.start..section.start.saturating_add(section.offsets.len() as u64))
+    }
+
+    /// From the start of its first segment to the end of its last.
+    pub fn span(&self) -> Range<u64> {
+        let start = self.segments.iter().map(|segment| segment.addresses.start).min();
+        start.unwrap_or(0)..self.segments.iter().map(|segment| segment.addresses.end).max().unwrap_or(0)
+    }
+
+    /// Whether it has code, and its sections lie apart and say of that code what the loader will do with it.
+    pub fn has_sound_code(&self) -> bool {
+        let is_loaded = |section: &Section| {
+            let last = section.offsets.len() as u64 - 1;
+            self.segment(section.start).is_some_and(|segment| segment.is_code)
+                && self.file_offset(section.start) == Some(section.offsets.start as u64)
+                && self.file_offset(section.start.wrapping_add(last)) == Some(section.offsets.end as u64 - 1)
+        };
+        let mut code =
+            self.sections.iter().filter(|it| matches!(it.area, Area::Code | Area::Stubs)).peekable();
+        code.peek().is_some()
+            && code.all(is_loaded)
+            && self
+                .sections
+                .windows(2)
+                .all(|pair| pair[1].start - pair[0].start >= pair[0].offsets.len() as u64)
     }
 
     /// Whether `address` is known to be outside its code. A debug file has no code, and so does not tell.

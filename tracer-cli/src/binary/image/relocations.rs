@@ -19,6 +19,8 @@ pub struct Slot {
     pub symbol: Option<String>,
     /// What it holds if no other module has a say, or 0.
     pub value: u64,
+    /// Whether this file defines the symbol.
+    pub is_own: bool,
 }
 
 impl Image {
@@ -40,8 +42,9 @@ impl Image {
                     symbol.as_ref().map_or(0, |it| it.address()).wrapping_add_signed(relocation.addend());
                 all.code_pointers.extend(Some(value).filter(is_code));
                 if self.area(place) == Some(Area::OffsetTable) {
+                    let is_own = symbol.as_ref().is_some_and(|it| !it.is_undefined());
                     let symbol = symbol.and_then(|it| Some(it.name().ok()?.to_owned()));
-                    all.slots.insert(place, Slot { symbol, value });
+                    all.slots.insert(place, Slot { symbol, value, is_own });
                 }
             }
             // Without a relocation, or with a packed one, the address stands in the data itself.
@@ -78,6 +81,12 @@ impl Image {
     /// The name of what a call through this entry of the offset table reaches.
     pub fn import(&self, slot: u64) -> Option<&str> {
         self.relocations().slots.get(&slot)?.symbol.as_deref()
+    }
+
+    /// The entries of the offset table that only another module can fill, and their names.
+    pub fn imported_slots(&self) -> impl Iterator<Item = (u64, &str)> {
+        let slots = self.relocations().slots.iter().filter(|(_, slot)| !slot.is_own);
+        slots.filter_map(|(&address, slot)| Some((address, slot.symbol.as_deref()?)))
     }
 
     /// The function of this file that a slot holds, unless another module's takes its place.

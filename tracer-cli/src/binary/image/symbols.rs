@@ -173,6 +173,19 @@ impl Image {
         self.defines("tracer_shim_mark")
     }
 
+    /// Whether it calls the hooks of `-finstrument-functions` in another module.
+    pub fn has_hooks(&self) -> bool {
+        self.imports("__cyg_profile_func_enter")
+    }
+
+    /// Rust's standard library leaves the paths of its sources in even a stripped program.
+    pub fn is_from_rustc(&self) -> bool {
+        let has = |section, text: &[u8]| {
+            self.file.section(section).is_some_and(|it| memchr::memmem::find(it, text).is_some())
+        };
+        has(".comment", b"rustc version") || has(".rodata", b"library/core/src/")
+    }
+
     pub fn imports(&self, name: &str) -> bool {
         self.file.object().dynamic_symbols().any(|symbol| symbol.is_undefined() && symbol.name() == Ok(name))
     }

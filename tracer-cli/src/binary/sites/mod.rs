@@ -11,6 +11,8 @@ mod x86_64;
 
 use object::Architecture;
 
+pub use callee::{Callee, callee_in_slot};
+
 use super::Image;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

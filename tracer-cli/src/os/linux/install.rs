@@ -35,13 +35,20 @@ pub fn install_headers() -> Result<PathBuf> {
     )
 }
 
+/// The folder of plans, which programs run as they do the library.
+pub fn plan_folder() -> Result<PathBuf> {
+    install_in_cache("plans", &[])
+}
+
 fn user() -> u32 {
     // SAFETY: it has no arguments and cannot fail.
     unsafe { libc::geteuid() }
 }
 
 fn install(folder_in_prefix: &str, files: &[(&str, &[u8])]) -> Result<PathBuf> {
-    find_in_prefix(folder_in_prefix, files).map_or_else(|| install_in_cache(files), Ok)
+    let name =
+        format!("{:016x}", tracer_rt::log::hash(files.iter().flat_map(|(_, bytes)| bytes.iter().copied())));
+    find_in_prefix(folder_in_prefix, files).map_or_else(|| install_in_cache(&name, files), Ok)
 }
 
 /// It takes no place to write, and a program that is linked with that library then loads no second copy.
@@ -58,18 +65,16 @@ fn find_in_prefix(name: &str, files: &[(&str, &[u8])]) -> Option<PathBuf> {
     (is_usable && files.iter().all(is_intact)).then_some(folder)
 }
 
-fn install_in_cache(files: &[(&str, &[u8])]) -> Result<PathBuf> {
+fn install_in_cache(name: &str, files: &[(&str, &[u8])]) -> Result<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let cache = variable("XDG_CACHE_HOME")
         .or_else(|| Some(variable("HOME")?.join(".cache")))
         .map(|cache| cache.join("tracer-cli"));
     let temporary = ["/var/tmp".into(), "/tmp".into(), std::env::temp_dir(), "/dev/shm".into()];
     let shared = temporary.map(|folder: PathBuf| folder.join(format!("tracer-cli-{}", user())));
-    let name =
-        format!("{:016x}", tracer_rt::log::hash(files.iter().flat_map(|(_, bytes)| bytes.iter().copied())));
     let mut refusals = Vec::new();
     for root in cache.into_iter().chain(shared) {
-        match install_in(&root, &name, files) {
+        match install_in(&root, name, files) {
             Ok(folder) => return Ok(folder),
             Err(error) => refusals.push(format!("{}: {error}", quoted(&root))),
         }

@@ -21,7 +21,9 @@ use tracer_rt::region::Preface;
 
 pub use containers::{CAN_REACH_PROCESS_FILES, code_files, processes_of_run, root_of};
 pub use files::*;
-pub use install::{install_headers, install_import_library, install_library, install_static_library};
+pub use install::{
+    install_headers, install_import_library, install_library, install_static_library, plan_folder,
+};
 pub use jit_files::{jitdump_places, open_jit_file, perf_map_path};
 pub use launch::{
     Program, exit_status, find_program, hold_next_program, shell, trace_of_process, while_held,

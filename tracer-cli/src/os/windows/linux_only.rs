@@ -14,6 +14,10 @@ pub fn install_static_library() -> Result<PathBuf> {
     bail!("--static only works on Linux; here, link with the file that --import-library prints")
 }
 
+pub fn plan_folder() -> Result<PathBuf> {
+    bail!("--patch and --library-calls only work on Linux")
+}
+
 pub fn trace_of_process(_: u32) -> Result<PathBuf> {
     bail!("attaching by process id only works on Linux; give the path of its trace")
 }

@@ -53,7 +53,7 @@ pub fn watch_modules() {
         if loads.swap(first.loads, Relaxed) != first.loads || any_unloaded {
             find_module(|module| {
                 index += 1;
-                (index > known).then(|| watch(module));
+                (index > known && !os::linux::real::is_us(module)).then(|| watch(module));
                 None::<()>
             });
             count.store(index, Relaxed);

@@ -1,0 +1,257 @@
+//! Answers the requests of traced processes for plans, on a thread of its own, and reports what came of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
+
+use anyhow::{Result, anyhow, ensure};
+use rustc_hash::FxHashSet;
+use tracer_rt::log::Kind;
+use tracer_rt::plan::{Failure, Header, Request};
+use tracer_rt::region::Region;
+
+use super::ModuleRefusal;
+use super::cache::Cache;
+use super::selection::Wanted;
+use crate::binary::{self, Binary, Image, Search};
+use crate::os::System;
+use crate::text::{count, counted, printable, shell_word};
+use crate::trace::Module;
+
+/// The thread is woken for each request and at the end, so this is only a precaution.
+const WAIT_NS: u64 = 1_000_000_000;
+/// The summary names this many modules, and counts the rest together.
+const NAMED_MODULES: usize = 5;
+
+/// What the user is told when the run is over.
+#[derive(Default)]
+pub struct Report {
+    pub remarks: Vec<String>,
+    pub warnings: BTreeSet<String>,
+}
+
+pub struct Planner {
+    wanted: Wanted,
+    search: Search,
+    cache: Cache,
+    answered: FxHashSet<Request>,
+    /// The counts of each plan that was handed out, by its module's path.
+    plans: BTreeMap<String, Header>,
+    report: Report,
+}
+
+impl Planner {
+    /// `None` if nothing is wanted. `program` is the first to run. The shim never asks about a static one, so its
+    /// refusal is noted now.
+    pub fn new(wanted: &Wanted, search: &Search, program: &Path) -> Result<Option<Planner>> {
+        if wanted.is_nothing() {
+            return Ok(None);
+        }
+        ensure!(cfg!(target_arch = "x86_64"), "--patch and --library-calls only work on x86-64");
+        let (wanted, search) = (wanted.clone(), search.clone());
+        let (answered, plans, report) = Default::default();
+        let mut planner = Planner { wanted, search, cache: Cache::open()?, answered, plans, report };
+        if let Ok(module) = binary::module_at(program)
+            && let Ok(image) = Image::open(&module, &planner.search)
+            && image.file.section(".interp").is_none()
+            && let Err(refusal) = super::check(&image)
+        {
+            planner.warn(&module, refusal);
+        }
+        Ok(Some(planner))
+    }
+
+    /// Call it before the first process starts, with a search that can find the files of running processes.
+    pub fn serve<'a>(mut self, region: &'a Region, search: &Search) -> Result<Service<'a>> {
+        self.search = search.clone();
+        let (requests, copy) = (&region.header().planning, *region);
+        requests.announce(&System::of(region.preface()), std::process::id());
+        let serve = move || {
+            let (_withdraw, system) = (Withdraw(&copy), System::of(copy.preface()));
+            while copy.header().planning.is_on() {
+                copy.header().planning.serve(&system, WAIT_NS, |_| self.answer_all(&copy));
+            }
+            self.into_report(&copy)
+        };
+        Ok(Service { region, thread: Some(std::thread::Builder::new().name("planner".into()).spawn(serve)?) })
+    }
+
+    fn answer_all(&mut self, region: &Region) {
+        for request in region.log().all(Kind::PlanRequest).map(|entry| Request::decode(&entry)) {
+            if !self.answered.insert(request) {
+                continue;
+            }
+            let Some((module, _)) = Module::from_log(region.log(), request.file) else { continue };
+            let planned = self.plan(&module, request.is_program).unwrap_or_else(|error| {
+                self.warn(&module, format!("{error:#}"));
+                None
+            });
+            let path = planned.unwrap_or_default();
+            let answer = [&request.encode(), path.as_os_str().as_encoded_bytes()];
+            region.intern(&System::of(region.preface()), Kind::PlanAnswer, &answer);
+        }
+    }
+
+    /// `None` if nothing of the module is to be patched.
+    fn plan(&mut self, module: &Module, is_program: bool) -> Result<Option<PathBuf>> {
+        if !self.wanted.may_apply(is_program) {
+            return Ok(None);
+        }
+        let binary = Binary::open(module, &self.search).map_err(|problem| anyhow!(problem))?;
+        let (mut selection, image) = (self.wanted.select(module, &binary, is_program), &binary.image);
+        if selection.has_functions() && image.has_hooks() {
+            let name = printable(&module.file_name()).into_owned();
+            self.report.remarks.push(format!("{name} is not patched: {}", ModuleRefusal::HasHooks));
+            selection.all_functions = false;
+            selection.functions.clear();
+        }
+        if !selection.has_functions() && !selection.library_calls {
+            return Ok(None);
+        }
+        let path = self.cache.path(module, image, &selection);
+        let header = match self.cache.find(&path) {
+            Some(header) => header,
+            None => match super::make(image, &selection) {
+                Ok(planned) => self.cache.store(&path, &planned.file)?,
+                // A wide pattern reaches these in every process.
+                Err(refusal @ (ModuleRefusal::Loader | ModuleRefusal::Unwinder)) => {
+                    let name = printable(&module.file_name()).into_owned();
+                    self.report.remarks.push(format!("{name} is not patched: {refusal}"));
+                    return Ok(None);
+                }
+                Err(refusal) => return Err(anyhow!("{refusal}")),
+            },
+        };
+        self.plans.insert(module.display_path(), header);
+        Ok((header.functions.bytes > 0).then_some(path))
+    }
+
+    fn warn(&mut self, module: &Module, why: impl std::fmt::Display) {
+        self.report.warnings.insert(format!("{} is not patched: {why}", module.file_name()));
+    }
+
+    fn into_report(mut self, region: &Region) -> Report {
+        for entry in region.log().all(Kind::PlanFailure) {
+            let module = Module::from_log(region.log(), Request::decode(&entry).file);
+            if let (Some((module, _)), Some((failure, number))) = (module, Failure::decode(&entry)) {
+                self.report.warnings.insert(explain(&module.file_name(), failure, number));
+            }
+        }
+        // A file of patterns can have thousands.
+        let idle: Vec<_> =
+            self.wanted.patterns.iter().filter(|it| !it.matched).map(|it| shell_word(&it.text)).collect();
+        if !idle.is_empty() && !self.answered.is_empty() {
+            let more = if idle.len() > NAMED_MODULES { ", ..." } else { "" };
+            self.report.warnings.insert(format!(
+                "--patch matched no function with {}{more}. `tracer-cli inspect --all FILE` lists a binary's functions; \
+                 one that is always inlined has no code of its own",
+                idle[..idle.len().min(NAMED_MODULES)].join(", ")
+            ));
+        }
+        let remarks = summarize(&self.plans, region.header().restored_functions.load(Relaxed));
+        self.report.remarks.extend(remarks);
+        self.report
+    }
+}
+
+/// The planner's thread, which is not left running when the rings are unmapped.
+pub struct Service<'a> {
+    region: &'a Region,
+    thread: Option<JoinHandle<Report>>,
+}
+
+impl Service<'_> {
+    pub fn finish(&mut self) -> Report {
+        drop(Withdraw(self.region));
+        let failed = |_| Report {
+            warnings: ["the planner failed, so later modules were not patched".into()].into(),
+            remarks: Vec::new(),
+        };
+        self.thread.take().map(|thread| thread.join().unwrap_or_else(failed)).unwrap_or_default()
+    }
+}
+
+impl Drop for Service<'_> {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+/// Tells waiting processes and the planner's thread that no more answers will come, even after a panic.
+struct Withdraw<'a>(&'a Region);
+
+impl Drop for Withdraw<'_> {
+    fn drop(&mut self) {
+        self.0.header().planning.announce(&System::of(self.0.preface()), 0);
+    }
+}
+
+fn summarize(plans: &BTreeMap<String, Header>, restored: u32) -> Vec<String> {
+    let total =
+        |field: fn(&Header) -> u32| plans.values().map(|header| u64::from(field(header))).sum::<u64>();
+    let (traced, refused, mut remarks) = (total(|it| it.traced), total(|it| it.refused), Vec::new());
+    if traced + refused > 0 {
+        let with_functions = plans.iter().filter(|(_, header)| header.traced + header.refused > 0);
+        let names: Vec<_> = with_functions.map(|(path, _)| printable(crate::text::file_name(path))).collect();
+        let modules = if names.len() > NAMED_MODULES {
+            counted(names.len() as u64, "module")
+        } else {
+            names.join(", ")
+        };
+        let left_out = match refused {
+            0 => "none left out".to_owned(),
+            _ => format!("{} left out; `tracer-cli inspect --all FILE` says why", count(refused)),
+        };
+        remarks.push(format!("patched {} of {modules}, {left_out}", counted(traced, "function")));
+    }
+    let (timed, untimed, unread) =
+        (total(|it| it.timed_calls), total(|it| it.untimed_calls), total(|it| it.unread));
+    if timed + untimed + unread > 0 {
+        let mut remark = format!("patched {} into libraries", counted(timed + untimed, "call"));
+        if untimed > 0 {
+            remark += &format!("; {} of them, such as tail calls, are counted but not timed", count(untimed));
+        }
+        if unread > 0 {
+            remark +=
+                &format!("; those of {} that cannot be patched are left out", counted(unread, "function"));
+        }
+        remarks.push(remark);
+    }
+    if restored > 0 {
+        remarks.push(format!("put back the original code of {}", counted(restored.into(), "muted function")));
+    }
+    remarks
+}
+
+fn explain(module: &str, failure: Failure, number: u64) -> String {
+    let error = std::io::Error::from_raw_os_error(number as i32);
+    let why = match failure {
+        Failure::CannotOpen => format!("it could not map the plan: {error}"),
+        Failure::NoRoom => "there is no free address space near the module for its stubs".into(),
+        Failure::CannotWrite => {
+            format!(
+                "the system refuses to change code ({error}), as it does under MemoryDenyWriteExecute or SELinux"
+            )
+        }
+        Failure::MayBeRunning => {
+            "the module was linked without start files, or threads had begun, so its code may \
+                                  have been running already"
+                .into()
+        }
+        Failure::TooManyModules => "it has loaded too many modules".into(),
+        Failure::NoAnswer => "the plan did not come in time".into(),
+        Failure::CodeDiffers => {
+            let functions = counted(number, "function");
+            return format!(
+                "left out {functions} of {module}, whose code in memory is not the file's, as with a breakpoint or a probe"
+            );
+        }
+        Failure::CannotRestore => {
+            return format!(
+                "muted functions of {module} still paid for their patches, which could not be removed: {error}"
+            );
+        }
+    };
+    format!("{module} is not patched in some process: {why}")
+}
