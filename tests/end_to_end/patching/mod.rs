@@ -1,6 +1,7 @@
 //! `--patch` and `--library-calls`: programs that were built without hooks.
 
 mod control_flow;
+mod left_out;
 mod real_programs;
 mod restoring;
 mod unharmed;
@@ -222,6 +223,38 @@ fn library_calls_are_traced_with_and_without_a_plt() {
     }
 }
 
+#[test]
+fn a_library_call_stays_open_around_its_traced_callee() {
+    let sandbox = Sandbox::new();
+    // The call has more events than repairing looks ahead, so its exit cannot save it.
+    sandbox.write("spin.c", "void step(void) {} void spin(void) { for (int i = 0; i < 3000; i++) step(); }");
+    sandbox.write("main.c", "void spin(void); int main(void) { spin(); spin(); return 0; }");
+    for flags in ["", HOOKS] {
+        let library = format!("gcc {flags} -falign-functions=32 -shared -fPIC spin.c -o libspin.so");
+        sandbox.shell(&format!("{library} && gcc main.c ./libspin.so -o program")).ok();
+        record(&sandbox, "--library-calls --patch=module:libspin.so -- ./program").ok();
+        assert_balanced(&sandbox);
+        let stacks = sandbox.stacks(&[]);
+        let depths: Vec<_> = stacks.iter().map(|(path, &calls)| (path.split(';').count(), calls)).collect();
+        assert_eq!(depths, [(1, 2), (2, 2), (3, 6000)], "{stacks:?}");
+    }
+}
+
+#[test]
+fn a_pattern_without_its_equals_sign_is_refused() {
+    let sandbox = Sandbox::new();
+    for command in [
+        "flamegraph --patch parse -o x.svg -- true",
+        "record --patch parse -- true",
+        "record --patch parse -o trace -- true",
+    ] {
+        sandbox.cli(&command.split(' ').collect::<Vec<_>>()).refuses("write --patch=parse");
+    }
+    sandbox.cli(&["record", "--patch", "sleep", "--", "true"]).refuses("write --patch=sleep");
+    assert_eq!(sandbox.shell("test ! -e parse && test ! -e tracer.data").status, 0);
+    assert_eq!(record(&sandbox, "--patch echo a -- b").ok().stdout, "a -- b\n");
+}
+
 fn is_traced_when_built_with(compiler: &str, flags: &[&str], after: &str) {
     let sandbox = host(compiler, flags, &[]);
     sandbox.shell(after).ok();
@@ -269,6 +302,10 @@ fn go_is_refused_by_name() {
     let sandbox = Sandbox::new();
     let ran = record(&sandbox, "--patch -- go version").ok().says("is built with Go");
     assert!(ran.stdout.starts_with("go version"));
+    for command in [&["inspect", "/usr/bin/go"][..], &["record", "--", "go", "version"]] {
+        let ran = sandbox.cli(command).ok().says("cannot be patched");
+        assert!(!ran.stderr.contains("--patch"), "{ran:#?}");
+    }
     let inspection = sandbox.json(&["inspect", "/usr/bin/go"]);
     assert!(
         inspection["patch_refusal"].as_str().unwrap().contains("Go") && inspection["patch_coverage"] == 0.0

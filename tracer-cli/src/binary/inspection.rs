@@ -68,7 +68,12 @@ fn reported(image: &Image, sites: &[Site]) -> BTreeSet<u64> {
 
 impl Inspection {
     /// `unnamed` has the addresses of functions that its symbols may lack.
-    pub fn of(module: Module, binary: &Binary, unnamed: impl Iterator<Item = u64>) -> Result<Inspection> {
+    pub fn of(
+        module: Module,
+        binary: &Binary,
+        unnamed: impl Iterator<Item = u64>,
+        can_be_patched: bool,
+    ) -> Result<Inspection> {
         let (image, file) = (&binary.image, binary.image.file.object());
         ensure!(
             matches!(file.kind(), ObjectKind::Executable | ObjectKind::Dynamic),
@@ -120,6 +125,7 @@ impl Inspection {
         let trouble = match inspection.sites {
             _ if image.is_elf && is_static && !image.has_shim() => Some("it is linked statically, so the shim cannot be preloaded; link it without -static, or with the file that `tracer-cli shim --static` prints".into()),
             Some((0, _)) if defines_hooks => Some("it defines the hooks itself, so its calls do not reach the shim's; link it without that definition".into()),
+            Some((0, _)) if !can_be_patched => Some("it has no hooks and cannot be patched; C and C++ get hooks from `tracer-cli cc` or -finstrument-functions".into()),
             Some((0, _)) if image.is_from_rustc() => Some("it has no hooks; record it with --patch".into()),
             Some((0, _)) => Some("it has no hooks; build it with `tracer-cli cc`, compile it with -finstrument-functions, or record it with --patch".into()),
             _ => sites.err().map(|why| format!("{why}; any hooks that it has can be traced and throttled, but not listed or switched off")),

@@ -176,7 +176,7 @@ impl Binary {
     }
 
     /// A call into a library is known by its slot in the offset table.
-    fn is_import(&self, address: u64) -> bool {
+    pub fn is_import(&self, address: u64) -> bool {
         self.image.area(address) == Some(Area::OffsetTable)
     }
 

@@ -67,6 +67,8 @@ impl Arguments {
             );
             return self.reading.run(|query, names| self.draw(query, names)).map(|()| 0);
         }
+        let role = "the trace to write; for that, put it before --patch";
+        self.patching.refuse_detached_pattern(self.reading.path().as_os_str(), role)?;
         let search = self.reading.debug_files.search()?;
         let (output, command) = (self.reading.path().to_owned(), self.command.clone());
         let options = Options {

@@ -64,6 +64,7 @@ impl Arguments {
                 output::print(|out| facts.print(out).and_then(|()| print_throttled(&trace, names, out)))
             }
         })?;
+        omissions::unpatched(&trace).for_each(output::say);
         caveats::why_empty(&trace).into_iter().chain(caveats::of(&trace)).for_each(output::warn);
         Ok(())
     }

@@ -55,7 +55,7 @@ fn inspect(path: &Path, search: &Search) -> Result<(Inspection, Coverage)> {
     let module = module_at(path)?;
     let binary = Binary::open(&module, &search.with_debuginfod()).map_err(|problem| anyhow!(problem))?;
     let coverage = Coverage::of(&binary.image);
-    Ok((Inspection::of(module, &binary, coverage.functions())?, coverage))
+    Ok((Inspection::of(module, &binary, coverage.functions(), coverage.module_refusal.is_none())?, coverage))
 }
 
 impl Arguments {

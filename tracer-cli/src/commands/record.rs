@@ -101,6 +101,13 @@ impl Arguments {
         if self.jit {
             os::require_linux("--jit")?;
         }
+        // `--patch git log -- file` is sound, so only what can hardly be a command is refused.
+        if let [program, next, ..] = &self.command[..]
+            && (next == "--" || os::find_program(program).is_err())
+        {
+            self.patching
+                .refuse_detached_pattern(program, "the program to run; for that, put -- before it")?;
+        }
         let search = self.debug_files.search()?;
         let options = Options {
             output: self.output.clone(),

@@ -1,5 +1,9 @@
 //! The options that say which calls to keep, for recording and reading alike.
 
+use std::ffi::OsStr;
+
+use anyhow::bail;
+
 use crate::instrument::plan::selection::Wanted;
 use crate::instrument::throttle::Limits;
 use crate::record::Muting;
@@ -100,6 +104,17 @@ fn parse_patch(text: &str) -> Result<PatchArgument, String> {
 }
 
 impl Patching {
+    /// Refuses `--patch WORD`, where the word was probably meant as a pattern and has been parsed as `role`.
+    pub fn refuse_detached_pattern(&self, word: &OsStr, role: &str) -> anyhow::Result<()> {
+        let options: Vec<_> = std::env::args_os().take_while(|argument| argument != "--").collect();
+        if self.wanted().program && options.windows(2).any(|pair| pair[0] == "--patch" && pair[1] == word) {
+            let word = word.to_string_lossy();
+            let word = text::shell_word(&word);
+            bail!("a pattern needs an equals sign: write --patch={word}. After a space, {word} is {role}");
+        }
+        Ok(())
+    }
+
     pub fn wanted(&self) -> Wanted {
         let patterns: Vec<_> = self.patch.iter().flatten().cloned().collect();
         Wanted {

@@ -141,6 +141,8 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     if let Some(report) = planner.map(|mut planner| planner.finish()) {
         report.remarks.iter().filter(|_| !options.quiet).for_each(|remark| say(remark));
         report.warnings.into_iter().for_each(|warning| collector.status.warn(warning));
+        collector.status.unpatched = report.unpatched;
+        collector.status.untimed_imports = report.untimed_imports.into_iter().collect();
     }
     collector.status.outcome = Some(outcome);
     collector.finish(&path);

@@ -55,6 +55,12 @@ impl Patterns {
         let keyed = candidate.keys(self.needs_long_names).filter_map(|key| self.by_key.get(key)).flatten();
         keyed.chain(&self.unkeyed).fold(false, |any, &index| self.list[index].matches(candidate) | any)
     }
+
+    /// The indices of those that match, which are marked as `matched`. One may come more than once.
+    pub fn matching(&mut self, candidate: &Candidate) -> Vec<usize> {
+        let keyed = candidate.keys(self.needs_long_names).filter_map(|key| self.by_key.get(key)).flatten();
+        keyed.chain(&self.unkeyed).copied().filter(|&index| self.list[index].matches(candidate)).collect()
+    }
 }
 
 /// Says which patterns have matched nothing.

@@ -41,6 +41,7 @@ struct Open {
     id: FunctionId,
     site: u16,
     inlined: bool,
+    is_library_call: bool,
     /// It is inlined into a frame that an exception has landed in, and may have been unwound.
     doubted: bool,
     older: bool,
@@ -311,6 +312,7 @@ impl Open {
             id: known.id,
             site,
             inlined,
+            is_library_call: known.is_library_call,
             doubted: false,
             older: false,
             probing: Probing::Nothing,
@@ -330,6 +332,7 @@ impl Open {
             id: UNKNOWN_FUNCTION,
             site: 0,
             inlined: false,
+            is_library_call: false,
             doubted: false,
             older: true,
             probing: Probing::Nothing,

@@ -16,6 +16,8 @@ pub struct Known {
     pub shape: Shape,
     /// At least this many bytes lie between its caller's stack pointer and its own at that call.
     pub frame_bytes: u32,
+    /// Whether it stands for the calls of a function in another module, as `--library-calls` reports them.
+    pub is_library_call: bool,
 }
 
 impl Known {

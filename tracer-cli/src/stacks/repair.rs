@@ -24,12 +24,15 @@ impl Rebuilder {
         if entered.inlined || known.shape != Shape::Prologue {
             return depth;
         }
+        let may_be_callee = !entered.is_library_call && known.frame_bytes > 0;
         for (index, frame) in self.frames.iter().enumerate().rev() {
             let dead = match (self.alt.contains(frame.sp), self.alt.contains(entered.sp)) {
                 (true, false) => true,
                 (false, true) => false,
                 // The two stack pointers are 8 bytes apart, and have been rounded to the same.
                 _ if frame.sp == entered.sp && entered.is_misaligned() && !frame.is_misaligned() => false,
+                // A library call has no machine frame of its own: its callee has the same return address.
+                _ if frame.is_library_call && may_be_callee && frame.sp.plus(16) == caller_sp => false,
                 _ => (1..SAME_STACK).contains(&frame.sp.below(caller_sp)),
             };
             if !dead || frame.function == UNKNOWN {

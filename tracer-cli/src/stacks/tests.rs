@@ -18,7 +18,7 @@ impl Code for Letters {
     fn set_layout(&mut self, _: u32) {}
 
     fn function(&mut self, address: u64) -> Known {
-        Known { id: address as u8 as u32, site: 0, shape: Shape::Prologue, frame_bytes: 16 }
+        Known { id: address as u8 as u32, shape: Shape::Prologue, frame_bytes: 16, ..Known::default() }
     }
 
     fn skips_exits(&mut self, _: u64) -> bool {

@@ -1,9 +1,10 @@
 //! What a trace lacks or guesses, and why it is empty if it is, in words for the user.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::text::{count, counted, duration, printable};
-use crate::trace::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Place, Trace};
+use crate::trace::{Limit, MAX_STORED_DEPTH, MAX_THREADS, NameStyle, Names, Place, Trace};
 
 /// An import's warning that begins with this has counted the lost events, and says how to keep them.
 pub const LTTNG_DISCARDED: &str = "LTTng discarded";
@@ -24,6 +25,7 @@ pub fn of(trace: &Trace) -> Vec<String> {
     }
     add_missing_events(trace, &mut caveats);
     add_doubtful_calls(trace, &mut caveats);
+    caveats.extend(of_untimed_calls(trace));
     if trace.status.programs_untraced > 0 && trace.status.programs > 0 {
         caveats.push(format!(
             "{} ran untraced: static, setuid, started without LD_PRELOAD, or unable to open the trace",
@@ -131,6 +133,30 @@ fn of_generated_functions(trace: &Trace) -> impl Iterator<Item = String> {
         )
     });
     unnamed.into_iter().chain(reused)
+}
+
+/// Names the library functions that were called, and that have a call site whose end cannot be seen.
+pub fn of_untimed_calls(trace: &Trace) -> Option<String> {
+    let untimed: BTreeSet<_> =
+        trace.status.untimed_imports.iter().map(|(path, slot)| (*slot, path)).collect();
+    if untimed.is_empty() {
+        return None;
+    }
+    let mut names = BTreeSet::new();
+    for function in &trace.functions {
+        if let (Place::Module { offset, .. }, Some(module)) = (function.place, trace.module_of(function))
+            && untimed.contains(&(offset, &module.display_path()))
+        {
+            names.insert(Names::of_one(trace, function, NameStyle::Short));
+        }
+    }
+    if names.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "the times of {} are not measured in full: tail calls into a library, and a few others, are counted but take no time. --patch=NAME times the function itself",
+        printable(&Vec::from_iter(names).join(", "))
+    ))
 }
 
 pub fn of_lost_kernel_records(records: u64) -> String {

@@ -1,4 +1,4 @@
-//! What `record` left out on purpose, by its throttle and its selectors.
+//! What `record` left out on purpose, by its throttle and its selectors, and what it could not patch.
 
 use crate::text::{self, count, printable, shell_word};
 use crate::trace::{FunctionId, NameStyle, Names, Selection, Trace};
@@ -36,7 +36,12 @@ pub fn of(trace: &Trace) -> Vec<String> {
         (!selectors.is_empty())
             .then(|| format!("recorded with {selectors}; other calls are not in the trace")),
     );
+    lines.extend(unpatched(trace));
     lines
+}
+
+pub fn unpatched(trace: &Trace) -> impl Iterator<Item = String> {
+    trace.status.unpatched.iter().map(|line| printable(line).into())
 }
 
 /// As they were given to `record`, but for very many patterns.

@@ -279,6 +279,13 @@ pub struct Status {
     /// The functions that were installed to handle faults, each as its module's path and its offset there.
     #[serde(skip)]
     pub fault_handlers: Vec<(Vec<u8>, u64)>,
+    /// What `--patch` and `--library-calls` had to leave out, in words for the user.
+    #[serde(skip)]
+    pub unpatched: Vec<String>,
+    /// The library functions of which some calls have no duration, each as the caller's path and the offset of its
+    /// entry in the offset table.
+    #[serde(skip)]
+    pub untimed_imports: Vec<(String, u64)>,
 }
 
 impl Status {

@@ -33,6 +33,8 @@ tagged_fields! {
     2: Record::Status(status) => status.triggered,
     3: Record::Function(_, function) => function.source_name,
     24: Record::Status(status) => status.fault_handlers,
+    30: Record::Status(status) => status.unpatched,
+    31: Record::Status(status) => status.untimed_imports,
 }
 
 fn append_field<T>(tag: u32, value: &T, head: &mut Vec<u8>) -> postcard::Result<()>

@@ -233,6 +233,7 @@ impl<'a> Functions<'a> {
                         site: (prologue.site - offset) as u16,
                         shape: Shape::Prologue,
                         frame_bytes: prologue.frame_bytes,
+                        is_library_call: binary.is_import(offset),
                     })
                 };
                 let known =

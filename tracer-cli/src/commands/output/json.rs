@@ -13,7 +13,7 @@ use super::write_file;
 use crate::analysis::overhead;
 pub use crate::export::slowest::mark;
 use crate::select::Query;
-use crate::trace::{Names, caveats};
+use crate::trace::{Names, caveats, omissions};
 
 type Items<'a> = &'a mut dyn Iterator<Item = Value>;
 
@@ -55,8 +55,8 @@ pub fn with_caveats(mut object: Value, query: &Query, names: &Names) -> Value {
         object["lost"] = query.trace.lost().into();
     }
     overhead::add_json(&mut object, query, names);
-    object["warnings"] =
-        caveats::why_empty(query.trace).into_iter().chain(caveats::of(query.trace)).collect();
+    let warnings = caveats::why_empty(query.trace).into_iter().chain(caveats::of(query.trace));
+    object["warnings"] = warnings.chain(omissions::unpatched(query.trace)).collect();
     object
 }
 

@@ -20,6 +20,7 @@ pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
         ));
     }
     if let Some(why) = caveats::why_empty(trace) {
+        omissions::unpatched(trace).filter(|_| !quiet).for_each(say);
         warn(why);
     } else if !quiet {
         let (events, threads) =

@@ -71,7 +71,9 @@ pub fn write(query: &Query, functions: &[FunctionId], folder: &Path, home: &Path
 /// What a reader of the export should know. It is complete once the calls have been walked.
 fn warnings(query: &Query) -> Vec<String> {
     let mut status = query.status_of_copy("export");
-    for omission in omissions::of(query.trace) {
+    // These become warnings, which an import reads back.
+    (status.unpatched, status.untimed_imports) = Default::default();
+    for omission in omissions::of(query.trace).into_iter().chain(caveats::of_untimed_calls(query.trace)) {
         status.warn(omission);
     }
     if status.lost_kernel_records > 0 {

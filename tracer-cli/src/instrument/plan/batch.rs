@@ -54,6 +54,9 @@ pub fn plan(
             output.header.refused += u32::from(refusal.is_some());
             verdicts.push((function.address, refusal));
         }
+        if selection.functions.contains(&function.address) {
+            output.notes.verdicts.insert(function.address, refusal);
+        }
         output.header.unread += u32::from(selection.library_calls && body.is_err());
     }
     (output, verdicts)

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use tracer_rt::plan::{Header, Plan};
 
+use super::output::Notes;
 use super::selection::Selection;
 use crate::binary::Image;
 use crate::os;
@@ -42,16 +43,16 @@ impl Cache {
         self.folder.join(format!("{:016x}", hasher.finish()))
     }
 
-    /// The header of the plan at `path`, if one is there and is whole.
-    pub fn find(&self, path: &PathBuf) -> Option<Header> {
+    /// The header and notes of the plan at `path`, if one is there and is whole.
+    pub fn find(&self, path: &PathBuf) -> Option<(Header, Notes)> {
         let (mut file, mut bytes) = (File::open(path).ok()?, Vec::new());
         file.read_to_end(&mut bytes).ok()?;
         let _ = file.set_modified(SystemTime::now());
-        header_of(&bytes)
+        read(&bytes)
     }
 
     /// Only its owner can read a plan, as it has pieces of the binary in it.
-    pub fn store(&self, path: &PathBuf, plan: &[u8]) -> Result<Header> {
+    pub fn store(&self, path: &PathBuf, plan: &[u8]) -> Result<(Header, Notes)> {
         self.make_room(plan.len() as u64);
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
@@ -59,7 +60,7 @@ impl Cache {
             file.persist(path).map_err(|error| error.error)
         };
         write().with_context(|| format!("its plan cannot be written to {}", quoted(&self.folder)))?;
-        header_of(plan).context("its plan is malformed")
+        read(plan).context("its plan is malformed")
     }
 
     fn make_room(&self, mut bytes: u64) {
@@ -79,7 +80,10 @@ impl Cache {
     }
 }
 
-fn header_of(file: &[u8]) -> Option<Header> {
+fn read(file: &[u8]) -> Option<(Header, Notes)> {
     let header = *Plan::read(file)?.header;
-    (header.checksum == super::output::checksum(header, file)).then_some(header)
+    if header.checksum != super::output::checksum(header, file) {
+        return None;
+    }
+    Some((header, Notes::read(&header, file)?))
 }

@@ -12,6 +12,7 @@ mod code;
 mod coverage;
 mod debug_object;
 mod instruction;
+mod outcomes;
 mod output;
 mod placement;
 mod refusal;

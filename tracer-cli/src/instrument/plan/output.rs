@@ -1,12 +1,14 @@
 //! Collects the stubs and edits of many functions, and writes them as a plan.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use tracer_rt::plan::{Edit, Function, Header, MAGIC, Plain, Table};
 
 use super::code::Code;
 use super::placement::Placement;
-use super::{cpu, debug_object};
+use super::{Refusal, cpu, debug_object};
 
 const PAGE: u32 = 4096;
 /// Instructions are fetched in blocks, so a function's stubs start at a multiple of this.
@@ -26,6 +28,22 @@ pub struct Unwind {
     pub trampoline_record: u32,
 }
 
+/// What a plan does not trace. It follows the plan's last table, and only the command line reads it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Notes {
+    /// The entries of the offset table through which some calls are counted and not timed.
+    pub untimed_slots: BTreeSet<u64>,
+    /// The address of each function that a pattern matches, and why it is left alone if it is.
+    pub verdicts: BTreeMap<u64, Option<Refusal>>,
+}
+
+impl Notes {
+    pub fn read(header: &Header, file: &[u8]) -> Option<Notes> {
+        let start = header.originals.offset as usize + header.originals.bytes as usize;
+        postcard::from_bytes(file.get(start..)?).ok()
+    }
+}
+
 /// All offsets count from the start of `stubs`, as if the plan's header were there.
 #[derive(Default)]
 pub struct Output {
@@ -39,6 +57,7 @@ pub struct Output {
     originals: Vec<u8>,
     /// Only its counts are filled in.
     pub header: Header,
+    pub notes: Notes,
 }
 
 impl Output {
@@ -74,6 +93,7 @@ impl Output {
         self.header.traced += u32::from(placement.is_traced);
         self.header.timed_calls += placement.timed_calls;
         self.header.untimed_calls += placement.untimed_calls;
+        self.notes.untimed_slots.extend(&placement.untimed_slots);
     }
 
     pub fn add_row(&mut self, row: Row) {
@@ -124,6 +144,8 @@ impl Output {
         self.header.refused += other.header.refused;
         self.header.timed_calls += other.header.timed_calls;
         self.header.untimed_calls += other.header.untimed_calls;
+        self.notes.untimed_slots.extend(other.notes.untimed_slots);
+        self.notes.verdicts.extend(other.notes.verdicts);
     }
 
     /// The plan's file, from an output that began as [`Output::for_file`].
@@ -157,6 +179,7 @@ impl Output {
             originals: add(&self.originals),
             ..self.header
         };
+        file.extend(postcard::to_stdvec(&self.notes).unwrap_or_default());
         header.checksum = checksum(header, &file);
         file[..size_of::<Header>()].copy_from_slice(Plain::as_bytes(&[header]));
         file

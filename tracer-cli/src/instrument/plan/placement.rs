@@ -89,6 +89,8 @@ pub struct Placement<'a> {
     /// How many calls of other modules have their ends traced, and how many are instants.
     pub timed_calls: u32,
     pub untimed_calls: u32,
+    /// The entries of the offset table that the instants go through.
+    pub untimed_slots: Vec<u64>,
     attempts: u32,
 }
 
@@ -107,6 +109,7 @@ impl<'a> Placement<'a> {
             departures: FxHashMap::default(),
             timed_calls: 0,
             untimed_calls: 0,
+            untimed_slots: Vec::new(),
             attempts: 0,
         }
     }
@@ -181,6 +184,7 @@ impl<'a> Placement<'a> {
             } else {
                 events.push(event(Hook::Exit, 0));
                 self.untimed_calls += 1;
+                self.untimed_slots.push(slot);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Why a function is left alone.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Refusal {
     NoUnwindData,
     Undecodable,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::ModuleRefusal;
 use crate::binary::{Binary, Image, Search, module_at};
 use crate::select::{Pattern, Patterns};
 use crate::trace::{Function, Module, Place, Trace};
@@ -23,6 +24,14 @@ pub struct Selection {
     /// The addresses of the functions that patterns match.
     pub functions: BTreeSet<u64>,
     pub library_calls: bool,
+}
+
+/// A function that a pattern matches.
+pub struct Match {
+    /// The pattern's index.
+    pub pattern: usize,
+    /// `None` for an ifunc whose implementations are not known, such as one that leads to the vDSO.
+    pub function: Option<u64>,
 }
 
 impl Selection {
@@ -50,6 +59,9 @@ impl Wanted {
             return Some("nothing was patched".into());
         }
         let image = Image::open(&module_at(program).ok()?, &Search::default()).ok()?;
+        if let Err(refusal @ ModuleRefusal::MovesStacks(_)) = super::check(&image) {
+            return Some(format!("the program has no hooks, and cannot be patched: {refusal}"));
+        }
         image.is_from_rustc().then(|| "the program has no hooks; record it with --patch".into())
     }
 
@@ -59,14 +71,14 @@ impl Wanted {
     }
 
     /// A function matches by any of its names. The patterns note that they have matched.
-    pub fn select(&mut self, module: &Module, binary: &Binary, is_program: bool) -> Selection {
+    pub fn select(&mut self, module: &Module, binary: &Binary, is_program: bool) -> (Selection, Vec<Match>) {
         let mut selection = Selection {
             all_functions: self.program && is_program,
             functions: BTreeSet::new(),
             library_calls: self.library_calls && is_program,
         };
         if self.patterns.is_empty() {
-            return selection;
+            return (selection, Vec::new());
         }
         let mut trace = Trace::new();
         trace.modules.push(module.clone());
@@ -83,22 +95,30 @@ impl Wanted {
                 trace.functions.push(function);
             }
         }
-        for ifunc in binary.image.ifuncs() {
-            trace.functions.extend(ifunc.implementations.iter().map(|&offset| Function {
-                symbol: Some(ifunc.name.clone()),
+        let mut unresolved = BTreeSet::new();
+        for symbol in binary.image.symbols().iter().filter(|symbol| symbol.is_indirect && symbol.is_defined) {
+            let Some(ifunc) = binary.image.ifunc_at(symbol.address) else { continue };
+            let mut offsets = &ifunc.implementations[..];
+            if offsets.is_empty() {
+                unresolved.insert(trace.functions.len());
+                offsets = std::slice::from_ref(&ifunc.resolver);
+            }
+            trace.functions.extend(offsets.iter().map(|&offset| Function {
+                symbol: Some(symbol.base_name().into()),
                 place: Place::Module { module: 0, offset },
                 ..Function::default()
             }));
         }
         let needs_long_names = self.patterns.iter().any(Pattern::needs_long_names);
-        for (candidate, function) in
-            Pattern::candidates(&trace, first, needs_long_names).zip(&trace.functions[first..])
-        {
-            if let (true, Place::Module { offset, .. }) = (self.patterns.matches(&candidate), function.place)
-            {
-                selection.functions.insert(offset);
+        let mut matches = Vec::new();
+        for (index, candidate) in (first..).zip(Pattern::candidates(&trace, first, needs_long_names)) {
+            let Place::Module { offset, .. } = trace.functions[index].place else { continue };
+            let function = (!unresolved.contains(&index)).then_some(offset);
+            for pattern in self.patterns.matching(&candidate) {
+                selection.functions.extend(function);
+                matches.push(Match { pattern, function });
             }
         }
-        selection
+        (selection, matches)
     }
 }

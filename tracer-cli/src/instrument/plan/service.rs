@@ -13,10 +13,11 @@ use tracer_rt::region::Region;
 
 use super::ModuleRefusal;
 use super::cache::Cache;
+use super::outcomes::{Outcome, Outcomes};
 use super::selection::Wanted;
 use crate::binary::{self, Binary, Image, Search};
 use crate::os::System;
-use crate::text::{count, counted, printable, shell_word};
+use crate::text::{count, counted, printable};
 use crate::trace::Module;
 
 /// The thread is woken for each request and at the end, so this is only a precaution.
@@ -29,6 +30,9 @@ const NAMED_MODULES: usize = 5;
 pub struct Report {
     pub remarks: Vec<String>,
     pub warnings: BTreeSet<String>,
+    /// These two are for the trace's status, which has fields of the same names.
+    pub unpatched: Vec<String>,
+    pub untimed_imports: BTreeSet<(String, u64)>,
 }
 
 pub struct Planner {
@@ -38,6 +42,7 @@ pub struct Planner {
     answered: FxHashSet<Request>,
     /// The counts of each plan that was handed out, by its module's path.
     plans: BTreeMap<String, Header>,
+    outcomes: Outcomes,
     report: Report,
 }
 
@@ -50,8 +55,9 @@ impl Planner {
         }
         ensure!(cfg!(target_arch = "x86_64"), "--patch and --library-calls only work on x86-64");
         let (wanted, search) = (wanted.clone(), search.clone());
-        let (answered, plans, report) = Default::default();
-        let mut planner = Planner { wanted, search, cache: Cache::open()?, answered, plans, report };
+        let (answered, plans, outcomes, report) = Default::default();
+        let mut planner =
+            Planner { wanted, search, cache: Cache::open()?, answered, plans, outcomes, report };
         if let Ok(module) = binary::module_at(program)
             && let Ok(image) = Image::open(&module, &planner.search)
             && image.file.section(".interp").is_none()
@@ -99,10 +105,15 @@ impl Planner {
             return Ok(None);
         }
         let binary = Binary::open(module, &self.search).map_err(|problem| anyhow!(problem))?;
-        let (mut selection, image) = (self.wanted.select(module, &binary, is_program), &binary.image);
+        let ((mut selection, matches), image) =
+            (self.wanted.select(module, &binary, is_program), &binary.image);
+        for found in matches.iter().filter(|found| found.function.is_none()) {
+            self.outcomes.add(found.pattern, Outcome::Indirect);
+        }
         if selection.has_functions() && image.has_hooks() {
             let name = printable(&module.file_name()).into_owned();
             self.report.remarks.push(format!("{name} is not patched: {}", ModuleRefusal::HasHooks));
+            matches.iter().for_each(|found| self.outcomes.add(found.pattern, Outcome::Traced));
             selection.all_functions = false;
             selection.functions.clear();
         }
@@ -110,19 +121,27 @@ impl Planner {
             return Ok(None);
         }
         let path = self.cache.path(module, image, &selection);
-        let header = match self.cache.find(&path) {
-            Some(header) => header,
+        let (header, notes) = match self.cache.find(&path) {
+            Some(found) => found,
             None => match super::make(image, &selection) {
                 Ok(planned) => self.cache.store(&path, &planned.file)?,
                 // A wide pattern reaches these in every process.
                 Err(refusal @ (ModuleRefusal::Loader | ModuleRefusal::Unwinder)) => {
                     let name = printable(&module.file_name()).into_owned();
-                    self.report.remarks.push(format!("{name} is not patched: {refusal}"));
+                    self.report.unpatched.push(format!("{name} is not patched: {refusal}"));
                     return Ok(None);
                 }
                 Err(refusal) => return Err(anyhow!("{refusal}")),
             },
         };
+        for found in matches {
+            if let Some(verdict) = found.function.and_then(|address| notes.verdicts.get(&address)) {
+                self.outcomes.add(found.pattern, verdict.map_or(Outcome::Traced, Outcome::Refused));
+            }
+        }
+        self.report
+            .untimed_imports
+            .extend(notes.untimed_slots.iter().map(|&slot| (module.display_path(), slot)));
         self.plans.insert(module.display_path(), header);
         Ok((header.functions.bytes > 0).then_some(path))
     }
@@ -138,19 +157,10 @@ impl Planner {
                 self.report.warnings.insert(explain(&module.file_name(), failure, number));
             }
         }
-        // A file of patterns can have thousands.
-        let idle: Vec<_> =
-            self.wanted.patterns.iter().filter(|it| !it.matched).map(|it| shell_word(&it.text)).collect();
-        if !idle.is_empty() && !self.answered.is_empty() {
-            let more = if idle.len() > NAMED_MODULES { ", ..." } else { "" };
-            self.report.warnings.insert(format!(
-                "--patch matched no function with {}{more}. `tracer-cli inspect --all FILE` lists a binary's functions; \
-                 one that is always inlined has no code of its own",
-                idle[..idle.len().min(NAMED_MODULES)].join(", ")
-            ));
+        if !self.answered.is_empty() {
+            self.report.warnings.extend(self.outcomes.warnings(&self.wanted.patterns));
         }
-        let remarks = summarize(&self.plans, region.header().restored_functions.load(Relaxed));
-        self.report.remarks.extend(remarks);
+        summarize(&self.plans, region.header().restored_functions.load(Relaxed), &mut self.report);
         self.report
     }
 }
@@ -166,7 +176,7 @@ impl Service<'_> {
         drop(Withdraw(self.region));
         let failed = |_| Report {
             warnings: ["the planner failed, so later modules were not patched".into()].into(),
-            remarks: Vec::new(),
+            ..Report::default()
         };
         self.thread.take().map(|thread| thread.join().unwrap_or_else(failed)).unwrap_or_default()
     }
@@ -187,10 +197,10 @@ impl Drop for Withdraw<'_> {
     }
 }
 
-fn summarize(plans: &BTreeMap<String, Header>, restored: u32) -> Vec<String> {
+fn summarize(plans: &BTreeMap<String, Header>, restored: u32, report: &mut Report) {
     let total =
         |field: fn(&Header) -> u32| plans.values().map(|header| u64::from(field(header))).sum::<u64>();
-    let (traced, refused, mut remarks) = (total(|it| it.traced), total(|it| it.refused), Vec::new());
+    let (traced, refused) = (total(|it| it.traced), total(|it| it.refused));
     if traced + refused > 0 {
         let with_functions = plans.iter().filter(|(_, header)| header.traced + header.refused > 0);
         let names: Vec<_> = with_functions.map(|(path, _)| printable(crate::text::file_name(path))).collect();
@@ -203,7 +213,8 @@ fn summarize(plans: &BTreeMap<String, Header>, restored: u32) -> Vec<String> {
             0 => "none left out".to_owned(),
             _ => format!("{} left out; `tracer-cli inspect --all FILE` says why", count(refused)),
         };
-        remarks.push(format!("patched {} of {modules}, {left_out}", counted(traced, "function")));
+        let lines = if refused > 0 { &mut report.unpatched } else { &mut report.remarks };
+        lines.push(format!("patched {} of {modules}, {left_out}", counted(traced, "function")));
     }
     let (timed, untimed, unread) =
         (total(|it| it.timed_calls), total(|it| it.untimed_calls), total(|it| it.unread));
@@ -216,12 +227,14 @@ fn summarize(plans: &BTreeMap<String, Header>, restored: u32) -> Vec<String> {
             remark +=
                 &format!("; those of {} that cannot be patched are left out", counted(unread, "function"));
         }
-        remarks.push(remark);
+        let lines = if unread > 0 { &mut report.unpatched } else { &mut report.remarks };
+        lines.push(remark);
     }
     if restored > 0 {
-        remarks.push(format!("put back the original code of {}", counted(restored.into(), "muted function")));
+        report
+            .remarks
+            .push(format!("put back the original code of {}", counted(restored.into(), "muted function")));
     }
-    remarks
 }
 
 fn explain(module: &str, failure: Failure, number: u64) -> String {

@@ -1,0 +1,44 @@
+//! A trace says what patching could not trace or time. Each test records twice, as the second plan comes from the cache.
+
+use super::{host, record, with_shapes};
+
+#[test]
+fn readers_name_the_library_calls_that_are_not_timed() {
+    let sandbox = host("gcc", &[], &[]);
+    let warning = "the times of free are not measured";
+    for _ in 0..2 {
+        record(&sandbox, "--library-calls -- ./program").ok().says(warning);
+    }
+    for command in ["report", "tree", "replay", "flamegraph", "info"] {
+        sandbox.cli(&[command]).ok().says(warning);
+    }
+    assert!(sandbox.json(&["report"])["warnings"].to_string().contains(warning));
+}
+
+#[test]
+fn readers_count_the_functions_that_were_not_patched() {
+    let sandbox = with_shapes("shapes.c", &[]);
+    for _ in 0..2 {
+        let ran = record(&sandbox, "--patch -- ./program").clean();
+        assert_eq!(ran.stderr.matches("7 left out").count(), 1, "{ran:#?}");
+    }
+    for command in ["report", "info"] {
+        sandbox.cli(&[command]).clean().says("7 left out");
+        assert!(sandbox.json(&[command])["warnings"].to_string().contains("7 left out"));
+    }
+}
+
+#[test]
+fn a_pattern_that_traces_nothing_is_given_its_cause() {
+    let sandbox = with_shapes("shapes.c", &[]);
+    let refused = "--patch=refused_computed is wholly untraced: it has a jump whose targets cannot be listed";
+    for _ in 0..2 {
+        let ran = record(&sandbox, "--patch=main --patch=refused_computed --patch=gettimeofday -- ./program");
+        let ran = ran
+            .ok()
+            .says(refused)
+            .says("--patch=gettimeofday is wholly untraced: it is an indirect function");
+        assert!(!ran.stderr.contains("matched no function") && !ran.stderr.contains("=main"), "{ran:#?}");
+    }
+    sandbox.cli(&["report"]).ok().says(refused);
+}
