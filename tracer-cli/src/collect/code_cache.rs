@@ -1,7 +1,7 @@
 //! A worker's own memory of what the registry has said, so that it seldom needs the registry's lock.
 
 use super::registry::Registry;
-use crate::stacks::{Code, Known, Moment};
+use crate::stacks::{Code, FunctionCode, EventOrigin};
 use crate::trace::FunctionId;
 
 const ENTRIES: usize = 1 << 13;
@@ -10,7 +10,7 @@ const ENTRIES: usize = 1 << 13;
 struct Entry {
     address: u64,
     layout: u32,
-    known: Known,
+    known: FunctionCode,
 }
 
 pub struct CodeCache {
@@ -51,7 +51,7 @@ impl Code for Lookup<'_, '_> {
     }
 
     #[inline(always)]
-    fn function(&mut self, address: u64) -> Known {
+    fn function(&mut self, address: u64) -> FunctionCode {
         let index = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - ENTRIES.ilog2())) as usize;
         let (entry, layout) = (&mut self.cache.entries[index], self.layout);
         if entry.address != address || entry.layout != layout {
@@ -60,7 +60,7 @@ impl Code for Lookup<'_, '_> {
         entry.known
     }
 
-    fn generated(&mut self, address: u64, at: Moment) -> (Known, u64) {
+    fn generated(&mut self, address: u64, at: EventOrigin) -> (FunctionCode, u64) {
         let is_current = std::mem::replace(&mut self.cache.has_jit_names, true);
         let (id, until) = self.registry.with(|functions| {
             if !is_current {
@@ -68,7 +68,7 @@ impl Code for Lookup<'_, '_> {
             }
             functions.generated(self.layout, address, at)
         });
-        (Known { id, ..Known::default() }, until)
+        (FunctionCode { id, ..FunctionCode::default() }, until)
     }
 
     fn generated_until(&mut self, function: FunctionId, ns: u64) {

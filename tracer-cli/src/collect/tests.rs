@@ -242,7 +242,7 @@ fn a_sweep_reads_quiet_rings_and_ends_while_a_busy_one_goes_on() {
 fn a_function_has_one_id_and_its_record_is_ready_before_anyone_has_that() {
     let run = Run::new();
     let context = run.context();
-    let at = crate::stacks::Moment { pid: 1, ticks: 0, ns: 0 };
+    let at = crate::stacks::EventOrigin { pid: 1, ticks: 0, ns: 0 };
     let id_of = |address| context.registry.with(|functions| functions.generated(0, address, at).0);
     let ids = std::thread::scope(|scope| {
         [(); 3].map(|()| scope.spawn(|| Vec::from_iter((1..=100).map(id_of)))).map(|it| it.join().unwrap())

@@ -5,7 +5,7 @@ use tracer_rt::record::{JUMP_POINT, Slot, Sp, UNKNOWN};
 use tracer_rt::rules::{self, OpenFrame};
 use tracer_rt::shadow;
 
-use super::{Code, Feed, MAX_DEPTH, Open, Output, Rebuilder, emit};
+use super::{Code, Feed, MAX_DEPTH, OpenCall, Output, Rebuilder, emit};
 use crate::trace::{Ending, Note, Origin};
 
 impl Rebuilder {
@@ -40,7 +40,7 @@ impl Rebuilder {
             Mark::JumpPoint(sp)
                 if !rules::repeats_jump_point(&self.frames, Sp::of(sp)) && self.frames.len() < MAX_DEPTH =>
             {
-                self.frames.push(Open::placeholder(JUMP_POINT, 0, Sp::of(sp)));
+                self.frames.push(OpenCall::placeholder(JUMP_POINT, 0, Sp::of(sp)));
             }
             Mark::Jump(sp) => {
                 self.unwind_to(rules::after_jump(&self.frames, sp, self.alt), Ending::Unwound, feed.out)
@@ -127,14 +127,14 @@ impl Rebuilder {
             let slot = Slot { value: frame.value, tag: frame.sp.0.into() };
             // The code of an open frame is still there.
             let (known, _) = self.identify(slot.at(self.sync.ticks), feed.code, feed.timebase);
-            let mut open = Open::entered(slot, known, frame.since.saturating_sub(feed.timebase.start_ns));
+            let mut open = OpenCall::entered(slot, known, frame.since.saturating_sub(feed.timebase.start_ns));
             open.older = frame.flags & shadow::Frame::OLDER != 0 || origin == Origin::Inherited;
             open.doubted = frame.flags & shadow::Frame::LANDED != 0 && feed.code.skips_exits(open.function);
             // The writer cannot read code, so it may have kept frames that this one shows to be dead.
             self.frames.truncate(self.depth_for_entry(&open, known));
             self.frames.push(open);
         } else {
-            self.frames.push(Open::placeholder(frame.function(), frame.since, frame.sp));
+            self.frames.push(OpenCall::placeholder(frame.function(), frame.since, frame.sp));
         }
     }
 }

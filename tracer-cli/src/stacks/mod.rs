@@ -21,7 +21,7 @@ use tracer_rt::rules::{self, AltStack, OpenFrame};
 use tracer_rt::shadow;
 
 pub use plain::Scratch;
-pub use ports::{Code, Discard, Known, Moment, Output, Shape};
+pub use ports::{Code, Discard, FunctionCode, EventOrigin, Output, CodeKind};
 
 use crate::trace::{Ending, Frame, FunctionId, Note, Origin, UNKNOWN_FUNCTION};
 use observed::Probing;
@@ -33,7 +33,7 @@ pub const MAX_DEPTH: usize = 4 << 20;
 static CHECKS_EXITS: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TRACER_CHECK_EXITS").is_some());
 
 #[derive(Clone, Copy, Debug)]
-struct Open {
+struct OpenCall {
     function: u64,
     /// When it was entered. For an unknown frame, how many callers it stands for.
     since: u64,
@@ -48,7 +48,7 @@ struct Open {
     probing: Probing,
 }
 
-impl OpenFrame for Open {
+impl OpenFrame for OpenCall {
     fn function(&self) -> u64 {
         self.function
     }
@@ -72,7 +72,7 @@ pub struct Timebase {
 /// Rebuilds the stacks of one ring, chunk by chunk.
 #[derive(Default)]
 pub struct Rebuilder {
-    frames: Vec<Open>,
+    frames: Vec<OpenCall>,
     thread: Option<(u32, u32)>,
     sync: Reading,
     layout: u32,
@@ -219,8 +219,8 @@ impl Rebuilder {
         self.time = now;
     }
 
-    fn moment(&self, clock: u32, timebase: Timebase) -> Moment {
-        Moment {
+    fn moment(&self, clock: u32, timebase: Timebase) -> EventOrigin {
+        EventOrigin {
             pid: self.thread.map_or(0, |(pid, _)| pid),
             ticks: self.ticks_of(clock),
             ns: self.sync.resolve(clock, timebase.rate).saturating_sub(timebase.start_ns),
@@ -229,9 +229,9 @@ impl Rebuilder {
 
     /// The function that an entry is of, and for generated code the tick until which its address means that.
     #[inline(always)]
-    fn identify(&self, slot: Slot, code: &mut impl Code, timebase: Timebase) -> (Known, Option<u64>) {
+    fn identify(&self, slot: Slot, code: &mut impl Code, timebase: Timebase) -> (FunctionCode, Option<u64>) {
         let known = code.function(slot.function());
-        if known.shape != Shape::Generated {
+        if known.kind != CodeKind::Generated {
             return (known, None);
         }
         let (known, until) = code.generated(slot.function(), self.moment(slot.clock(), timebase));
@@ -247,7 +247,7 @@ impl Rebuilder {
             return (self.caller, self.hook_site) = (None, None);
         }
         let (known, _) = self.identify(slot, feed.code, feed.timebase);
-        let open = Open::entered(slot, known, self.time);
+        let open = OpenCall::entered(slot, known, self.time);
         self.repair_before_entry(&open, known, ahead, feed);
         self.frames.push(open);
         feed.out.enter(Frame::called(known.id, self.time));
@@ -293,19 +293,19 @@ impl Rebuilder {
     }
 }
 
-fn emit(open: &Open, time: u64, origin: Origin, out: &mut impl Output) {
+fn emit(open: &OpenCall, time: u64, origin: Origin, out: &mut impl Output) {
     if open.function != JUMP_POINT {
         out.enter(Frame { origin, ..open.to_frame(time) });
     }
 }
 
-impl Open {
+impl OpenCall {
     #[inline(always)]
-    fn entered(slot: Slot, known: Known, since: u64) -> Open {
+    fn entered(slot: Slot, known: FunctionCode, since: u64) -> OpenCall {
         let inlined =
-            known.shape != Shape::Unread && (!known.is_own_entry(slot) || known.shape == Shape::Span);
+            known.kind != CodeKind::Unread && (!known.is_own_entry(slot) || known.kind == CodeKind::Span);
         let (function, sp, site) = (slot.function(), slot.sp(), slot.site());
-        Open {
+        OpenCall {
             function,
             since,
             sp,
@@ -324,8 +324,8 @@ impl Open {
         self.site == self.function as u16 && !self.inlined
     }
 
-    fn placeholder(function: u64, since: u64, sp: Sp) -> Open {
-        Open {
+    fn placeholder(function: u64, since: u64, sp: Sp) -> OpenCall {
+        OpenCall {
             function,
             since,
             sp,

@@ -8,7 +8,7 @@ use tracer_rt::record::{JUMP_POINT, Slot, Sp, UNKNOWN};
 use tracer_rt::shadow;
 
 use super::repair::SAME_STACK;
-use super::{Known, MAX_DEPTH, Open, Output, Rebuilder, Shape, emit};
+use super::{FunctionCode, MAX_DEPTH, OpenCall, Output, Rebuilder, CodeKind, emit};
 use crate::kernel::{Action, OffCpu, ThreadEvent, ThreadEventKind};
 use crate::trace::{Ending, Frame, FunctionId, Note, Origin};
 
@@ -24,7 +24,7 @@ pub(super) enum Probing {
     Leaving,
 }
 
-impl Open {
+impl OpenCall {
     /// The low half of a probed frame's stack pointer at its entry. Calls need not keep the stack aligned, so
     /// `site` holds the bits that `sp` lacks.
     fn exact_sp(&self) -> u32 {
@@ -77,7 +77,7 @@ impl Rebuilder {
             ThreadEventKind::Probe { id, sp, action } => self.probe(id, sp, action, out),
             ThreadEventKind::Gap => self.forget_probes(out),
         }
-        if self.lacks_callers && matches!(self.frames[..], [Open { function: UNKNOWN, .. }]) {
+        if self.lacks_callers && matches!(self.frames[..], [OpenCall { function: UNKNOWN, .. }]) {
             self.unwind_to(0, Ending::Cut, out);
         }
     }
@@ -110,8 +110,8 @@ impl Rebuilder {
                 }
                 self.admit_unknown_callers(sp, out);
                 let (site, probing) = (sp as u16 & 0xf, Probing::Opened);
-                let open = Open::placeholder(function, self.time, Sp::of(sp));
-                self.frames.push(Open { id, site, probing, older: false, ..open });
+                let open = OpenCall::placeholder(function, self.time, Sp::of(sp));
+                self.frames.push(OpenCall { id, site, probing, older: false, ..open });
                 out.enter(Frame::called(id, self.time));
                 out.note(self.time, Note::Arguments(arguments));
             }
@@ -147,7 +147,7 @@ impl Rebuilder {
 
     fn admit_unknown_callers(&mut self, sp: u64, out: &mut impl Output) {
         if self.lacks_callers && self.frames.is_empty() {
-            self.frames.push(Open::placeholder(UNKNOWN, shadow::Frame::UNCOUNTED, Sp::of(sp).plus(16)));
+            self.frames.push(OpenCall::placeholder(UNKNOWN, shadow::Frame::UNCOUNTED, Sp::of(sp).plus(16)));
             emit(&self.frames[0], self.time, Origin::Restored, out);
         }
     }
@@ -159,8 +159,8 @@ impl Rebuilder {
 
     /// Ends the frames that were entered deeper in the stack than `sp`.
     fn unwind_below(&mut self, sp: u64, ending: Ending, out: &mut impl Output) {
-        let here = Open::placeholder(0, 0, Sp::of(sp));
-        let mut depth = self.depth_for_entry(&here, Known { shape: Shape::Prologue, ..Known::default() });
+        let here = OpenCall::placeholder(0, 0, Sp::of(sp));
+        let mut depth = self.depth_for_entry(&here, FunctionCode { kind: CodeKind::Prologue, ..FunctionCode::default() });
         while let Some(top) = self.frames[..depth].last()
             && top.probing != Probing::Nothing
             && self.alt.contains(top.sp) == self.alt.contains(here.sp)
@@ -173,7 +173,7 @@ impl Rebuilder {
 
     /// Cuts the calls whose returns may have been lost. The calls inside them go on.
     fn forget_probes(&mut self, out: &mut impl Output) {
-        if let Some(first) = self.frames.iter().position(Open::is_only_probed) {
+        if let Some(first) = self.frames.iter().position(OpenCall::is_only_probed) {
             let inner = self.frames[first..].to_vec();
             self.unwind_to(first, Ending::Cut, out);
             self.frames.extend(inner.into_iter().filter(|frame| !frame.is_only_probed()));
@@ -215,12 +215,12 @@ impl Rebuilder {
     }
 
     /// The frames that stay whatever a list says. Those of a coroutine that is left cannot be had back.
-    pub(super) fn unlisted_frames(&self, cause: Cause) -> Vec<Open> {
+    pub(super) fn unlisted_frames(&self, cause: Cause) -> Vec<OpenCall> {
         self.frames.iter().filter(|frame| cause != Cause::Switch && frame.is_only_probed()).copied().collect()
     }
 
     /// Puts them back among the listed frames, by their stack pointers.
-    pub(super) fn restore_unlisted(&mut self, unlisted: Vec<Open>) {
+    pub(super) fn restore_unlisted(&mut self, unlisted: Vec<OpenCall>) {
         if unlisted.is_empty() {
             return;
         }

@@ -23,7 +23,7 @@ pub struct Hook {
 
 /// The calls that were entered within a stretch.
 #[derive(Default)]
-struct Open {
+struct OpenCalls {
     functions: Vec<u64>,
     /// Entries past [`MAX_DEPTH`] that have not exited.
     too_deep: u64,
@@ -42,7 +42,7 @@ enum Exit {
     TooDeep,
 }
 
-impl Open {
+impl OpenCalls {
     /// Returns whether the call is kept.
     #[inline(always)]
     fn enter(&mut self, function: u64) -> bool {
@@ -93,7 +93,7 @@ impl Callers {
 
 #[derive(Default)]
 pub struct Lookahead {
-    open: Open,
+    open: OpenCalls,
     pub callers: Callers,
 }
 
@@ -114,7 +114,7 @@ impl Lookahead {
 
 #[derive(Default)]
 pub struct Stretch {
-    open: Open,
+    open: OpenCalls,
     /// How many frames from before it are on the stack, and whether an unknown one stands outside those.
     callers: usize,
     has_unknown: bool,
@@ -129,7 +129,7 @@ impl Stretch {
     pub fn begin(time: u64, has_unknown: bool, callers: &[FunctionId], out: &mut impl Sink) -> Stretch {
         let frames = has_unknown.then_some(UNKNOWN_FUNCTION).into_iter().chain(callers.iter().copied());
         frames.for_each(|function| out.enter(restored(function, time)));
-        Stretch { open: Open::default(), callers: callers.len(), has_unknown }
+        Stretch { open: OpenCalls::default(), callers: callers.len(), has_unknown }
     }
 
     /// Whether no known frame is open.

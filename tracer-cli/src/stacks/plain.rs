@@ -8,7 +8,7 @@ use tracer_rt::clock::Rate;
 use tracer_rt::record::{ENTRY, EXIT, Slot, Sp, UNKNOWN};
 
 use super::gaps::short_gaps;
-use super::{Code, Feed, Known, MAX_DEPTH, Open, Output, Probing, Rebuilder, Shape};
+use super::{Code, Feed, FunctionCode, MAX_DEPTH, OpenCall, Output, Probing, Rebuilder, CodeKind};
 use crate::trace::{Frame, FunctionId, PlainCalls};
 
 const SITES: usize = 1 << 13;
@@ -60,8 +60,8 @@ fn site_index(value: u64) -> usize {
 }
 
 impl Site {
-    fn new(slot: Slot, layout: u32, known: Known) -> Option<Site> {
-        let in_prologue = known.shape == Shape::Prologue && known.is_own_entry(slot);
+    fn new(slot: Slot, layout: u32, known: FunctionCode) -> Option<Site> {
+        let in_prologue = known.kind == CodeKind::Prologue && known.is_own_entry(slot);
         let clearance = if in_prologue { known.frame_bytes.div_ceil(16).try_into().ok()? } else { i16::MIN };
         Some(Site { value: slot.value, layout, token: PlainCalls::call_token(known.id)?, clearance })
     }
@@ -225,7 +225,7 @@ impl Rebuilder {
                 self.identify(slot, feed.code, feed.timebase).0,
                 origin.wrapping_add(rate.scale(slot.clock())),
             );
-            self.frames.push(Open::entered(slot, known, start));
+            self.frames.push(OpenCall::entered(slot, known, start));
             scratch.calls.opened.push(Frame::called(known.id, start));
         }
         scratch.calls.end(self.time, walk.index, depth - lowest);

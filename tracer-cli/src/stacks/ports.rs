@@ -9,18 +9,18 @@ use crate::trace::{Ending, Frame, FunctionId, Note, Sink};
 
 /// What the code of a function says about its entries.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Known {
+pub struct FunctionCode {
     pub id: FunctionId,
     /// The site of the hook call in its own prologue. Entries from other sites are inlined copies.
     pub site: u16,
-    pub shape: Shape,
+    pub kind: CodeKind,
     /// At least this many bytes lie between its caller's stack pointer and its own at that call.
     pub frame_bytes: u32,
     /// Whether it stands for the calls of a function in another module, as `--library-calls` reports them.
     pub is_library_call: bool,
 }
 
-impl Known {
+impl FunctionCode {
     /// Whether an entry comes from the function's own prologue. A stub there has a second site, which is the function's
     /// very address, for when the stack is misaligned.
     #[inline(always)]
@@ -31,7 +31,7 @@ impl Known {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Shape {
+pub enum CodeKind {
     /// The code could not be read.
     #[default]
     Unread,
@@ -43,7 +43,7 @@ pub enum Shape {
 
 /// Where and when an event happened.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct EventOrigin {
     pub pid: u32,
     pub ticks: u64,
     /// Since the start of the run.
@@ -53,10 +53,10 @@ pub struct Moment {
 /// The traced program, as far as rebuilding needs it. Addresses are under the last layout that was set.
 pub trait Code {
     fn set_layout(&mut self, layout: u32);
-    fn function(&mut self, address: u64) -> Known;
+    fn function(&mut self, address: u64) -> FunctionCode;
     /// The function that was at `address` then, and the tick until which it stayed at least.
-    fn generated(&mut self, _address: u64, _at: Moment) -> (Known, u64) {
-        (Known::default(), u64::MAX)
+    fn generated(&mut self, _address: u64, _at: EventOrigin) -> (FunctionCode, u64) {
+        (FunctionCode::default(), u64::MAX)
     }
     /// Says that calls of a generated function went on until `ns` at most.
     fn generated_until(&mut self, _function: FunctionId, _ns: u64) {}

@@ -10,7 +10,7 @@ use tracer_rt::mark::Mark;
 use tracer_rt::record::{ENTRY, EXIT, JUMP_POINT, Slot, Sp, UNKNOWN, span_name};
 use tracer_rt::rules;
 
-use super::{Code, Feed, Known, Open, Output, Rebuilder, Shape};
+use super::{Code, Feed, FunctionCode, OpenCall, Output, Rebuilder, CodeKind};
 use crate::trace::Ending;
 
 const LOOKAHEAD: usize = 2048;
@@ -19,9 +19,9 @@ pub(super) const SAME_STACK: i32 = 256 << 20;
 
 impl Rebuilder {
     /// The depth of the frames that can be callers of `entered`: their stack pointers are at or above its caller's.
-    pub(super) fn depth_for_entry(&self, entered: &Open, known: Known) -> usize {
+    pub(super) fn depth_for_entry(&self, entered: &OpenCall, known: FunctionCode) -> usize {
         let (caller_sp, mut depth) = (entered.sp.plus(known.frame_bytes), self.frames.len());
-        if entered.inlined || known.shape != Shape::Prologue {
+        if entered.inlined || known.kind != CodeKind::Prologue {
             return depth;
         }
         let may_be_callee = !entered.is_library_call && known.frame_bytes > 0;
@@ -48,27 +48,27 @@ impl Rebuilder {
 
     pub(super) fn repair_before_entry(
         &mut self,
-        entered: &Open,
-        known: Known,
+        entered: &OpenCall,
+        known: FunctionCode,
         ahead: &[Slot],
         feed: &mut Feed<impl Code, impl Output>,
     ) {
         let (caller, hook_site) = (self.caller.take(), self.hook_site.take());
         let depth = self.depth_for_entry(entered, known);
-        let future = Future { slots: ahead, lap: feed.lap, entered: Some(entered) };
-        if depth < self.frames.len() && !self.returns_above(depth, future) {
+        let ahead = SlotsAhead { slots: ahead, lap: feed.lap, entered: Some(entered) };
+        if depth < self.frames.len() && !self.returns_above(depth, ahead) {
             self.unwind_to(depth, Ending::Guessed, feed.out);
             // If that was an exception, no landing was seen.
             let first = self.first_inlined();
             if self.frames.get(first).is_some_and(|frame| feed.code.skips_exits(frame.function)) {
-                self.guess(first, false, future, feed.out);
+                self.guess(first, false, ahead, feed.out);
             }
         } else if self.frames.last().is_some_and(|top| top.doubted)
             && let Some(address) = if entered.inlined { hook_site } else { caller }
         {
             let mut chain = feed.code.inline_chain(address);
             chain.truncate(chain.len().saturating_sub(usize::from(entered.inlined)));
-            self.settle(&chain, address, future, feed);
+            self.settle(&chain, address, ahead, feed);
         }
     }
 
@@ -85,7 +85,7 @@ impl Rebuilder {
             return self.guess(
                 first,
                 in_host,
-                Future { slots: ahead, lap: feed.lap, entered: None },
+                SlotsAhead { slots: ahead, lap: feed.lap, entered: None },
                 feed.out,
             );
         }
@@ -96,7 +96,7 @@ impl Rebuilder {
     pub(super) fn catch(&mut self, address: u64, ahead: &[Slot], feed: &mut Feed<impl Code, impl Output>) {
         if self.frames.last().is_some_and(|top| top.doubted) {
             let chain = feed.code.inline_chain(address);
-            if self.settle(&chain, address, Future { slots: ahead, lap: feed.lap, entered: None }, feed) {
+            if self.settle(&chain, address, SlotsAhead { slots: ahead, lap: feed.lap, entered: None }, feed) {
                 self.frames
                     .iter_mut()
                     .rev()
@@ -109,7 +109,7 @@ impl Rebuilder {
     /// For frames that the writer has listed, and of which it could not tell whether they were unwound.
     pub(super) fn doubt_listed(&mut self, ahead: &[Slot], lap: u64) {
         let Some(first) = self.frames.iter().position(|frame| frame.doubted) else { return };
-        let exits = Future { slots: ahead, lap, entered: None }.exits();
+        let exits = SlotsAhead { slots: ahead, lap, entered: None }.exits();
         let mut tail = self.frames.split_off(first);
         // What exits ahead is alive for certain. The rest is shown as unknown, rather than perhaps wrongly.
         for frame in tail.iter_mut().filter(|frame| frame.doubted && !exits.contains(&frame.function)) {
@@ -142,7 +142,7 @@ impl Rebuilder {
         &mut self,
         chain: &[String],
         address: u64,
-        future: Future,
+        ahead: SlotsAhead,
         feed: &mut Feed<impl Code, impl Output>,
     ) -> bool {
         let first = self.frames.iter().rposition(|frame| !frame.doubted).map_or(0, |index| index + 1);
@@ -154,23 +154,23 @@ impl Rebuilder {
         let shares_code = outermost.is_some_and(|(around, own)| {
             around.len() > 1 && around.first() == chain.first() && around.last() == own.first()
         });
-        let mut name_of = |frame: &Open| feed.code.inline_chain(frame.function + 1).into_iter().next();
+        let mut name_of = |frame: &OpenCall| feed.code.inline_chain(frame.function + 1).into_iter().next();
         let host = self.frames[..first].iter().rev().find(|frame| !frame.inlined && frame.function > UNKNOWN);
         let in_host = shares_code
             || chain.first().is_some_and(|name| host.and_then(&mut name_of).as_ref() == Some(name));
-        if !in_host && (!self.landed_in_host || chain.is_empty() || future.entered.is_some()) {
-            let exiting = future.entered.is_none() && self.landed_in_host;
-            self.guess(first, exiting, future, feed.out);
+        if !in_host && (!self.landed_in_host || chain.is_empty() || ahead.entered.is_some()) {
+            let exiting = ahead.entered.is_none() && self.landed_in_host;
+            self.guess(first, exiting, ahead, feed.out);
             return exiting;
         }
         let mut active = chain[1..].iter();
-        let is_dead = |frame: &Open| {
+        let is_dead = |frame: &OpenCall| {
             span_name(frame.function).is_none()
                 && name_of(frame).is_some_and(|name| !active.any(|it| *it == name))
         };
         let depth =
             self.frames[first..].iter().position(is_dead).map_or(self.frames.len(), |index| first + index);
-        if !self.returns_above(depth, future) {
+        if !self.returns_above(depth, ahead) {
             self.unwind_to(depth, Ending::Unwound, feed.out);
         }
         true
@@ -178,12 +178,12 @@ impl Rebuilder {
 
     /// Drops those of the frames from `first` on that the next exit passes over; all of them, if there is no
     /// such exit in sight and `likely_dead`.
-    fn guess(&mut self, first: usize, likely_dead: bool, future: Future, out: &mut impl Output) {
+    fn guess(&mut self, first: usize, likely_dead: bool, ahead: SlotsAhead, out: &mut impl Output) {
         let suspects = &self.frames[first..];
-        let again = |entered: &Open| {
+        let again = |entered: &OpenCall| {
             suspects.iter().position(|it| (it.function, it.site) == (entered.function, entered.site))
         };
-        let alive = future.entered.and_then(again).or_else(|| match future.next_exit() {
+        let alive = ahead.entered.and_then(again).or_else(|| match ahead.next_exit() {
             Some(function) => {
                 Some(suspects.iter().rposition(|it| it.function == function).map_or(0, |index| index + 1))
             }
@@ -193,11 +193,11 @@ impl Rebuilder {
     }
 
     /// Whether the next exit shows that a frame above `depth` is alive after all.
-    fn returns_above(&self, depth: usize, future: Future) -> bool {
+    fn returns_above(&self, depth: usize, ahead: SlotsAhead) -> bool {
         let (kept, dropped) = self.frames.split_at(depth);
         let survivor =
             kept.iter().rev().find(|frame| frame.function != JUMP_POINT).map(|frame| frame.function);
-        let next = (!dropped.is_empty()).then(|| future.next_exit()).flatten();
+        let next = (!dropped.is_empty()).then(|| ahead.next_exit()).flatten();
         next.is_some_and(|function| {
             Some(function) != survivor && dropped.iter().any(|frame| frame.function == function)
         })
@@ -206,14 +206,14 @@ impl Rebuilder {
 
 /// The slots after the present one, as far as its chunk goes.
 #[derive(Clone, Copy)]
-struct Future<'a> {
+struct SlotsAhead<'a> {
     slots: &'a [Slot],
     lap: u64,
     /// The present slot, if it is an entry.
-    entered: Option<&'a Open>,
+    entered: Option<&'a OpenCall>,
 }
 
-impl Future<'_> {
+impl SlotsAhead<'_> {
     /// The functions that exit without having been entered from here on.
     fn exits(self) -> Vec<u64> {
         self.scan(usize::MAX)

@@ -1,6 +1,6 @@
 //! 64-bit Arm, on Linux.
 
-pub mod generated;
+pub mod jit;
 mod hooks;
 pub mod linux;
 mod memory;

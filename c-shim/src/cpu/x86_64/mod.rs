@@ -1,7 +1,7 @@
 //! x86-64.
 
 #[cfg(target_os = "linux")]
-pub mod generated;
+pub mod jit;
 #[cfg(target_os = "linux")]
 pub mod linux;
 #[cfg(target_os = "linux")]

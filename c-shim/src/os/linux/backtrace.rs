@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 use super::elf::{find_module, with_module_at};
 use super::symbol_table::{MappedFile, path_of};
 use super::{jit, modules, real, say, sys};
-use crate::cpu::generated::{Registers, call_as_if_interrupting};
+use crate::cpu::jit::{Registers, call_as_if_interrupting};
 use crate::process;
 use crate::text::{Path, Printable};
 

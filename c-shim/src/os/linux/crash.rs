@@ -10,7 +10,7 @@ use tracer_rt::settings::{CRASH_VARIABLE, signal_name};
 
 use super::backtrace::{self, Stack};
 use super::{System, c_library, clock, complain, environment, jit, modules, real, sys};
-use crate::cpu::generated::Registers;
+use crate::cpu::jit::Registers;
 use crate::cpu::linux::Context;
 use crate::process;
 use crate::text::Printable;

@@ -296,7 +296,7 @@ pub unsafe fn write_code(address: usize, code: &[u8]) -> bool {
     unsafe {
         if raw!(MPROTECT, page, len, 7).is_ok() {
             (address as *mut u8).copy_from_nonoverlapping(code.as_ptr(), code.len());
-            crate::cpu::generated::publish_code(address, code.len());
+            crate::cpu::jit::publish_code(address, code.len());
             let _ = raw!(MPROTECT, page, len, 5);
             return true;
         }

@@ -15,7 +15,7 @@ use tracer_rt::log::Kind;
 use tracer_rt::region::Region;
 use tracer_rt::stackmap;
 
-use crate::stacks::Moment;
+use crate::stacks::EventOrigin;
 use crate::text::demangle::OR;
 use crate::trace::{Function, FunctionId, Place, Record, Status};
 use crate::{os, text};
@@ -154,7 +154,7 @@ impl<'a> JitNames<'a> {
     pub fn identify(
         &mut self,
         address: u64,
-        at: Moment,
+        at: EventOrigin,
         mut functions: FunctionTable,
     ) -> (Option<FunctionId>, u64) {
         let known =
@@ -188,7 +188,7 @@ impl<'a> JitNames<'a> {
     fn by_files(
         &mut self,
         address: u64,
-        at: Moment,
+        at: EventOrigin,
         functions: &mut FunctionTable,
     ) -> Option<(Option<FunctionId>, u64)> {
         let folders = self.folders.get_or_insert_with(|| folders_of(self.region));

@@ -14,7 +14,7 @@ use super::probes::ProbeIds;
 use super::{Verdicts, logged_name};
 use crate::binary::{Binaries, Binary, Search};
 use crate::collect::jit::{FunctionTable, JitNames};
-use crate::stacks::{Known, Moment, Shape};
+use crate::stacks::{FunctionCode, EventOrigin, CodeKind};
 use crate::trace::{Crash, CrashFrame, Function, FunctionId, Module, Place, Record, Trace};
 
 /// Past this many, layouts and inline chains are forgotten and worked out again when needed.
@@ -40,7 +40,7 @@ pub struct Functions<'a> {
     binaries: Binaries,
     is_reading_a_binary: Arc<AtomicBool>,
     /// With what the code says, once it has been read. The site there counts from the start of the function.
-    pub(super) ids: FxHashMap<Place, (FunctionId, Option<Known>)>,
+    pub(super) ids: FxHashMap<Place, (FunctionId, Option<FunctionCode>)>,
     spans: FxHashMap<String, FunctionId>,
     pub(super) probes: ProbeIds,
     next_function: FunctionId,
@@ -191,19 +191,19 @@ impl<'a> Functions<'a> {
         function
     }
 
-    pub fn function(&mut self, layout: u32, address: u64) -> Known {
+    pub fn function(&mut self, layout: u32, address: u64) -> FunctionCode {
         if let Some(name) = span_name(address) {
             let name = logged_name(self.region, name);
             let span = || Function { symbol: Some(name.clone()), place: Place::Span, ..Function::default() };
             let id = self.spans.get(&name).copied().unwrap_or_else(|| self.add(span()));
             self.spans.insert(name, id);
-            return Known { id, shape: Shape::Span, ..Known::default() };
+            return FunctionCode { id, kind: CodeKind::Span, ..FunctionCode::default() };
         }
         let address = self.past_plt(layout, address).unwrap_or(address);
         let place = self.place(layout, address);
         // Some engines put their code in a static array.
         if matches!(place, Place::Address(_)) || self.with_binary(place, Binary::is_data) == Some(true) {
-            return Known { shape: Shape::Generated, ..Known::default() };
+            return FunctionCode { kind: CodeKind::Generated, ..FunctionCode::default() };
         }
         self.at_place(place, address)
     }
@@ -221,32 +221,32 @@ impl<'a> Functions<'a> {
         })
     }
 
-    fn at_place(&mut self, place: Place, address: u64) -> Known {
+    fn at_place(&mut self, place: Place, address: u64) -> FunctionCode {
         let known = match self.ids.get(&place).copied() {
             Some((_, Some(known))) => known,
             listed => {
                 let id = listed.map_or_else(|| self.add_at(place), |(id, _)| id);
                 let read = |binary: &Binary, offset: u64| {
                     let prologue = binary.prologue(offset)?;
-                    Some(Known {
+                    Some(FunctionCode {
                         id,
                         site: (prologue.site - offset) as u16,
-                        shape: Shape::Prologue,
+                        kind: CodeKind::Prologue,
                         frame_bytes: prologue.frame_bytes,
                         is_library_call: binary.is_import(offset),
                     })
                 };
                 let known =
-                    self.with_binary(place, read).flatten().unwrap_or(Known { id, ..Known::default() });
+                    self.with_binary(place, read).flatten().unwrap_or(FunctionCode { id, ..FunctionCode::default() });
                 self.ids.insert(place, (id, Some(known)));
                 known
             }
         };
-        Known { site: known.site.wrapping_add(address as u16), ..known }
+        FunctionCode { site: known.site.wrapping_add(address as u16), ..known }
     }
 
     /// The generated function that was at `address` then, and the tick until which it stayed at least.
-    pub fn generated(&mut self, layout: u32, address: u64, at: Moment) -> (FunctionId, u64) {
+    pub fn generated(&mut self, layout: u32, address: u64, at: EventOrigin) -> (FunctionId, u64) {
         let table = FunctionTable { next: &mut self.next_function, records: &mut self.records };
         let (id, until) = self.jit_names.identify(address, at, table);
         let id = id.unwrap_or_else(|| {

@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
 
-use crate::cpu::generated::Registers;
+use crate::cpu::jit::Registers;
 use crate::cpu::linux::Context;
 use crate::os::linux::backtrace::{self, Stack};
 use crate::{os, process};

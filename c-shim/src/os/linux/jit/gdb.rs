@@ -9,7 +9,7 @@ use tracer_rt::region::Trouble;
 use tracer_rt::stackmap::SECTION_NAME;
 
 use super::publish::Publisher;
-use crate::cpu::generated::{BREAKPOINT, JUMP_BYTES, JUMP_REACH, has_room_for_jump, jump, listening_stub};
+use crate::cpu::jit::{BREAKPOINT, JUMP_BYTES, JUMP_REACH, has_room_for_jump, jump, listening_stub};
 use crate::os::linux::elf::{Module, Symbol, find_module};
 use crate::os::linux::symbol_table::{MappedFile, Object};
 use crate::os::{self, sys};
