@@ -1,7 +1,7 @@
 //! A worker's own memory of what the registry has said, so that it seldom needs the registry's lock.
 
 use super::registry::Registry;
-use crate::stacks::{Code, FunctionCode, EventOrigin};
+use crate::stacks::{Code, EventOrigin, FunctionCode};
 use crate::trace::FunctionId;
 
 const ENTRIES: usize = 1 << 13;

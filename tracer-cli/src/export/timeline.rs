@@ -57,7 +57,9 @@ pub fn instant(note: &Note) -> Option<Instant<'_>> {
         Note::Lost { events } => ("[events lost]", Some(("events", *events))),
         Note::Paused => ("[paused]", None),
         Note::StrayExit => ("[return without a call]", None),
-        Note::OffCpu { .. } | Note::Arguments(_) | Note::Result(_) | Note::Hit(_) => return None,
+        Note::OffCpu { .. } | Note::Arguments(_) | Note::Result(_) | Note::Hit(_) | Note::Sample(_) => {
+            return None;
+        }
     })
 }
 

@@ -21,7 +21,7 @@ use tracer_rt::rules::{self, AltStack, OpenFrame};
 use tracer_rt::shadow;
 
 pub use plain::Scratch;
-pub use ports::{Code, Discard, FunctionCode, EventOrigin, Output, CodeKind};
+pub use ports::{Code, CodeKind, Discard, EventOrigin, FunctionCode, Output};
 
 use crate::trace::{Ending, Frame, FunctionId, Note, Origin, UNKNOWN_FUNCTION};
 use observed::Probing;

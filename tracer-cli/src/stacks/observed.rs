@@ -8,7 +8,7 @@ use tracer_rt::record::{JUMP_POINT, Slot, Sp, UNKNOWN};
 use tracer_rt::shadow;
 
 use super::repair::SAME_STACK;
-use super::{FunctionCode, MAX_DEPTH, OpenCall, Output, Rebuilder, CodeKind, emit};
+use super::{CodeKind, FunctionCode, MAX_DEPTH, OpenCall, Output, Rebuilder, emit};
 use crate::kernel::{Action, OffCpu, ThreadEvent, ThreadEventKind};
 use crate::trace::{Ending, Frame, FunctionId, Note, Origin};
 
@@ -160,7 +160,8 @@ impl Rebuilder {
     /// Ends the frames that were entered deeper in the stack than `sp`.
     fn unwind_below(&mut self, sp: u64, ending: Ending, out: &mut impl Output) {
         let here = OpenCall::placeholder(0, 0, Sp::of(sp));
-        let mut depth = self.depth_for_entry(&here, FunctionCode { kind: CodeKind::Prologue, ..FunctionCode::default() });
+        let mut depth =
+            self.depth_for_entry(&here, FunctionCode { kind: CodeKind::Prologue, ..FunctionCode::default() });
         while let Some(top) = self.frames[..depth].last()
             && top.probing != Probing::Nothing
             && self.alt.contains(top.sp) == self.alt.contains(here.sp)

@@ -8,7 +8,7 @@ use tracer_rt::clock::Rate;
 use tracer_rt::record::{ENTRY, EXIT, Slot, Sp, UNKNOWN};
 
 use super::gaps::short_gaps;
-use super::{Code, Feed, FunctionCode, MAX_DEPTH, OpenCall, Output, Probing, Rebuilder, CodeKind};
+use super::{Code, CodeKind, Feed, FunctionCode, MAX_DEPTH, OpenCall, Output, Probing, Rebuilder};
 use crate::trace::{Frame, FunctionId, PlainCalls};
 
 const SITES: usize = 1 << 13;

@@ -10,7 +10,7 @@ use tracer_rt::mark::Mark;
 use tracer_rt::record::{ENTRY, EXIT, JUMP_POINT, Slot, Sp, UNKNOWN, span_name};
 use tracer_rt::rules;
 
-use super::{Code, Feed, FunctionCode, OpenCall, Output, Rebuilder, CodeKind};
+use super::{Code, CodeKind, Feed, FunctionCode, OpenCall, Output, Rebuilder};
 use crate::trace::Ending;
 
 const LOOKAHEAD: usize = 2048;

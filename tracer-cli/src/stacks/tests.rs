@@ -18,7 +18,12 @@ impl Code for Letters {
     fn set_layout(&mut self, _: u32) {}
 
     fn function(&mut self, address: u64) -> FunctionCode {
-        FunctionCode { id: address as u8 as u32, kind: CodeKind::Prologue, frame_bytes: 16, ..FunctionCode::default() }
+        FunctionCode {
+            id: address as u8 as u32,
+            kind: CodeKind::Prologue,
+            frame_bytes: 16,
+            ..FunctionCode::default()
+        }
     }
 
     fn skips_exits(&mut self, _: u64) -> bool {

@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::samples::Sample;
 use super::values::{Argument, Value};
 
 /// An index into a trace's functions.
@@ -136,6 +137,8 @@ pub enum Note {
     /// The frame that has just been entered is an instant: it is named after an instruction with a probe on it,
     /// and ends at once. These are the registers there.
     Hit(Vec<Argument>),
+    /// The kernel's timer found the thread on a CPU.
+    Sample(Sample),
 }
 
 impl Note {

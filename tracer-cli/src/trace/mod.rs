@@ -13,6 +13,7 @@ mod losses;
 mod names;
 pub mod omissions;
 mod records;
+mod samples;
 mod stored;
 mod tagged;
 #[cfg(test)]
@@ -27,5 +28,6 @@ pub use decoder::{BulkDecoded, Quad, Step, Unread};
 pub use index::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Thread, Trace};
 pub use names::{JIT_MODULE, NameStyle, Names};
 pub use records::*;
+pub use samples::{Sample, SampleCounts, SampledFrame};
 pub use stored::Stored;
 pub use values::{Argument, Probed, Value};

@@ -8,6 +8,7 @@ use tracer_rt::entries::File;
 use tracer_rt::log::{Kind, Log};
 
 use super::calls::{Ending, Frame, FunctionId, Note, Origin, Waiting};
+use super::samples::SampleCounts;
 pub use crate::os::Outcome;
 use crate::text::demangle;
 
@@ -163,6 +164,8 @@ pub struct Counts {
     /// The calls, and the returns, that stand for instants.
     pub hits: u64,
     pub waiting: Waiting,
+    #[serde(skip)]
+    pub sampled: SampleCounts,
 }
 
 impl Counts {
@@ -194,6 +197,7 @@ impl Counts {
         match *note {
             Note::Mark { .. } | Note::Arguments(_) | Note::Result(_) => {}
             Note::Hit(_) => self.hits += 1,
+            Note::Sample(ref sample) => self.sampled = self.sampled.plus(SampleCounts::of(sample)),
             Note::OffCpu { ns, why } => self.waiting = self.waiting.plus(Waiting::of(why, ns)),
             Note::Waited { ns } => self.waited_ns = self.waited_ns.saturating_add(ns),
             Note::Lost { events } => self.lost = self.lost.saturating_add(events),
@@ -218,6 +222,7 @@ impl std::iter::Sum for Counts {
             unknown_callers: a.unknown_callers.saturating_add(b.unknown_callers),
             hits: a.hits.saturating_add(b.hits),
             waiting: a.waiting.plus(b.waiting),
+            sampled: a.sampled.plus(b.sampled),
         })
     }
 }
@@ -286,6 +291,12 @@ pub struct Status {
     /// entry in the offset table.
     #[serde(skip)]
     pub untimed_imports: Vec<(String, u64)>,
+    /// How often `--sample` took a sample, in each second that a thread was on a CPU.
+    #[serde(skip)]
+    pub sample_hz: Option<u32>,
+    /// Samples that there was no room for.
+    #[serde(skip)]
+    pub lost_samples: u64,
 }
 
 impl Status {

@@ -35,6 +35,9 @@ tagged_fields! {
     24: Record::Status(status) => status.fault_handlers,
     30: Record::Status(status) => status.unpatched,
     31: Record::Status(status) => status.untimed_imports,
+    32: Record::Block(head, _) => head.counts.sampled,
+    33: Record::Status(status) => status.sample_hz,
+    34: Record::Status(status) => status.lost_samples,
 }
 
 fn append_field<T>(tag: u32, value: &T, head: &mut Vec<u8>) -> postcard::Result<()>

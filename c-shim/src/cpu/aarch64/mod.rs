@@ -1,7 +1,7 @@
 //! 64-bit Arm, on Linux.
 
-pub mod jit;
 mod hooks;
+pub mod jit;
 pub mod linux;
 mod memory;
 

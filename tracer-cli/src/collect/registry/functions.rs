@@ -14,7 +14,7 @@ use super::probes::ProbeIds;
 use super::{Verdicts, logged_name};
 use crate::binary::{Binaries, Binary, Search};
 use crate::collect::jit::{FunctionTable, JitNames};
-use crate::stacks::{FunctionCode, EventOrigin, CodeKind};
+use crate::stacks::{CodeKind, EventOrigin, FunctionCode};
 use crate::trace::{Crash, CrashFrame, Function, FunctionId, Module, Place, Record, Trace};
 
 /// Past this many, layouts and inline chains are forgotten and worked out again when needed.
@@ -236,8 +236,10 @@ impl<'a> Functions<'a> {
                         is_library_call: binary.is_import(offset),
                     })
                 };
-                let known =
-                    self.with_binary(place, read).flatten().unwrap_or(FunctionCode { id, ..FunctionCode::default() });
+                let known = self
+                    .with_binary(place, read)
+                    .flatten()
+                    .unwrap_or(FunctionCode { id, ..FunctionCode::default() });
                 self.ids.insert(place, (id, Some(known)));
                 known
             }

@@ -21,6 +21,7 @@ pub fn describe_note(note: &Note) -> String {
         Note::Arguments(arguments) => format!("arguments {}", Argument::list(arguments)),
         Note::Result(value) => format!("returns {}", Value::to_string(value)),
         Note::Hit(registers) => format!("hit with {}", Argument::list(registers)),
+        Note::Sample(_) => "sample".into(),
     }
 }
 

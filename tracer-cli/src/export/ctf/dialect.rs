@@ -23,6 +23,7 @@ pub fn note_label(note: &Note) -> (&str, u64) {
         Note::Arguments(_) => ("arguments", 0),
         Note::Result(_) => ("result", 0),
         Note::Hit(_) => ("hit", 0),
+        Note::Sample(sample) => ("sample", sample.ns),
     }
 }
 
