@@ -1,6 +1,8 @@
 //! x86-64.
 
 #[cfg(target_os = "linux")]
+mod fast_path;
+#[cfg(target_os = "linux")]
 pub mod jit;
 #[cfg(target_os = "linux")]
 pub mod linux;

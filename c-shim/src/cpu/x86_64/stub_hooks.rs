@@ -9,7 +9,7 @@ use core::mem::offset_of;
 use tracer_rt::plan::{ALIGNED_SITE, RED_ZONE};
 use tracer_rt::record::{ENTRY, EXIT, Position};
 
-use super::sysv_hooks::SLOT_MASK;
+use super::fast_path::{SLOT_MASK, check_gate, reserve_slot};
 use crate::gate::{GATE, Gate};
 use crate::process::{UNFORKED, Unforked};
 use crate::thread::Local;
@@ -25,7 +25,7 @@ type SlowPath = extern "C" fn(u64, u64, u64, u64, u64);
 /// the red zone.
 const TO_RETURN_ADDRESS: u32 = 7 * 8 + RED_ZONE;
 
-/// The fast path is that of `sysv_hooks`, except that exits have a stack pointer too. `ecx` holds the flags.
+/// It writes the slots that the compiler's hooks do, except that exits have a stack pointer too. `ecx` holds the flags.
 macro_rules! stub_hook {
     ($name:ident, $kind:expr) => {
         #[unsafe(naked)]
@@ -45,19 +45,8 @@ macro_rules! stub_hook {
                 "mov rsi, [rip + tracer_local@GOTTPOFF]",
                 "cmp dword ptr fs:[rsi + {in_shim}], 0",
                 "jne 9f",
-                "lea rdx, [rip + {gate}]",
-                "mov rax, [rip + {gate} + {distance}]",
-                "mov r8d, [rdx + rax]",
-                "test r8d, r8d",
-                "jnz 2f",
-                "movabs r8, {step}",
-                "rdtsc",
-                "xadd fs:[rsi + {position}], r8",
-                "js 3f",
-                "add edx, [rip + {unforked} + {salt}]",
-                "cmp edx, fs:[rsi + {fast_epoch}]",
-                "jne 3f",
-                "and r8, [rip + {slot_mask}]",
+                check_gate!("rdx"),
+                reserve_slot!("rsi"),
                 "mov [r8 + 12], eax",
                 "lea eax, [rsp + {to_return_address}]",
                 ".if {kind} == {entry}",

@@ -6,6 +6,7 @@ use core::mem::offset_of;
 use tracer_rt::record::{ENTRY, EXIT, Position};
 use tracer_rt::shadow::{Frame, LENT_CAPACITY};
 
+use super::fast_path::{SLOT_MASK, check_gate, reserve_slot};
 use crate::gate::{GATE, Gate, OFF, PAUSED};
 use crate::process::{UNFORKED, Unforked};
 use crate::thread::{self, GUARD, Local};
@@ -42,20 +43,9 @@ macro_rules! hook {
                 ".cfi_startproc",
                 ".p2align 6",
                 "endbr64",
-                "lea rcx, [rip + {gate}]",
-                "mov rax, [rip + {gate} + {distance}]",
-                "mov r8d, [rcx + rax]",
-                "test r8d, r8d",
-                "jnz 2f",
+                check_gate!("rcx"),
                 "mov r9, [rip + tracer_local@GOTTPOFF]",
-                "movabs r8, {step}",
-                "rdtsc",
-                "xadd fs:[r9 + {position}], r8",
-                "js 3f",
-                "add edx, [rip + {unforked} + {salt}]",
-                "cmp edx, fs:[r9 + {fast_epoch}]",
-                "jne 3f",
-                "and r8, [rip + {slot_mask}]",
+                reserve_slot!("r9"),
                 ".if {kind} == {entry}",
                 "mov edx, [rsp]",
                 "mov [r8], rdi",
@@ -159,8 +149,6 @@ macro_rules! hook {
         }
     };
 }
-
-pub(super) static SLOT_MASK: u64 = Position::SLOT_MASK;
 
 hook!(__cyg_profile_func_enter, ENTRY);
 hook!(__cyg_profile_func_exit, EXIT);
