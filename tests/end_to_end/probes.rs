@@ -1,5 +1,8 @@
 //! `--probe`. What holds for both methods is a function of the method, which the table at the end runs with each.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
 use crate::harness::*;
 
 const PLAIN: &[&str] = &["-O2", "-g"];
@@ -330,6 +333,49 @@ fn a_flight_recorder_keeps_the_latest_hits(method: &str) {
     assert!(sandbox.calls(&[])["middle"] > 0);
 }
 
+fn patched_code_is_not_probed(method: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.build(
+        "gcc",
+        "tests/programs/service.c",
+        &["-O2", "-g", "-no-pie", "-fno-optimize-sibling-calls"],
+    );
+    let record = ["record", "--patch=request", "--patch=doze", "--hide", "doze", "--", "./program"];
+    let mut service =
+        Background::start(sandbox.cli_command(&record).env("XDG_CACHE_HOME", sandbox.path("cache")));
+    let pid = service.ask("pid 0");
+    let (memory, doze) =
+        (File::open(format!("/proc/{pid}/mem")).unwrap(), address(&sandbox, "program", "doze"));
+    let code_of_doze = || {
+        let mut bytes = [0; 16];
+        memory.read_exact_at(&mut bytes, doze).unwrap();
+        bytes
+    };
+    let patched = code_of_doze();
+    wait_until("the hidden function has its code back", || {
+        service.ask("slow 1");
+        code_of_doze() != patched
+    });
+    // The program goes on, with its patches and without a collector.
+    service.signal(libc::SIGKILL);
+    wait_until("the recorder has ended", || {
+        !sandbox.cli(&["attach", &pid, "--duration", "1ms"]).stderr.contains("already")
+    });
+
+    let by_address = format!("./program+{:#x}", address(&sandbox, "program", "request"));
+    for probe in ["request", &by_address] {
+        let attach = [&["attach", &pid], &options(method, &[probe])[..]].concat();
+        sandbox.cli(&attach).refuses("has replaced or moved that code");
+    }
+    let mut attached = attach(&sandbox, method, pid.parse().unwrap(), &["leaf", "doze"]);
+    service.ask("slow 1");
+    assert_eq!(service.ask("work 3"), "3");
+    attached.signal(libc::SIGINT);
+    assert_eq!(attached.wait(), 0, "{}", attached.stderr());
+    assert_eq!(service.ask("work 1"), "4");
+    assert_eq!(sandbox.stacks(&[])["request;leaf"], 3);
+}
+
 macro_rules! with_each_method {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
@@ -362,6 +408,7 @@ with_each_method!(
     split_dwarf_gives_parameters,
     a_running_process_is_probed_and_let_go,
     a_process_with_the_shim_gets_probes_among_its_calls,
+    patched_code_is_not_probed,
     the_program_outlives_its_recorder,
     hits_that_find_no_room_are_counted,
     a_flight_recorder_keeps_the_latest_hits,

@@ -6,6 +6,7 @@
 mod binding;
 mod code;
 mod kernel_symbols;
+mod patched;
 mod perf;
 mod prober;
 mod queue;

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Shared;
 use super::code::{self, Probe};
+use super::patched::PatchedCode;
 use super::perf::{self, Event};
 use super::queue::{Change, Sites};
 use super::specs::{FileId, Loaded, Specs};
@@ -18,6 +19,8 @@ use crate::binary::Search;
 use crate::kernel::{Method, Notice, ObserverConfig, Tracee};
 use crate::os::process;
 use crate::text::counted;
+
+const IS_PATCHED: &str = "--patch or --library-calls has replaced or moved that code in the process; probe a function that they have left alone, or run the program without them";
 
 #[derive(Default)]
 struct Process {
@@ -114,7 +117,13 @@ impl<'a> Prober<'a> {
             Tracee::Process(pid) => {
                 let mappings = process::mappings(pid);
                 ensure!(mappings.is_ok(), "cannot look into process {pid}; run as its user");
-                self.specs.in_process(pid, &mappings?);
+                let mappings = mappings?;
+                let patched = PatchedCode::of(pid, &mappings);
+                for loaded in self.specs.in_process(pid, &mappings) {
+                    if let Some(spec) = self.specs.spec(loaded.placed.rank) {
+                        ensure!(!self.is_patched(&loaded, &patched), "cannot probe {spec}: {IS_PATCHED}");
+                    }
+                }
             }
         }
         if let Some(refusal) = self.specs.refusals.first() {
@@ -124,6 +133,11 @@ impl<'a> Prober<'a> {
             Some((spec, why)) => bail!("cannot probe {spec}: {why}"),
             None => Ok(()),
         }
+    }
+
+    fn is_patched(&self, loaded: &Loaded, patched: &PatchedCode) -> bool {
+        let Some(file) = loaded.file.and_then(|id| self.specs.file(id)) else { return false };
+        patched.covers(file.code.image(), loaded.bias, &loaded.placed.probe.addresses())
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -226,8 +240,16 @@ impl<'a> Prober<'a> {
         if process.set.len() < had || keys.len() > had {
             let sites = process.sites();
             process.breakpoints.retain(|address, _| sites.contains_key(address));
-            let new: Vec<_> =
-                loaded.iter().filter(|loaded| !process.set.contains_key(&key(loaded))).collect();
+            let patched = PatchedCode::of(pid, &mappings);
+            let new = loaded.iter().filter(|loaded| !process.set.contains_key(&key(loaded)));
+            let (refused, new): (Vec<_>, Vec<_>) = new.partition(|loaded| self.is_patched(loaded, &patched));
+            for loaded in refused {
+                process.set.insert(key(loaded), None);
+                self.tried.insert(loaded.placed.rank);
+                if let Some(spec) = self.specs.spec(loaded.placed.rank) {
+                    self.warn(format!("cannot probe {spec}: {IS_PATCHED}"));
+                }
+            }
             self.link_together(pid, &mut process, &new);
             new.into_iter().for_each(|loaded| self.set(pid, &mut process, loaded));
             // Hits count from here on, when all of a function's probes are in place.

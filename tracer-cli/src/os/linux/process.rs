@@ -66,10 +66,15 @@ pub fn mappings(pid: u32) -> io::Result<Vec<Mapping>> {
         .unwrap_or(Ok(Vec::new()))
 }
 
+/// Its memory, to be read at offsets that are addresses. `None` if the system does not let us look.
+pub fn memory(pid: u32) -> Option<std::fs::File> {
+    std::fs::File::open(format!("/proc/{pid}/mem")).ok()
+}
+
 /// `None` if nothing is mapped there, or the system does not let us look.
 pub fn read_word(pid: u32, address: u64) -> Option<u64> {
     let mut word = [0; 8];
-    std::fs::File::open(format!("/proc/{pid}/mem")).ok()?.read_exact_at(&mut word, address).ok()?;
+    memory(pid)?.read_exact_at(&mut word, address).ok()?;
     Some(u64::from_ne_bytes(word))
 }
 
