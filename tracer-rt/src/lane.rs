@@ -244,9 +244,9 @@ impl Lane {
         }
         // Room for the event too, or its hook would be back here at once.
         match self.make_room(region, host, 3) {
-            Room::Here => self.resync(region, host),
-            Room::NewChunk => {}
-            Room::None => return false,
+            FreeSlots::InSameChunk => self.resync(region, host),
+            FreeSlots::InNewChunk => {}
+            FreeSlots::None => return false,
         }
         true
     }
@@ -272,21 +272,21 @@ impl Lane {
 
     /// Writes a mark at the present time, unless paused, and applies it to the shadow.
     pub fn write(&mut self, region: &Region, host: &impl Host, mark: Mark) {
-        if self.writing && self.make_room(region, host, 4) != Room::None {
+        if self.writing && self.make_room(region, host, 4) != FreeSlots::None {
             self.resync(region, host);
             self.append(region, mark);
         }
         self.shadow.apply(mark);
     }
 
-    fn make_room(&mut self, region: &Region, host: &impl Host, slots: usize) -> Room {
+    fn make_room(&mut self, region: &Region, host: &impl Host, slots: usize) -> FreeSlots {
         let chunk_slots = region.pool().chunk_slots;
         if self.used + slots <= chunk_slots {
-            Room::Here
+            FreeSlots::InSameChunk
         } else if self.next_chunk(region, host, Cause::ChunkHead, chunk_slots / 8) {
-            Room::NewChunk
+            FreeSlots::InNewChunk
         } else {
-            Room::None
+            FreeSlots::None
         }
     }
 
@@ -373,9 +373,9 @@ impl Lane {
 }
 
 #[derive(PartialEq)]
-enum Room {
-    Here,
-    NewChunk,
+enum FreeSlots {
+    InSameChunk,
+    InNewChunk,
     None,
 }
 

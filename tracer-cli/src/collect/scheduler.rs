@@ -41,7 +41,7 @@ struct Sweep {
     gone: Vec<RingToRead>,
 }
 
-struct UnderWay {
+struct RunningJob {
     ring: usize,
     /// The job reads all that the sweep wants of the ring.
     ends_sweep: bool,
@@ -49,7 +49,7 @@ struct UnderWay {
 
 pub struct Scheduler {
     pub cursors: Cursors,
-    under_way: FxHashMap<u64, UnderWay>,
+    under_way: FxHashMap<u64, RunningJob>,
     sweep: Option<Sweep>,
     /// Where the search for a backlog starts, so that all rings get their turn when there are too many.
     next_ring: usize,
@@ -135,7 +135,7 @@ impl Scheduler {
         let next = unread.next();
         // A thread that keeps writing must not hold the sweep up.
         let ends_sweep = sweep.is_some_and(|sweep| next.is_none_or(|next| next.ticket > sweep.ticket));
-        self.under_way.insert(stream, UnderWay { ring: to_read.index, ends_sweep });
+        self.under_way.insert(stream, RunningJob { ring: to_read.index, ends_sweep });
         let catch_up = catch_up.filter(|_| next.is_none() && !to_read.is_gone);
         Job { cursor, chunks, ring: Some(to_read.state.clone()), may_go_on: !to_read.is_gone, catch_up }
     }
@@ -143,7 +143,7 @@ impl Scheduler {
     /// Takes back the cursor of a job, and returns its ring's place in the table.
     pub fn take_back(&mut self, cursor: Box<RingCursor>, was_overtaken: bool) -> usize {
         let stream = cursor.progress.stream;
-        let UnderWay { ring, ends_sweep } = self.under_way.remove(&stream).expect("it has been submitted");
+        let RunningJob { ring, ends_sweep } = self.under_way.remove(&stream).expect("it has been submitted");
         self.cursors.put_back(cursor);
         if let Some(sweep) = self.sweep.as_mut().filter(|sweep| sweep.unread.contains_key(&stream)) {
             // What is left of a ring that is gone would never be read otherwise.

@@ -41,7 +41,7 @@ impl Sink for Counts {
     }
 }
 
-struct Facts<'a> {
+struct TraceOverview<'a> {
     trace: &'a Trace,
     threads: Vec<(&'a Thread, Counts)>,
     all: Counts,
@@ -57,7 +57,7 @@ impl Arguments {
             // Only throttled functions are named.
             let names =
                 &if trace.throttled.is_empty() { Names::from_iter([]) } else { self.reading.names(&trace) };
-            let facts = Facts::gather(query, os::size_on_disk(self.reading.path()));
+            let facts = TraceOverview::gather(query, os::size_on_disk(self.reading.path()));
             if self.json {
                 output::json::print(&output::json::with_caveats(facts.json(), query, names))
             } else {
@@ -83,8 +83,8 @@ fn print_throttled(trace: &Trace, names: &Names, out: &mut dyn Write) -> Result<
     Ok(())
 }
 
-impl<'a> Facts<'a> {
-    fn gather(query: &Query<'a>, bytes: u64) -> Facts<'a> {
+impl<'a> TraceOverview<'a> {
+    fn gather(query: &Query<'a>, bytes: u64) -> TraceOverview<'a> {
         let counts = |thread: &Thread| {
             if query.is_unfiltered() {
                 return thread.counts();
@@ -96,7 +96,7 @@ impl<'a> Facts<'a> {
         let threads: Vec<_> = query.threads.iter().map(|&thread| (thread, counts(thread))).collect();
         let mut all: Counts = threads.iter().map(|(_, counts)| *counts).sum();
         all.lost = all.lost.saturating_add(query.trace.status.lost);
-        Facts { trace: query.trace, threads, all, span: query.span(), bytes }
+        TraceOverview { trace: query.trace, threads, all, span: query.span(), bytes }
     }
 
     fn state(&self) -> &'static str {

@@ -24,7 +24,7 @@ const BLOCK_EXTRAS: usize = 1 << 20;
 const WHOLE_STACK: usize = 256;
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Extra {
+pub(super) enum ExtraEvent {
     Call(u32),
     /// With `start` 0, as the gap gives it.
     Enter(Frame),
@@ -197,7 +197,7 @@ impl Encoder {
     }
 
     #[inline(never)]
-    fn extra(&mut self, time: u64, extra: Extra) {
+    fn extra(&mut self, time: u64, extra: ExtraEvent) {
         self.rare_event(time, EXTRA);
         self.append(&extra);
     }
@@ -245,11 +245,11 @@ impl Sink for Encoder {
     #[inline(always)]
     fn enter(&mut self, frame: Frame) {
         if frame.origin != Origin::Called || frame.older || frame.context || frame.earlier != 0 {
-            self.extra(frame.start, Extra::Enter(Frame { start: 0, ..frame }));
+            self.extra(frame.start, ExtraEvent::Enter(Frame { start: 0, ..frame }));
         } else if let Some(token) = PlainCalls::call_token(frame.function) {
             self.event(frame.start, token);
         } else {
-            self.extra(frame.start, Extra::Call(frame.function));
+            self.extra(frame.start, ExtraEvent::Call(frame.function));
         }
         self.counts.entered(&frame);
         self.stack.push(frame);
@@ -259,7 +259,7 @@ impl Sink for Encoder {
     fn exit(&mut self, time: u64, ending: Ending) {
         match ending {
             Ending::Returned => self.event(time, RETURN),
-            _ => self.extra(time, Extra::Exit(ending)),
+            _ => self.extra(time, ExtraEvent::Exit(ending)),
         }
         self.counts.exited(ending);
         self.stack.pop();
@@ -269,7 +269,7 @@ impl Sink for Encoder {
     fn note(&mut self, time: u64, note: Note) {
         self.rare_event(time, EXTRA);
         self.counts.noted(&note);
-        self.append(&Extra::Note(note));
+        self.append(&ExtraEvent::Note(note));
     }
 
     fn plain(&mut self, calls: &PlainCalls) {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use zstd::zstd_safe::DCtx;
 
-use super::block::{EXTRA, Extra, LONG_GAP, RETURN};
+use super::block::{EXTRA, ExtraEvent, LONG_GAP, RETURN};
 use super::calls::{Ending, Frame, FunctionId, Sink, UNKNOWN_FUNCTION};
 
 /// A column that would be larger than this is refused.
@@ -176,17 +176,17 @@ fn take<T: serde::de::DeserializeOwned>(bytes: &mut &[u8]) -> Option<T> {
 /// Returns the new depth.
 #[inline(never)]
 fn replay_extra(
-    extra: Extra,
+    extra: ExtraEvent,
     time: u64,
     depth: usize,
     function: impl Fn(u32) -> u32,
     sink: &mut impl Sink,
 ) -> Option<usize> {
     let frame = match extra {
-        Extra::Call(id) => Frame::called(id, time),
-        Extra::Enter(frame) => frame,
-        Extra::Exit(ending) => return depth.checked_sub(1).inspect(|_| sink.exit(time, ending)),
-        Extra::Note(note) => {
+        ExtraEvent::Call(id) => Frame::called(id, time),
+        ExtraEvent::Enter(frame) => frame,
+        ExtraEvent::Exit(ending) => return depth.checked_sub(1).inspect(|_| sink.exit(time, ending)),
+        ExtraEvent::Note(note) => {
             sink.note(time, note);
             return Some(depth);
         }

@@ -16,7 +16,7 @@ use crate::text::quoted;
 const FILES: [(&str, [u8; 8]); 2] = [(RINGS_FILE, RINGS_MAGIC), (BLOCKS_FILE, BLOCKS_MAGIC)];
 
 #[derive(PartialEq)]
-enum Occupant {
+enum PathContents {
     /// Or an empty folder.
     Nothing,
     Trace,
@@ -24,61 +24,65 @@ enum Occupant {
     Other,
 }
 
-fn occupant(path: &Path) -> Result<Occupant> {
+fn contents_of(path: &Path) -> Result<PathContents> {
     let entries = match fs::read_dir(path) {
         Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
-            return Ok(Occupant::Nothing);
+            return Ok(PathContents::Nothing);
         }
-        Err(_) if path.symlink_metadata().is_ok() && !path.is_dir() => return Ok(Occupant::Other),
+        Err(_) if path.symlink_metadata().is_ok() && !path.is_dir() => return Ok(PathContents::Other),
         other => other?,
     };
-    let mut found = Occupant::Nothing;
+    let mut found = PathContents::Nothing;
     for entry in entries {
         let entry = entry?;
         let magic =
             FILES.iter().find(|(name, _)| entry.file_name() == *name).filter(|_| entry.path().is_file());
-        let Some((_, magic)) = magic else { return Ok(Occupant::Other) };
+        let Some((_, magic)) = magic else { return Ok(PathContents::Other) };
         let (mut file, mut start) = (File::open(entry.path())?, [0; 8]);
         if os::is_locked(&file, None) {
-            return Ok(Occupant::LiveTrace);
+            return Ok(PathContents::LiveTrace);
         }
         if file.read_exact(&mut start).is_err() || start != *magic {
-            return Ok(Occupant::Other);
+            return Ok(PathContents::Other);
         }
-        found = Occupant::Trace;
+        found = PathContents::Trace;
     }
     Ok(found)
 }
 
 /// A directory that is ready for a new trace. Until it is dropped, no other run can make room beside it.
-pub struct Room {
+pub struct ReservedDirectory {
     /// Absolute.
     pub path: PathBuf,
     _lock: Option<os::FolderLock>,
 }
 
 /// Leaves an empty, private directory at `path`. An earlier trace there becomes `.old`.
-pub fn make_room(path: &Path) -> Result<Room> {
+pub fn make_room(path: &Path) -> Result<ReservedDirectory> {
     let make = || {
         let absolute: PathBuf = std::path::absolute(path)?.components().collect();
         let lock = absolute.parent().and_then(os::lock_folder);
-        match occupant(&absolute)? {
-            Occupant::Nothing => {}
-            Occupant::Other => bail!("something that is not a trace is there; choose another path with -o"),
-            Occupant::LiveTrace => bail!("a running program is writing there; choose another path with -o"),
-            Occupant::Trace => keep_as_old(&absolute)?,
+        match contents_of(&absolute)? {
+            PathContents::Nothing => {}
+            PathContents::Other => {
+                bail!("something that is not a trace is there; choose another path with -o")
+            }
+            PathContents::LiveTrace => {
+                bail!("a running program is writing there; choose another path with -o")
+            }
+            PathContents::Trace => keep_as_old(&absolute)?,
         }
         os::make_private_folder(&absolute)?;
-        Ok(Room { path: absolute, _lock: lock })
+        Ok(ReservedDirectory { path: absolute, _lock: lock })
     };
     make().with_context(|| format!("cannot write a trace to {}", quoted(path)))
 }
 
 fn keep_as_old(path: &Path) -> Result<()> {
     let old = path.with_added_extension("old");
-    match occupant(&old)? {
-        Occupant::Nothing => {}
-        Occupant::Trace => FILES.iter().for_each(|(name, _)| _ = fs::remove_file(old.join(name))),
+    match contents_of(&old)? {
+        PathContents::Nothing => {}
+        PathContents::Trace => FILES.iter().for_each(|(name, _)| _ = fs::remove_file(old.join(name))),
         _ => bail!(
             "the trace there would become {}, which is not a finished trace; move that away",
             quoted(&old)

@@ -33,7 +33,7 @@ struct Entry<'d, 'a> {
 }
 
 /// How a value is passed.
-enum Passing {
+enum ParameterClass {
     Integer(Kind),
     /// In this many registers of each class, if all of them are free.
     Parts {
@@ -65,17 +65,18 @@ fn signature(function: &Entry, address: u64, is_copy: bool) -> Signature {
     });
     let is_conventional = !is_copy && !is_changed;
     let result = function.passing();
-    let (mut integers, mut floats) = (usize::from(matches!(result, Passing::Memory | Passing::Reference)), 0);
-    let mut is_certain = is_conventional && !matches!(result, Passing::Unknown);
+    let (mut integers, mut floats) =
+        (usize::from(matches!(result, ParameterClass::Memory | ParameterClass::Reference)), 0);
+    let mut is_certain = is_conventional && !matches!(result, ParameterClass::Unknown);
     let mut parameters = Vec::new();
     for (index, parameter) in function.parameters().into_iter().take(MAX_PARAMETERS).enumerate() {
         let passing = parameter.passing();
         let (more_integers, more_floats) = match passing {
-            Passing::Integer(_) | Passing::Reference => (1, 0),
-            Passing::Parts { integers, floats } => (integers, floats),
-            Passing::Memory | Passing::Extended | Passing::Unknown => (0, 0),
+            ParameterClass::Integer(_) | ParameterClass::Reference => (1, 0),
+            ParameterClass::Parts { integers, floats } => (integers, floats),
+            ParameterClass::Memory | ParameterClass::Extended | ParameterClass::Unknown => (0, 0),
         };
-        is_certain &= !matches!(passing, Passing::Unknown);
+        is_certain &= !matches!(passing, ParameterClass::Unknown);
         let by_convention = ARGUMENTS.get(integers).copied().filter(|_| is_certain);
         if integers + more_integers <= ARGUMENTS.len() && floats + more_floats <= FLOAT_REGISTERS {
             (integers, floats) = (integers + more_integers, floats + more_floats);
@@ -85,11 +86,11 @@ fn signature(function: &Entry, address: u64, is_copy: bool) -> Signature {
             None if function.inherited(dw::DW_AT_external).is_none() => None,
             location => by_convention.or_else(|| parameter.register_at(location?, address)),
         };
-        let kind = if let Passing::Integer(kind) = passing { Some(kind) } else { None };
+        let kind = if let ParameterClass::Integer(kind) = passing { Some(kind) } else { None };
         parameters
             .push((parameter.name().unwrap_or_else(|| format!("arg{}", index + 1)), register.zip(kind)));
     }
-    let result = if let (Passing::Integer(kind), true) = (result, is_conventional) {
+    let result = if let (ParameterClass::Integer(kind), true) = (result, is_conventional) {
         Some((RESULT, kind))
     } else {
         None
@@ -235,12 +236,12 @@ impl<'a> Entry<'_, 'a> {
     }
 
     /// Of a parameter, or of a function's result.
-    fn passing(&self) -> Passing {
+    fn passing(&self) -> ParameterClass {
         match self.plain_type() {
             Some(Some(kind)) if kind.is_aggregate() => kind.aggregate_passing(),
             Some(Some(kind)) => kind.scalar_passing(),
-            Some(None) => Passing::Parts { integers: 0, floats: 0 },
-            None => Passing::Unknown,
+            Some(None) => ParameterClass::Parts { integers: 0, floats: 0 },
+            None => ParameterClass::Unknown,
         }
     }
 
@@ -255,12 +256,12 @@ impl<'a> Entry<'_, 'a> {
         Some(encoding)
     }
 
-    fn scalar_passing(&self) -> Passing {
+    fn scalar_passing(&self) -> ParameterClass {
         let bytes = self.number(dw::DW_AT_byte_size).unwrap_or(0);
-        let integer = |signed, names| Passing::Integer(Kind::Integer { bytes, signed, names });
+        let integer = |signed, names| ParameterClass::Integer(Kind::Integer { bytes, signed, names });
         match (self.entry.tag(), self.encoding(), bytes) {
             (dw::DW_TAG_pointer_type | dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type, ..) => {
-                Passing::Integer(Kind::Pointer)
+                ParameterClass::Integer(Kind::Pointer)
             }
             (dw::DW_TAG_enumeration_type, encoding, 1..=8) => {
                 let encoding = encoding.or_else(|| self.plain_type()??.encoding());
@@ -271,42 +272,44 @@ impl<'a> Entry<'_, 'a> {
                 integer(matches!(encoding, Some(dw::DW_ATE_signed | dw::DW_ATE_signed_char)), names.collect())
             }
             (dw::DW_TAG_base_type, Some(encoding), _) => match (encoding, bytes) {
-                (dw::DW_ATE_boolean, 1) => Passing::Integer(Kind::Bool),
+                (dw::DW_ATE_boolean, 1) => ParameterClass::Integer(Kind::Bool),
                 (dw::DW_ATE_signed_char | dw::DW_ATE_unsigned_char, 1)
                     if self.name().as_deref() == Some("char") =>
                 {
-                    Passing::Integer(Kind::Character { signed: encoding == dw::DW_ATE_signed_char })
+                    ParameterClass::Integer(Kind::Character { signed: encoding == dw::DW_ATE_signed_char })
                 }
                 (dw::DW_ATE_signed | dw::DW_ATE_signed_char, 1..=8) => integer(true, Vec::new()),
                 (dw::DW_ATE_unsigned | dw::DW_ATE_unsigned_char | dw::DW_ATE_UTF, 1..=8) => {
                     integer(false, Vec::new())
                 }
                 (dw::DW_ATE_float | dw::DW_ATE_complex_float, 1..=8) => {
-                    Passing::Parts { integers: 0, floats: 1 }
+                    ParameterClass::Parts { integers: 0, floats: 1 }
                 }
-                (dw::DW_ATE_complex_float, 16) => Passing::Parts { integers: 0, floats: 2 },
-                (dw::DW_ATE_float, 16) if self.name().as_deref() == Some("long double") => Passing::Extended,
-                _ => Passing::Unknown,
+                (dw::DW_ATE_complex_float, 16) => ParameterClass::Parts { integers: 0, floats: 2 },
+                (dw::DW_ATE_float, 16) if self.name().as_deref() == Some("long double") => {
+                    ParameterClass::Extended
+                }
+                _ => ParameterClass::Unknown,
             },
-            _ => Passing::Unknown,
+            _ => ParameterClass::Unknown,
         }
     }
 
-    fn aggregate_passing(&self) -> Passing {
+    fn aggregate_passing(&self) -> ParameterClass {
         let convention = self.entry.attr_value(dw::DW_AT_calling_convention);
         let is = |wanted| convention == Some(AttributeValue::CallingConvention(wanted));
         if is(dw::DW_CC_pass_by_reference) || (convention.is_none() && self.has_destructor()) {
-            return Passing::Reference;
+            return ParameterClass::Reference;
         }
         let mut fields =
             Fields { is_integer: [None; 2], is_trivial: is(dw::DW_CC_pass_by_value), budget: MAX_MEMBERS };
         match self.number(dw::DW_AT_byte_size).filter(|_| fields.add(self, 0, 0).is_some()) {
-            Some(17..) => Passing::Memory,
+            Some(17..) => ParameterClass::Memory,
             Some(_) => {
                 let count = |class| fields.is_integer.iter().filter(|&&it| it == Some(class)).count();
-                Passing::Parts { integers: count(true), floats: count(false) }
+                ParameterClass::Parts { integers: count(true), floats: count(false) }
             }
-            None => Passing::Unknown,
+            None => ParameterClass::Unknown,
         }
     }
 
@@ -348,8 +351,8 @@ impl Fields {
         }
         if !kind.is_aggregate() {
             let is_integer = match kind.scalar_passing() {
-                Passing::Integer(_) => true,
-                Passing::Parts { integers: 0, floats: 1 } => false,
+                ParameterClass::Integer(_) => true,
+                ParameterClass::Parts { integers: 0, floats: 1 } => false,
                 _ => return None,
             };
             // A packed structure with a misaligned member goes to memory.

@@ -40,7 +40,7 @@ impl FunctionTable<'_> {
 }
 
 /// A function that was named from a perf map or jitdump. Its name may still change, as more of the file is read.
-struct Tentative {
+struct TentativelyNamed {
     /// The process, the address, and the time of the dump's record if there was one.
     key: (u32, u64, Option<u64>),
     first_ns: u64,
@@ -61,7 +61,7 @@ pub struct JitNames<'a> {
     /// The folders to look for jitdumps in, or `None` until they are first needed. Without `--jit` there are none.
     folders: Option<Vec<PathBuf>>,
     tentative_ids: FxHashMap<(u32, u64, Option<u64>), FunctionId>,
-    tentative: FxHashMap<FunctionId, Tentative>,
+    tentative: FxHashMap<FunctionId, TentativelyNamed>,
     needs_revision: bool,
     /// Whether the journal was asked for something that it may have overwritten.
     has_failed_lookup: bool,
@@ -127,7 +127,7 @@ impl<'a> JitNames<'a> {
     /// For a run that is over: process ids are reused, and a perf map has nothing else to tell its owner by.
     pub fn warn_of_late_maps(&self, status: &mut Status) {
         let mut last_calls = BTreeMap::<u32, u64>::new();
-        for Tentative { key: (pid, ..), last_ns, .. } in self.tentative.values() {
+        for TentativelyNamed { key: (pid, ..), last_ns, .. } in self.tentative.values() {
             let last = last_calls.entry(*pid).or_default();
             *last = (*last).max(*last_ns);
         }
@@ -202,7 +202,7 @@ impl<'a> JitNames<'a> {
         let id = *self.tentative_ids.entry(key).or_insert_with(|| {
             let function = one_of(address, files.names(address, at.ns..=at.ns));
             let id = functions.add(function.clone());
-            self.tentative.insert(id, Tentative { key, first_ns: at.ns, last_ns: at.ns, function });
+            self.tentative.insert(id, TentativelyNamed { key, first_ns: at.ns, last_ns: at.ns, function });
             id
         });
         let ticks_left =
@@ -217,7 +217,7 @@ impl<'a> JitNames<'a> {
         }
         let folders = self.folders.insert(folders_of(self.region));
         for (&pid, (files, _)) in &mut self.files {
-            let lacks_name = |it: &Tentative| it.key.0 == pid && it.function.symbol.is_none();
+            let lacks_name = |it: &TentativelyNamed| it.key.0 == pid && it.function.symbol.is_none();
             let must_search = self.tentative.values().any(lacks_name);
             self.needs_revision |= files.catch_up(pid, self.region, folders, must_search);
         }
@@ -225,7 +225,7 @@ impl<'a> JitNames<'a> {
             return;
         }
         self.cache.clear();
-        self.tentative.retain(|&id, Tentative { key, first_ns, last_ns, function }| {
+        self.tentative.retain(|&id, TentativelyNamed { key, first_ns, last_ns, function }| {
             let (pid, address, dumped_at) = *key;
             let files = &self.files[&pid].0;
             let revised = one_of(address, files.names(address, *first_ns..=*last_ns));

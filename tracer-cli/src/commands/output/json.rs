@@ -17,9 +17,9 @@ use crate::trace::{Names, caveats, omissions};
 
 type Items<'a> = &'a mut dyn Iterator<Item = Value>;
 
-struct Once<'a>(RefCell<Items<'a>>);
+struct StreamedArray<'a>(RefCell<Items<'a>>);
 
-impl Serialize for Once<'_> {
+impl Serialize for StreamedArray<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         out.collect_seq(&mut *self.0.borrow_mut())
     }
@@ -38,7 +38,7 @@ pub fn print_lists<const N: usize>(lists: [(&str, Items); N], rest: &Value) -> R
         let mut serializer = serde_json::Serializer::pretty(&mut *out);
         let mut object = serializer.serialize_map(None)?;
         for (key, items) in lists {
-            object.serialize_entry(key, &Once(RefCell::new(items)))?;
+            object.serialize_entry(key, &StreamedArray(RefCell::new(items)))?;
         }
         for (key, value) in rest.as_object().into_iter().flatten() {
             object.serialize_entry(key, value)?;

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::blocks::Blocks;
 use super::events::{self, Event};
-use super::fields::{Field, Kind, Own};
+use super::fields::{ExportEvent, Field, Kind};
 use super::packets::Index;
 use crate::export::ctf::dialect::{
     LOST_KEY, RUN_KEY, SKIPPED_KEY, START_KEY, note_from_label, outcome_from_label, place_from_label,
@@ -101,28 +101,28 @@ impl Reader<'_, '_> {
     #[inline(always)]
     fn take(&mut self, event: &Event) {
         match event.kind {
-            Kind::Own(Own::Function) => self.add_function(event),
-            Kind::Own(Own::Module) => {
+            Kind::Exported(ExportEvent::Function) => self.add_function(event),
+            Kind::Exported(ExportEvent::Module) => {
                 let (path, build_id) =
                     (event.text(Field::Path).into_bytes(), event.bytes(Field::BuildId).into());
                 let module =
                     Module { path, build_id, problem: text(event, Field::Problem), ..Module::default() };
                 self.catalog.push(Record::Module(event.get(Field::Module) as u32, module));
             }
-            Kind::Own(Own::Run) => match event.bytes(Field::Kind) {
+            Kind::Exported(ExportEvent::Run) => match event.bytes(Field::Kind) {
                 b"argument" => self.run.command.push(event.text(Field::Name)),
                 _ => self.status.warnings.push(event.text(Field::Name)),
             },
-            Kind::Own(Own::Thread) => {
+            Kind::Exported(ExportEvent::Thread) => {
                 self.end_thread(event.stream_index);
                 let (pid, tid) = (event.get(Field::Pid) as u32, event.get(Field::Value) as u32);
                 let index =
                     self.blocks.add_thread(ThreadInfo { pid, tid, name: event.text(Field::ThreadName) });
                 self.threads[event.stream_index] = Some(ThreadState { index, ..ThreadState::default() });
             }
-            Kind::Own(Own::Crash) => self.begin_crash(event),
-            Kind::Own(Own::CrashFrame) => self.add_crash_frame(event),
-            Kind::Own(Own::Outcome) => {
+            Kind::Exported(ExportEvent::Crash) => self.begin_crash(event),
+            Kind::Exported(ExportEvent::CrashFrame) => self.add_crash_frame(event),
+            Kind::Exported(ExportEvent::Outcome) => {
                 self.status.pid = Some(event.get(Field::Pid) as u32).filter(|&pid| pid != 0);
                 self.status.outcome =
                     outcome_from_label(&event.text(Field::Kind), event.get(Field::Value) as u32);
@@ -184,18 +184,22 @@ impl Reader<'_, '_> {
                 out.exit(time, thread.ending.take().unwrap_or(Ending::Returned));
                 thread.depth -= 1;
             }
-            Kind::Own(Own::Origin) => {
+            Kind::Exported(ExportEvent::Origin) => {
                 let [older, context] = [Field::IsOlder, Field::IsContext].map(|flag| event.get(flag) != 0);
                 let origin = Origin::labelled(&kind()).unwrap_or(Origin::Restored);
                 thread.origin = Some(Frame { origin, older, context, earlier: value, ..Frame::called(0, 0) });
             }
-            Kind::Own(Own::Ending) => thread.ending = Ending::labelled(&kind()).or(Some(Ending::Cut)),
-            Kind::Own(Own::Mark) => out.note(time, Note::Mark { name: event.text(Field::Name), value }),
-            Kind::Own(Own::Note) => {
+            Kind::Exported(ExportEvent::Ending) => {
+                thread.ending = Ending::labelled(&kind()).or(Some(Ending::Cut))
+            }
+            Kind::Exported(ExportEvent::Mark) => {
+                out.note(time, Note::Mark { name: event.text(Field::Name), value })
+            }
+            Kind::Exported(ExportEvent::Note) => {
                 let note = note_from_label(&kind(), value, std::mem::take(&mut thread.values));
                 note.into_iter().for_each(|note| out.note(time, note))
             }
-            Kind::Own(Own::Value) if thread.values.len() < MAX_VALUES => {
+            Kind::Exported(ExportEvent::Value) if thread.values.len() < MAX_VALUES => {
                 let value = value_from_label(&kind(), value, event.text(Field::Path));
                 thread.values.push(Argument { name: event.text(Field::Name), value });
             }

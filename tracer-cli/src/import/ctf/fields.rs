@@ -17,7 +17,7 @@ pub enum Kind {
     Unload,
     /// A `dlclose`, which need not unload the library.
     Close,
-    Own(Own),
+    Exported(ExportEvent),
     Other,
     /// This is not an event, but a place where some are missing.
     Gap,
@@ -25,7 +25,7 @@ pub enum Kind {
 
 /// The events that only our exports have. `export/ctf/metadata.tsdl` describes them.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Own {
+pub enum ExportEvent {
     Function,
     Origin,
     Ending,
@@ -63,18 +63,18 @@ impl Kind {
             ("lttng_ust_statedump" | "lttng_ust_lib" | "lttng_ust_dl", "build_id") => Kind::BuildId,
             ("lttng_ust_lib", "unload") => Kind::Unload,
             ("lttng_ust_dl", "dlclose") => Kind::Close,
-            ("tracer", "function") => Kind::Own(Own::Function),
-            ("tracer", "origin") => Kind::Own(Own::Origin),
-            ("tracer", "ending") => Kind::Own(Own::Ending),
-            ("tracer", "mark") => Kind::Own(Own::Mark),
-            ("tracer", "note") => Kind::Own(Own::Note),
-            ("tracer", "value") => Kind::Own(Own::Value),
-            ("tracer", "run") => Kind::Own(Own::Run),
-            ("tracer", "thread") => Kind::Own(Own::Thread),
-            ("tracer", "module") => Kind::Own(Own::Module),
-            ("tracer", "crash") => Kind::Own(Own::Crash),
-            ("tracer", "crash_frame") => Kind::Own(Own::CrashFrame),
-            ("tracer", "outcome") => Kind::Own(Own::Outcome),
+            ("tracer", "function") => Kind::Exported(ExportEvent::Function),
+            ("tracer", "origin") => Kind::Exported(ExportEvent::Origin),
+            ("tracer", "ending") => Kind::Exported(ExportEvent::Ending),
+            ("tracer", "mark") => Kind::Exported(ExportEvent::Mark),
+            ("tracer", "note") => Kind::Exported(ExportEvent::Note),
+            ("tracer", "value") => Kind::Exported(ExportEvent::Value),
+            ("tracer", "run") => Kind::Exported(ExportEvent::Run),
+            ("tracer", "thread") => Kind::Exported(ExportEvent::Thread),
+            ("tracer", "module") => Kind::Exported(ExportEvent::Module),
+            ("tracer", "crash") => Kind::Exported(ExportEvent::Crash),
+            ("tracer", "crash_frame") => Kind::Exported(ExportEvent::CrashFrame),
+            ("tracer", "outcome") => Kind::Exported(ExportEvent::Outcome),
             _ => Kind::Other,
         }
     }

@@ -3,7 +3,7 @@
 use super::body::Body;
 use super::code::Code;
 use super::output::Output;
-use super::placement::{Effort, Placement};
+use super::placement::{Placement, SearchLevel};
 use super::selection::Selection;
 use super::space::Byte;
 use super::survey::{Function, Survey};
@@ -32,7 +32,9 @@ pub fn plan(
     // Every function has the first claim to its own padding.
     let mut short_of_room = Vec::new();
     for (index, placement) in placements.iter_mut().enumerate() {
-        if selection.has(placement.body.address) && placement.trace_function(Effort::MovingJumps).is_err() {
+        if selection.has(placement.body.address)
+            && placement.trace_function(SearchLevel::MovingJumps).is_err()
+        {
             short_of_room.push(index);
         }
     }
@@ -67,24 +69,24 @@ pub fn plan(
 fn trace_with_loans(placements: &mut [Placement], index: usize) {
     let near = index.saturating_sub(NEIGHBOURS)..placements.len().min(index + NEIGHBOURS + 1);
     let checkpoints: Vec<_> = placements[near.clone()].iter().map(Placement::checkpoint).collect();
-    let (mut effort, mut lenders) = (Effort::MovingJumps, Vec::new());
+    let (mut level, mut lenders) = (SearchLevel::MovingJumps, Vec::new());
     for _ in 0..MAX_LOANS {
-        let Err(address) = placements[index].trace_function(effort) else {
+        let Err(address) = placements[index].trace_function(level) else {
             placements[index].is_borrower = !lenders.is_empty();
             return lenders.into_iter().for_each(|lender: usize| placements[lender].is_lender = true);
         };
         let reach = cpu::short_reach(address);
         let reach = reach.start() + SLACK..=reach.end() - SLACK;
-        let mut borrow = |effort| {
+        let mut borrow = |level| {
             let mut others = near.clone().filter(|&other| other != index);
-            others.find_map(|other| Some((other, placements[other].lend(reach.clone(), effort)?)))
+            others.find_map(|other| Some((other, placements[other].lend(reach.clone(), level)?)))
         };
-        let room = if let Some((_, room)) = borrow(Effort::Padding) {
+        let room = if let Some((_, room)) = borrow(SearchLevel::Padding) {
             room
-        } else if effort != Effort::Vacated {
-            effort = Effort::Vacated;
+        } else if level != SearchLevel::Vacated {
+            level = SearchLevel::Vacated;
             continue;
-        } else if let Some((lender, room)) = borrow(Effort::Vacated) {
+        } else if let Some((lender, room)) = borrow(SearchLevel::Vacated) {
             lenders.push(lender);
             room
         } else {

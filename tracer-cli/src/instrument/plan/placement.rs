@@ -19,7 +19,7 @@ use super::space::{Byte, Space};
 
 /// A window starts at most this many bytes before the instruction that it is for.
 const MAX_LEAD: u64 = 40;
-/// How many windows are tried for one event at one effort. It bounds the time that any input takes.
+/// How many windows are tried for one event at one level. It bounds the time that any input takes.
 const MAX_ATTEMPTS: u32 = 200;
 /// An event can be put off until the stack has grown by this much.
 const MAX_GROWTH: i32 = 64;
@@ -58,7 +58,7 @@ pub struct Window {
 
 /// How far the search may go. Each allows all that the earlier ones do.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Effort {
+pub enum SearchLevel {
     /// Only long jumps are redirected.
     Direct,
     Padding,
@@ -116,15 +116,15 @@ impl<'a> Placement<'a> {
 
     /// Makes events of the function's entry and of all its exits. After an error, nothing has changed; it has the
     /// address of an instruction for which there was no room.
-    pub fn trace_function(&mut self, most: Effort) -> Result<(), u64> {
+    pub fn trace_function(&mut self, most: SearchLevel) -> Result<(), u64> {
         let (body, checkpoint) = (self.body, self.checkpoint());
         let entry = Event { hook: Hook::Entry, function: body.address, frame: 0 };
         let exits = (0..body.nodes.len()).filter(|&node| body.nodes[node].exit != Exit::Never);
         // What is easy goes first, so that no trampoline takes the padding that a return needs.
-        let has_entry = self.place_arrival(body.entry, entry, Effort::Direct);
+        let has_entry = self.place_arrival(body.entry, entry, SearchLevel::Direct);
         let has_entry =
             has_entry || (self.needs_entry_first() && self.place_arrival(body.entry, entry, most));
-        let hard: Vec<_> = exits.filter(|&node| !self.place_exit(node, Effort::Direct)).collect();
+        let hard: Vec<_> = exits.filter(|&node| !self.place_exit(node, SearchLevel::Direct)).collect();
         let failed = match has_entry || self.place_arrival(body.entry, entry, most) {
             true => hard.into_iter().find(|&node| !self.place_exit(node, most)),
             false => Some(body.entry),
@@ -149,8 +149,8 @@ impl<'a> Placement<'a> {
     }
 
     /// Gives up room for a neighbour's trampoline.
-    pub fn lend(&mut self, reach: RangeInclusive<u64>, effort: Effort) -> Option<u64> {
-        self.take_trampoline(reach, effort, Byte::Padding)
+    pub fn lend(&mut self, reach: RangeInclusive<u64>, level: SearchLevel) -> Option<u64> {
+        self.take_trampoline(reach, level, Byte::Padding)
     }
 
     /// Makes events of the calls of other modules. One whose return cannot be seen becomes an instant.
@@ -162,7 +162,7 @@ impl<'a> Placement<'a> {
             if import == Import::Hook || !(instruction.is_call() || is_tail_call) {
                 continue;
             }
-            if is_tail_call && !self.place_exit(node, Effort::Vacated) {
+            if is_tail_call && !self.place_exit(node, SearchLevel::Vacated) {
                 continue;
             }
             let event = |hook, frame| Event { hook, function: slot, frame };
@@ -173,7 +173,7 @@ impl<'a> Placement<'a> {
                     body.adjoins_previous(node + 1)
                         && !body.nodes[node + 1].is_indirect_target
                         && node + 1 != body.entry
-                        && self.place_arrival(node + 1, event(Hook::Exit, -8), Effort::Vacated)
+                        && self.place_arrival(node + 1, event(Hook::Exit, -8), SearchLevel::Vacated)
                 }
                 _ => false,
             };
@@ -217,31 +217,32 @@ impl<'a> Placement<'a> {
         worked
     }
 
-    /// Tries `place` with more and more effort, up to `most`.
-    fn escalate(&mut self, most: Effort, place: impl Fn(&mut Self, Effort) -> bool) -> bool {
-        let efforts = [Effort::Direct, Effort::Padding, Effort::MovingJumps, Effort::Vacated];
-        efforts.into_iter().filter(|&effort| effort <= most).any(|effort| {
+    /// Tries `place` at one level after another, up to `most`.
+    fn escalate(&mut self, most: SearchLevel, place: impl Fn(&mut Self, SearchLevel) -> bool) -> bool {
+        let levels =
+            [SearchLevel::Direct, SearchLevel::Padding, SearchLevel::MovingJumps, SearchLevel::Vacated];
+        levels.into_iter().filter(|&level| level <= most).any(|level| {
             self.attempts = 0;
-            self.attempt(|this| place(this, effort))
+            self.attempt(|this| place(this, level))
         })
     }
 
-    fn place_exit(&mut self, node: usize, most: Effort) -> bool {
-        self.escalate(most, |this, effort| match this.instruction(node).is_direct_jump() {
-            true => this.redirect(node, effort),
-            false => this.is_moved(node) || this.make_window(node, effort),
+    fn place_exit(&mut self, node: usize, most: SearchLevel) -> bool {
+        self.escalate(most, |this, level| match this.instruction(node).is_direct_jump() {
+            true => this.redirect(node, level),
+            false => this.is_moved(node) || this.make_window(node, level),
         })
     }
 
-    fn place_arrival(&mut self, node: usize, event: Event, most: Effort) -> bool {
+    fn place_arrival(&mut self, node: usize, event: Event, most: SearchLevel) -> bool {
         if let Some((call, frame)) = self.call_soon_after(node) {
             self.departures.entry(call).or_default().push(Event { frame: event.frame + frame, ..event });
             return true;
         }
         self.arrivals.insert(node, event);
-        let placed = self.escalate(most, |this, effort| match this.is_moved(node) {
-            true => this.body.jumps_to(node).all(|jump| this.redirect(jump, effort)),
-            false => this.make_window(node, effort),
+        let placed = self.escalate(most, |this, level| match this.is_moved(node) {
+            true => this.body.jumps_to(node).all(|jump| this.redirect(jump, level)),
+            false => this.make_window(node, level),
         });
         if !placed {
             self.arrivals.remove(&node);
@@ -273,12 +274,12 @@ impl<'a> Placement<'a> {
     }
 
     /// Sees to it that a direct jump can go to a stub.
-    fn redirect(&mut self, jump: usize, effort: Effort) -> bool {
+    fn redirect(&mut self, jump: usize, level: SearchLevel) -> bool {
         let instruction = self.instruction(jump);
         if self.needs_no_detour(jump) {
             return true;
         }
-        if effort == Effort::Direct {
+        if level == SearchLevel::Direct {
             return false;
         }
         let reach = cpu::short_reach(instruction.end());
@@ -288,13 +289,13 @@ impl<'a> Placement<'a> {
         });
         let mut trampoline = shared.map(|&(_, trampoline)| trampoline);
         if trampoline.is_none() {
-            trampoline = self.take_trampoline(reach.clone(), Effort::Padding, Byte::Borrowed);
+            trampoline = self.take_trampoline(reach.clone(), SearchLevel::Padding, Byte::Borrowed);
         }
-        if trampoline.is_none() && effort >= Effort::MovingJumps && self.make_window(jump, effort) {
+        if trampoline.is_none() && level >= SearchLevel::MovingJumps && self.make_window(jump, level) {
             return true;
         }
-        if trampoline.is_none() && effort == Effort::Vacated {
-            trampoline = self.take_trampoline(reach, effort, Byte::Borrowed);
+        if trampoline.is_none() && level == SearchLevel::Vacated {
+            trampoline = self.take_trampoline(reach, level, Byte::Borrowed);
         }
         self.detours.extend(trampoline.map(|trampoline| (jump, trampoline)));
         trampoline.is_some()
@@ -306,10 +307,10 @@ impl<'a> Placement<'a> {
             || self.detours.iter().any(|&(node, _)| node == jump)
     }
 
-    /// `also` is a kind of byte that may be used besides those that `effort` allows.
-    fn take_trampoline(&mut self, reach: RangeInclusive<u64>, effort: Effort, also: Byte) -> Option<u64> {
+    /// `also` is a kind of byte that may be used besides those that `level` allows.
+    fn take_trampoline(&mut self, reach: RangeInclusive<u64>, level: SearchLevel, also: Byte) -> Option<u64> {
         let mut found = self.space.find_room(reach.clone(), &[Byte::Padding, also]);
-        if found.is_none() && effort == Effort::Vacated {
+        if found.is_none() && level == SearchLevel::Vacated {
             found = self.space.find_room(reach.clone(), &UNUSED).or_else(|| self.evict(reach));
         }
         self.space.set(found?..found? + JUMP_BYTES, Byte::Taken);
@@ -328,7 +329,7 @@ impl<'a> Placement<'a> {
                 let bytes = self.bytes_in(&window.nodes);
                 if link == Link::Unreached || bytes >= JUMP_BYTES {
                     self.attempt(|this| {
-                        if this.open(window, Effort::Direct) {
+                        if this.open(window, SearchLevel::Direct) {
                             found = this.space.find_room(reach.clone(), &UNUSED);
                         }
                         found.is_some()
@@ -368,15 +369,15 @@ impl<'a> Placement<'a> {
     }
 
     /// Moves a node, in the cheapest window that works.
-    fn make_window(&mut self, node: usize, effort: Effort) -> bool {
+    fn make_window(&mut self, node: usize, level: SearchLevel) -> bool {
         if !self.can_move(node) {
             return false;
         }
         let (mut candidates, mut first) = (Vec::new(), node);
         loop {
-            self.add_candidates(first, node, effort, &mut candidates);
+            self.add_candidates(first, node, level, &mut candidates);
             let lead = self.instruction(node).address - self.instruction(first).address;
-            let is_settled = effort == Effort::Direct && !candidates.is_empty();
+            let is_settled = level == SearchLevel::Direct && !candidates.is_empty();
             if is_settled || lead >= MAX_LEAD || !self.can_extend_to(first) || !self.can_move(first - 1) {
                 break;
             }
@@ -385,19 +386,19 @@ impl<'a> Placement<'a> {
         candidates.sort_by_key(|&(cost, _)| cost);
         candidates.into_iter().any(|(_, window)| {
             self.attempts += 1;
-            self.attempts <= MAX_ATTEMPTS && self.attempt(|this| this.open(window, effort))
+            self.attempts <= MAX_ATTEMPTS && self.attempt(|this| this.open(window, level))
         })
     }
 
     /// Adds the windows that start at `first` and hold `node`, each with a measure of the trouble that it makes.
-    fn add_candidates(&self, first: usize, node: usize, effort: Effort, out: &mut Vec<(u64, Window)>) {
+    fn add_candidates(&self, first: usize, node: usize, level: SearchLevel, out: &mut Vec<(u64, Window)>) {
         let start = self.instruction(first).address;
         let mut add = |last: usize, link: Link| {
             let window = Window { nodes: first..=last, link };
             let stays = |jump: &usize| !window.nodes.contains(jump) && !self.needs_no_detour(*jump);
             let detours = self.jumps_into(&window).filter(stays).count() as u64
                 + u64::from(matches!(link, Link::Trampoline(_)));
-            if detours == 0 || effort > Effort::Direct {
+            if detours == 0 || level > SearchLevel::Direct {
                 out.push((detours * 2 * MAX_LEAD + self.bytes_in(&window.nodes), window));
             }
         };
@@ -425,7 +426,7 @@ impl<'a> Placement<'a> {
     }
 
     /// Moves the window's instructions. The address of a trampoline in its link is yet to be found.
-    fn open(&mut self, window: Window, effort: Effort) -> bool {
+    fn open(&mut self, window: Window, level: SearchLevel) -> bool {
         let start = self.instruction(*window.nodes.start()).address;
         self.space.set(start..start + self.bytes_in(&window.nodes), Byte::Vacated);
         let link = match window.link {
@@ -436,7 +437,7 @@ impl<'a> Placement<'a> {
             }
             Link::Trampoline(_) => {
                 self.space.set(start..start + SHORT_JUMP_BYTES, Byte::Taken);
-                match self.take_trampoline(cpu::short_reach(start + SHORT_JUMP_BYTES), effort, Byte::Borrowed)
+                match self.take_trampoline(cpu::short_reach(start + SHORT_JUMP_BYTES), level, Byte::Borrowed)
                 {
                     Some(trampoline) => Link::Trampoline(trampoline),
                     None => return false,
@@ -445,6 +446,6 @@ impl<'a> Placement<'a> {
         };
         let mut jumps = self.jumps_into(&window);
         self.windows.push(Window { link, ..window });
-        jumps.all(|jump| self.redirect(jump, effort))
+        jumps.all(|jump| self.redirect(jump, level))
     }
 }

@@ -41,7 +41,7 @@ pub struct Survey {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Via {
+enum ReferenceKind {
     Call,
     Jump,
     Table,
@@ -55,7 +55,7 @@ enum Via {
 struct Edge {
     from: Option<usize>,
     to: u64,
-    via: Via,
+    via: ReferenceKind,
 }
 
 #[derive(Default)]
@@ -98,8 +98,9 @@ impl Survey {
             targets.dedup();
             targets
         };
-        let indirect_targets = targets(&|edge| matches!(edge.via, Via::Table | Via::Address), code.pointers);
-        let table_targets = targets(&|edge| edge.via == Via::Table, &[]);
+        let indirect_targets =
+            targets(&|edge| matches!(edge.via, ReferenceKind::Table | ReferenceKind::Address), code.pointers);
+        let table_targets = targets(&|edge| edge.via == ReferenceKind::Table, &[]);
         let pads: Vec<_> = code.parts.iter().flat_map(|part| part.landing_pads.iter().copied()).collect();
         let referenced = targets(&|_| true, &[code.pointers, &pads].concat());
         for (part, padding) in code.parts.iter().zip(&mut all.padding) {
@@ -180,15 +181,15 @@ fn note_edges(
             continue;
         }
         let via = match instruction.flow {
-            Flow::Call => Via::Call,
+            Flow::Call => ReferenceKind::Call,
             // A compiler points at the end of a function for a case that cannot happen.
             Flow::Jump | Flow::Branch if to == own.end && !code.is_frameless(instruction.address) => continue,
-            Flow::Jump | Flow::Branch | Flow::Unsupported => Via::Jump,
-            _ if instruction.takes_address => Via::Address,
-            _ => Via::Data,
+            Flow::Jump | Flow::Branch | Flow::Unsupported => ReferenceKind::Jump,
+            _ if instruction.takes_address => ReferenceKind::Address,
+            _ => ReferenceKind::Data,
         };
         match code.part_at(to) {
-            Some(part) if via == Via::Call && code.parts[part].range.start == to => {
+            Some(part) if via == ReferenceKind::Call && code.parts[part].range.start == to => {
                 is_called[part].store(true, Relaxed)
             }
             _ => edges.push(Edge { from, to, via }),
@@ -215,7 +216,7 @@ fn read_tables(code: &Code, findings: &mut Findings, groups: &mut Groups) {
                 break;
             }
             if to != own.end {
-                findings.edges.push(Edge { from: Some(part), to, via: Via::Table });
+                findings.edges.push(Edge { from: Some(part), to, via: ReferenceKind::Table });
             }
         }
     }
@@ -258,9 +259,11 @@ impl<'a> Groups<'a> {
         for edge in edges {
             let Some(to) = code.part_at(edge.to) else { continue };
             let follows = |from: usize| parts[to].order == parts[from].order + 1 && to < from;
-            if matches!(edge.via, Via::Jump | Via::Table) && edge.from.is_some_and(follows) {
+            if matches!(edge.via, ReferenceKind::Jump | ReferenceKind::Table)
+                && edge.from.is_some_and(follows)
+            {
                 is_cold_part[to].get_or_insert(true);
-            } else if edge.to == parts[to].range.start && edge.via != Via::Table {
+            } else if edge.to == parts[to].range.start && edge.via != ReferenceKind::Table {
                 is_cold_part[to] = Some(false);
             }
         }
@@ -282,10 +285,12 @@ impl<'a> Groups<'a> {
             let Some(to) = code.part_at(edge.to) else { continue };
             let is_inside = is_fragment[to] || edge.to != code.parts[to].range.start;
             match (edge.via, edge.from) {
-                (Via::Jump, Some(from)) if is_inside => self.join(from, to),
-                (Via::Table, Some(from)) if is_fragment[to] => self.join(from, to),
-                (Via::Jump | Via::Call, _) if is_inside => self.refusals[to] = Some(Refusal::SharedCode),
-                (Via::Data, Some(_)) => self.refusals[to] = Some(Refusal::Undecodable),
+                (ReferenceKind::Jump, Some(from)) if is_inside => self.join(from, to),
+                (ReferenceKind::Table, Some(from)) if is_fragment[to] => self.join(from, to),
+                (ReferenceKind::Jump | ReferenceKind::Call, _) if is_inside => {
+                    self.refusals[to] = Some(Refusal::SharedCode)
+                }
+                (ReferenceKind::Data, Some(_)) => self.refusals[to] = Some(Refusal::Undecodable),
                 _ => {}
             }
         }
