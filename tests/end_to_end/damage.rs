@@ -171,8 +171,8 @@ fn whole_records_that_are_missing_or_repeated_mislead_nobody() {
             recording.check_file(&[&bytes[..place.start], &bytes[place.end..]].concat(), place);
         unsaid.extend((calls != *all && !tells_of_damage(&warnings)).then_some(*kind));
     }
-    // Nothing follows the last function to miss it, so that one's calls just show as unknown.
-    assert_eq!(unsaid, [FUNCTION]);
+    // A function has two records, for its place and then its name, and either is enough to name its calls.
+    assert!(unsaid.is_empty(), "{unsaid:?}");
 }
 
 #[test]
