@@ -85,7 +85,7 @@ pub fn export(sandbox: &Sandbox, format: &str, output: &str, options: &[&str]) -
 }
 
 /// Rows of pid, tid, start, depth, end and name.
-fn calls_from_rows(rows: &Value) -> Vec<Call> {
+pub fn calls_from_rows(rows: &Value) -> Vec<Call> {
     let call = |row: &Value| {
         let cell =
             |index: usize| row[index].as_str().map_or_else(|| number(&row[index]), |it| it.parse().unwrap());
@@ -113,9 +113,9 @@ pub fn perfetto(sandbox: &Sandbox, file: &str, queries: &[&str]) -> Value {
     serde_json::from_str(&run(sandbox.command("node").args(arguments).args(queries)).ok().stdout).unwrap()
 }
 
-const SLICES: &str = "slice join thread_track on track_id = thread_track.id join thread using (utid) \
+pub const SLICES: &str = "slice join thread_track on track_id = thread_track.id join thread using (utid) \
     join process using (upid)";
-const TROUBLE: &str = "select name from stats where severity != 'info' and value > 0";
+pub const TROUBLE: &str = "select name from stats where severity != 'info' and value > 0";
 
 /// The line of babeltrace2's for each event, which it has printed without complaint.
 pub fn babeltrace(sandbox: &Sandbox, traces: &[&str]) -> Vec<String> {

@@ -5,6 +5,7 @@ mod left_out;
 mod real_programs;
 mod restoring;
 mod unharmed;
+mod with_other_features;
 
 use serde_json::Value;
 
@@ -158,7 +159,11 @@ fn patterns_choose_functions_of_any_module_and_a_plugin_is_patched_before_its_co
     assert_eq!(sandbox.stacks(&[])["main;strdup;malloc"], 5);
     record(&sandbox, "--patch=file:host.c -- ./program").ok();
     assert_eq!(sandbox.stacks(&[])["main;plugin_run;called_back"], 3);
-    record(&sandbox, "--patch=mian -- ./program").ok().says("--patch matched no function with mian");
+    record(&sandbox, "--patch=mian --patch=plugin_rnu --patch=qqqqqq -- ./program")
+        .ok()
+        .says("--patch matched no function with mian; the nearest are main")
+        .says("--patch matched no function with plugin_rnu; the nearest are plugin_run")
+        .says("--patch matched no function with qqqqqq. `tracer-cli inspect");
 }
 
 #[test]
@@ -234,10 +239,44 @@ fn a_library_call_stays_open_around_its_traced_callee() {
         sandbox.shell(&format!("{library} && gcc main.c ./libspin.so -o program")).ok();
         record(&sandbox, "--library-calls --patch=module:libspin.so -- ./program").ok();
         assert_balanced(&sandbox);
-        let stacks = sandbox.stacks(&[]);
-        let depths: Vec<_> = stacks.iter().map(|(path, &calls)| (path.split(';').count(), calls)).collect();
-        assert_eq!(depths, [(1, 2), (2, 2), (3, 6000)], "{stacks:?}");
+        let stacks = [
+            ("spin [library call]", 2),
+            ("spin [library call];spin", 2),
+            ("spin [library call];spin;step", 6000),
+        ];
+        assert_eq!(sandbox.stacks(&[]), counts(&stacks));
+        assert_eq!(
+            sandbox.stacks(&["--hide", "spin [library call]"]),
+            counts(&[("spin", 2), ("spin;step", 6000)])
+        );
     }
+}
+
+#[test]
+fn a_library_function_has_one_name_whichever_program_calls_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "first.c",
+        "#include <unistd.h>\nint main(void) { getpid(); execl(\"./second\", \"second\", NULL); }",
+    );
+    sandbox.write("second.c", "#include <unistd.h>\nint main(void) { getuid(); getpid(); getpid(); }");
+    sandbox
+        .shell("gcc -falign-functions=32 first.c -o first && gcc -falign-functions=32 second.c -o second")
+        .ok();
+    record(&sandbox, "--library-calls -- ./first").ok();
+    assert_eq!(sandbox.calls(&[]), counts(&[("execl", 1), ("getpid", 3), ("getuid", 1)]));
+}
+
+#[test]
+fn inspect_finds_a_program_on_the_path_unless_the_name_is_a_file_here() {
+    let sandbox = with_shapes("shapes.c", &[]);
+    let inspect = || sandbox.shell("PATH=$PWD/bin $CLI inspect program");
+    sandbox.shell("mkdir bin && cp program bin/").ok();
+    assert!(!inspect().ok().stdout.contains("/bin/program"));
+    sandbox.shell("rm program").ok();
+    assert!(inspect().ok().stdout.contains("/bin/program"));
+    sandbox.shell("rm bin/program").ok();
+    inspect().refuses("cannot inspect");
 }
 
 #[test]

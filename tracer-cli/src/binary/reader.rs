@@ -125,7 +125,14 @@ impl Binary {
         if symbol.as_deref() == Some("MAIN__") {
             source_name = self.dwarf_chain(address).into_iter().next();
         }
-        Function { symbol, file, line, source_name, ..Function::default() }
+        Function {
+            symbol,
+            file,
+            line,
+            source_name,
+            is_import: self.is_import(address),
+            ..Function::default()
+        }
     }
 
     /// One name for each function of the source that the code at `address` stands for.

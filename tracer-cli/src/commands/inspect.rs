@@ -10,6 +10,7 @@ use super::reading::{DebugFiles, Naming};
 use crate::binary::inspection::{Hooks, Inspection, Listed};
 use crate::binary::{Binary, Search, module_at};
 use crate::instrument::plan::Coverage;
+use crate::os;
 use crate::select::{Pattern, PatternArgument, Patterns, unmatched};
 use crate::text::{self, count, counted, printable, quoted};
 use crate::trace::Names;
@@ -24,7 +25,7 @@ const NO_SOURCE: &str = "[no debug information]";
   tracer-cli inspect --all libparser.so
   tracer-cli inspect --only 'src/db/' ./server     # what a selector's pattern would match")]
 pub struct Arguments {
-    /// A program or shared library
+    /// A program or shared library; a name that is no file here is looked for on PATH
     binary: PathBuf,
     /// List every function and file
     #[arg(long)]
@@ -52,7 +53,8 @@ struct Listing<'a> {
 }
 
 fn inspect(path: &Path, search: &Search) -> Result<(Inspection, Coverage)> {
-    let module = module_at(path)?;
+    let on_path = if path.is_file() { None } else { os::find_program(path.as_os_str()).ok() };
+    let module = module_at(on_path.as_deref().unwrap_or(path))?;
     let binary = Binary::open(&module, &search.with_debuginfod()).map_err(|problem| anyhow!(problem))?;
     let coverage = Coverage::of(&binary.image);
     Ok((Inspection::of(module, &binary, coverage.functions(), coverage.module_refusal.is_none())?, coverage))

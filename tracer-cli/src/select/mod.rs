@@ -19,7 +19,7 @@ use std::thread;
 use crossbeam::queue::SegQueue;
 
 pub use filter::{Filter, Rules};
-pub use pattern::{Candidate, Pattern, glob_matches, suggestions};
+pub use pattern::{Candidate, Pattern, glob_matches, nearest_names, suggestions};
 pub use patterns::{PatternArgument, Patterns, unmatched};
 pub use visitor::{Call, CallTimer, Visitor};
 

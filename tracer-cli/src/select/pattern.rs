@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use crate::text::demangle::{self, Spellings, Suffixed};
 use crate::text::file_name;
-use crate::trace::{Function, JIT_MODULE, NameStyle, Names, Place, Trace};
+use crate::trace::{Function, IMPORT_TAG, JIT_MODULE, NameStyle, Names, Place, Trace};
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 
@@ -136,6 +136,7 @@ impl Candidate<'_> {
         matches_path(tag, &self.function.file)
             || self.module.as_deref() == Some(tag)
             || base == tag
+            || (self.function.is_import && tag == IMPORT_TAG)
             || demangle::variant(base) == Some(tag)
     }
 }
@@ -245,6 +246,12 @@ fn matches_any<'a>(glob: &str, mut tails: impl Iterator<Item = &'a str>) -> bool
 
 /// Says that a pattern matched nothing, and what it may have meant.
 pub fn suggestions(pattern: &Pattern, trace: &Trace) -> String {
+    let hint = nearest_names(pattern, trace).unwrap_or("`tracer-cli report --all` lists them".into());
+    format!("no function in the trace matches {}; {hint}", crate::text::shell_word(&pattern.text))
+}
+
+/// Offers the names that are most like a pattern, if any is like it.
+pub fn nearest_names(pattern: &Pattern, trace: &Trace) -> Option<String> {
     let wanted = pattern.glob.replace('*', "").to_lowercase();
     let names: FxHashSet<_> = Pattern::candidates(trace, 1, false).map(|candidate| candidate.short).collect();
     let scored = names.into_iter().filter(|name| name.len().max(wanted.len()) <= 256).map(|name| {
@@ -256,12 +263,7 @@ pub fn suggestions(pattern: &Pattern, trace: &Trace) -> String {
     let mut near: Vec<_> = scored.filter(|(score, _)| *score >= 0.55).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
     let near: Vec<_> = near.iter().take(3).map(|(_, name)| crate::text::printable(name)).collect();
-    let hint = if near.is_empty() {
-        "; `tracer-cli report --all` lists them".into()
-    } else {
-        format!("; the nearest are {}", near.join(", "))
-    };
-    format!("no function in the trace matches {}{hint}", crate::text::shell_word(&pattern.text))
+    (!near.is_empty()).then(|| format!("the nearest are {}", near.join(", ")))
 }
 
 #[cfg(test)]

@@ -332,12 +332,16 @@ impl Trace {
     }
 
     /// For each function, the first that is the same source code: an inline function has a copy in each file
-    /// or library that uses it. Walks give only these ids.
+    /// or library that uses it, and an imported one has a place in each caller. Walks give only these ids.
     pub fn canonical(&self) -> &[FunctionId] {
         self.canonical.get_or_init(|| {
             let (mut first, mut generated) = (FxHashMap::default(), FxHashMap::default());
+            let mut imports = FxHashMap::default();
             let ids = (0..).zip(&self.functions).map(|(id, function)| match function {
                 Function { place: Place::Unknown, .. } => UNKNOWN_FUNCTION,
+                Function { symbol: Some(symbol), is_import: true, .. } => {
+                    *imports.entry(symbol).or_insert(id)
+                }
                 Function { place: place @ (Place::Generated | Place::Reused(_)), symbol, .. }
                 | Function { place: place @ Place::Address(_), symbol: symbol @ None, .. } => {
                     *generated.entry((place, symbol)).or_insert(id)

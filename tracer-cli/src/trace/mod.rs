@@ -26,7 +26,7 @@ pub use block::{Encoder, PlainCalls};
 pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION, Wait, Waiting};
 pub use decoder::{BulkDecoded, Quad, Step, Unread};
 pub use index::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Thread, Trace};
-pub use names::{JIT_MODULE, NameStyle, Names};
+pub use names::{IMPORT_TAG, JIT_MODULE, NameStyle, Names};
 pub use records::*;
 pub use samples::{Sample, SampleCounts, SampledFrame};
 pub use stored::Stored;

@@ -11,6 +11,8 @@ use crate::trace::{Function, FunctionId, Place, Trace};
 
 /// Stands for the module of generated code.
 pub const JIT_MODULE: &str = "jit";
+/// Tells the calls of an imported function from that function itself, where a trace has both.
+pub const IMPORT_TAG: &str = "library call";
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum NameStyle {
@@ -63,6 +65,7 @@ enum Detail {
     Variant,
     /// That it is only a piece of the function, such as its cold part.
     Fragment,
+    Import,
     FileName,
     Path,
     /// A mangled name has more than is spelled, such as the offset of a thunk or the number of a local class.
@@ -74,11 +77,12 @@ enum Detail {
 }
 
 /// In the order in which they are tried: those that survive a rebuild come first.
-const DETAILS: [Detail; 10] = [
+const DETAILS: [Detail; 11] = [
     Detail::Parameters,
     Detail::TemplateArguments,
     Detail::Variant,
     Detail::Fragment,
+    Detail::Import,
     Detail::FileName,
     Detail::Path,
     Detail::Symbol,
@@ -170,6 +174,7 @@ impl Member {
                 None => name.to_owned(),
             },
             (Detail::Fragment, _, _, Some(word)) => format!("{name} [clone .{word}]"),
+            (Detail::Import, ..) if function.is_import => format!("{name} [{IMPORT_TAG}]"),
             (Detail::FileName, ..) if function.place == Place::Generated => format!("{name} [{JIT_MODULE}]"),
             (Detail::FileName, _, Some(file), _) => format!("{name} [{}]", file_name(file)),
             (Detail::Path, _, Some(file), _) => format!("{name} [{file}]"),

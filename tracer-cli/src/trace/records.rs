@@ -84,6 +84,9 @@ pub struct Function {
     /// The name in the source, where the symbol does not have it: that of a Fortran main program.
     #[serde(skip)]
     pub source_name: Option<String>,
+    /// It stands for its module's calls of a library's function, as `--library-calls` traces them.
+    #[serde(skip)]
+    pub is_import: bool,
 }
 
 impl Function {

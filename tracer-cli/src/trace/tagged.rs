@@ -33,6 +33,7 @@ tagged_fields! {
     2: Record::Status(status) => status.triggered,
     3: Record::Function(_, function) => function.source_name,
     24: Record::Status(status) => status.fault_handlers,
+    29: Record::Function(_, function) => function.is_import,
     30: Record::Status(status) => status.unpatched,
     31: Record::Status(status) => status.untimed_imports,
     32: Record::Block(head, _) => head.counts.sampled,

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Refusal;
-use crate::select::Pattern;
+use crate::binary::{Image, Search};
+use crate::select::{Pattern, nearest_names};
 use crate::text::{counted, shell_word};
+use crate::trace::{Function, Module, Trace};
 
 /// A file of patterns can have thousands, so only this many are named.
 const NAMED_PATTERNS: usize = 5;
@@ -17,18 +19,23 @@ pub enum Outcome {
     Indirect,
 }
 
-/// By the pattern's index.
 #[derive(Default)]
-pub struct Outcomes(BTreeMap<usize, BTreeSet<Outcome>>);
+pub struct Outcomes {
+    /// By the pattern's index.
+    by_pattern: BTreeMap<usize, BTreeSet<Outcome>>,
+    /// The modules that the patterns were tried on.
+    pub searched: Vec<Module>,
+}
 
 impl Outcomes {
     pub fn add(&mut self, pattern: usize, outcome: Outcome) {
-        self.0.entry(pattern).or_default().insert(outcome);
+        self.by_pattern.entry(pattern).or_default().insert(outcome);
     }
 
     /// Names the patterns that have led to no traced function, with the causes.
-    pub fn warnings(&self, patterns: &[Pattern]) -> Vec<String> {
-        let mut untraced = self.0.iter().filter(|(_, outcomes)| !outcomes.contains(&Outcome::Traced));
+    pub fn warnings(&self, patterns: &[Pattern], search: &Search) -> Vec<String> {
+        let mut untraced =
+            self.by_pattern.iter().filter(|(_, outcomes)| !outcomes.contains(&Outcome::Traced));
         let named = untraced.by_ref().take(NAMED_PATTERNS);
         let mut warnings: Vec<_> =
             named.map(|(&index, outcomes)| explain(&patterns[index], outcomes)).collect();
@@ -39,14 +46,38 @@ impl Outcomes {
                 counted(rest, "more pattern")
             ));
         }
-        let idle: Vec<_> = patterns.iter().filter(|it| !it.matched).map(|it| shell_word(&it.text)).collect();
-        if !idle.is_empty() {
-            let more = if idle.len() > NAMED_PATTERNS { ", ..." } else { "" };
-            warnings.push(format!(
-                "--patch matched no function with {}{more}. `tracer-cli inspect --all FILE` lists a binary's functions; \
-                 one that is always inlined has no code of its own",
-                idle[..idle.len().min(NAMED_PATTERNS)].join(", ")
-            ));
+        warnings.extend(self.of_unmatched(patterns, search));
+        warnings
+    }
+
+    fn of_unmatched(&self, patterns: &[Pattern], search: &Search) -> Vec<String> {
+        let mut unmatched = patterns.iter().filter(|pattern| !pattern.matched).peekable();
+        if unmatched.peek().is_none() {
+            return Vec::new();
+        }
+        // The names are read again, so that a run whose patterns all match does not hold them.
+        let mut names = Trace::new();
+        for image in self.searched.iter().filter_map(|module| Image::open(module, search).ok()) {
+            let defined = image.symbols().iter().filter(|symbol| symbol.is_defined);
+            names.functions.extend(
+                defined
+                    .map(|symbol| Function { symbol: Some(symbol.name.to_string()), ..Function::default() }),
+            );
+        }
+        let warn = |pattern: &Pattern| {
+            let nearest =
+                nearest_names(pattern, &names).map(|names| format!("; {names}")).unwrap_or_default();
+            format!(
+                "--patch matched no function with {}{nearest}. `tracer-cli inspect --all FILE` lists a binary's \
+                 functions; one that is always inlined has no code of its own",
+                shell_word(&pattern.text)
+            )
+        };
+        let mut warnings: Vec<_> = unmatched.by_ref().take(NAMED_PATTERNS).map(warn).collect();
+        let rest = unmatched.count() as u64;
+        if rest > 0 {
+            warnings
+                .push(format!("--patch matched no function with {} either", counted(rest, "more pattern")));
         }
         warnings
     }

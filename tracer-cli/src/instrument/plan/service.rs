@@ -107,6 +107,7 @@ impl Planner {
         let binary = Binary::open(module, &self.search).map_err(|problem| anyhow!(problem))?;
         let ((mut selection, matches), image) =
             (self.wanted.select(module, &binary, is_program), &binary.image);
+        self.outcomes.searched.push(module.clone());
         for found in matches.iter().filter(|found| found.function.is_none()) {
             self.outcomes.add(found.pattern, Outcome::Indirect);
         }
@@ -158,7 +159,7 @@ impl Planner {
             }
         }
         if !self.answered.is_empty() {
-            self.report.warnings.extend(self.outcomes.warnings(&self.wanted.patterns));
+            self.report.warnings.extend(self.outcomes.warnings(&self.wanted.patterns, &self.search));
         }
         summarize(&self.plans, region.header().restored_functions.load(Relaxed), &mut self.report);
         self.report
