@@ -23,6 +23,7 @@ pub mod resolvers;
 pub mod signature;
 pub mod sites;
 pub mod stackmaps;
+pub mod unwinder;
 mod windows;
 pub mod x86_64;
 

@@ -419,10 +419,12 @@ impl<'a> Collector<'a> {
         self.context.rings.update(&mut self.status);
         if let Some(kernel) = self.context.kernel() {
             self.status.lost_kernel_records = kernel.lost_records();
+            self.status.lost_samples = kernel.lost_samples();
+            self.status.sample_hz = kernel.observer.sample_hz().or(self.status.sample_hz);
             if self.context.rings.has_other_pid_namespace() {
                 self.status.warn(
                     "the kernel's events of processes in another PID namespace cannot be put among their hooks' calls: \
-                     their waiting shows as running, and their probed calls as threads apart; record from inside it",
+                     their waiting shows as running, and their probed calls and samples as threads apart; record from inside it",
                 );
             }
         }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use tracer_rt::clock::Reading;
 
+use super::{SampledCode, UnwoundSample};
 use crate::text;
 use crate::trace::{Argument, Function, Module, Value, Wait};
 
@@ -20,21 +21,25 @@ pub struct ObserverConfig {
     /// Whether to report context switches.
     pub switches: bool,
     pub kernel_stacks: bool,
+    /// How many samples to take in each second that a thread is on a CPU.
+    pub sample_hz: Option<u32>,
 }
 
 impl ObserverConfig {
     pub fn is_empty(&self) -> bool {
-        self.probes.is_empty() && !self.switches
+        self.probes.is_empty() && !self.switches && self.sample_hz.is_none()
     }
 
     /// The message for a system that lets nothing be observed.
     pub fn refusal(&self, why: &str) -> String {
-        let flags = match (self.probes.is_empty(), self.switches) {
-            (false, true) => "--probe and --sched",
-            (false, false) => "--probe",
-            (true, _) => "--sched",
-        };
-        format!("nothing can be recorded for {flags}: {why}")
+        let flags = [
+            ("--probe", !self.probes.is_empty()),
+            ("--sched", self.switches),
+            ("--sample", self.sample_hz.is_some()),
+        ];
+        let given: Vec<_> =
+            flags.into_iter().filter(|&(_, is_given)| is_given).map(|(flag, _)| flag).collect();
+        format!("nothing can be recorded for {}: {why}", given.join(" and "))
     }
 }
 
@@ -130,7 +135,7 @@ pub enum Action {
     Catch,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum EventKind {
     /// The thread is new, and was made by the thread with this id.
     Created(u32),
@@ -146,11 +151,12 @@ pub enum EventKind {
         sp: u64,
         action: Action,
     },
+    Sample(UnwoundSample<SampledCode>),
     /// Records of any thread may be missing here.
     Lost,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Event {
     pub pid: u32,
     pub tid: u32,
@@ -178,4 +184,5 @@ fn a_spec_is_a_name_or_an_address() {
 }
 
 /// What a trace lacks for the time that nobody read the kernel's events.
-pub const MISSING_WHEN_UNOBSERVED: &str = "probed calls are missing and waiting shows as running";
+pub const MISSING_WHEN_UNOBSERVED: &str =
+    "probed calls and samples are missing, and waiting shows as running";

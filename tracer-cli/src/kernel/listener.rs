@@ -28,7 +28,9 @@ impl<'a> Listener<'a> {
         };
         let (events, horizon) = self.observer.take_events();
         for mut event in events {
-            if event.time.ns >= start_ns || !matches!(event.kind, EventKind::Probe { .. }) {
+            if event.time.ns >= start_ns
+                || !matches!(event.kind, EventKind::Probe { .. } | EventKind::Sample(_))
+            {
                 event.time = in_run(event.time);
                 self.queues.add(event, ids);
             }
@@ -43,7 +45,12 @@ impl<'a> Listener<'a> {
         self.queues.end_all_waits(now);
     }
 
-    /// How many of the kernel's records there was no room for.
+    /// How many samples there was no room for.
+    pub fn lost_samples(&self) -> u64 {
+        self.queues.dropped_samples + self.observer.lost_samples()
+    }
+
+    /// The same for the kernel's other records.
     pub fn lost_records(&self) -> u64 {
         self.queues.dropped + self.observer.lost()
     }

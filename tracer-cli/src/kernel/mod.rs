@@ -1,4 +1,4 @@
-//! What the kernel reports of a program, as one type of event: probes and context switches. Only Linux has them.
+//! What the kernel reports of a program, as one type of event: probes, context switches and samples. Only Linux has them.
 
 mod event;
 #[cfg(target_os = "linux")]
@@ -6,6 +6,7 @@ mod linux;
 mod listener;
 pub mod options;
 mod queues;
+mod sample;
 #[cfg(windows)]
 mod windows;
 
@@ -14,5 +15,6 @@ pub use event::*;
 pub use linux::Observer;
 pub use listener::Listener;
 pub use queues::{FunctionIds, OffCpu, QueueId, RinglessThread, ThreadEvent, ThreadEventKind, ThreadQueues};
+pub use sample::{CodeFile, SampledCode, UnwoundSample};
 #[cfg(windows)]
 pub use windows::Observer;

@@ -7,17 +7,17 @@ use std::sync::Arc;
 
 use tracer_rt::clock::Reading;
 
-use super::{Action, Event, EventKind, Target};
+use super::{Action, Event, EventKind, SampledCode, Target, UnwoundSample};
 use crate::trace::{FunctionId, ThreadInfo, UNKNOWN_FUNCTION, Wait};
 
 /// Something that belongs among one thread's calls.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct ThreadEvent {
     pub time: Reading,
     pub kind: ThreadEventKind,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum ThreadEventKind {
     WaitEnded(OffCpu),
     Probe {
@@ -25,6 +25,7 @@ pub enum ThreadEventKind {
         sp: u64,
         action: Action,
     },
+    Sample(UnwoundSample),
     /// Probe hits may be missing here.
     Gap,
 }
@@ -43,7 +44,9 @@ impl ThreadEvent {
     pub fn events(&self) -> i64 {
         match &self.kind {
             ThreadEventKind::WaitEnded(wait) => 2 * wait.kernel_stack.len() as i64,
-            ThreadEventKind::Probe { action: Action::Catch, .. } | ThreadEventKind::Gap => 0,
+            ThreadEventKind::Probe { action: Action::Catch, .. }
+            | ThreadEventKind::Sample(_)
+            | ThreadEventKind::Gap => 0,
             ThreadEventKind::Probe { .. } => 1,
         }
     }
@@ -57,6 +60,7 @@ impl ThreadEvent {
 pub trait FunctionIds {
     fn kernel_function(&self, name: &Arc<str>) -> FunctionId;
     fn probe_target(&self, target: &Target) -> FunctionId;
+    fn sampled_frames(&self, sample: UnwoundSample<SampledCode>, pid: u32, time: Reading) -> UnwoundSample;
 }
 
 /// A thread, up to its end or its `exec`: its id, and a number that tells apart the threads that have had that id.
@@ -92,7 +96,7 @@ pub struct RinglessThread {
     pub queue: QueueId,
     pub info: ThreadInfo,
     pub ended: Option<u64>,
-    /// Waiting is only kept within calls, so a thread that has hit no probe stays out of the trace.
+    /// Waiting is only kept within calls, so a thread that has no probe hit and no sample stays out of the trace.
     pub has_calls: bool,
 }
 
@@ -102,12 +106,21 @@ pub struct ThreadQueues {
     /// The events in all queues. Past `capacity`, the oldest are dropped.
     len: usize,
     capacity: usize,
+    /// How many have been dropped, of the samples and of the others.
+    pub dropped_samples: u64,
     pub dropped: u64,
 }
 
 impl ThreadQueues {
     pub fn new(capacity: usize) -> ThreadQueues {
-        ThreadQueues { queues: BTreeMap::new(), next_number: 0, len: 0, capacity, dropped: 0 }
+        ThreadQueues {
+            queues: BTreeMap::new(),
+            next_number: 0,
+            len: 0,
+            capacity,
+            dropped_samples: 0,
+            dropped: 0,
+        }
     }
 
     pub fn event_count(&self) -> usize {
@@ -151,6 +164,10 @@ impl ThreadQueues {
                 queue.waiting = Some(OffCpu { since: time.ns, why, kernel_stack });
             }
             EventKind::SwitchIn => queue.end_wait(time),
+            EventKind::Sample(sample) => {
+                let kind = ThreadEventKind::Sample(ids.sampled_frames(sample, pid, time));
+                queue.events.push_back(ThreadEvent { time, kind });
+            }
             EventKind::Probe { target, sp, action } => {
                 let id =
                     if let Action::Catch = action { UNKNOWN_FUNCTION } else { ids.probe_target(&target) };
@@ -187,7 +204,13 @@ impl ThreadQueues {
         let (_, &mut limit, _) = ticks.select_nth_unstable(self.len - self.capacity * 3 / 4);
         self.queues.retain(|_, queue| {
             let old = queue.events.partition_point(|event| event.time.ticks <= limit);
-            self.dropped += queue.events.range(..old).filter(|event| !event.is_gap()).count() as u64;
+            for event in queue.events.range(..old) {
+                match event.kind {
+                    ThreadEventKind::Gap => {}
+                    ThreadEventKind::Sample(_) => self.dropped_samples += 1,
+                    _ => self.dropped += 1,
+                }
+            }
             if old > 0 {
                 queue.events.drain(..old - 1);
                 queue.events[0].kind = ThreadEventKind::Gap;
@@ -237,7 +260,11 @@ impl ThreadQueues {
 
     /// The threads that no ring has claimed, as they were at `ticks`.
     pub fn ringless_threads(&mut self, ticks: u64) -> Vec<RinglessThread> {
-        let is_call = |event: &ThreadEvent| matches!(event.kind, ThreadEventKind::Probe { id, .. } if id != UNKNOWN_FUNCTION);
+        let is_call = |event: &ThreadEvent| match event.kind {
+            ThreadEventKind::Probe { id, .. } => id != UNKNOWN_FUNCTION,
+            ThreadEventKind::Sample(_) => true,
+            ThreadEventKind::WaitEnded(_) | ThreadEventKind::Gap => false,
+        };
         let mut threads = Vec::new();
         for (&id, queue) in self.queues.iter_mut().filter(|(_, queue)| !queue.has_ring) {
             queue.has_calls |= queue.events.iter().take_while(|event| event.time.ticks <= ticks).any(is_call);
@@ -265,6 +292,10 @@ mod tests {
         }
 
         fn probe_target(&self, _: &Target) -> FunctionId {
+            unreachable!()
+        }
+
+        fn sampled_frames(&self, _: UnwoundSample<SampledCode>, _: u32, _: Reading) -> UnwoundSample {
             unreachable!()
         }
     }

@@ -12,7 +12,7 @@ pub struct Observer(std::convert::Infallible);
 
 impl Observer {
     pub fn new(_: &ObserverConfig, _: Tracee, _: &Search) -> Result<Result<Observer, String>> {
-        bail!("--probe, --sched and --kernel-stacks only work on Linux")
+        bail!("--probe, --sample, --sched and --kernel-stacks only work on Linux")
     }
 
     pub fn follow(&mut self, _: &ObserverConfig, _: Tracee) -> Result<(), String> {
@@ -34,6 +34,14 @@ impl Observer {
     }
 
     pub fn lost(&self) -> u64 {
+        match self.0 {}
+    }
+
+    pub fn lost_samples(&self) -> u64 {
+        match self.0 {}
+    }
+
+    pub fn sample_hz(&self) -> Option<u32> {
         match self.0 {}
     }
 

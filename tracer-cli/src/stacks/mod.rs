@@ -9,6 +9,7 @@ pub mod pairs;
 mod plain;
 mod ports;
 mod repair;
+mod sampled;
 #[cfg(test)]
 mod tests;
 

@@ -67,7 +67,8 @@ impl Rebuilder {
     fn observe(&mut self, event: ThreadEvent, latest: u64, out: &mut impl Output) {
         if !self.in_step {
             // Either the ring has a gap here, or the thread is paused.
-            self.lost += u64::from(self.lost > 0 && matches!(event.kind, ThreadEventKind::Probe { .. }));
+            let is_event = matches!(event.kind, ThreadEventKind::Probe { .. } | ThreadEventKind::Sample(_));
+            self.lost += u64::from(self.lost > 0 && is_event);
             return;
         }
         let before = self.time;
@@ -75,6 +76,7 @@ impl Rebuilder {
         match event.kind {
             ThreadEventKind::WaitEnded(wait) => self.emit_wait(&wait, before, self.time, out),
             ThreadEventKind::Probe { id, sp, action } => self.probe(id, sp, action, out),
+            ThreadEventKind::Sample(sample) => out.note(self.time, Note::Sample(self.join_sample(&sample))),
             ThreadEventKind::Gap => self.forget_probes(out),
         }
         if self.lacks_callers && matches!(self.frames[..], [OpenCall { function: UNKNOWN, .. }]) {

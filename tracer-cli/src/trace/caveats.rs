@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::text::{count, counted, duration, printable};
-use crate::trace::{Limit, MAX_STORED_DEPTH, MAX_THREADS, NameStyle, Names, Place, Trace};
+use crate::trace::{Limit, MAX_STORED_DEPTH, MAX_THREADS, NameStyle, Names, Place, Trace, UNNAMED_JIT_CODE};
 
 /// An import's warning that begins with this has counted the lost events, and says how to keep them.
 pub const LTTNG_DISCARDED: &str = "LTTng discarded";
@@ -132,7 +132,14 @@ fn of_generated_functions(trace: &Trace) -> impl Iterator<Item = String> {
             counted(reused, "address")
         )
     });
-    unnamed.into_iter().chain(reused)
+    let is_sampled =
+        trace.functions.iter().any(|function| function.symbol.as_deref() == Some(UNNAMED_JIT_CODE));
+    let sampled = is_sampled.then(|| {
+        format!(
+            "samples in JIT code without a name show as {UNNAMED_JIT_CODE}. Have the engine write a perf map or a jitdump, as `node --perf-basic-prof` does, and record with --jit"
+        )
+    });
+    unnamed.into_iter().chain(reused).chain(sampled)
 }
 
 /// Names the library functions that were called, and that have a call site whose end cannot be seen.

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::calls::{FunctionId, UNKNOWN_FUNCTION};
 
+/// What sampled code is called if it is in no file, and the program has not named it.
+pub const UNNAMED_JIT_CODE: &str = "[generated code]";
+
 /// A frame that was found by unwinding. No entry or exit stands for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SampledFrame {

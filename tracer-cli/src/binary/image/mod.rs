@@ -241,6 +241,16 @@ impl Image {
         Some(section.start.max(part.map_or(0, |it| it.range.start)).max(symbol.map_or(0, |it| it.address)))
     }
 
+    /// The start of the function that an instruction belongs to. A cold part counts as its function, if it has a name.
+    pub fn function_holding(&self, address: u64) -> Option<u64> {
+        let Some(symbol) = self.symbols_around(address).first() else {
+            return self.part_at(address).map(|part| part.range.start);
+        };
+        let hot_name = symbol.name.split_once(".cold").map(|(name, _)| name);
+        let hot = hot_name.and_then(|name| self.symbols().iter().find(|it| &*it.name == name));
+        Some(hot.unwrap_or(symbol).address)
+    }
+
     /// The main part of the function that starts at `address`. In assembly, that can be inside another's.
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
         let part = self.part_at(address).filter(|part| !part.is_cold)?;

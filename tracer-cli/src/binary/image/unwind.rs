@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use addr2line::gimli::{
-    self, BaseAddresses, CfaRule, CieOrFde, DwEhPe, EhFrame, EhFrameOffset, EndianSlice, LittleEndian,
-    Reader, UnwindSection,
+    self, BaseAddresses, CfaRule, CieOrFde, DwEhPe, EhFrame, EhFrameOffset, EndianSlice,
+    FrameDescriptionEntry, LittleEndian, Reader, UnwindSection,
 };
 use object::{Object, ObjectSection};
 
@@ -75,11 +75,17 @@ impl Image {
         &self.unwind_table().entries
     }
 
-    /// How to find the caller's stack pointer at an instruction.
-    pub fn cfa_rule(&self, address: u64) -> Option<CfaRule<usize>> {
+    /// The entry that covers an instruction.
+    pub fn unwind_entry(&self, address: u64) -> Option<FrameDescriptionEntry<EndianSlice<'_, LittleEndian>>> {
         let offset = last_before(self.unwind_entries(), address, |entry| entry.range.start)?.offset;
         let (section, bases) = self.eh_frame();
         let entry = section.fde_from_offset(&bases, EhFrameOffset(offset), EhFrame::cie_from_offset).ok()?;
+        entry.contains(address).then_some(entry)
+    }
+
+    /// How to find the caller's stack pointer at an instruction.
+    pub fn cfa_rule(&self, address: u64) -> Option<CfaRule<usize>> {
+        let (entry, (section, bases)) = (self.unwind_entry(address)?, self.eh_frame());
         let mut context = gimli::UnwindContext::new();
         Some(entry.unwind_info_for_address(&section, &bases, &mut context, address).ok()?.cfa().clone())
     }

@@ -172,8 +172,9 @@ impl Files {
         self.timed.at(0, address, time)
     }
 
-    /// The names that an address may have had within these times. A dump's times decide if they can.
-    pub fn names(&self, address: u64, times: RangeInclusive<u64>) -> Vec<String> {
+    /// The names that an address may have had within these times. A dump's times decide if they can. Unless it
+    /// `is_sampled`, an address is the start of a function, and one within a range is named by its offset.
+    pub fn names(&self, address: u64, times: RangeInclusive<u64>, is_sampled: bool) -> Vec<String> {
         let mut mappings = self.timed.mappings(0, address, times);
         if mappings.is_empty() {
             mappings = self.untimed.mappings(0, address, 0..=LIVE);
@@ -184,7 +185,9 @@ impl Files {
             }
         }
         let mut seen = FxHashSet::default();
-        let names = mappings.into_iter().map(|mapping| mapping.name_of(address));
+        let names = mappings
+            .into_iter()
+            .map(|mapping| mapping.name_of(if is_sampled { mapping.start } else { address }));
         names.filter(|name| seen.insert(name.clone())).take(MAX_CANDIDATES).collect()
     }
 }
@@ -206,7 +209,7 @@ mod tests {
         for map in maps {
             let files = Files::of_bytes(b"", map.as_bytes());
             for (address, name) in [(0x100, "parse"), (0x200, "lay out")] {
-                assert_eq!(files.names(address, 0..=0), [name], "{map:?}");
+                assert_eq!(files.names(address, 0..=0, false), [name], "{map:?}");
                 assert_eq!(last_in_perf_map(map.as_bytes(), address).unwrap().1, name.as_bytes(), "{map:?}");
             }
         }
@@ -217,6 +220,6 @@ mod tests {
         let mut files = Files::default();
         assert_eq!(files.parse_map(b"100 40 lay"), 0);
         assert_eq!(files.parse_map(b"100 40 layout\n"), 14);
-        assert_eq!(files.names(0x100, 0..=0), ["layout"]);
+        assert_eq!(files.names(0x100, 0..=0, false), ["layout"]);
     }
 }

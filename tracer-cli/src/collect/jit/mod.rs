@@ -17,7 +17,7 @@ use tracer_rt::stackmap;
 
 use crate::stacks::EventOrigin;
 use crate::text::demangle::OR;
-use crate::trace::{Function, FunctionId, Place, Record, Status};
+use crate::trace::{Function, FunctionId, Place, Record, Status, UNNAMED_JIT_CODE};
 use crate::{os, text};
 pub use files::Files;
 use journal::JournalReader;
@@ -39,10 +39,31 @@ impl FunctionTable<'_> {
     }
 }
 
+/// What a function from a perf map or jitdump is looked up by.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct FileLookup {
+    pid: u32,
+    address: u64,
+    /// The time of the dump's record, if there was one.
+    dumped_at: Option<u64>,
+    /// The address is that of a sample, anywhere in the function.
+    is_sampled: bool,
+}
+
+impl FileLookup {
+    fn function(self, files: &Files, times: std::ops::RangeInclusive<u64>) -> Function {
+        let names = files.names(self.address, times, self.is_sampled);
+        if self.is_sampled && names.is_empty() {
+            named(UNNAMED_JIT_CODE.into())
+        } else {
+            one_of(self.address, names)
+        }
+    }
+}
+
 /// A function that was named from a perf map or jitdump. Its name may still change, as more of the file is read.
 struct TentativelyNamed {
-    /// The process, the address, and the time of the dump's record if there was one.
-    key: (u32, u64, Option<u64>),
+    key: FileLookup,
     first_ns: u64,
     last_ns: u64,
     function: Function,
@@ -60,7 +81,7 @@ pub struct JitNames<'a> {
     files: FxHashMap<u32, (Files, bool)>,
     /// The folders to look for jitdumps in, or `None` until they are first needed. Without `--jit` there are none.
     folders: Option<Vec<PathBuf>>,
-    tentative_ids: FxHashMap<(u32, u64, Option<u64>), FunctionId>,
+    tentative_ids: FxHashMap<FileLookup, FunctionId>,
     tentative: FxHashMap<FunctionId, TentativelyNamed>,
     needs_revision: bool,
     /// Whether the journal was asked for something that it may have overwritten.
@@ -127,7 +148,7 @@ impl<'a> JitNames<'a> {
     /// For a run that is over: process ids are reused, and a perf map has nothing else to tell its owner by.
     pub fn warn_of_late_maps(&self, status: &mut Status) {
         let mut last_calls = BTreeMap::<u32, u64>::new();
-        for TentativelyNamed { key: (pid, ..), last_ns, .. } in self.tentative.values() {
+        for TentativelyNamed { key: FileLookup { pid, .. }, last_ns, .. } in self.tentative.values() {
             let last = last_calls.entry(*pid).or_default();
             *last = (*last).max(*last_ns);
         }
@@ -163,12 +184,8 @@ impl<'a> JitNames<'a> {
             let lookup = self.journal.history.at(at.pid, address, at.ticks);
             self.has_failed_lookup |= lookup.mapping.is_none();
             let (id, until) = match lookup.mapping.map(|mapping| mapping.name_of(address)) {
-                Some(name) => {
-                    let id =
-                        self.ids.entry(name).or_insert_with_key(|name| functions.add(named(name.clone())));
-                    (Some(*id), u64::MAX)
-                }
-                None => self.by_files(address, at, &mut functions).unwrap_or((None, u64::MAX)),
+                Some(name) => (Some(self.by_name(name, &mut functions)), u64::MAX),
+                None => self.by_files(address, false, at, &mut functions).unwrap_or((None, u64::MAX)),
             };
             let found = (at.ticks..until.min(lookup.until), id);
             self.cache.insert((at.pid, address), found.clone());
@@ -176,6 +193,27 @@ impl<'a> JitNames<'a> {
         });
         id.inspect(|&id| self.was_called(id, at.ns));
         (id, ticks.end)
+    }
+
+    /// The function that holds a sampled instruction.
+    pub fn identify_sampled(
+        &mut self,
+        address: u64,
+        at: EventOrigin,
+        mut functions: FunctionTable,
+    ) -> FunctionId {
+        if let Some(mapping) = self.journal.history.at(at.pid, address, at.ticks).mapping {
+            return self.by_name(mapping.name.to_string(), &mut functions);
+        }
+        let Some((Some(id), _)) = self.by_files(address, true, at, &mut functions) else {
+            return self.by_name(UNNAMED_JIT_CODE.into(), &mut functions);
+        };
+        self.was_called(id, at.ns);
+        id
+    }
+
+    fn by_name(&mut self, name: String, functions: &mut FunctionTable) -> FunctionId {
+        *self.ids.entry(name).or_insert_with_key(|name| functions.add(named(name.clone())))
     }
 
     /// Notes a time within which a function from [`JitNames::identify`] may have been called.
@@ -188,6 +226,7 @@ impl<'a> JitNames<'a> {
     fn by_files(
         &mut self,
         address: u64,
+        is_sampled: bool,
         at: EventOrigin,
         functions: &mut FunctionTable,
     ) -> Option<(Option<FunctionId>, u64)> {
@@ -198,9 +237,10 @@ impl<'a> JitNames<'a> {
             self.needs_revision |= files.catch_up(at.pid, self.region, folders, false);
         }
         let lookup = files.dumped_at(address, at.ns);
-        let key = (at.pid, address, lookup.mapping.map(|mapping| mapping.born));
+        let dumped_at = lookup.mapping.map(|mapping| mapping.born);
+        let key = FileLookup { pid: at.pid, address, dumped_at, is_sampled };
         let id = *self.tentative_ids.entry(key).or_insert_with(|| {
-            let function = one_of(address, files.names(address, at.ns..=at.ns));
+            let function = key.function(files, at.ns..=at.ns);
             let id = functions.add(function.clone());
             self.tentative.insert(id, TentativelyNamed { key, first_ns: at.ns, last_ns: at.ns, function });
             id
@@ -217,7 +257,9 @@ impl<'a> JitNames<'a> {
         }
         let folders = self.folders.insert(folders_of(self.region));
         for (&pid, (files, _)) in &mut self.files {
-            let lacks_name = |it: &TentativelyNamed| it.key.0 == pid && it.function.symbol.is_none();
+            let lacks_name = |it: &TentativelyNamed| {
+                it.key.pid == pid && it.function.symbol.as_ref().is_none_or(|name| name == UNNAMED_JIT_CODE)
+            };
             let must_search = self.tentative.values().any(lacks_name);
             self.needs_revision |= files.catch_up(pid, self.region, folders, must_search);
         }
@@ -226,9 +268,9 @@ impl<'a> JitNames<'a> {
         }
         self.cache.clear();
         self.tentative.retain(|&id, TentativelyNamed { key, first_ns, last_ns, function }| {
-            let (pid, address, dumped_at) = *key;
+            let FileLookup { pid, dumped_at, .. } = *key;
             let files = &self.files[&pid].0;
-            let revised = one_of(address, files.names(address, *first_ns..=*last_ns));
+            let revised = key.function(files, *first_ns..=*last_ns);
             if std::mem::replace(function, revised.clone()) != revised {
                 records.push(Record::Function(id, revised));
             }

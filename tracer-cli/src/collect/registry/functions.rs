@@ -10,7 +10,7 @@ use tracer_rt::record::{ADDRESS_MASK, span_name};
 use tracer_rt::region::Region;
 
 use super::namer::{self, Namer, Request};
-use super::probes::ProbeIds;
+use super::observed::ObservedIds;
 use super::{Verdicts, logged_name};
 use crate::binary::{Binaries, Binary, Search};
 use crate::collect::jit::{FunctionTable, JitNames};
@@ -37,13 +37,13 @@ pub struct Functions<'a> {
     modules_in_layouts: usize,
     pub(super) modules: Vec<Module>,
     module_of_file: FxHashMap<u32, u32>,
-    binaries: Binaries,
+    pub(super) binaries: Binaries,
     is_reading_a_binary: Arc<AtomicBool>,
     /// With what the code says, once it has been read. The site there counts from the start of the function.
     pub(super) ids: FxHashMap<Place, (FunctionId, Option<FunctionCode>)>,
     spans: FxHashMap<String, FunctionId>,
-    pub(super) probes: ProbeIds,
-    next_function: FunctionId,
+    pub(super) observed: ObservedIds,
+    pub(super) next_function: FunctionId,
     inline_chains: FxHashMap<Place, Vec<String>>,
     /// The log's ids of the crashes that have their records.
     crashes: FxHashSet<u32>,
@@ -74,7 +74,7 @@ impl<'a> Functions<'a> {
             is_reading_a_binary: is_reading,
             ids: functions().map(|(id, function)| (function.place, (id, None))).collect(),
             spans: spans.filter_map(|(id, function)| Some((function.symbol.clone()?, id))).collect(),
-            probes: ProbeIds::default(),
+            observed: ObservedIds::default(),
             next_function: trace.functions.len() as FunctionId,
             inline_chains: FxHashMap::default(),
             crashes: FxHashSet::default(),
@@ -133,7 +133,7 @@ impl<'a> Functions<'a> {
             return Some(id);
         }
         let (module, _) = Module::from_log(self.region.log(), file)?;
-        let id = self.probed_build(&module).unwrap_or_else(|| self.module_id(&module));
+        let id = self.observed_build(&module).unwrap_or_else(|| self.module_id(&module));
         self.module_of_file.insert(file, id);
         Some(id)
     }
@@ -178,7 +178,7 @@ impl<'a> Functions<'a> {
     }
 
     /// Adds the function that starts at `place`, whose name may follow later.
-    fn add_at(&mut self, place: Place) -> FunctionId {
+    pub(super) fn add_at(&mut self, place: Place) -> FunctionId {
         let image = self.with_binary(place, |binary, _| binary.image.clone());
         let (Place::Module { module: module_id, offset }, Some(image), Some(_)) = (place, image, &self.namer)
         else {

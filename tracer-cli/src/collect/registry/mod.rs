@@ -6,7 +6,7 @@
 
 mod functions;
 mod namer;
-mod probes;
+mod observed;
 mod verdicts;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

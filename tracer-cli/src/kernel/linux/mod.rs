@@ -1,4 +1,4 @@
-//! Probes and context switches, through `perf_event_open`.
+//! Probes, context switches and samples, through `perf_event_open`.
 //!
 //! One inherited event follows the program's threads and processes. All events write to a ring for each CPU,
 //! which a thread of ours empties into the [`queue`]. Another, the [`prober`], sets probes wherever code appears.
@@ -11,6 +11,7 @@ mod perf;
 mod prober;
 mod queue;
 mod records;
+mod sampling;
 mod specs;
 mod uprobes;
 
@@ -33,7 +34,8 @@ use crate::trace::Wait;
 use kernel_symbols::KernelSymbols;
 use perf::Rings;
 use prober::Prober;
-use queue::EventQueue;
+use queue::{EventQueue, Queued, Report};
+use sampling::Sampler;
 
 const SYSTEM: System = System { foreign: false };
 /// How soon code gets its probes in a process that does not wait for them.
@@ -65,6 +67,8 @@ pub struct Observer {
     prober: Option<(mpsc::Sender<Region>, JoinHandle<()>)>,
     region: Option<Region>,
     holds_program: bool,
+    sampler: Option<Sampler>,
+    search: Search,
 }
 
 fn task_attributes(config: &ObserverConfig) -> perf_event_attr {
@@ -72,7 +76,11 @@ fn task_attributes(config: &ObserverConfig) -> perf_event_attr {
     attributes.set_task(1);
     attributes.set_comm(1);
     attributes.set_comm_exec(1);
-    attributes.set_mmap((!config.probes.is_empty()).into());
+    if !config.probes.is_empty() || config.sample_hz.is_some() {
+        attributes.set_mmap(1);
+        attributes.set_mmap2(1);
+        attributes.set_build_id(1);
+    }
     attributes.set_context_switch(config.switches.into());
     attributes
 }
@@ -108,12 +116,12 @@ impl Observer {
             ensure!(owner == pid, "{pid} is a thread of process {owner}; give that");
             raise_descriptor_limit();
         }
-        let is_busy = !config.probes.is_empty() || config.kernel_stacks;
+        let is_busy = !config.probes.is_empty() || config.kernel_stacks || config.sample_hz.is_some();
         let rings = match Rings::new(if is_busy { 4 << 20 } else { 512 << 10 }) {
             Ok(rings) => Arc::new(rings),
             Err(error) => return Ok(Err(perf::refusal(&error, 2))),
         };
-        let queue = Mutex::new(EventQueue::new(rings.clone(), !config.probes.is_empty()));
+        let queue = Mutex::new(EventQueue::new(rings.clone(), config));
         let shared = Arc::new(Shared { rings, queue, notices: Mutex::default(), stopping: false.into() });
         let mut observer = Observer {
             shared,
@@ -122,6 +130,8 @@ impl Observer {
             prober: None,
             region: None,
             holds_program: false,
+            sampler: None,
+            search: search.clone(),
         };
         observer.start_reader().context("cannot start a thread")?;
         if let Tracee::Process(pid) = tracee {
@@ -138,7 +148,13 @@ impl Observer {
 
     /// Opens the events. With [`Tracee::NextExec`], the tracee must be the next program that this thread starts.
     pub fn follow(&mut self, config: &ObserverConfig, tracee: Tracee) -> Result<(), String> {
-        self.open(task_attributes(config), tracee).map_err(|error| perf::refusal(&error, 2))?;
+        let mut attributes = task_attributes(config);
+        // This comes first, as what the system allows decides whether context switches are needed.
+        if let Some(hz) = config.sample_hz {
+            let needs_switches = self.start_sampling(hz, tracee)?;
+            attributes.set_context_switch((config.switches || needs_switches).into());
+        }
+        self.open(attributes, tracee).map_err(|error| perf::refusal(&error, 2))?;
         if config.kernel_stacks {
             self.add_kernel_stacks(tracee);
         }
@@ -261,20 +277,46 @@ impl Observer {
     pub fn take_events(&mut self) -> (Vec<Event>, Reading) {
         let mut queue = self.shared.queue();
         queue.advance();
-        let [old, _, now] = queue.clocks;
+        let ([old, _, now], queued) = (queue.clocks, queue.take());
+        drop(queue);
         // A program that mostly waits has had little time to measure the clock's rate.
         self.region.inspect(|region| region.header().calibration.offer(old, now));
-        (std::mem::take(&mut queue.events), now)
+        let events = queued.into_iter().filter_map(|Queued { pid, tid, time, report }| {
+            let kind = match (&mut self.sampler, report) {
+                (Some(sampler), report) => sampler.take(pid, tid, report)?,
+                (None, Report::Event(kind)) => kind,
+                (None, _) => return None,
+            };
+            Some(Event { pid, tid, time, kind })
+        });
+        (events.collect(), now)
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
-        std::mem::take(&mut self.shared.notices())
+        let mut notices = std::mem::take(&mut *self.shared.notices());
+        if let Some(sampler) = self.sampler.as_mut().filter(|_| self.shared.stopping.load(SeqCst)) {
+            notices.extend(sampler.take_warnings().into_iter().map(Notice::Warning));
+        }
+        notices
     }
 
-    /// The number of records that there was no room for. It is complete after [`Observer::stop`].
+    /// The number of records other than samples that there was no room for. It is complete after [`Observer::stop`].
     pub fn lost(&self) -> u64 {
         let queue = self.shared.queue();
-        queue.lost_here + queue.lost_by_kernel.max(self.shared.rings.lost.load(Relaxed))
+        // A ring tells how many records it has lost but not which. The events know that when they are closed.
+        let so_far = if self.sampler.is_some() { 0 } else { queue.lost_by_kernel };
+        queue.lost_here + so_far.max(self.shared.rings.lost.load(Relaxed))
+    }
+
+    pub fn lost_samples(&self) -> u64 {
+        let (queue, Some(sampler)) = (self.shared.queue(), &self.sampler) else { return 0 };
+        let so_far = queue.lost_by_kernel.saturating_sub(self.shared.rings.lost.load(Relaxed));
+        queue.samples_lost_here + so_far.max(sampler.lost.load(Relaxed))
+    }
+
+    /// `None` unless samples are being taken.
+    pub fn sample_hz(&self) -> Option<u32> {
+        self.sampler.as_ref().map(|sampler| sampler.hz)
     }
 
     /// Takes all probes and events away. What they have reported can still be taken.
@@ -285,6 +327,11 @@ impl Observer {
             drop(region_sender);
             let _ = thread.join();
         }
+        // No tick is hidden once the timers have stopped.
+        let mut queue = self.shared.queue();
+        queue.advance();
+        queue.hidden_ticks.clear();
+        drop(queue);
         self.events.clear();
         if let Some((waker, thread)) = self.reader.take() {
             drop(waker);

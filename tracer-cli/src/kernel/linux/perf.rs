@@ -10,19 +10,27 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
 
-/// A ring with less room than this may have refused a record.
-const LARGEST_RECORD: u64 = 4096 + 64;
+/// A ring with less room than this may have refused a record, other than a sample with a stack.
+pub const LARGEST_RECORD: u64 = 4096 + 128;
 
 /// An event, which is gone when this is dropped or the process ends.
 pub struct Event {
     file: File,
     /// When the event is closed, the number of its records that found the ring full is added to this.
-    lost: Arc<AtomicU64>,
+    pub lost: Arc<AtomicU64>,
 }
 
 impl Event {
     pub fn descriptor(&self) -> i32 {
         self.file.as_raw_fd()
+    }
+
+    /// What the kernel calls it in its records, and in those of the events that inherit from it.
+    pub fn id(&self) -> u64 {
+        let mut id = 0;
+        // SAFETY: the descriptor is of a perf event that is open, and `id` has room for the answer.
+        unsafe { perf_event_open_sys::ioctls::ID(self.descriptor(), &mut id) };
+        id
     }
 
     /// `tid` 0 is the calling thread, and -1 any.
@@ -101,8 +109,8 @@ impl Ring {
         Ok(Ring { cpu, mapping: mapping.map_err(|_| io::Error::other(locked))?, owner })
     }
 
-    /// Moves the records to `bytes`. Returns whether the ring was full. Only one thread at a time may call it.
-    pub fn drain(&self, bytes: &mut Vec<u8>) -> bool {
+    /// Moves the records to `bytes`. Returns the least room that the ring had. Only one thread at a time may call it.
+    pub fn drain(&self, bytes: &mut Vec<u8>) -> u64 {
         let page = self.mapping.as_mut_ptr().cast::<perf_event_mmap_page>();
         bytes.clear();
         // SAFETY: the kernel's description of the mapping is at its start. It does not touch the bytes from tail
@@ -114,7 +122,7 @@ impl Ring {
                 [&raw mut (*page).data_head, &raw mut (*page).data_tail].map(|it| AtomicU64::from_ptr(it));
             let (start, end) = (tail.load(Relaxed), head.load(Acquire));
             if start == end {
-                return false;
+                return size;
             }
             let before_wrap = (end - start).min(size - start % size);
             bytes.extend_from_slice(std::slice::from_raw_parts(
@@ -124,13 +132,15 @@ impl Ring {
             bytes.extend_from_slice(std::slice::from_raw_parts(data, (end - start - before_wrap) as usize));
             tail.store(end, Release);
             // It may have filled up while it was being copied.
-            head.load(Acquire) - start + LARGEST_RECORD > size
+            size.saturating_sub(head.load(Acquire) - start)
         }
     }
 }
 
 pub struct Rings {
     pub each: Vec<Ring>,
+    /// The size of each.
+    pub bytes: usize,
     /// Records that the events which have been closed had no room for.
     pub lost: Arc<AtomicU64>,
 }
@@ -157,7 +167,7 @@ impl Rings {
         loop {
             match cpus.iter().map(|&cpu| Ring::new(cpu, bytes)).collect::<io::Result<_>>() {
                 Err(error) if error.raw_os_error().is_none() && bytes > MIN_BYTES => bytes /= 2,
-                each => return Ok(Rings { each: each?, lost: Arc::default() }),
+                each => return Ok(Rings { each: each?, bytes, lost: Arc::default() }),
             }
         }
     }

@@ -10,14 +10,18 @@ use tracer_rt::clock::Reading;
 
 use super::code::Site;
 use super::kernel_symbols::KernelSymbols;
-use super::perf::Rings;
-use super::records::{self, Body, Record};
-use crate::kernel::{Event, EventKind};
+use super::perf::{LARGEST_RECORD, Rings};
+use super::records::{self, Body, Record, Timers};
+use super::sampling::hidden_ticks::HiddenTicks;
+use super::sampling::{CodeMapping, RawSample};
+use crate::kernel::{EventKind, ObserverConfig};
 use crate::os::monotonic_ns;
 use crate::trace::Wait;
 
 /// No more events than this wait for a collector that is stuck.
 const MAX_EVENTS: usize = 1 << 20;
+/// The same for the stacks of samples.
+const MAX_STACK_BYTES: usize = 512 << 20;
 const SECOND: u64 = 1_000_000_000;
 
 /// A reason to check which probes a process needs.
@@ -27,6 +31,21 @@ pub enum Change {
     Executed,
     /// Code has been mapped, or the process may have ended.
     Other,
+}
+
+/// An event, or what the sampler makes one from.
+pub enum Report {
+    Event(EventKind),
+    Sample(Box<RawSample>),
+    Mapped(CodeMapping),
+    ForkedFrom(u32),
+}
+
+pub struct Queued {
+    pub pid: u32,
+    pub tid: u32,
+    pub time: Reading,
+    pub report: Report,
 }
 
 /// The probe sites at each address of a process.
@@ -41,7 +60,16 @@ pub struct EventQueue {
     /// Readings of both clocks, for converting the kernel's times to ticks: one from a second or two ago, one
     /// from less than a second ago, and one from when the rings were last read.
     pub clocks: [Reading; 3],
-    pub events: Vec<Event>,
+    queued: Vec<Queued>,
+    /// The size of the stacks among those.
+    stack_bytes: usize,
+    pub timers: Timers,
+    /// The size of the largest record that a ring may be offered.
+    pub largest_record: u64,
+    /// One for each ring, if the kernel hides its own samples.
+    pub hidden_ticks: Vec<HiddenTicks>,
+    /// Whether context switches are events. If not, they only serve to find hidden ticks.
+    reports_switches: bool,
     /// Each process's sites. `None` if there are no probes.
     pub sites: Option<FxHashMap<u32, Sites>>,
     /// The processes that the prober has yet to check.
@@ -51,7 +79,8 @@ pub struct EventQueue {
     stacks: FxHashMap<u32, Vec<u64>>,
     /// The number of records that found a ring full.
     pub lost_by_kernel: u64,
-    /// The number of events that found this queue full.
+    /// The number of samples, and of other events, that found this queue full.
+    pub samples_lost_here: u64,
     pub lost_here: u64,
 }
 
@@ -66,18 +95,24 @@ fn read_clocks() -> Reading {
 }
 
 impl EventQueue {
-    pub fn new(rings: Arc<Rings>, has_probes: bool) -> EventQueue {
+    pub fn new(rings: Arc<Rings>, config: &ObserverConfig) -> EventQueue {
         EventQueue {
             rings,
             bytes: Vec::new(),
             pending: Vec::new(),
             clocks: [read_clocks(); 3],
-            events: Vec::new(),
-            sites: has_probes.then(FxHashMap::default),
+            queued: Vec::new(),
+            stack_bytes: 0,
+            timers: Timers::default(),
+            largest_record: LARGEST_RECORD,
+            hidden_ticks: Vec::new(),
+            reports_switches: config.switches,
+            sites: (!config.probes.is_empty()).then(FxHashMap::default),
             changes: Vec::new(),
             kernel_symbols: None,
             stacks: FxHashMap::default(),
             lost_by_kernel: 0,
+            samples_lost_here: 0,
             lost_here: 0,
         }
     }
@@ -87,6 +122,11 @@ impl EventQueue {
         self.pending.push(Record { pid, tid, ns, body: Body::Event(kind) });
     }
 
+    pub fn take(&mut self) -> Vec<Queued> {
+        self.stack_bytes = 0;
+        std::mem::take(&mut self.queued)
+    }
+
     /// Turns all records up to now into events.
     pub fn advance(&mut self) {
         let now = read_clocks();
@@ -94,9 +134,13 @@ impl EventQueue {
         self.clocks =
             if now.ns - recent.ns > SECOND { [recent, now, now] } else { [self.clocks[0], recent, now] };
         let rings = self.rings.clone();
-        for ring in &rings.each {
-            let was_full = ring.drain(&mut self.bytes);
-            self.parse_ring(was_full);
+        for (index, ring) in rings.each.iter().enumerate() {
+            let was_full = ring.drain(&mut self.bytes) < self.largest_record;
+            let mut records = self.parse_ring(was_full);
+            if let Some(ticks) = self.hidden_ticks.get_mut(index) {
+                ticks.add_to(&mut records, now.ns);
+            }
+            self.pending.append(&mut records);
         }
         let mut records = std::mem::take(&mut self.pending);
         records.sort_by_key(|record| record.ns);
@@ -105,9 +149,9 @@ impl EventQueue {
         self.pending = records;
     }
 
-    fn parse_ring(&mut self, was_full: bool) {
-        let (first_new, mut last_hit) = (self.pending.len(), None);
-        for record in records::parse(&self.bytes) {
+    fn parse_ring(&mut self, was_full: bool) -> Vec<Record> {
+        let (mut records, mut last_hit) = (Vec::new(), None);
+        for record in records::parse(&self.bytes, &self.timers) {
             if let Body::Lost(count) = record.body {
                 self.lost_by_kernel += count;
             }
@@ -121,25 +165,40 @@ impl EventQueue {
                 }
                 last_hit = Some((place, *event));
             }
-            self.pending.push(record);
+            records.push(record);
         }
         // The kernel only tells of a loss with the next record that fits, by when later events would be stored.
-        if let Some(last) = self.pending[first_new..].last().filter(|_| was_full) {
-            self.insert(0, 0, last.ns, EventKind::Lost);
+        if let Some(last) = records.last().filter(|_| was_full) {
+            records.push(Record { pid: 0, tid: 0, ns: last.ns, body: Body::Event(EventKind::Lost) });
         }
+        records
     }
 
     fn interpret(&mut self, Record { pid, tid, ns, body }: Record) {
         let mut change = None;
         match body {
-            Body::Mmap => change = Some(Change::Other),
+            Body::Mmap(mapping) => {
+                change = Some(Change::Other);
+                self.push(pid, tid, ns, Report::Mapped(mapping));
+            }
+            Body::Sample(_) if self.stack_bytes > MAX_STACK_BYTES || self.queued.len() >= MAX_EVENTS => {
+                self.samples_lost_here += 1;
+            }
+            Body::Sample(sample) => {
+                self.stack_bytes += sample.stack.len();
+                self.push(pid, tid, ns, Report::Sample(sample));
+            }
+            Body::Event(EventKind::SwitchIn | EventKind::SwitchOut(..)) if !self.reports_switches => {}
             Body::Lost(_) => {
                 self.forget_after_loss();
                 self.emit(pid, tid, ns, EventKind::Lost);
             }
             Body::KernelStack(stack) => _ = self.stacks.insert(tid, stack),
             Body::Fork { parent_pid, parent_tid } => {
-                change = (pid != parent_pid).then_some(Change::ForkedFrom(parent_pid));
+                if pid != parent_pid {
+                    change = Some(Change::ForkedFrom(parent_pid));
+                    self.push(pid, tid, ns, Report::ForkedFrom(parent_pid));
+                }
                 self.emit(pid, tid, ns, EventKind::Created(parent_tid));
             }
             Body::Hit { registers, .. } => {
@@ -161,7 +220,10 @@ impl EventQueue {
                             .collect();
                     }
                     EventKind::Exec(_) => change = Some(Change::Executed),
-                    EventKind::Exit => change = Some(Change::Other),
+                    EventKind::Exit => {
+                        change = Some(Change::Other);
+                        self.hidden_ticks.iter_mut().for_each(|ticks| ticks.forget_thread(tid));
+                    }
                     EventKind::Lost => self.forget_after_loss(),
                     _ => {}
                 }
@@ -186,23 +248,23 @@ impl EventQueue {
     }
 
     fn emit(&mut self, pid: u32, tid: u32, ns: u64, mut kind: EventKind) {
-        if self.events.len() >= MAX_EVENTS
+        if self.queued.len() >= MAX_EVENTS
             && matches!(kind, EventKind::Probe { .. } | EventKind::SwitchOut(..) | EventKind::SwitchIn)
         {
             self.lost_here += 1;
-            if matches!(self.events.last(), Some(Event { kind: EventKind::Lost, .. })) {
+            if matches!(self.queued.last(), Some(Queued { report: Report::Event(EventKind::Lost), .. })) {
                 return;
             }
             kind = EventKind::Lost;
         }
+        self.push(pid, tid, ns, Report::Event(kind));
+    }
+
+    fn push(&mut self, pid: u32, tid: u32, ns: u64, report: Report) {
         let [old, _, now] = self.clocks;
         let ticks_ago = u128::from(now.ns - ns) * u128::from(now.ticks.wrapping_sub(old.ticks))
             / u128::from((now.ns - old.ns).max(1));
-        self.events.push(Event {
-            pid,
-            tid,
-            time: Reading { ticks: now.ticks.wrapping_sub(ticks_ago as u64), ns },
-            kind,
-        });
+        let time = Reading { ticks: now.ticks.wrapping_sub(ticks_ago as u64), ns };
+        self.queued.push(Queued { pid, tid, time, report });
     }
 }

@@ -2,16 +2,18 @@
 
 use byteorder::NativeEndian;
 use linux_perf_event_reader::{
-    BranchSampleFormat, ContextSwitchRecord, CpuMode, Endianness, EventRecord, PerfEventHeader,
-    RawEventRecord, ReadFormat, RecordIdParseInfo, RecordParseInfo, RecordType, SampleFormat, SampleRecord,
-    TaskWasPreempted,
+    BranchSampleFormat, ContextSwitchRecord, CpuMode, Endianness, EventRecord, Mmap2FileId, Mmap2Record,
+    PerfEventHeader, RawEventRecord, ReadFormat, RecordIdParseInfo, RecordParseInfo, RecordType,
+    SampleFormat, SampleRecord, TaskWasPreempted,
 };
 use perf_event_open_sys::bindings::PERF_CONTEXT_MAX;
+use rustc_hash::FxHashSet;
 
 use super::code::{REGISTER_MASK, Registers};
+use super::sampling::{CodeMapping, FileKey, RawSample};
 use crate::kernel::EventKind;
-use crate::text;
 use crate::trace::Wait;
+use crate::{os, text};
 
 pub struct Record {
     pub pid: u32,
@@ -28,7 +30,8 @@ pub enum Body {
         parent_tid: u32,
     },
     /// The process has mapped code.
-    Mmap,
+    Mmap(CodeMapping),
+    Sample(Box<RawSample>),
     /// Return addresses, innermost first. The record comes just before that of the thread's context switch.
     KernelStack(Vec<u64>),
     /// The thread is at a probe. `event` is the kernel's id for the perf event that saw it.
@@ -40,10 +43,32 @@ pub enum Body {
     Lost(u64),
 }
 
-/// The layout that [`super::perf::attributes`] asks for. A ring is shared by two kinds of samples: those taken in
-/// the kernel have its stack, and those taken at a probe have the registers.
-fn layout(mode: CpuMode) -> RecordParseInfo {
-    let payload = if mode == CpuMode::Kernel { SampleFormat::CALLCHAIN } else { SampleFormat::REGS_USER };
+/// The events whose samples come from the timer.
+#[derive(Default)]
+pub struct Timers {
+    pub ids: FxHashSet<u64>,
+    /// Whether those samples have the event's count and its number of lost records.
+    pub have_counts: bool,
+}
+
+/// A ring is shared by three kinds of samples. Those of a context switch have the kernel's stack, those of a probe
+/// have the registers, and those of the timer have both and the program's stack.
+fn payload(mode: CpuMode, data: &[u8], timers: &Timers) -> SampleFormat {
+    let event = data.get(16..).and_then(|rest| rest.first_chunk()).map(|id| u64::from_ne_bytes(*id));
+    if !event.is_some_and(|event| timers.ids.contains(&event)) {
+        return if mode == CpuMode::Kernel { SampleFormat::CALLCHAIN } else { SampleFormat::REGS_USER };
+    }
+    // The parser cannot read the two counts. They lie where these two fields would, and are as large.
+    let counts = if timers.have_counts {
+        SampleFormat::STREAM_ID | SampleFormat::PERIOD
+    } else {
+        SampleFormat::empty()
+    };
+    counts | SampleFormat::CALLCHAIN | SampleFormat::REGS_USER | SampleFormat::STACK_USER
+}
+
+/// The layout that [`super::perf::attributes`] asks for.
+fn layout(payload: SampleFormat) -> RecordParseInfo {
     RecordParseInfo {
         endian: Endianness::NATIVE,
         sample_format: SampleFormat::TID | SampleFormat::TIME | SampleFormat::ID | payload,
@@ -65,11 +90,11 @@ fn layout(mode: CpuMode) -> RecordParseInfo {
 }
 
 /// The records in `bytes` that we have a use for.
-pub fn parse(mut bytes: &[u8]) -> impl Iterator<Item = Record> {
+pub fn parse(mut bytes: &[u8], timers: &Timers) -> impl Iterator<Item = Record> {
     let raw_records = std::iter::from_fn(move || {
         let header = PerfEventHeader::parse::<_, NativeEndian>(bytes).ok()?;
         let data = bytes.split_off(..usize::from(header.size))?.get(PerfEventHeader::STRUCT_SIZE..)?;
-        let layout = layout(CpuMode::from_misc(header.misc));
+        let layout = layout(payload(CpuMode::from_misc(header.misc), data, timers));
         Some(RawEventRecord::new(RecordType(header.type_), header.misc, data.into(), layout))
     });
     raw_records.filter_map(|raw| convert(&raw))
@@ -80,14 +105,7 @@ fn convert(raw: &RawEventRecord) -> Option<Record> {
     let common = raw.common_data().ok()?;
     let (mut pid, mut tid) = (common.pid?, common.tid?);
     let body = match raw.parse().ok()? {
-        EventRecord::Sample(SampleRecord { callchain: Some(chain), .. }) => {
-            let addresses = (0..).map_while(|index| chain.get(index));
-            Body::KernelStack(addresses.filter(|&address| address < PERF_CONTEXT_MAX).collect())
-        }
-        EventRecord::Sample(SampleRecord { id, user_regs: Some(sampled), .. }) => {
-            let values = (0..64).filter_map(|register| sampled.get(register));
-            Body::Hit { event: id?, registers: Registers::from_sample(values)? }
-        }
+        EventRecord::Sample(sample) => convert_sample(&sample)?,
         EventRecord::ContextSwitch(ContextSwitchRecord::In { .. }) => Body::Event(EventKind::SwitchIn),
         EventRecord::ContextSwitch(ContextSwitchRecord::Out { preempted, .. }) => {
             let wait = if preempted == TaskWasPreempted::Yes { Wait::Preempted } else { Wait::Blocked };
@@ -106,10 +124,37 @@ fn convert(raw: &RawEventRecord) -> Option<Record> {
             let name = text::decode(&thread.name.as_slice());
             Body::Event(if thread.is_execve { EventKind::Exec(name) } else { EventKind::Renamed(name) })
         }
-        EventRecord::Mmap(_) => Body::Mmap,
+        EventRecord::Mmap2(mapped) => Body::Mmap(convert_mapping(mapped)),
         EventRecord::Lost(lost) => Body::Lost(lost.count),
         EventRecord::Throttle(_) | EventRecord::Unthrottle(_) => Body::Event(EventKind::Lost),
         _ => return None,
     };
     Some(Record { pid: pid as u32, tid: tid as u32, ns: common.timestamp?, body })
+}
+
+fn convert_sample(sample: &SampleRecord) -> Option<Body> {
+    let addresses = (0..).map_while(|index| sample.callchain.as_ref()?.get(index));
+    let kernel_stack = addresses.filter(|&address| address < PERF_CONTEXT_MAX).collect();
+    let values = (0..64).filter_map(|register| sample.user_regs.as_ref()?.get(register));
+    let registers = Registers::from_sample(values);
+    Some(match &sample.user_stack {
+        Some((stack, copied)) => Body::Sample(Box::new(RawSample {
+            kernel_stack,
+            sp: registers.as_ref().map_or(0, Registers::sp),
+            registers: registers.as_ref().map(Registers::for_unwinding),
+            stack: stack.as_slice().get(..*copied as usize)?.to_vec(),
+            is_in_kernel: sample.cpu_mode == CpuMode::Kernel,
+        })),
+        None if sample.callchain.is_some() => Body::KernelStack(kernel_stack),
+        None => Body::Hit { event: sample.id?, registers: registers? },
+    })
+}
+
+fn convert_mapping(mapped: Mmap2Record) -> CodeMapping {
+    let (build_id, inode) = match mapped.file_id {
+        Mmap2FileId::BuildId(build_id) => (build_id, 0),
+        Mmap2FileId::InodeAndVersion(file) => (Vec::new(), file.inode),
+    };
+    let file = FileKey { path: os::path_from_bytes(&mapped.path.as_slice()), build_id, inode };
+    CodeMapping::new(mapped.address..mapped.address.saturating_add(mapped.length), mapped.page_offset, file)
 }

@@ -1,7 +1,8 @@
-//! The registers of x86-64, as the kernel samples them at a probe.
+//! The registers of x86-64, as the kernel samples them.
 
 use iced_x86::{ConditionCode, Register};
 
+use crate::binary::unwinder;
 use crate::binary::x86_64::exits::Exit;
 
 pub const BREAKPOINTS: usize = 4;
@@ -9,6 +10,9 @@ pub const BREAKPOINTS: usize = 4;
 pub const REGISTER_MASK: u64 = 0xff_03ff;
 /// The place in a sample of each register, by its number in instructions.
 const PLACES: [usize; 16] = [0, 2, 3, 1, 7, 6, 4, 5, 10, 11, 12, 13, 14, 15, 16, 17];
+
+/// The same by its number in DWARF, where the program counter comes last.
+const DWARF_PLACES: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 10, 11, 12, 13, 14, 15, 16, 17, 8];
 
 pub struct Registers([u64; REGISTER_MASK.count_ones() as usize]);
 
@@ -28,6 +32,10 @@ impl Registers {
 
     pub fn pc(&self) -> u64 {
         self.0[8]
+    }
+
+    pub fn for_unwinding(&self) -> unwinder::Registers {
+        unwinder::Registers(DWARF_PLACES.map(|place| Some(self.0[place])))
     }
 
     fn meets(&self, condition: ConditionCode) -> bool {
