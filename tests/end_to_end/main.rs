@@ -6,6 +6,7 @@ mod harness;
 
 mod address_space;
 mod bad_input;
+mod budget;
 mod building;
 mod cases;
 mod churn;

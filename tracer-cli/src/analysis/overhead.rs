@@ -187,6 +187,10 @@ impl Overhead {
         if self.share.max(self.busiest_share) < LARGE_SHARE || self.tracing_ns < NOTICEABLE_NS {
             return None;
         }
+        // A budget that was not met has a warning of its own, with the cause.
+        if trace.status.budget.limit.is_some() {
+            return None;
+        }
         let cure = match trace.throttled.is_empty() {
             true => "`record --throttle` switches off the hooks of hot, tiny functions",
             false => "a larger --throttle-below switches off more hooks",

@@ -2,10 +2,11 @@
 
 use super::Context;
 use super::filter::{RecordFilter, ThreadFilter};
+use crate::instrument::budget::Usage;
 use crate::kernel::{QueueId, ThreadEvent};
 use crate::stacks::{Output, Rebuilder};
 use crate::text;
-use crate::trace::{Encoder, Ending, Frame, Note, PlainCalls, Record, Sink, Status, ThreadInfo};
+use crate::trace::{Encoder, Ending, Frame, FunctionId, Note, PlainCalls, Record, Sink, Status, ThreadInfo};
 
 /// What reading has led to, and nobody has stored yet.
 #[derive(Default)]
@@ -104,6 +105,22 @@ impl<'a, 'rings> BlockSink<'a, 'rings> {
         }
     }
 
+    /// Charges the budget for the thread's hooks up to `now`, and returns the functions that it has had muted.
+    pub fn charge(&mut self, now: u64, muted_events: u64, ends_thread: bool) -> Vec<FunctionId> {
+        let (ThreadBlocks { info, filter: state, .. }, Some(filter)) = (&mut self.thread, &mut self.filter)
+        else {
+            return Vec::new();
+        };
+        match filter.take_usage(&mut state.throttle, now).filter(|_| self.has_thread) {
+            Some(usage) => filter.charge(
+                (info.pid, info.tid),
+                &Usage { muted_events, ends_thread, ..usage },
+                self.context,
+            ),
+            None => Vec::new(),
+        }
+    }
+
     /// Makes a provisional block of the calls that `add` gives, and then goes on as if it had not.
     pub fn provisionally(&mut self, add: impl FnOnce(&mut Self)) {
         self.flush();
@@ -157,6 +174,7 @@ impl Sink for BlockSink<'_, '_> {
 
 impl Output for BlockSink<'_, '_> {
     fn begin_thread(&mut self, pid: u32, tid: u32) {
+        self.charge(0, 0, true);
         self.flush();
         self.release_queue();
         let info = ThreadInfo { pid, tid, name: String::new() };

@@ -18,6 +18,7 @@ use super::trigger::Retention;
 use super::worker::Worker;
 use super::{Context, Rings, ringless, undrained};
 use crate::binary::Search;
+use crate::instrument::budget::Budget;
 use crate::instrument::muting::Muter;
 use crate::instrument::throttle::Policy;
 use crate::kernel::{Listener, Notice, Observer};
@@ -431,6 +432,7 @@ impl<'a> Collector<'a> {
         if let Some(muter) = &self.muter {
             muter.update(&mut self.status);
         }
+        self.context.registry.with_budget(|budget| self.status.budget = budget.outcome());
     }
 
     pub fn store_status(&mut self) {
@@ -485,6 +487,7 @@ impl<'a> Collector<'a> {
         if self.terms.is_some() {
             self.sweep_now(Reach::End);
         } else {
+            context.registry.with_budget(Budget::stop_dropping);
             let Collector { scheduler, committer, worker, status, ignored, .. } = &mut self;
             undrained::drain(
                 rings.survey(),

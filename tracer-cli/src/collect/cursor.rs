@@ -240,10 +240,13 @@ impl RingCursor {
             events = filter.remove_muted(unread, lap, self.rebuilder.layout(), code, filtered);
             fed = (filtered, 0);
         }
-        events += self.encode(context, filter, out, |rebuilder, out| {
-            rebuilder.feed(fed.0, fed.1, Feed { code, out, scratch, lap, timebase })
+        let (fed_events, dropped) = self.encode(context, filter, out, |rebuilder, out| {
+            let fed_events = rebuilder.feed(fed.0, fed.1, Feed { code, out, scratch, lap, timebase });
+            (fed_events, out.charge(rebuilder.time_after(slots, lap, timebase), events, false))
         });
+        events += fed_events;
         if let Some(filter) = filter {
+            filter.switch_off_together(&dropped, self.rebuilder.layout());
             filter.report_throttle(&context.registry);
             out.ignored = out.ignored.saturating_add_unsigned(events);
         }
@@ -292,6 +295,7 @@ impl RingCursor {
         let (Workspace { filter, out, .. }, shown_until) = (workspace, self.wait_shown_until);
         self.wait_shown_until = self.encode(context, filter, out, |rebuilder, out| {
             rebuilder.observe_until(until.horizon.map_or(0, |horizon| horizon.ticks), u64::MAX, out);
+            out.charge(until.time, 0, false);
             if let Some(filter) = &out.filter {
                 filter.pass_time(until.time, &mut out.thread.filter, &mut out.thread.encoder);
             }
@@ -317,6 +321,7 @@ impl RingCursor {
         self.encode(context, &mut workspace.filter, &mut workspace.out, |rebuilder, out| {
             rebuilder.observe_until(ticks, u64::MAX, out);
             rebuilder.finish(end.max(out.release_queue().unwrap_or(0)), out);
+            out.charge(rebuilder.time(), 0, true);
         });
         workspace.out.has_met_damage |= self.rebuilder.has_met_damage();
     }

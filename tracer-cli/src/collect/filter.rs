@@ -7,9 +7,11 @@
 use tracer_rt::mark::Mark;
 use tracer_rt::record::{EXIT, LAP_MASK, MARK, Slot, UNKNOWN};
 
+use super::Context;
 use super::code_cache::Lookup;
 use super::registry::{Registry, Verdicts};
 use crate::instrument::MutedCall;
+use crate::instrument::budget::{ThreadId, Usage};
 use crate::instrument::throttle::{Stack, Throttle, Watching};
 use crate::select::{Filter, Rules};
 use crate::stacks::Code;
@@ -53,23 +55,26 @@ pub struct RecordFilter {
     /// How many of the registry's later mutings `muted` has.
     mutings: usize,
     pub muted_calls: Vec<MutedCall>,
+    /// By function: where its latest event came from.
+    addresses: Vec<Option<MutedCall>>,
 }
 
 /// What a filter has to remember of one thread's open calls.
 #[derive(Clone, Default)]
 pub struct ThreadFilter {
     selectors: Filter,
-    throttle: Stack,
+    pub throttle: Stack,
 }
 
 impl RecordFilter {
     pub fn new(verdicts: &Verdicts) -> RecordFilter {
         RecordFilter {
             rules: verdicts.rules.clone(),
-            throttle: verdicts.throttle_limits().map(Throttle::new),
+            throttle: verdicts.new_throttle(),
             muted: Vec::new(),
             mutings: 0,
             muted_calls: Vec::new(),
+            addresses: Vec::new(),
         }
     }
 
@@ -100,6 +105,7 @@ impl RecordFilter {
                 self.mutings = verdicts.muted().len();
             }
         });
+        self.addresses.resize(self.muted.len(), None);
         if let Some(throttle) = &mut self.throttle {
             throttle.set_function_count(self.muted.len());
         }
@@ -125,12 +131,39 @@ impl RecordFilter {
         })
     }
 
-    fn is_muted_at(&mut self, address: u64, code: &mut Lookup) -> bool {
+    /// What the thread with `stack` has done since its last charge and up to `now`, if there is a budget.
+    pub fn take_usage(&mut self, stack: &mut Stack, now: u64) -> Option<Usage> {
+        self.throttle.as_mut()?.take_usage(stack, now)
+    }
+
+    /// Charges the budget, and returns the functions that it has had muted.
+    pub fn charge(&mut self, thread: ThreadId, usage: &Usage, context: &Context) -> Vec<FunctionId> {
+        // The budget must know which functions are not to be dropped.
+        self.report_throttle(&context.registry);
+        context.registry.with(|functions| {
+            let Some(verdicts) = &mut functions.verdicts else { return Vec::new() };
+            let dropped = verdicts.charge(thread, usage, context.rings);
+            functions.records.extend(dropped.iter().copied().map(Record::Throttled));
+            dropped.into_iter().map(|it| it.function).collect()
+        })
+    }
+
+    /// Has muted `functions` switched off under `layout` without waiting for the next event of each, so that the
+    /// process changes its code once for all of them.
+    pub fn switch_off_together(&mut self, functions: &[FunctionId], layout: u32) {
+        let calls = functions.iter().filter_map(|&function| *self.addresses.get(function as usize)?);
+        self.muted_calls.extend(calls.filter(|call| call.layout == layout));
+    }
+
+    fn is_muted_at(&mut self, layout: u32, address: u64, code: &mut Lookup) -> bool {
         if address <= UNKNOWN {
             return false;
         }
         let id = code.function(address).id;
         self.learn_functions(code.registry);
+        if let Some(latest) = self.addresses.get_mut(id as usize) {
+            *latest = Some(MutedCall { layout, address });
+        }
         self.is_muted(id)
     }
 
@@ -163,7 +196,7 @@ impl RecordFilter {
             if slot.is_written(lap) && slot.kind() <= EXIT {
                 let (address, verdict) = (slot.function(), cache.of(slot.function()));
                 if *verdict >> 1 != address {
-                    *verdict = address << 1 | u64::from(self.is_muted_at(address, code));
+                    *verdict = address << 1 | u64::from(self.is_muted_at(layout, address, code));
                     if *verdict & 1 != 0 {
                         self.muted_calls.push(MutedCall { layout, address });
                     }
@@ -185,7 +218,7 @@ impl RecordFilter {
                     Some(Mark::Stack { cause, frames }) => list = Some((kept.len(), cause, frames)),
                     Some(Mark::Frame(frame)) if frame.is_call() => {
                         let function = Slot { value: frame.value, tag: 0 }.function();
-                        if self.is_muted_at(function, code)
+                        if self.is_muted_at(layout, function, code)
                             && let Some((head, cause, frames @ 1..)) = &mut list
                         {
                             *frames -= 1;
@@ -248,6 +281,7 @@ impl Sink for FilteredSink<'_> {
     }
 
     fn note(&mut self, time: u64, note: Note) {
+        self.watching.iter_mut().for_each(|watching| watching.see_note(time, &note));
         match &mut self.filter {
             Some((filter, rules)) => filter.through(rules, &mut *self.encoder).note(time, note),
             None => self.encoder.note(time, note),

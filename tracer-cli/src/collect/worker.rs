@@ -8,6 +8,7 @@ use super::code_cache::Lookup;
 use super::cursor::{CatchUp, RingCursor, Workspace};
 use super::{Context, RingState};
 use crate::instrument::MutedCall;
+use crate::instrument::budget::Usage;
 use crate::stacks::{Feed, Rebuilder};
 
 /// A job has about this many bytes of slots at most, so that no ring keeps others waiting for long.
@@ -103,13 +104,20 @@ impl Worker {
         };
         let (code, lap, timebase) =
             (&mut Lookup::new(code, &context.registry), chunk.lap, context.rings.timebase());
-        filter.remove_muted(&self.copy[..len], lap, 0, code, filtered);
+        let muted_events = filter.remove_muted(&self.copy[..len], lap, 0, code, filtered);
+        let (mut stack, mut rebuilder) = (Default::default(), Rebuilder::default());
         if let Some(throttle) = &mut filter.throttle {
-            let mut stack = Default::default();
             let out = &mut throttle.watch(&mut stack);
-            Rebuilder::default().feed(filtered, 0, Feed { code, out, scratch, lap, timebase });
+            rebuilder.feed(filtered, 0, Feed { code, out, scratch, lap, timebase });
         }
-        filter.report_throttle(&context.registry)
+        let mut has_throttled = filter.report_throttle(&context.registry);
+        let usage = filter.take_usage(&mut stack, rebuilder.time_after(&self.copy[..len], lap, timebase));
+        if let (Some(usage), Some(thread)) = (usage, rebuilder.thread()) {
+            let dropped = filter.charge(thread, &Usage { muted_events, follows_gap: true, ..usage }, context);
+            filter.switch_off_together(&dropped, rebuilder.layout());
+            has_throttled |= !dropped.is_empty();
+        }
+        has_throttled
     }
 
     /// The muted functions that have had events since the last call.

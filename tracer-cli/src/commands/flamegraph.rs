@@ -58,8 +58,8 @@ impl Arguments {
         if self.command.is_empty() {
             let muting = self.throttling.muting();
             ensure!(
-                muting.throttle.is_none() && !muting.no_patch,
-                "--throttle and --no-patch work while recording, so they need `-- PROGRAM`"
+                !muting.throttles() && !muting.no_patch,
+                "--budget, --throttle and --no-patch work while recording, so they need `-- PROGRAM`"
             );
             ensure!(
                 self.patching.wanted().is_nothing(),

@@ -10,7 +10,9 @@ use crate::analysis::overhead::Overhead;
 use crate::os;
 use crate::select::Query;
 use crate::text::{self, count, duration, moment, printable};
-use crate::trace::{Counts, Ending, Frame, Names, Note, Outcome, Sink, Thread, Trace, caveats, omissions};
+use crate::trace::{
+    Counts, Ending, Frame, Names, Note, Outcome, Share, Sink, Thread, Trace, caveats, omissions,
+};
 
 const LISTED_THREADS: usize = 40;
 
@@ -143,6 +145,7 @@ impl<'a> TraceOverview<'a> {
         let off_cpu = (all.waiting.ns() > 0).then(|| format!("{blocked} blocked, {preempted} preempted"));
         line("off CPU", &off_cpu.unwrap_or_default())?;
         line("tracing", &Overhead::of(trace).map(|overhead| overhead.describe()).unwrap_or_default())?;
+        line("budget", &trace.status.budget.describe().unwrap_or_default())?;
         let (ignored, sites) = (trace.status.ignored, trace.status.patched_sites);
         let left_out = (ignored > 0 || sites > 0).then(|| {
             format!(
@@ -213,9 +216,16 @@ impl<'a> TraceOverview<'a> {
             Some(Outcome::Killed { signal, .. }) => (None, Some(signal)),
             None => (None, None),
         };
+        let budget = &trace.status.budget;
+        let budget = budget.limit.map(|limit| {
+            json!({
+                "share": limit.fraction(), "dropped_functions": budget.dropped, "event_ns": f64::from(budget.event_ps) / 1e3,
+                "share_before": budget.before.map(Share::fraction), "share_after": budget.after.map(Share::fraction),
+            })
+        });
         json!({
             "events": all.events(), "lost": all.lost, "skipped": trace.status.skipped,
-            "left_out": trace.status.ignored, "patched_sites": trace.status.patched_sites,
+            "left_out": trace.status.ignored, "patched_sites": trace.status.patched_sites, "budget": budget,
             "calls": all.calls, "unwound": all.unwound.saturating_add(all.guessed), "guessed": all.guessed,
             "unfinished": all.unfinished, "stray_exits": all.stray_exits, "collector_wait_ns": all.waited_ns,
             "blocked_ns": waiting.map(|it| it.blocked_ns), "preempted_ns": waiting.map(|it| it.preempted_ns),

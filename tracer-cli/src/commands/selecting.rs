@@ -9,6 +9,7 @@ use crate::instrument::throttle::Limits;
 use crate::record::Muting;
 use crate::select::{PatternArgument, Rules};
 use crate::text;
+use crate::trace::Share;
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Selectors")]
@@ -43,13 +44,16 @@ impl CallSelectors {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Throttling")]
+#[command(next_help_heading = "Throttling", group(clap::ArgGroup::new("throttles").multiple(true)))]
 pub struct Throttling {
     /// Stop tracing functions that turn out to be hot and tiny; their time goes to their callers
-    #[arg(long)]
+    #[arg(long, group = "throttles")]
     throttle: bool,
+    /// Throttle until hooks take less than this share of each busy thread's time, such as 5%; the longest calls stay
+    #[arg(long, value_name = "PERCENT", group = "throttles", value_parser = parse_budget)]
+    budget: Option<Share>,
     /// Never throttle these functions (repeatable)
-    #[arg(long, value_name = "PATTERN", requires = "throttle")]
+    #[arg(long, value_name = "PATTERN", requires = "throttles")]
     keep: Vec<PatternArgument>,
     /// Judge a function by this many calls at a time
     #[arg(long, value_name = "N", default_value_t = 1000, requires = "throttle", value_parser = clap::value_parser!(u32).range(1..))]
@@ -65,6 +69,13 @@ pub struct Throttling {
     no_patch: bool,
 }
 
+fn parse_budget(text: &str) -> Result<Share, &'static str> {
+    match text.trim().strip_suffix('%').unwrap_or(text).trim().parse() {
+        Ok(percent @ 0.01..=99.0) => Ok(Share::of(percent / 100.0)),
+        _ => Err("give a percentage from 0.01% to 99%, such as 5%"),
+    }
+}
+
 impl Throttling {
     pub fn muting(&self) -> Muting {
         let limits = Limits {
@@ -74,6 +85,7 @@ impl Throttling {
         };
         Muting {
             throttle: self.throttle.then_some(limits),
+            budget: self.budget,
             keep: PatternArgument::flatten(&self.keep),
             no_patch: self.no_patch,
         }

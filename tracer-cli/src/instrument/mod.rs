@@ -1,5 +1,6 @@
 //! What to change in a program, and changing it: compiler flags, throttling, and switching hooks off.
 
+pub mod budget;
 pub mod compiler;
 pub mod muting;
 pub mod patcher;

@@ -11,18 +11,29 @@ use super::MutedCall;
 use super::patcher::Patcher;
 use super::throttle::Limits;
 use crate::select::Pattern;
-use crate::trace::Status;
+use crate::trace::{Share, Status};
 
 /// Where rings are left to wrap, this many of the latest chunks are sampled at a time.
 const SAMPLED_CHUNKS: usize = 32;
 /// That is done this soon after a sample has shown something new, and ever more rarely after that.
 const SOONEST_SAMPLE: Duration = Duration::from_millis(2);
+/// The pause grows up to this, or less far under a budget, which has to follow the program's phases.
+const LATEST_SAMPLE: Duration = Duration::from_secs(1);
+const LATEST_SAMPLE_FOR_BUDGET: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Muting {
     pub throttle: Option<Limits>,
+    /// The share of each busy thread's time that hooks may take.
+    pub budget: Option<Share>,
     pub keep: Vec<Pattern>,
     pub no_patch: bool,
+}
+
+impl Muting {
+    pub fn throttles(&self) -> bool {
+        self.throttle.is_some() || self.budget.is_some()
+    }
 }
 
 pub struct Muter<'a> {
@@ -32,11 +43,20 @@ pub struct Muter<'a> {
     unsampled: u64,
     last_sample: Instant,
     pause: Duration,
+    longest_pause: Duration,
 }
 
 impl<'a> Muter<'a> {
-    pub fn new(region: &'a Region, patcher: Option<Patcher<'a>>) -> Muter<'a> {
-        Muter { region, patcher, unsampled: 0, last_sample: Instant::now(), pause: SOONEST_SAMPLE }
+    pub fn new(region: &'a Region, patcher: Option<Patcher<'a>>, muting: &Muting) -> Muter<'a> {
+        let longest_pause = if muting.budget.is_some() { LATEST_SAMPLE_FOR_BUDGET } else { LATEST_SAMPLE };
+        Muter {
+            region,
+            patcher,
+            unsampled: 0,
+            last_sample: Instant::now(),
+            pause: SOONEST_SAMPLE,
+            longest_pause,
+        }
     }
 
     /// Takes the calls that have been found in `ring`.
@@ -74,7 +94,7 @@ impl<'a> Muter<'a> {
         self.pause = if has_throttled || self.patcher.as_ref().is_some_and(Patcher::has_work) {
             SOONEST_SAMPLE
         } else {
-            (self.pause * 2).max(start.elapsed() * 50).min(Duration::from_secs(1))
+            (self.pause * 2).min(self.longest_pause).max(start.elapsed() * 50).min(LATEST_SAMPLE)
         };
     }
 

@@ -3,13 +3,19 @@
 //! A function's calls are judged a window at a time. Its time includes its callees and counts recursion once, so
 //! an interpreter's main loop is not tiny because it is re-entered for many short callbacks. Callers follow as
 //! their callees go quiet.
+//!
+//! The same watch over the calls feeds the [budget](super::budget), and finds the functions that neither rule may drop.
 
+use super::budget::{Meter, Usage};
+use super::muting::Muting;
 use crate::select::{Candidate, Pattern, Patterns};
 use crate::stacks::Output;
-use crate::trace::{Ending, Frame, FunctionId, Note, Sink, Throttled};
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Share, Sink, Throttled};
 
 /// How far in from the outermost frame a window's end looks for an open call of its function.
 const SEARCHED_FRAMES: usize = 4096;
+/// This many of the outermost calls have their time counted for the budget while they are still open.
+const METERED_FRAMES: usize = 256;
 
 /// A function is throttled when `calls` calls of it end `within` a time, and their mean is `below` another.
 #[derive(Clone, Copy, Debug)]
@@ -21,15 +27,20 @@ pub struct Limits {
 
 /// What the user has asked of the throttle.
 pub struct Policy {
-    pub limits: Limits,
+    pub limits: Option<Limits>,
+    pub budget: Option<Share>,
+    /// Whether the hooks of a throttled function are switched off, and not only ignored.
+    pub switches_off: bool,
     keep: Patterns,
     /// As `keep`, for patterns that are reported elsewhere if they match nothing.
     needed: Patterns,
 }
 
 impl Policy {
-    pub fn new(limits: Limits, keep: Vec<Pattern>, needed: Vec<Pattern>) -> Policy {
-        Policy { limits, keep: keep.into(), needed: needed.into() }
+    /// `None` if nothing is to be throttled.
+    pub fn new(muting: &Muting, needed: Vec<Pattern>, switches_off: bool) -> Option<Policy> {
+        let (limits, budget, keep) = (muting.throttle, muting.budget, muting.keep.clone().into());
+        muting.throttles().then(|| Policy { limits, budget, switches_off, keep, needed: needed.into() })
     }
 
     pub fn has_patterns(&self) -> bool {
@@ -47,7 +58,9 @@ impl Policy {
 
 /// Watches the calls that one worker reads.
 pub struct Throttle {
-    limits: Limits,
+    limits: Option<Limits>,
+    /// `None` without a budget.
+    meter: Option<Meter>,
     /// By function.
     windows: Vec<Window>,
     findings: Findings,
@@ -84,15 +97,34 @@ struct Open {
     function: FunctionId,
     is_recursive: bool,
     start: u64,
+    /// The meter has its time up to here.
+    metered_until: u64,
 }
 
 impl Throttle {
-    pub fn new(limits: Limits) -> Throttle {
-        Throttle { limits, windows: Vec::new(), findings: Findings::default() }
+    pub fn new(limits: Option<Limits>, has_budget: bool) -> Throttle {
+        Throttle {
+            limits,
+            meter: has_budget.then(Meter::default),
+            windows: Vec::new(),
+            findings: Findings::default(),
+        }
     }
 
     pub fn set_function_count(&mut self, count: usize) {
         self.windows.resize(count, Window::default());
+        self.meter.iter_mut().for_each(|meter| meter.set_function_count(count));
+    }
+
+    /// What the thread with `stack` has done since the last call and up to `now`, if there is a budget to charge.
+    pub fn take_usage(&mut self, stack: &mut Stack, now: u64) -> Option<Usage> {
+        let meter = self.meter.as_mut()?;
+        for open in stack.frames.iter_mut().take(METERED_FRAMES) {
+            if !open.is_recursive && open.metered_until < now {
+                meter.add_time(open.function, std::mem::replace(&mut open.metered_until, now), now);
+            }
+        }
+        Some(meter.take(now))
     }
 
     /// Those since the last call, if there are any.
@@ -113,8 +145,8 @@ pub struct Watching<'a> {
 
 impl Watching<'_> {
     #[cold]
-    fn judge(&mut self, function: FunctionId, now: u64) {
-        let Throttle { limits, windows, findings } = self.throttle;
+    fn judge(&mut self, function: FunctionId, now: u64, limits: Limits) {
+        let Throttle { windows, findings, .. } = self.throttle;
         let window = &mut windows[function as usize];
         let candidates = self
             .stack
@@ -130,6 +162,14 @@ impl Watching<'_> {
             findings.hot.push(Throttled { function, mean_ns: Some(mean_ns) });
         }
         (window.calls, window.time) = (0, 0);
+    }
+
+    pub fn see_note(&mut self, time: u64, note: &Note) {
+        match (&mut self.throttle.meter, note) {
+            (Some(meter), Note::Waited { ns }) => meter.add_wait(*ns),
+            (Some(meter), Note::Lost { .. }) => meter.note_gap(time),
+            _ => {}
+        }
     }
 
     /// After a jump that left no mark, only the next entry or exit shows that frames were left. Without that
@@ -164,16 +204,28 @@ impl Sink for Watching<'_> {
             window.depth = if is_recursive { window.depth } else { self.stack.frames.len() as u32 };
         }
         let start = if frame.older { 0 } else { frame.start.saturating_sub(frame.earlier) };
-        self.stack.frames.push(Open { function: frame.function, is_recursive, start });
+        self.stack.frames.push(Open {
+            function: frame.function,
+            is_recursive,
+            start,
+            metered_until: frame.start,
+        });
+        if let Some(meter) = &mut self.throttle.meter {
+            meter.enter(frame.function, frame.start, frame.origin == Origin::Called);
+        }
     }
 
     #[inline(always)]
     fn exit(&mut self, time: u64, ending: Ending) {
         let Some(open) = self.stack.frames.pop() else { return };
+        if let Some(meter) = self.throttle.meter.as_mut().filter(|_| !open.is_recursive) {
+            meter.add_time(open.function, open.metered_until, time);
+        }
         if ending == Ending::Guessed {
             return self.stack.has_lost_frames = true;
         }
         self.note_witness(open.function);
+        let Some(limits) = self.throttle.limits else { return };
         let window = self.throttle.windows.get_mut(open.function as usize);
         let Some(window) = window.filter(|window| !window.settled && ending.completes()) else { return };
         if window.calls == 0 {
@@ -182,12 +234,14 @@ impl Sink for Watching<'_> {
         window.calls += 1;
         window.time =
             window.time.saturating_add(if open.is_recursive { 0 } else { time.saturating_sub(open.start) });
-        if window.calls >= self.throttle.limits.calls {
-            self.judge(open.function, time);
+        if window.calls >= limits.calls {
+            self.judge(open.function, time, limits);
         }
     }
 
-    fn note(&mut self, _: u64, _: Note) {}
+    fn note(&mut self, time: u64, note: Note) {
+        self.see_note(time, &note);
+    }
 }
 
 impl Output for Watching<'_> {
@@ -203,7 +257,7 @@ mod tests {
 
     /// The functions, of 1 to 3, that are throttled after `run`.
     fn throttled(run: impl FnOnce(&mut Watching)) -> Vec<FunctionId> {
-        let mut throttle = Throttle::new(LIMITS);
+        let mut throttle = Throttle::new(Some(LIMITS), false);
         throttle.set_function_count(4);
         run(&mut throttle.watch(&mut Stack::default()));
         throttle.take_findings().unwrap_or_default().hot.into_iter().map(|found| found.function).collect()

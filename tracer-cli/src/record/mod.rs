@@ -62,17 +62,21 @@ pub struct Options {
 impl Options {
     fn throttle(&self) -> Option<Policy> {
         let triggers = self.triggers.iter().map(|condition| condition.pattern.clone()).collect();
-        self.muting.throttle.map(|limits| Policy::new(limits, self.muting.keep.clone(), triggers))
+        Policy::new(&self.muting, triggers, self.switches_hooks_off())
+    }
+
+    /// LTTng would get entries without their exits.
+    fn switches_hooks_off(&self) -> bool {
+        !self.muting.no_patch && !self.lttng
     }
 
     /// `None` if no function can come to be muted.
     fn muter<'a>(&self, rings: &'a Rings, program: &Path) -> Option<Muter<'a>> {
-        if self.muting.throttle.is_none() && self.rules.hide.is_empty() {
+        if !self.muting.throttles() && self.rules.hide.is_empty() {
             return None;
         }
         let patcher = || Patcher::new(rings.region(), &rings.system, self.search.clone(), program.to_owned());
-        // LTTng would get entries without their exits.
-        Some(Muter::new(rings.region(), (!self.muting.no_patch && !self.lttng).then(patcher)))
+        Some(Muter::new(rings.region(), self.switches_hooks_off().then(patcher), &self.muting))
     }
 }
 

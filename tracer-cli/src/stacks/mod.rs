@@ -112,6 +112,17 @@ impl Rebuilder {
         self.time
     }
 
+    /// The same, or that of the last of `slots` if it is an event that was left out of those just fed.
+    pub fn time_after(&self, slots: &[Slot], lap: u64, timebase: Timebase) -> u64 {
+        let last = slots.last().filter(|slot| slot.is_written(lap) && slot.kind() <= EXIT);
+        last.map_or(self.time, |&slot| self.time_of(slot, timebase))
+    }
+
+    /// The ids of the process and the thread that the last event was from.
+    pub fn thread(&self) -> Option<(u32, u32)> {
+        self.thread
+    }
+
     /// Whether, at the end of a ring, slots have been passed over that no note of lost events accounts for.
     pub fn has_met_damage(&self) -> bool {
         self.has_unplaced || self.has_nonsense

@@ -3,6 +3,7 @@
 //! A trace is a sequence of [`Record`]s. Most are blocks, each a run of one thread's balanced calls.
 
 mod block;
+mod budget;
 mod calls;
 pub mod caveats;
 mod decoder;
@@ -23,6 +24,7 @@ mod tests;
 mod values;
 
 pub use block::{Encoder, PlainCalls};
+pub use budget::{BudgetOutcome, Share};
 pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION, Wait, Waiting};
 pub use decoder::{BulkDecoded, Quad, Step, Unread};
 pub use index::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Thread, Trace};

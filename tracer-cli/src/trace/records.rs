@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tracer_rt::entries::File;
 use tracer_rt::log::{Kind, Log};
 
+use super::budget::BudgetOutcome;
 use super::calls::{Ending, Frame, FunctionId, Note, Origin, Waiting};
 use super::samples::SampleCounts;
 pub use crate::os::Outcome;
@@ -281,6 +282,8 @@ pub struct Status {
     pub ignored: u64,
     /// Hook calls that were switched off, over all processes.
     pub patched_sites: u64,
+    #[serde(skip)]
+    pub budget: BudgetOutcome,
     /// Whether `--trigger` was given, so that what the recorder has read and not stored was skipped, and not lost.
     #[serde(skip)]
     pub triggered: bool,

@@ -39,6 +39,11 @@ tagged_fields! {
     32: Record::Block(head, _) => head.counts.sampled,
     33: Record::Status(status) => status.sample_hz,
     34: Record::Status(status) => status.lost_samples,
+    40: Record::Status(status) => status.budget.limit,
+    41: Record::Status(status) => status.budget.before,
+    42: Record::Status(status) => status.budget.after,
+    43: Record::Status(status) => status.budget.dropped,
+    44: Record::Status(status) => status.budget.event_ps,
 }
 
 fn append_field<T>(tag: u32, value: &T, head: &mut Vec<u8>) -> postcard::Result<()>

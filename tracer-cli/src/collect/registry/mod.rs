@@ -22,6 +22,7 @@ pub use verdicts::Verdicts;
 
 use super::filter::RecordFilter;
 use crate::binary::Search;
+use crate::instrument::budget::Budget;
 use crate::instrument::throttle::Policy;
 use crate::text;
 use crate::trace::{Record, Status, Trace};
@@ -35,6 +36,7 @@ pub struct Registry<'a> {
     judged: AtomicUsize,
     mutings: AtomicUsize,
     is_reading_a_binary: Arc<AtomicBool>,
+    has_budget: bool,
 }
 
 impl<'a> Registry<'a> {
@@ -42,14 +44,22 @@ impl<'a> Registry<'a> {
     pub fn new(region: &'a Region, trace: &Trace, search: &Search, throttle: Option<Policy>) -> Registry<'a> {
         let (records, is_reading_a_binary) = (unbounded(), Arc::default());
         let verdicts = Verdicts::new(trace, region.log(), throttle);
+        let has_budget = verdicts.as_ref().is_some_and(|verdicts| verdicts.budget.is_some());
         // Patterns must be tried on a function before its first call can pass.
         let needs_names = verdicts.as_ref().is_some_and(Verdicts::has_patterns);
         let namer = if needs_names { None } else { Namer::start(search.clone(), records.0.clone()) };
         let mut functions = Functions::new(region, trace, search.clone(), Arc::clone(&is_reading_a_binary));
         (functions.verdicts, functions.namer) = (verdicts, namer);
         let (judged, mutings) = Default::default();
-        let registry =
-            Registry { region, functions: functions.into(), records, judged, mutings, is_reading_a_binary };
+        let registry = Registry {
+            region,
+            functions: functions.into(),
+            records,
+            judged,
+            mutings,
+            is_reading_a_binary,
+            has_budget,
+        };
         registry.with(|_| ());
         registry
     }
@@ -126,7 +136,14 @@ impl<'a> Registry<'a> {
         });
     }
 
-    /// Adds what names are lacking, and `at_end` the patterns that have matched nothing.
+    /// Lets `action` at the budget, if there is one.
+    pub fn with_budget(&self, action: impl FnOnce(&mut Budget)) {
+        if self.has_budget {
+            self.with(|functions| functions.verdicts.as_mut().and_then(|it| it.budget.as_mut()).map(action));
+        }
+    }
+
+    /// Adds what names are lacking, and `at_end` the patterns that have matched nothing and a budget that was not met.
     pub fn warn(&self, status: &mut Status, at_end: bool) {
         self.with(|functions| {
             functions.jit_names.warn(status);

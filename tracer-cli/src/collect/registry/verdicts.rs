@@ -1,17 +1,26 @@
 //! What `record`'s selectors and its throttle have decided about each function, for all workers.
 
-use rustc_hash::FxHashSet;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_rt::log::{Kind, Log};
 
-use crate::instrument::throttle::{Limits, Policy};
+use crate::collect::Rings;
+use crate::instrument::budget::{Budget, Obstacle, Readings, Standing, ThreadId, Usage};
+use crate::instrument::throttle::{Policy, Throttle};
+use crate::os;
 use crate::select::{Pattern, Rules, unmatched};
-use crate::trace::{FunctionId, Module, Place, Record, Throttled, Trace, UNKNOWN_FUNCTION};
+use crate::trace::{FunctionId, Module, NameStyle, Names, Place, Record, Throttled, Trace, UNKNOWN_FUNCTION};
+
+/// What a hook is taken to cost where the shim has not timed it, as under `--lttng`.
+const UNMEASURED_HOOK_NS: f64 = 20.0;
 
 pub struct Verdicts {
     /// The modules and functions so far, for patterns to be tried on. It has no calls.
     known: Trace,
     pub rules: Rules,
     throttle: Option<Policy>,
+    pub budget: Option<Budget>,
     /// The functions that the ring file's log has as muted, by module path and offset. A copy that
     /// `tracer_snapshot` has made has that log, and no records.
     logged: FxHashSet<(Vec<u8>, u64)>,
@@ -20,7 +29,7 @@ pub struct Verdicts {
     /// The functions that were muted later, in that order.
     muted: Vec<FunctionId>,
     /// These are throttled already, or must never be.
-    settled: FxHashSet<FunctionId>,
+    settled: FxHashMap<FunctionId, Standing>,
 }
 
 impl Verdicts {
@@ -38,9 +47,19 @@ impl Verdicts {
         (known.modules, known.functions) = (trace.modules.clone(), trace.functions.clone());
         let is_function = |&id: &FunctionId| id != UNKNOWN_FUNCTION && (id as usize) < known.functions.len();
         let muted: Vec<_> = trace.throttled.iter().map(|it| it.function).filter(is_function).collect();
-        let (settled, starts_muted) = (muted.iter().copied().collect(), Vec::new());
-        let mut verdicts =
-            Verdicts { known, rules, throttle, logged: FxHashSet::default(), starts_muted, muted, settled };
+        let (settled, starts_muted) = (muted.iter().map(|&id| (id, Standing::Muted)).collect(), Vec::new());
+        let budget =
+            throttle.as_ref().and_then(|policy| Some(Budget::new(policy.budget?, policy.switches_off)));
+        let mut verdicts = Verdicts {
+            known,
+            rules,
+            throttle,
+            budget,
+            logged: FxHashSet::default(),
+            starts_muted,
+            muted,
+            settled,
+        };
         // The log only counts for functions that are new, as the trace's own records cover the others.
         verdicts.judge_new_functions(&mut Vec::new());
         verdicts.logged = logged;
@@ -59,8 +78,9 @@ impl Verdicts {
         &self.muted
     }
 
-    pub fn throttle_limits(&self) -> Option<Limits> {
-        self.throttle.as_ref().map(|policy| policy.limits)
+    /// One for a worker, if anything is to be throttled.
+    pub fn new_throttle(&self) -> Option<Throttle> {
+        self.throttle.as_ref().map(|policy| Throttle::new(policy.limits, policy.budget.is_some()))
     }
 
     /// Judges the new functions among `records`, and adds a record for each that turns out to be throttled.
@@ -97,27 +117,78 @@ impl Verdicts {
                     || self.rules.affects_other_calls(id)
                     || !matches!(function.place, Place::Module { .. })
                 {
-                    self.settled.insert(id);
+                    self.settled.entry(id).or_insert(Standing::Kept);
                 }
             }
         }
     }
 
     pub fn never_throttle(&mut self, function: FunctionId) {
-        self.settled.insert(function);
+        self.settled.entry(function).or_insert(Standing::Kept);
     }
 
     /// Mutes a function that a worker has found hot and tiny, unless it is settled. Returns whether it did.
     pub fn throttle(&mut self, function: FunctionId) -> bool {
-        let is_new = self.settled.insert(function);
+        let is_new = !self.settled.contains_key(&function);
         if is_new {
+            self.settled.insert(function, Standing::Muted);
             self.muted.push(function);
         }
         is_new
     }
 
-    /// The patterns that have matched nothing so far.
+    /// Charges the budget, and mutes and returns the functions that it drops.
+    pub fn charge(&mut self, thread: ThreadId, usage: &Usage, rings: &Rings) -> Vec<Throttled> {
+        let Some(budget) = &mut self.budget else { return Vec::new() };
+        let measured_ps = Some(rings.region().header().hook_cost_ps.load(Relaxed)).filter(|&cost| cost > 1);
+        let readings = Readings {
+            now: rings.now(),
+            hook_ns: measured_ps.map_or(UNMEASURED_HOOK_NS, |ps| f64::from(ps) / 1e3),
+            cpu_ns: &|(pid, tid)| {
+                if rings.has_other_pid_namespace() { None } else { os::thread_cpu_ns(pid, tid) }
+            },
+            standing: &|function| self.settled.get(&function).copied().unwrap_or(Standing::Droppable),
+            mutings: self.muted.len(),
+        };
+        let mut dropped = budget.charge(thread, usage, &readings);
+        dropped.retain(|it| self.throttle(it.function));
+        dropped
+    }
+
+    /// The patterns that have matched nothing so far, and why the budget has not been met.
     pub fn warnings(&self) -> Vec<String> {
-        unmatched(self.rules.patterns().chain(self.throttle.iter().flat_map(Policy::patterns)), &self.known)
+        let patterns = self.rules.patterns().chain(self.throttle.iter().flat_map(Policy::patterns));
+        let mut warnings = unmatched(patterns, &self.known);
+        if let Some(budget) = &self.budget {
+            warnings.extend(budget.obstacles().into_iter().map(|obstacle| self.explain(budget, obstacle)));
+        }
+        warnings
+    }
+
+    fn explain(&self, budget: &Budget, obstacle: Obstacle) -> String {
+        let (share, cause) = match obstacle {
+            Obstacle::Kept(share) => {
+                let most_called = budget.most_called(|id| self.settled.get(&id) == Some(&Standing::Kept));
+                // Names are only looked up this early where there are patterns.
+                let named = most_called.and_then(|id| self.known.functions.get(id as usize));
+                let name = named.filter(|function| function.symbol.is_some()).map(|function| {
+                    format!(", above all {}", Names::of_one(&self.known, function, NameStyle::Short))
+                });
+                let cause = format!(
+                    "functions that are never throttled{}. Name fewer in --keep, --trigger, --focus and --prune, use fewer spans, or raise --budget",
+                    name.unwrap_or_default()
+                );
+                (share, cause)
+            }
+            Obstacle::NotSwitchedOff(share) if budget.can_switch_off() => (
+                share,
+                "hooks of muted functions that could not be switched off. Leave the hottest that `info` lists out of the build's hooks or of --patch=PATTERN, or raise --budget".into(),
+            ),
+            Obstacle::NotSwitchedOff(share) => (
+                share,
+                "hooks of muted functions, which --no-patch and --lttng leave running. Record without those".into(),
+            ),
+        };
+        format!("the budget was not met: {} of a busy thread's time went to {cause}", share.roughly())
     }
 }

@@ -32,6 +32,7 @@ pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
             quoted(path)
         ));
         omissions::of(trace).into_iter().chain(overhead::remarks(trace, false)).for_each(say);
+        trace.status.budget.describe().into_iter().for_each(|outcome| say(format!("budget {outcome}")));
     }
     caveats::of(trace).into_iter().for_each(warn);
 }

@@ -31,7 +31,7 @@ pub use launch::{
 };
 pub use lttng::lttng_variables;
 pub use memory::Memory;
-pub use process::{command_line, is_running};
+pub use process::{command_line, is_running, thread_cpu_ns};
 pub use signals::{Signals, survive_file_size_limit};
 
 /// Refuses an option on other systems.

@@ -91,6 +91,16 @@ pub fn status(pid: u32, tid: u32) -> Option<(String, u8)> {
     Some((text::decode(line.get(start + 1..end)?), *line.get(end + 2)?))
 }
 
+/// How long a thread has been on a CPU, up to the kernel's last tick. `None` if it is gone, or the kernel does not tell.
+pub fn thread_cpu_ns(pid: u32, tid: u32) -> Option<u64> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+    // A kernel that keeps no such statistics gives zeros, even for the number of times that the thread has run.
+    match text.split_whitespace().collect::<Vec<_>>()[..] {
+        [cpu_ns, _, runs, ..] if runs != "0" => cpu_ns.parse().ok(),
+        _ => None,
+    }
+}
+
 pub fn is_running(pid: u32) -> bool {
     let runs = |tid| status(pid, tid).is_some_and(|(_, state)| !b"ZX".contains(&state));
     runs(pid) || threads(pid).into_iter().any(runs)

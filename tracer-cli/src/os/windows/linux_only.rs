@@ -38,6 +38,10 @@ pub fn processes_of_run(_: &Region, _only: Option<u32>) -> Vec<u32> {
     Vec::new()
 }
 
+pub fn thread_cpu_ns(_pid: u32, _tid: u32) -> Option<u64> {
+    None
+}
+
 pub fn root_of(_pid: u32) -> PathBuf {
     PathBuf::new()
 }
