@@ -52,9 +52,9 @@ pub fn reversed(tree: &Tree, weight: impl Fn(&Node) -> u64, least: u64) -> Inver
 }
 
 /// From the functions that are `wanted` out to their callers. A node has the calls of such a function through
-/// that path, and the totals are its time, counted once under recursion.
-pub fn callers(tree: &Tree, wanted: &[bool]) -> Inverted {
-    let (totals, outermost) = (tree.totals(|node| node.self_ns), tree.outermost());
+/// that path, and the totals are its `weight`, counted once under recursion.
+pub fn callers(tree: &Tree, wanted: &[bool], weight: impl Fn(&Node) -> u64) -> Inverted {
+    let (totals, outermost) = (tree.totals(weight), tree.outermost());
     let is_wanted = |&node: &usize| tree.nodes[node].label.function().is_some_and(|it| wanted[it as usize]);
     let starts: Vec<_> = (0..tree.nodes.len()).filter(is_wanted).collect();
     let (limit, mut cut_at, mut callers) = (depth_limit(starts.len()), None, Tree::default());

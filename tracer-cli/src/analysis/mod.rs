@@ -1,8 +1,12 @@
 //! Answers that are worked out from calls.
 
 pub mod compare;
+pub mod cpu;
+#[cfg(test)]
+mod cpu_tests;
 pub mod diff;
 pub mod histogram;
+pub mod idle;
 pub mod inverted;
 pub mod overhead;
 pub mod replay;
@@ -11,3 +15,4 @@ pub mod stack;
 pub mod statistics;
 pub mod tree;
 mod tree_sink;
+pub mod weight;

@@ -6,8 +6,8 @@ use std::ops::Range;
 use serde_json::{Value, json};
 
 use crate::select::Query;
-use crate::text::{counted, duration};
-use crate::trace::{Ending, Frame, Names, Note, Sink, Thread, Trace, omissions};
+use crate::text::{count, counted, duration};
+use crate::trace::{Ending, Frame, Names, Note, SampleCounts, Sink, Status, Thread, Trace, omissions};
 
 /// From this share on, the hooks distort the profile enough to give advice.
 const LARGE_SHARE: f64 = 0.2;
@@ -204,9 +204,29 @@ impl Overhead {
     }
 }
 
+/// What `sampled`, which is all or part of the trace's samples, stands for and lacks. `None` if none were asked for.
+pub fn describe_samples(trace: &Trace, sampled: SampleCounts) -> Option<String> {
+    let Status { sample_hz, lost_samples, .. } = trace.status;
+    if sample_hz.is_none() && sampled.samples == 0 {
+        return None;
+    }
+    let rate = sample_hz.map(|hz| format!(" at {} Hz", count(hz.into()))).unwrap_or_default();
+    let some = |samples: u64| if samples == 0 { "none".into() } else { count(samples) };
+    Some(format!(
+        "{}{rate}, for ~{} of CPU time, {:.1}% of it in the tracer; {} lost, {} without all callers",
+        counted(sampled.samples, "sample"),
+        duration(sampled.cpu_ns),
+        sampled.overhead_ns as f64 * 100.0 / sampled.cpu_ns.max(1) as f64,
+        some(lost_samples),
+        some(sampled.incomplete),
+    ))
+}
+
 /// What to say after a recording or under a report.
 pub fn remarks(trace: &Trace, compensated: bool) -> Vec<String> {
-    let Some(overhead) = Overhead::of(trace) else { return Vec::new() };
+    let sampling = describe_samples(trace, trace.counts().sampled);
+    let overhead = Overhead::of(trace).filter(|overhead| overhead.hooks > 0 || sampling.is_none());
+    let Some(overhead) = overhead else { return Vec::from_iter(sampling) };
     let outcome = match hooks_not_kept(trace) {
         _ if !compensated => String::new(),
         0 => ", which has been subtracted".into(),
@@ -215,7 +235,7 @@ pub fn remarks(trace: &Trace, compensated: bool) -> Vec<String> {
         }
     };
     let share = format!("tracing took {}{outcome}", overhead.describe());
-    [share].into_iter().chain(overhead.advice(trace, compensated)).collect()
+    [share].into_iter().chain(overhead.advice(trace, compensated)).chain(sampling).collect()
 }
 
 /// The keys that the JSON of the reading commands shares.

@@ -19,6 +19,8 @@ const NEIGHBOURS: usize = 7;
 /// A path is a cause if it has one part in this many of the extra time.
 const CAUSE_SHARE: i64 = 10;
 const MAX_NOTES: usize = 20;
+/// Fewer samples than this say little of where a call spent its time.
+const MIN_SAMPLES: u64 = 3;
 
 /// A call that has ended. The order is by duration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +65,11 @@ pub struct Explained {
     pub more_notes: u64,
     /// Most extra time first.
     pub causes: Vec<Cause>,
+    /// How many samples were taken during it.
+    pub samples: u64,
+    /// The same by the CPU time of those. These paths go on into functions that were only sampled, and so explain
+    /// what the others know only as self time.
+    pub sampled_causes: Vec<Cause>,
 }
 
 /// A path that took longer than it typically does.
@@ -174,7 +181,15 @@ impl Slowest {
         }
         for call in slowest.into_items() {
             let (tree, explained) = read_again(query, call);
-            result.calls.push(Explained { causes: causes(&usual, divisor, &tree), ..explained });
+            let mut sampled_causes = Vec::new();
+            if explained.samples >= MIN_SAMPLES {
+                let extra_ns = call.duration_ns.saturating_sub(result.typical.duration_ns);
+                sampled_causes = causes(&cpu_as_time(&usual), divisor, &cpu_as_time(&tree));
+                // A call that was slow because it waited has still used some CPU, which is no cause.
+                sampled_causes.retain(|cause| cause.extra_ns >= extra_ns / (2 * CAUSE_SHARE as u64));
+            }
+            let causes = causes(&usual, divisor, &tree);
+            result.calls.push(Explained { causes, sampled_causes, ..explained });
         }
         result
     }
@@ -224,6 +239,10 @@ impl Visitor for WithinCall {
         let own = self.depth == self.explained.call.depth + 1 && note.is_of_call();
         match note {
             _ if !self.inside => {}
+            Note::Sample(ref sample) if !sample.is_overhead => {
+                self.explained.samples += 1;
+                self.tree.note(time, note);
+            }
             Note::Waited { ns } => {
                 self.explained.collector_wait_ns = self.explained.collector_wait_ns.saturating_add(ns)
             }
@@ -236,8 +255,15 @@ impl Visitor for WithinCall {
 
 fn read_again(query: &Query, call: EndedCall) -> (Tree, Explained) {
     let (threads, from) = (vec![query.threads[call.thread]], call.from);
-    let window =
-        Query { threads, from, to: call.end, rules: query.rules.clone(), progress: &|_| {}, ..*query };
+    let window = Query {
+        threads,
+        from,
+        to: call.end,
+        rules: query.rules.clone(),
+        progress: &|_| {},
+        samples: true,
+        ..*query
+    };
     let empty = || Explained {
         call,
         start: call.end,
@@ -246,6 +272,8 @@ fn read_again(query: &Query, call: EndedCall) -> (Tree, Explained) {
         notes: Vec::new(),
         more_notes: 0,
         causes: Vec::new(),
+        samples: 0,
+        sampled_causes: Vec::new(),
     };
     let parts = window.fold(|| WithinCall {
         tree: tree::Builder::new(DEFAULT_DEPTH),
@@ -259,12 +287,21 @@ fn read_again(query: &Query, call: EndedCall) -> (Tree, Explained) {
         whole.start = whole.start.min(explained.start);
         whole.waiting = whole.waiting.plus(explained.waiting);
         whole.collector_wait_ns = whole.collector_wait_ns.saturating_add(explained.collector_wait_ns);
+        whole.samples += explained.samples;
         whole.notes.extend(explained.notes);
         whole.more_notes += explained.more_notes;
     }
     whole.notes.sort_by_key(|(time, _)| *time);
     whole.more_notes += whole.notes.drain(MAX_NOTES.min(whole.notes.len())..).count() as u64;
     (tree, whole)
+}
+
+/// A copy whose self times are the CPU times.
+fn cpu_as_time(tree: &Tree) -> Tree {
+    let (mut nodes, mut copy) = (tree.nodes.clone(), Tree::default());
+    nodes.iter_mut().for_each(|node| node.self_ns = node.cpu_ns);
+    copy.add_nodes(&nodes);
+    copy
 }
 
 /// `usual` is the sum of `divisor` typical calls.

@@ -1,20 +1,25 @@
 //! The call tree: a node for each distinct path.
 
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::tree_sink::TreeSink;
 use crate::select::{Call, Query, Visitor};
-use crate::trace::{Frame, FunctionId, Names, Note, Origin};
+use crate::trace::{Frame, FunctionId, Names, Note, Origin, Sample, UNKNOWN_FUNCTION, omissions};
 
 /// Paths stop here unless `--depth` says otherwise. Viewers cannot draw much more.
 pub const DEFAULT_DEPTH: usize = 1000;
 pub const ROOT: u32 = 0;
+pub const OVERHEAD_NAME: &str = "[tracer overhead]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Label {
     Function(FunctionId),
     Process(u32),
     Thread(u32),
+    /// The samples that were taken in hooks and stubs. It is only ever a child of the root.
+    Overhead,
 }
 
 impl Label {
@@ -32,6 +37,9 @@ pub struct Node {
     pub self_ns: u64,
     /// The part of `self_ns` that was spent off the CPU.
     pub wait_ns: u64,
+    /// Its own time on the CPU: that of its samples or, in a trace without any, `self_ns` less `wait_ns`. It is only
+    /// known in the tree of a query [with samples](Query::samples).
+    pub cpu_ns: u64,
     /// It is only there as a caller of what is in focus.
     pub context: bool,
     /// The children that were entered first in it and next after it, the last time. Programs repeat themselves,
@@ -45,12 +53,17 @@ pub struct Tree {
     index: FxHashMap<(u32, Label), u32>,
     /// Calls that were too deep. Their time has gone to the deepest node.
     pub cut_calls: u64,
+    /// Samples that were too deep, likewise.
+    pub cut_samples: u64,
+    /// How much of its wall-clock time each thread has, by the thread's index in the query that it was built from.
+    pub thread_ns: BTreeMap<usize, u64>,
 }
 
 /// Names for labels, as the program has them.
 pub struct Labels<'a> {
     names: &'a Names,
     threads: FxHashMap<u32, &'a str>,
+    throttled: FxHashSet<FunctionId>,
 }
 
 impl<'a> Labels<'a> {
@@ -63,12 +76,18 @@ impl<'a> Labels<'a> {
                 .values()
                 .map(|thread| (thread.info.tid, &*thread.info.name))
                 .collect(),
+            throttled: omissions::throttled(query.trace).into_iter().map(|(function, _)| function).collect(),
         }
     }
 
     /// For a tree that has only functions.
     pub fn of_functions(names: &'a Names) -> Labels<'a> {
-        Labels { names, threads: FxHashMap::default() }
+        Labels { names, threads: FxHashMap::default(), throttled: FxHashSet::default() }
+    }
+
+    /// Whether the trace has only some of its calls.
+    pub fn is_throttled(&self, label: Label) -> bool {
+        label.function().is_some_and(|function| self.throttled.contains(&function))
     }
 
     pub fn text(&self, label: Label) -> std::borrow::Cow<'a, str> {
@@ -80,6 +99,7 @@ impl<'a> Labels<'a> {
             Label::Function(function) => self.names[function].into(),
             Label::Process(pid) => named("process", pid).into(),
             Label::Thread(tid) => named("thread", tid).into(),
+            Label::Overhead => OVERHEAD_NAME.into(),
         }
     }
 }
@@ -120,6 +140,24 @@ impl Builder {
             (self.current, self.left) = (self.tree.nodes[self.current as usize].parent, self.current);
         }
     }
+
+    fn add_sample(&mut self, sample: &Sample) {
+        let (tree, room) = (&mut self.tree, self.max_depth.saturating_sub(self.depth));
+        let mut node = self.current;
+        if sample.is_overhead {
+            node = tree.child(ROOT, Label::Overhead);
+        } else if self.depth == 0 && sample.frames.is_empty() {
+            // The selectors have dropped all of its frames, and their caller was never seen.
+            node = tree.child(node, Label::Function(UNKNOWN_FUNCTION));
+        } else {
+            tree.cut_samples += u64::from(sample.frames.len() > room);
+            for frame in sample.frames.iter().take(room) {
+                node = tree.child(node, Label::Function(frame.function));
+            }
+        }
+        let node = &mut tree.nodes[node as usize];
+        node.cpu_ns = node.cpu_ns.saturating_add(sample.ns);
+    }
 }
 
 impl Visitor for Builder {
@@ -156,19 +194,33 @@ impl Visitor for Builder {
 
     fn note(&mut self, _: u64, note: Note) {
         let node = &mut self.tree.nodes[self.current as usize];
-        if let (Note::OffCpu { ns, .. }, Label::Function(_)) = (note, node.label) {
-            node.wait_ns = node.wait_ns.saturating_add(ns);
+        match (note, node.label) {
+            (Note::OffCpu { ns, .. }, Label::Function(_)) => node.wait_ns = node.wait_ns.saturating_add(ns),
+            (Note::Sample(sample), _) => self.add_sample(&sample),
+            _ => {}
         }
     }
 }
 
 impl Default for Tree {
     fn default() -> Tree {
-        Tree { nodes: vec![Node::new(Label::Process(0), ROOT)], index: FxHashMap::default(), cut_calls: 0 }
+        Tree {
+            nodes: vec![Node::new(Label::Process(0), ROOT)],
+            index: FxHashMap::default(),
+            cut_calls: 0,
+            cut_samples: 0,
+            thread_ns: BTreeMap::new(),
+        }
     }
 }
 
 impl Node {
+    /// Whether only samples have taken its path, so that it has no count of calls and no wall-clock time.
+    pub fn is_only_sampled(&self) -> bool {
+        let has_call = self.calls > 0 || self.self_ns > 0 || self.context;
+        !has_call && matches!(self.label, Label::Function(_) | Label::Overhead)
+    }
+
     fn new(label: Label, parent: u32) -> Node {
         Node {
             label,
@@ -176,6 +228,7 @@ impl Node {
             calls: 0,
             self_ns: 0,
             wait_ns: 0,
+            cpu_ns: 0,
             context: false,
             likely_child: ROOT,
             likely_next: ROOT,
@@ -185,7 +238,9 @@ impl Node {
 
 impl Tree {
     pub fn build(query: &Query, per_thread: bool, max_depth: usize) -> Tree {
-        let begin = |TreeSink { builder, .. }: &mut TreeSink, thread: usize| {
+        let begin = |sink: &mut TreeSink, thread: usize| {
+            sink.begin_thread(thread);
+            let builder = &mut sink.builder;
             if per_thread {
                 let info = &query.threads[thread].info;
                 let process = builder.tree.child(ROOT, Label::Process(info.pid));
@@ -194,7 +249,16 @@ impl Tree {
             }
         };
         let sinks = query.fold_sinks(|| TreeSink::new(Builder::new(max_depth)), begin);
-        sinks.into_iter().map(TreeSink::finish).reduce(Tree::merge).unwrap_or_default()
+        let mut tree = sinks.into_iter().map(TreeSink::finish).reduce(Tree::merge).unwrap_or_default();
+        tree.complete_cpu_time(query);
+        tree
+    }
+
+    /// Takes CPU time from the context switches, if `query` asks for it and has no samples to go by.
+    pub fn complete_cpu_time(&mut self, query: &Query) {
+        if query.samples && !query.trace.has_samples() && query.trace.has_cpu_time() {
+            self.nodes.iter_mut().for_each(|node| node.cpu_ns = node.self_ns.saturating_sub(node.wait_ns));
+        }
     }
 
     #[inline(never)]
@@ -224,13 +288,22 @@ impl Tree {
         for (own, node) in self.add_paths(nodes, |label| label).into_iter().zip(nodes).skip(1) {
             self.add(own, node.calls, node.self_ns);
             let merged = &mut self.nodes[own as usize];
-            (merged.context, merged.wait_ns) = (node.context, merged.wait_ns.saturating_add(node.wait_ns));
+            merged.context |= node.context;
+            merged.wait_ns = merged.wait_ns.saturating_add(node.wait_ns);
+            merged.cpu_ns = merged.cpu_ns.saturating_add(node.cpu_ns);
         }
+    }
+
+    pub(super) fn add_thread_time(&mut self, thread: usize, ns: u64) {
+        let sum = self.thread_ns.entry(thread).or_default();
+        *sum = sum.saturating_add(ns);
     }
 
     fn merge(mut self, other: Tree) -> Tree {
         self.add_nodes(&other.nodes);
         self.cut_calls += other.cut_calls;
+        self.cut_samples += other.cut_samples;
+        other.thread_ns.into_iter().for_each(|(thread, ns)| self.add_thread_time(thread, ns));
         self
     }
 

@@ -106,15 +106,38 @@ pub struct TreeSink {
     context: usize,
     transitions: Option<Box<[Transition; CACHE_SLOTS]>>,
     unflushed_events: usize,
+    /// The thread that is being read, and the time that it has added to the tree since it began.
+    thread: Option<usize>,
+    thread_ns: u64,
 }
 
 impl TreeSink {
     pub fn new(builder: Builder) -> TreeSink {
-        TreeSink { builder, time: 0, context: 0, transitions: None, unflushed_events: 0 }
+        TreeSink {
+            builder,
+            time: 0,
+            context: 0,
+            transitions: None,
+            unflushed_events: 0,
+            thread: None,
+            thread_ns: 0,
+        }
+    }
+
+    pub fn begin_thread(&mut self, thread: usize) {
+        self.end_thread();
+        self.thread = Some(thread);
+    }
+
+    fn end_thread(&mut self) {
+        if let Some(thread) = self.thread.take() {
+            self.builder.tree.add_thread_time(thread, std::mem::take(&mut self.thread_ns));
+        }
     }
 
     pub fn finish(mut self) -> Tree {
         self.flush_transitions();
+        self.end_thread();
         self.builder.tree
     }
 
@@ -131,7 +154,9 @@ impl TreeSink {
     #[inline(always)]
     fn advance_to(&mut self, time: u64) {
         let ns = time.saturating_sub(std::mem::replace(&mut self.time, time));
-        self.builder.spend(if self.builder.depth > self.context { ns } else { 0 });
+        let ns = if self.builder.depth > self.context { ns } else { 0 };
+        self.builder.spend(ns);
+        self.thread_ns = self.thread_ns.wrapping_add(ns);
     }
 }
 
@@ -205,6 +230,7 @@ impl Sink for TreeSink {
             std::mem::replace(&mut transitions[rarer], transition).flush_into(&mut self.builder.tree);
         }
         let ns = halves(run.ns).into_iter().sum();
+        self.thread_ns = self.thread_ns.wrapping_add(ns);
         self.builder.go_to(run.node, self.builder.depth.wrapping_add_signed(run.deeper));
         (self.time, self.unflushed_events) = (time.saturating_add(ns), self.unflushed_events + run.events);
         Some(BulkDecoded { events: run.events, ns, deeper: run.deeper })
@@ -261,6 +287,7 @@ mod tests {
         query.walk(query.threads[0], &mut builder);
         let built = Tree::build(&query, false, max_depth);
         assert_eq!((paths(&built), built.cut_calls), (paths(&builder.tree), builder.tree.cut_calls));
+        assert_eq!(built.thread_ns[&0], built.totals(|node| node.self_ns)[0]);
     }
 
     #[test]

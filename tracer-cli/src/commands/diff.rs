@@ -9,6 +9,7 @@ use super::output::{self, FAINT, HEADING, NAME, say, warn};
 use super::reading::{self, DebugFiles, Naming, Selectors};
 use crate::analysis::compare::{Figures, change};
 use crate::analysis::diff::{Diff, FunctionChange, PathChange};
+use crate::analysis::weight::Weight;
 use crate::export::flamegraph;
 use crate::open;
 use crate::text::{count, counted, duration, printable, quoted};
@@ -73,7 +74,7 @@ impl Arguments {
             None => self.selectors.query(&traces[side]).with_context(|| quoted(paths[side])),
         };
         let queries = [query(0)?, query(1)?];
-        let trees = queries.each_ref().map(|query| reading::call_tree(query, false));
+        let trees = queries.each_ref().map(|query| reading::call_tree(query, Weight::Time, false));
         let diff = Diff::new(
             queries.each_ref(),
             trees.each_ref(),

@@ -6,11 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use super::output::{self, say, warn};
 use super::reading::{self, Paths, Reading};
 use crate::analysis::tree::Labels;
-use crate::export::folded::{self, Weight};
+use crate::analysis::weight::Weight;
+use crate::export::folded;
 use crate::export::{chrome, ctf, parquet, perfetto, pprof, viewers};
 use crate::select::Query;
 use crate::text::{counted, quoted};
-use crate::trace::Names;
+use crate::trace::{Names, Trace};
 
 /// Most systems let a process open 1,024 files unless it asks for more.
 const MANY_FILES: usize = 1000;
@@ -46,7 +47,7 @@ enum Format {
     Chrome,
     /// Calls and time by path, for pprof and continuous-profiling servers
     Pprof,
-    /// A row for each call, for DuckDB, Spark or ClickHouse
+    /// A row for each call and sample, for DuckDB, Spark or ClickHouse
     Parquet,
 }
 
@@ -73,8 +74,9 @@ impl Arguments {
             bail!("this format is not text; name a file, as with -o {path}");
         }
         ensure!(
-            self.paths.weight == Weight::default() || format == Format::Folded,
-            "--weight is for --format folded; the other formats have both calls and time"
+            self.paths.weight == Weight::default()
+                || matches!((format, self.paths.weight), (Format::Folded, _) | (Format::Pprof, Weight::Cpu)),
+            "--weight is for --format folded, and --weight cpu also for pprof; the other formats have both calls and time"
         );
         ensure!(
             !self.paths.per_thread || matches!(format, Format::Folded | Format::Pprof),
@@ -83,9 +85,30 @@ impl Arguments {
         Ok(())
     }
 
+    /// Says so if the output will lack the trace's samples, and refuses if that leaves nothing.
+    fn mention_samples(&self, trace: &Trace, weight: Weight) -> Result<()> {
+        const OTHERS: &str = "--format perfetto, pprof, parquet and folded can hold them";
+        match self.format {
+            _ if !trace.has_samples() => {}
+            Format::Ctf | Format::Chrome if trace.has_only_samples() => {
+                bail!("this format holds calls, and the trace has only samples; {OTHERS}")
+            }
+            Format::Ctf | Format::Chrome => say(format!("the trace's samples are left out; {OTHERS}")),
+            Format::Pprof if weight != Weight::Cpu => {
+                say("the trace's samples are left out; --weight cpu adds them")
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     fn export(&self, query: &Query, names: &Names) -> Result<()> {
-        self.paths.weight.check(query.trace)?;
-        let (path, tree) = (&self.output, || reading::call_tree(query, self.paths.per_thread));
+        let weight = match self.format {
+            Format::Folded | Format::Pprof => reading::choose_weight(self.paths.weight, query.trace)?,
+            _ => self.paths.weight,
+        };
+        self.mention_samples(query.trace, weight)?;
+        let (path, tree) = (&self.output, || reading::call_tree(query, weight, self.paths.per_thread));
         let viewer = match self.format {
             Format::Ctf => return export_ctf(query, names, path),
             Format::Perfetto => Some(viewers::PERFETTO),
@@ -95,10 +118,10 @@ impl Arguments {
         viewer.and_then(|viewer| viewer.too_many_calls(query, names)).into_iter().for_each(warn);
         let mut depth = 0;
         output::write_file(path, |out| match self.format {
-            Format::Folded => Ok(folded::write(&tree(), &Labels::new(query, names), self.paths.weight, out)?),
+            Format::Folded => Ok(folded::write(&tree(), &Labels::new(query, names), weight, out)?),
             Format::Perfetto => Ok(perfetto::write(query, names, out).map(|deepest| depth = deepest)?),
             Format::Chrome => Ok(chrome::write(query, names, out).map(|deepest| depth = deepest)?),
-            Format::Pprof => Ok(pprof::write(query, &tree(), names, out)?),
+            Format::Pprof => Ok(pprof::write(query, &tree(), names, weight, out)?),
             Format::Parquet => parquet::write(query, names, out),
             Format::Ctf => unreachable!("it is a folder"),
         })?;

@@ -7,8 +7,8 @@ use super::output::{self, say};
 use super::reading::{self, Paths, Reading};
 use super::selecting::{Patching, Throttling};
 use crate::analysis::tree::Labels;
+use crate::analysis::weight::Weight;
 use crate::export::flamegraph::Picture;
-use crate::export::folded::Weight;
 use crate::kernel::ObserverConfig;
 use crate::record::Options;
 use crate::select::Query;
@@ -85,16 +85,23 @@ impl Arguments {
         };
         let (status, trace) = super::record::run_program(options, &search, false)?;
         match trace.filter(|trace| caveats::why_empty(trace).is_none()) {
-            Some(trace) => self
-                .reading
-                .run_on(&trace, |query| self.draw(query, &self.reading.names(&trace)))
-                .map(|()| status),
+            Some(mut trace) => {
+                self.reading.add_inlines(&mut trace)?;
+                self.reading
+                    .run_on(&trace, |query| self.draw(query, &self.reading.names(&trace)))
+                    .map(|()| status)
+            }
             None => Ok(if status == 0 { 1 } else { status }),
         }
     }
 
     fn draw(&self, query: &Query, names: &Names) -> Result<()> {
-        let (trace, weight, span) = (query.trace, self.paths.weight, query.span());
+        let (trace, span) = (query.trace, query.span());
+        ensure!(
+            !(self.chart && trace.has_only_samples()),
+            "--chart draws calls, and the trace has only samples; leave it out"
+        );
+        let weight = reading::choose_weight(self.paths.weight, trace)?;
         let mut command = trace.run.command.join(" ");
         command.truncate(command.floor_char_boundary(120));
         let mut facts = vec![format!(
@@ -106,8 +113,8 @@ impl Arguments {
         let throttled = omissions::throttled(trace).len() as u64;
         facts.extend((throttled > 0).then(|| format!("{} throttled", counted(throttled, "function"))));
         facts.extend(query.compensation_ps.map(|_| "hook cost subtracted".into()));
-        weight.check(trace)?;
-        facts.push(format!("width is {}", weight.meaning()));
+        let estimated = if weight.is_sampled(trace) { ", estimated from samples" } else { "" };
+        facts.push(format!("width is {}{estimated}", weight.meaning()));
         let labels = Labels::new(query, names);
         let mut picture = Picture {
             title: self.title.as_ref().unwrap_or(&command),
@@ -129,7 +136,8 @@ impl Arguments {
                 Ok(())
             })?;
         } else {
-            let tree = reading::call_tree(query, self.paths.per_thread);
+            let tree = reading::call_tree(query, weight, self.paths.per_thread);
+            reading::advise_on_weight(query, weight, &tree);
             ensure!(tree.nodes.iter().any(|node| weight.of(node) > 0), NOTHING_TO_DRAW);
             output::write_file(&self.output, |out| {
                 picture.graph(&tree, self.reverse, out)?.into_iter().for_each(output::warn);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::output::words::describe_outcome;
 use super::output::{self, HEADING};
 use super::reading::Reading;
-use crate::analysis::overhead::Overhead;
+use crate::analysis::overhead::{Overhead, describe_samples};
 use crate::os;
 use crate::select::Query;
 use crate::text::{self, count, duration, moment, printable};
@@ -87,6 +87,7 @@ fn print_throttled(trace: &Trace, names: &Names, out: &mut dyn Write) -> Result<
 
 impl<'a> TraceOverview<'a> {
     fn gather(query: &Query<'a>, bytes: u64) -> TraceOverview<'a> {
+        let query = &query.with_samples();
         let counts = |thread: &Thread| {
             if query.is_unfiltered() {
                 return thread.counts();
@@ -146,6 +147,7 @@ impl<'a> TraceOverview<'a> {
         line("off CPU", &off_cpu.unwrap_or_default())?;
         line("tracing", &Overhead::of(trace).map(|overhead| overhead.describe()).unwrap_or_default())?;
         line("budget", &trace.status.budget.describe().unwrap_or_default())?;
+        line("samples", &describe_samples(trace, all.sampled).unwrap_or_default())?;
         let (ignored, sites) = (trace.status.ignored, trace.status.patched_sites);
         let left_out = (ignored > 0 || sites > 0).then(|| {
             format!(
@@ -166,7 +168,7 @@ impl<'a> TraceOverview<'a> {
 
         let mut threads = self.threads.clone();
         if threads.len() > LISTED_THREADS {
-            threads.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.events()));
+            threads.sort_by_key(|(_, counts)| std::cmp::Reverse((counts.events(), counts.sampled.samples)));
         }
         let rows = threads.iter().take(LISTED_THREADS).map(|(thread, counts)| {
             let (info, [events, lost]) = (&thread.info, [counts.events(), counts.lost].map(count));
@@ -175,6 +177,7 @@ impl<'a> TraceOverview<'a> {
                 info.tid.to_string(),
                 events,
                 lost,
+                count(counts.sampled.samples),
                 moment(thread.start()),
                 moment(thread.end()),
                 printable(&info.name).into(),
@@ -182,11 +185,9 @@ impl<'a> TraceOverview<'a> {
         });
         if !threads.is_empty() {
             writeln!(out)?;
-            output::table(
-                out,
-                ["PID", "TID", "EVENTS", "LOST", "FROM", "TO", "NAME"],
-                &rows.collect::<Vec<_>>(),
-            )?;
+            let headings = ["PID", "TID", "EVENTS", "LOST", "SAMPLES", "FROM", "TO", "NAME"];
+            let shown = headings.map(|heading| heading != "SAMPLES" || trace.has_samples());
+            output::table_with(out, shown, headings, &rows.collect::<Vec<_>>())?;
         }
         if threads.len() > LISTED_THREADS {
             writeln!(
@@ -204,6 +205,7 @@ impl<'a> TraceOverview<'a> {
             json!({
                 "pid": thread.info.pid, "tid": thread.info.tid, "name": thread.info.name,
                 "events": counts.events(), "lost": counts.lost, "start_ns": thread.start(), "end_ns": thread.end(),
+                "samples": counts.sampled.samples,
             })
         });
         let modules = trace
@@ -223,7 +225,7 @@ impl<'a> TraceOverview<'a> {
                 "share_before": budget.before.map(Share::fraction), "share_after": budget.after.map(Share::fraction),
             })
         });
-        json!({
+        let mut facts = json!({
             "events": all.events(), "lost": all.lost, "skipped": trace.status.skipped,
             "left_out": trace.status.ignored, "patched_sites": trace.status.patched_sites, "budget": budget,
             "calls": all.calls, "unwound": all.unwound.saturating_add(all.guessed), "guessed": all.guessed,
@@ -235,6 +237,14 @@ impl<'a> TraceOverview<'a> {
             "state": self.state(), "exit_status": exit_status, "signal": signal,
             "run": format!("{:016x}", trace.run.id), "command": trace.run.command, "host": trace.run.host, "size_bytes": self.bytes,
             "threads": threads.collect::<Vec<_>>(), "modules": modules.collect::<Vec<_>>(),
-        })
+        });
+        let known = |ns: u64| trace.has_samples().then_some(ns);
+        facts["samples"] = json!(all.sampled.samples);
+        facts["sample_hz"] = json!(trace.status.sample_hz);
+        facts["lost_samples"] = json!(trace.status.lost_samples);
+        facts["incomplete_samples"] = json!(all.sampled.incomplete);
+        facts["sampled_cpu_ns"] = json!(known(all.sampled.cpu_ns));
+        facts["sampled_overhead_ns"] = json!(known(all.sampled.overhead_ns));
+        facts
     }
 }

@@ -84,11 +84,22 @@ pub fn table<const N: usize>(
     headings: [&str; N],
     rows: &[[String; N]],
 ) -> io::Result<()> {
+    table_with(out, [true; N], headings, rows)
+}
+
+/// As [`table`], without the columns that are not `shown`. The last always is.
+pub fn table_with<const N: usize>(
+    out: &mut dyn Write,
+    shown: [bool; N],
+    headings: [&str; N],
+    rows: &[[String; N]],
+) -> io::Result<()> {
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].len()).fold(headings[column].len(), usize::max)
     });
     let line = |cells: [&str; N]| {
-        let aligned = cells.iter().zip(widths).take(N - 1).map(|(cell, width)| format!("{cell:>width$}  "));
+        let columns = (0..N - 1).filter(|&column| shown[column]);
+        let aligned = columns.map(|column| format!("{:>1$}  ", cells[column], widths[column]));
         aligned.collect::<String>() + cells[N - 1]
     };
     writeln!(out, "{HEADING}{}{HEADING:#}", line(headings))?;

@@ -7,9 +7,10 @@ use tracer_rt::settings::DEFAULT_TRACE;
 
 use super::output::{self, Progress};
 use super::selecting::CallSelectors;
+use crate::analysis::idle;
 use crate::analysis::tree::{DEFAULT_DEPTH, Tree};
+use crate::analysis::weight::Weight;
 use crate::binary::Search;
-use crate::export::folded::Weight;
 use crate::select::{Query, suggestions, unmatched};
 use crate::text::{self, counted, quoted};
 use crate::trace::{NameStyle, Names, Trace, caveats, omissions};
@@ -147,6 +148,9 @@ pub struct Reading {
     pub selectors: Selectors,
     #[command(flatten)]
     pub naming: Naming,
+    /// Add the inlined functions to the stacks of samples, from the debug information
+    #[arg(long, help_heading = "Names")]
+    pub inlines: bool,
     #[command(flatten)]
     pub debug_files: DebugFiles,
 }
@@ -157,7 +161,17 @@ impl Reading {
     }
 
     pub fn open(&self) -> Result<Trace> {
-        crate::open::open(self.path(), &self.debug_files.search()?)
+        let mut trace = crate::open::open(self.path(), &self.debug_files.search()?)?;
+        self.add_inlines(&mut trace)?;
+        Ok(trace)
+    }
+
+    /// Applies `--inlines`, for a trace that [`Reading::open`] has not opened.
+    pub fn add_inlines(&self, trace: &mut Trace) -> Result<()> {
+        if self.inlines {
+            crate::open::add_inlines(trace, &self.debug_files.search()?).into_iter().for_each(output::warn);
+        }
+        Ok(())
     }
 
     /// Runs `action` on the selected part of the trace, and then says what the trace lacks.
@@ -200,15 +214,37 @@ pub fn max_depth(query: &Query) -> usize {
     if query.rules.depth.is_some() { usize::MAX } else { DEFAULT_DEPTH }
 }
 
-/// Builds the call tree, and says if it stops short.
-pub fn call_tree(query: &Query, per_thread: bool) -> Tree {
-    let tree = Tree::build(query, per_thread, max_depth(query));
-    if tree.cut_calls > 0 {
-        let calls = counted(tree.cut_calls, "deeper call");
-        output::warn(format!(
-            "paths stop at depth {}, with the time of {calls}; --depth N goes further",
-            text::count(DEFAULT_DEPTH as u64)
-        ));
+/// The weight to use when `wanted` is asked for. A trace without calls has no wall-clock time, which is the default.
+pub fn choose_weight(wanted: Weight, trace: &Trace) -> Result<Weight> {
+    if wanted == Weight::Time && trace.has_only_samples() {
+        output::say("the trace has samples and no calls, so this is CPU time, as with --weight cpu");
+        return Ok(Weight::Cpu);
     }
+    wanted.check(trace).map(|()| wanted)
+}
+
+/// Says so if a wall-clock picture of `tree` is mostly of idle threads, or leaves out all that was selected.
+pub fn advise_on_weight(query: &Query, weight: Weight, tree: &Tree) {
+    if weight == Weight::Time {
+        idle::remark(query, tree).into_iter().for_each(output::say);
+    }
+    let has_calls = tree.nodes.iter().any(|node| node.label.function().is_some());
+    if weight != Weight::Cpu && !has_calls && query.trace.has_samples() {
+        output::say("no traced call is selected; --weight cpu also has the functions that were only sampled");
+    }
+}
+
+/// Builds the call tree for a weight, and says if it stops short.
+pub fn call_tree(query: &Query, weight: Weight, per_thread: bool) -> Tree {
+    let tree = Tree::build(&weight.query(query), per_thread, max_depth(query));
+    let deeper = match (tree.cut_calls, tree.cut_samples) {
+        (0, 0) => return tree,
+        (0, samples) => counted(samples, "deeper sample"),
+        (calls, _) => counted(calls, "deeper call"),
+    };
+    output::warn(format!(
+        "paths stop at depth {}, with the time of {deeper}; --depth N goes further",
+        text::count(DEFAULT_DEPTH as u64)
+    ));
     tree
 }

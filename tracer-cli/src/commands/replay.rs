@@ -10,6 +10,7 @@ use super::reading::Reading;
 use crate::analysis::replay::{Folded, Line, Replay};
 use crate::select::Query;
 use crate::text::{count, duration, moment, printable};
+use crate::trace::caveats;
 use crate::trace::{Frame, Names, Probed};
 
 /// Show each thread's calls in order, indented, with their durations
@@ -30,6 +31,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         self.reading.run(|query, names| {
+            caveats::why_no_calls(query.trace).into_iter().for_each(output::say);
             // A progress bar would get in the way of the lines.
             let query = Query { progress: &|_| {}, ..query.clone() };
             if self.json {

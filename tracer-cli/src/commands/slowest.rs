@@ -54,7 +54,13 @@ impl Arguments {
                 output::json::print(&with_caveats(json::describe(&slowest, query, names), query, names))?;
             } else {
                 let pattern = &self.function.text;
-                let cure = if unfinished.is_empty() { "loosen the selectors" } else { &unfinished };
+                let cure = match unfinished.is_empty() {
+                    true if query.trace.has_samples() => {
+                        "loosen the selectors or, if it was only sampled, trace it with `record --patch=NAME`"
+                    }
+                    true => "loosen the selectors",
+                    false => &unfinished,
+                };
                 ensure!(
                     slowest.durations.count() > 0,
                     "no call of {pattern} ends in the selected part: {cure}"
@@ -139,6 +145,13 @@ fn print_call(
         if ns > usual && ns - usual >= extra / 20 {
             writeln!(out, "    {:>10}  of that was spent {NOTICE}{what}{NOTICE:#}", duration(ns - usual))?;
         }
+    }
+    if !it.sampled_causes.is_empty() {
+        writeln!(out, "    {FAINT}on the CPU, by its {}:{FAINT:#}", counted(it.samples, "sample"))?;
+    }
+    for cause in &it.sampled_causes {
+        let path = output::path(cause.path.iter().map(|&function| &names[function]));
+        writeln!(out, "    {:>10}  {NAME}{path}{NAME:#}", format!("~{}", duration(cause.extra_ns)))?;
     }
     if call.end - it.start < call.duration_ns {
         let shown = duration(call.end - it.start);

@@ -8,6 +8,7 @@ use super::reading::{Reading, Time};
 use crate::analysis::stack::{self, Moment, RecentEvent};
 use crate::select::Query;
 use crate::text::{counted, moment};
+use crate::trace::caveats;
 use crate::trace::{Crash, Function, Names, Note, Thread};
 
 /// Show what each thread was in the middle of, and its last calls
@@ -34,6 +35,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         self.reading.run(|query, names| {
+            caveats::why_no_calls(query.trace).into_iter().for_each(output::say);
             let (trace, span) = (query.trace, query.trace.span());
             let to = self.at.map_or(query.to, |time| time.in_trace(trace));
             ensure!(to >= span.start, "the trace only starts at {}; give a later --at", moment(span.start));

@@ -1,25 +1,35 @@
+use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde_json::{Value, json};
 
 use super::output::{self, FAINT, NAME};
 use super::reading::{self, Reading};
 use crate::analysis::inverted;
-use crate::analysis::tree::Labels;
-use crate::select::{Pattern, suggestions};
-use crate::text::{count, counted, duration, printable};
+use crate::analysis::tree::{Labels, Tree};
+use crate::analysis::weight::Weight;
+use crate::select::{Pattern, Query, suggestions};
+use crate::text::{count, counted, printable};
+use crate::trace::Names;
 
 /// Show the call tree, or the callers of a function
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tracer-cli tree --depth 4
   tracer-cli tree --focus handle_request      # its callees
+  tracer-cli tree --weight cpu                # after `record --sample`; ~ marks an estimate
   tracer-cli tree --callers malloc            # who calls it, and how often by each path")]
 pub struct Arguments {
     /// Start from these functions, and show who calls them
     #[arg(long, value_name = "PATTERN")]
     callers: Option<Pattern>,
+    /// Which time to show: wall-clock, off the CPU or on it
+    #[arg(long, default_value = "time",
+          value_parser = PossibleValuesParser::new(["time", "wait", "cpu"]).try_map(|it| Weight::from_str(&it, false)))]
+    weight: Weight,
     /// Put each process and thread at the root, instead of adding them up
     #[arg(long)]
     per_thread: bool,
@@ -36,53 +46,119 @@ pub struct Arguments {
     reading: Reading,
 }
 
+struct Row<'a> {
+    name: Cow<'a, str>,
+    depth: usize,
+    /// A path that only samples have taken has none.
+    calls: Option<u64>,
+    /// The calls are a lower bound.
+    is_throttled: bool,
+    total_ns: u64,
+    self_ns: Option<u64>,
+}
+
+impl Row<'_> {
+    fn json(self) -> Value {
+        let Row { name, depth, calls, is_throttled, total_ns, self_ns } = self;
+        json!({
+            "name": name, "depth": depth, "calls": calls, "throttled": is_throttled,
+            "total_ns": total_ns, "self_ns": self_ns,
+        })
+    }
+
+    fn cells(self, all_ns: u64, is_sampled: bool) -> [String; 5] {
+        let time = |ns: Option<u64>| output::words::time(ns, is_sampled);
+        let share = format!("{:.1}", self.total_ns as f64 * 100.0 / all_ns.max(1) as f64);
+        let calls = output::words::calls(self.calls, self.is_throttled);
+        let name = format!("{}{NAME}{}{NAME:#}", output::indent(self.depth), printable(&self.name));
+        [time(Some(self.total_ns)), share, time(self.self_ns), calls, name]
+    }
+}
+
 impl Arguments {
     pub fn run(mut self) -> Result<()> {
+        let mut callers = self.callers.take();
         self.reading.run(|query, names| {
-            let wanted = self.callers.as_mut().map(|pattern| pattern.select(query.trace));
-            if let Some(pattern) = &self.callers {
+            let wanted = callers.as_mut().map(|pattern| pattern.select(query.trace));
+            if let Some(pattern) = &callers {
                 ensure!(pattern.matched, suggestions(pattern, query.trace));
             }
-            let mut tree = reading::call_tree(query, self.per_thread);
-            if let Some(wanted) = &wanted {
-                let callers = inverted::callers(&tree, wanted);
-                if let Some(depth) = callers.cut_at {
-                    output::warn(format!("there are so many paths that callers stop at depth {}", count(depth)));
-                }
-                tree = callers.tree;
+            let weight = reading::choose_weight(self.weight, query.trace)?;
+            let tree = reading::call_tree(query, weight, self.per_thread);
+            let Some(wanted) = wanted else {
+                self.print(query, names, &tree, weight, false)?;
+                reading::advise_on_weight(query, weight, &tree);
+                return Ok(());
+            };
+            let callers = inverted::callers(&tree, &wanted, |node| weight.of(node));
+            if let Some(depth) = callers.cut_at {
+                output::warn(format!("there are so many paths that callers stop at depth {}", count(depth)));
             }
-            let (totals, labels) = (tree.totals(|node| node.self_ns), Labels::new(query, names));
-            // A caller never has less time than its callee, and comes before it, so the best nodes form a tree.
-            let rank = |node: u32| (Reverse(totals[node as usize]), node);
-            let mut ranks: Vec<_> = (1..tree.nodes.len() as u32).map(rank).collect();
-            ranks.sort_unstable();
-            let first_left_out = ranks.get(self.limit.unwrap_or(if self.all || self.json { usize::MAX } else { 200 }));
-            let order = tree.in_order(|node| first_left_out.is_none_or(|first| rank(node) < *first), rank);
-            let rows = order.iter().map(|&(node, depth)| {
-                let (total_ns, node) = (totals[node as usize], &tree.nodes[node as usize]);
-                (labels.text(node.label), depth, node.calls, total_ns, wanted.is_none().then_some(node.self_ns))
-            });
-            if self.json {
-                let node = |(name, depth, calls, total_ns, self_ns)| {
-                    json!({ "name": name, "depth": depth, "calls": calls, "total_ns": total_ns, "self_ns": self_ns })
-                };
-                let caveats = output::json::with_caveats(json!({}), query, names);
-                return output::json::print_lists([("nodes", &mut rows.map(node))], &caveats);
+            self.print(query, names, &callers.tree, weight, true)?;
+            reading::advise_on_weight(query, weight, &callers.tree);
+            Ok(())
+        })
+    }
+
+    /// A tree that `is_inverted` has its weights as self times.
+    fn print(
+        &self,
+        query: &Query,
+        names: &Names,
+        tree: &Tree,
+        weight: Weight,
+        is_inverted: bool,
+    ) -> Result<()> {
+        let totals = tree.totals(|node| if is_inverted { node.self_ns } else { weight.of(node) });
+        let (labels, is_sampled) = (Labels::new(query, names), weight.is_sampled(query.trace));
+        // A caller never has less time than its callee, and comes before it, so the best nodes form a tree.
+        let rank = |node: u32| (Reverse(totals[node as usize]), node);
+        let is_listed = |node: u32| weight == Weight::Time || totals[node as usize] > 0;
+        let mut ranks: Vec<_> =
+            (1..tree.nodes.len() as u32).filter(|&node| is_listed(node)).map(rank).collect();
+        ranks.sort_unstable();
+        let first_left_out =
+            ranks.get(self.limit.unwrap_or(if self.all || self.json { usize::MAX } else { 200 }));
+        let order = tree
+            .in_order(|node| is_listed(node) && first_left_out.is_none_or(|first| rank(node) < *first), rank);
+
+        let mut is_throttled = false;
+        let mut rows = order.iter().map(|&(index, depth)| {
+            let node = &tree.nodes[index as usize];
+            // In an inverted tree, all calls are those of the function at the root.
+            if depth == 0 || !is_inverted {
+                is_throttled = labels.is_throttled(node.label);
             }
-            let cells = rows.map(|(name, depth, calls, total_ns, self_ns)| {
-                let share = format!("{:.1}", total_ns as f64 * 100.0 / totals[0].max(1) as f64);
-                let name = format!("{}{NAME}{}{NAME:#}", output::indent(depth), printable(&name));
-                [duration(total_ns), share, self_ns.map_or_else(|| "-".into(), duration), count(calls), name]
-            });
-            output::print(|out| {
-                let last = if wanted.is_some() { "FUNCTION, THEN ITS CALLERS" } else { "FUNCTION" };
-                output::table(out, ["TOTAL", "TOTAL%", "SELF", "CALLS", last], &cells.collect::<Vec<_>>())?;
-                if order.len() < ranks.len() {
-                    let more = counted((ranks.len() - order.len()) as u64, "more path");
-                    writeln!(out, "{FAINT}... and {more} with less time; --all lists them{FAINT:#}")?;
-                }
-                Ok(())
-            })
+            let is_only_sampled = if is_inverted { node.calls == 0 } else { node.is_only_sampled() };
+            Row {
+                name: labels.text(node.label),
+                depth,
+                calls: Some(node.calls).filter(|_| !(is_sampled && is_only_sampled)),
+                is_throttled,
+                total_ns: totals[index as usize],
+                self_ns: (!is_inverted).then(|| weight.of(node)),
+            }
+        });
+        if self.json {
+            let weight = weight.to_possible_value().map(|value| value.get_name().to_owned());
+            let rest =
+                output::json::with_caveats(json!({ "weight": weight, "sampled": is_sampled }), query, names);
+            return output::json::print_lists([("nodes", &mut rows.by_ref().map(Row::json))], &rest);
+        }
+        let cells: Vec<_> = rows.map(|row| row.cells(totals[0], is_sampled)).collect();
+        let [total, share, own] = match weight {
+            Weight::Cpu => ["TOTAL-CPU", "CPU%", "SELF-CPU"],
+            Weight::Wait => ["TOTAL-WAIT", "WAIT%", "SELF-WAIT"],
+            Weight::Time | Weight::Calls => ["TOTAL", "TOTAL%", "SELF"],
+        };
+        let last = if is_inverted { "FUNCTION, THEN ITS CALLERS" } else { "FUNCTION" };
+        output::print(|out| {
+            output::table(out, [total, share, own, "CALLS", last], &cells)?;
+            if order.len() < ranks.len() {
+                let more = counted((ranks.len() - order.len()) as u64, "more path");
+                writeln!(out, "{FAINT}... and {more} with less time; --all lists them{FAINT:#}")?;
+            }
+            Ok(())
         })
     }
 }

@@ -4,10 +4,12 @@ use std::io::{self, Write};
 
 use inferno::flamegraph::{self, Direction, Options};
 
-use super::folded::{self, Weight};
+use super::folded;
+use super::shades::Shades;
 use crate::analysis::diff::Diff;
 use crate::analysis::inverted;
 use crate::analysis::tree::{Label, Labels, Node, ROOT, Tree};
+use crate::analysis::weight::Weight;
 use crate::select::{Call, Query, Visitor};
 use crate::text::{count, printable};
 use crate::trace::Frame;
@@ -51,14 +53,18 @@ impl Picture<'_> {
     /// Draws the tree or, if `reverse`, each function with its callers under it.
     pub fn graph(&self, tree: &Tree, reverse: bool, out: &mut dyn Write) -> Drawn {
         let least = tree.totals(|node| self.weight.of(node))[0] / RESOLUTION;
+        let mut shades = (self.weight == Weight::Cpu).then(|| Shades::of(tree, self.labels)).flatten();
+        let legend = shades.as_ref().map(|shades| format!("; {}", shades.legend)).unwrap_or_default();
+        let picture = Picture { subtitle: format!("{}{legend}", self.subtitle), ..*self };
         let (mut options, mut lines) = (Options::default(), Vec::new());
+        options.palette_map = shades.as_mut().map(|shades| &mut shades.palette);
         let reversed = reverse.then(|| inverted::reversed(tree, |node| self.weight.of(node), least));
         let (tree, weight) = reversed.as_ref().map_or((tree, self.weight), |it| (&it.tree, Weight::Time));
         options.direction = if reverse { Direction::Inverted } else { Direction::Straight };
         let (kept, cut_at) = fit(tree, self.labels, weight);
         let line = |_, path: &str, weight| folded::write_line(path, weight, &mut lines);
         folded::each_path(tree, self.labels, weight, |node| kept[node as usize], line)?;
-        self.draw(options, &lines, cut_at.or(reversed.and_then(|it| it.cut_at)), out)
+        picture.draw(options, &lines, cut_at.or(reversed.and_then(|it| it.cut_at)), out)
     }
 
     /// Calls shorter than this are counted in their callers in a chart.

@@ -5,51 +5,12 @@ use std::io::{self, Write};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::analysis::tree::{Label, Labels, Node, Tree};
+use crate::analysis::tree::{Label, Labels, Tree};
+use crate::analysis::weight::Weight;
 use crate::text::{count, printable};
-use crate::trace::Trace;
 
 /// The most frames that all paths may have together. As text, that is some 30 GB.
 const MAX_FRAMES: u64 = 2_000_000_000;
-
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-pub enum Weight {
-    /// Self time, in nanoseconds
-    #[default]
-    Time,
-    /// The number of calls
-    Calls,
-    /// Self time off the CPU, in nanoseconds; needs `record --sched`
-    Wait,
-}
-
-impl Weight {
-    pub fn meaning(self) -> &'static str {
-        match self {
-            Weight::Time => "wall-clock time",
-            Weight::Calls => "calls",
-            Weight::Wait => "time off the CPU",
-        }
-    }
-
-    /// Refuses a weight that `trace` has no data for.
-    pub fn check(self, trace: &Trace) -> anyhow::Result<()> {
-        anyhow::ensure!(
-            self != Weight::Wait || trace.has_waiting(),
-            "the trace has no time off the CPU for --weight wait; `record --sched` records it"
-        );
-        Ok(())
-    }
-
-    pub fn of(self, node: &Node) -> u64 {
-        match self {
-            Weight::Time => node.self_ns,
-            Weight::Wait => node.wait_ns,
-            Weight::Calls if node.context => 0,
-            Weight::Calls => node.calls,
-        }
-    }
-}
 
 /// Escapes what readers of the format would take for syntax in a name.
 pub fn frame(name: &str) -> Cow<'_, str> {

@@ -8,6 +8,8 @@ pub mod parquet;
 pub mod perfetto;
 pub mod pprof;
 mod protobuf;
+mod sample_stacks;
+mod shades;
 pub mod slowest;
 mod timeline;
 pub mod viewers;

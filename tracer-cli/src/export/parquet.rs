@@ -1,8 +1,9 @@
-//! Parquet, with a row for each call, or for each stretch of one that was interrupted.
+//! Parquet, with a row for each call, or for each stretch of one that was interrupted, and for each sample.
 //!
 //! Columns are only strings and signed integers: Spark refuses timestamps in nanoseconds.
 
 use std::io::Write;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -11,16 +12,31 @@ use parquet::data_type::{ByteArray, ByteArrayType, DataType, Int64Type};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::parser::parse_message_type;
+use rustc_hash::FxHashSet;
 
+use super::folded;
+use super::sample_stacks::whole_stack;
 use super::timeline::{self, SliceArguments};
+use crate::analysis::tree::{Label, Labels, OVERHEAD_NAME};
 use crate::select::{Call, Query, Visitor};
-use crate::trace::{Argument, Frame, FunctionId, Names, Note, ThreadInfo};
+use crate::trace::{Argument, Frame, Function, FunctionId, Names, Note, Sample, ThreadInfo};
 
 const GROUP_ROWS: usize = 1 << 18;
+/// A row group also ends when the distinct stacks of its samples take this much memory.
+const GROUP_STACK_BYTES: usize = 32 << 20;
 const BATCH_ROWS: usize = 1 << 12;
 
+enum Subject {
+    Call(Call),
+    Sample { ns: u64, stack: Rc<str> },
+}
+
 struct Row<'a> {
-    call: Call,
+    subject: Subject,
+    time: u64,
+    depth: usize,
+    /// A sample's is its innermost, and one of the tracer's overhead has none.
+    function: Option<FunctionId>,
     id: u64,
     /// The caller's id and function.
     parent: Option<(u64, FunctionId)>,
@@ -28,6 +44,16 @@ struct Row<'a> {
     process: &'a str,
     /// The arguments and the result, of a call that was probed.
     values: Option<Box<[Option<String>; 2]>>,
+}
+
+impl Row<'_> {
+    fn call(&self) -> Option<&Call> {
+        if let Subject::Call(call) = &self.subject { Some(call) } else { None }
+    }
+
+    fn sample(&self) -> Option<(u64, &str)> {
+        if let Subject::Sample { ns, stack } = &self.subject { Some((*ns, stack)) } else { None }
+    }
 }
 
 /// The texts that rows refer to by index.
@@ -38,6 +64,12 @@ struct StringTables<'a> {
     has_waiting: bool,
 }
 
+impl StringTables<'_> {
+    fn function(&self, row: &Row) -> Option<&Function> {
+        self.query.trace.functions.get(row.function? as usize)
+    }
+}
+
 enum Cell {
     Text(for<'a> fn(&'a StringTables, &'a Row) -> Option<&'a str>),
     Number(fn(&StringTables, &Row) -> Option<u64>),
@@ -45,7 +77,7 @@ enum Cell {
     Serial(fn(&StringTables, &Row) -> Option<u64>),
 }
 
-const COLUMNS: [(&str, Cell); 22] = [
+const COLUMNS: [(&str, Cell); 24] = [
     ("host", Cell::Text(|tables, _| Some(&tables.query.trace.run.host))),
     ("run", Cell::Text(|tables, _| Some(&tables.run_id))),
     ("pid", Cell::Number(|_, row| Some(row.thread.pid.into()))),
@@ -54,33 +86,25 @@ const COLUMNS: [(&str, Cell); 22] = [
     ("thread", Cell::Text(|_, row| Some(&row.thread.name))),
     ("id", Cell::Serial(|_, row| Some(row.id))),
     ("parent_id", Cell::Serial(|_, row| Some(row.parent?.0))),
-    (
-        "start_unix_ns",
-        Cell::Serial(|tables, row| tables.query.trace.run.start_wall_ns.checked_add(row.call.frame.start)),
-    ),
-    ("duration_ns", Cell::Number(|_, row| Some(row.call.total_ns))),
-    ("self_ns", Cell::Number(|_, row| Some(row.call.self_ns))),
-    ("depth", Cell::Number(|_, row| Some(row.call.depth as u64))),
-    ("function", Cell::Text(|tables, row| Some(&tables.names[row.call.frame.function]))),
+    ("start_unix_ns", Cell::Serial(|tables, row| tables.query.trace.run.start_wall_ns.checked_add(row.time))),
+    ("duration_ns", Cell::Number(|_, row| Some(row.call()?.total_ns))),
+    ("self_ns", Cell::Number(|_, row| Some(row.call()?.self_ns))),
+    ("depth", Cell::Number(|_, row| Some(row.depth as u64))),
+    ("function", Cell::Text(|tables, row| Some(row.function.map_or(OVERHEAD_NAME, |id| &tables.names[id])))),
     ("parent", Cell::Text(|tables, row| Some(&tables.names[row.parent?.1]))),
+    ("file", Cell::Text(|tables, row| tables.function(row)?.file.as_deref())),
+    ("line", Cell::Number(|tables, row| Some(tables.function(row)?.line?.into()))),
+    ("origin", Cell::Text(|_, row| Some(row.call().map_or("sampled", |call| call.frame.origin.label())))),
+    ("ending", Cell::Text(|_, row| Some(row.call()?.ending.label()))),
+    ("blocked_ns", Cell::Number(|tables, row| tables.has_waiting.then_some(row.call()?.waiting.blocked_ns))),
     (
-        "file",
-        Cell::Text(|tables, row| {
-            tables.query.trace.functions[row.call.frame.function as usize].file.as_deref()
-        }),
+        "preempted_ns",
+        Cell::Number(|tables, row| tables.has_waiting.then_some(row.call()?.waiting.preempted_ns)),
     ),
-    (
-        "line",
-        Cell::Number(|tables, row| {
-            Some(tables.query.trace.functions[row.call.frame.function as usize].line?.into())
-        }),
-    ),
-    ("origin", Cell::Text(|_, row| Some(row.call.frame.origin.label()))),
-    ("ending", Cell::Text(|_, row| Some(row.call.ending.label()))),
-    ("blocked_ns", Cell::Number(|tables, row| tables.has_waiting.then_some(row.call.waiting.blocked_ns))),
-    ("preempted_ns", Cell::Number(|tables, row| tables.has_waiting.then_some(row.call.waiting.preempted_ns))),
     ("arguments", Cell::Text(|_, row| row.values.as_ref()?[0].as_deref())),
     ("result", Cell::Text(|_, row| row.values.as_ref()?[1].as_deref())),
+    ("cpu_ns", Cell::Number(|_, row| Some(row.sample()?.0))),
+    ("stack", Cell::Text(|_, row| Some(row.sample()?.1))),
 ];
 
 fn write_column<'a, T: DataType>(
@@ -107,10 +131,34 @@ struct RowGroupWriter<'a> {
     file: SerializedFileWriter<Vec<u8>>,
     out: &'a mut dyn Write,
     rows: Vec<Row<'a>>,
+    /// The stacks that `rows` have, and their size.
+    stacks: FxHashSet<Rc<str>>,
+    stack_bytes: usize,
     result: Result<()>,
 }
 
-impl RowGroupWriter<'_> {
+impl<'a> RowGroupWriter<'a> {
+    fn push(&mut self, row: Row<'a>) {
+        self.rows.push(row);
+        if self.rows.len() == GROUP_ROWS || self.stack_bytes >= GROUP_STACK_BYTES {
+            self.end_group();
+        }
+    }
+
+    /// Spells a stack as folded stacks do.
+    fn stack_text(&mut self, stack: &[Label]) -> Rc<str> {
+        let labels = Labels::of_functions(self.tables.names);
+        let frames: Vec<_> =
+            stack.iter().map(|&label| folded::frame(&labels.text(label)).into_owned()).collect();
+        let text = Rc::<str>::from(frames.join(";"));
+        if let Some(known) = self.stacks.get(&text) {
+            return known.clone();
+        }
+        self.stack_bytes += text.len();
+        self.stacks.insert(text.clone());
+        text
+    }
+
     fn write_rows(&mut self) -> Result<()> {
         let (mut group, tables) = (self.file.next_row_group()?, &self.tables);
         for (_, cell) in &COLUMNS {
@@ -141,6 +189,8 @@ impl RowGroupWriter<'_> {
             self.result = self.write_rows();
         }
         self.rows.clear();
+        self.stacks.clear();
+        self.stack_bytes = 0;
     }
 }
 
@@ -152,6 +202,25 @@ struct RowBuilder<'a, 'b> {
     next_id: &'b mut u64,
     stack: Vec<(u64, FunctionId)>,
     details: SliceArguments,
+}
+
+impl RowBuilder<'_, '_> {
+    fn add_sample(&mut self, time: u64, sample: &Sample) {
+        let stack = whole_stack(self.stack.iter().map(|&(_, function)| function), sample);
+        let row = Row {
+            subject: Subject::Sample { ns: sample.ns, stack: self.groups.stack_text(&stack) },
+            time,
+            depth: self.stack.len(),
+            function: stack.last().and_then(|label| label.function()),
+            id: *self.next_id,
+            parent: self.stack.last().copied(),
+            thread: self.thread,
+            process: self.process,
+            values: None,
+        };
+        *self.next_id += 1;
+        self.groups.push(row);
+    }
 }
 
 impl Visitor for RowBuilder<'_, '_> {
@@ -170,14 +239,15 @@ impl Visitor for RowBuilder<'_, '_> {
                 probed.result.map(|it| it.to_string()),
             ])
         });
-        self.groups.rows.push(Row { call: Call { ..*call }, id, parent, thread, process, values });
-        if self.groups.rows.len() == GROUP_ROWS {
-            self.groups.end_group();
-        }
+        let (time, depth, function) = (call.frame.start, call.depth, Some(call.frame.function));
+        let subject = Subject::Call(Call { ..*call });
+        self.groups.push(Row { subject, time, depth, function, id, parent, thread, process, values });
     }
 
-    fn note(&mut self, _: u64, note: Note) {
-        if note.is_of_call() {
+    fn note(&mut self, time: u64, note: Note) {
+        if let Note::Sample(sample) = &note {
+            self.add_sample(time, sample);
+        } else if note.is_of_call() {
             self.details.add(self.stack.len(), note);
         }
     }
@@ -202,13 +272,22 @@ fn create_file() -> Result<SerializedFileWriter<Vec<u8>>> {
 }
 
 pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> Result<()> {
+    let query = &query.with_samples();
     let tables = StringTables {
         query,
         names,
         has_waiting: query.trace.has_waiting(),
         run_id: format!("{:016x}", query.trace.run.id),
     };
-    let mut groups = RowGroupWriter { tables, file: create_file()?, out, rows: Vec::new(), result: Ok(()) };
+    let mut groups = RowGroupWriter {
+        tables,
+        file: create_file()?,
+        out,
+        rows: Vec::new(),
+        stacks: FxHashSet::default(),
+        stack_bytes: 0,
+        result: Ok(()),
+    };
     let (processes, mut next_id) = (timeline::process_names(query), 0);
     for &thread in &query.threads {
         let (info, process) = (&thread.info, processes[&thread.info.pid]);

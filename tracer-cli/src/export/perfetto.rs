@@ -3,6 +3,8 @@
 //! Each thread is a packet sequence with its own interned names, default track and incremental clock. A usual
 //! packet then differs from others of its function only by a small time, so the rest is encoded once.
 
+mod samples;
+
 use std::io::{self, Write};
 
 use prost::Message;
@@ -39,6 +41,7 @@ mod proto {
             13 => sequence_flags: u32 as uint32,
             59 => trace_packet_defaults: Option<TracePacketDefaults> as message,
             60 => track_descriptor: Option<TrackDescriptor> as message,
+            66 => perf_sample: Option<PerfSample> as message,
         }
         ClockSnapshot {
             1 => clocks: Vec<Clock> as message repeated,
@@ -88,6 +91,34 @@ mod proto {
         InternedData {
             2 => event_names: Option<EventName> as message,
             4 => source_locations: Option<SourceLocation> as message,
+            5 => function_names: Vec<InternedString> as message repeated,
+            6 => frames: Vec<CallstackFrame> as message repeated,
+            7 => callstacks: Option<Callstack> as message,
+            17 => mapping_paths: Vec<InternedString> as message repeated,
+            19 => mappings: Vec<Mapping> as message repeated,
+        }
+        InternedString {
+            1 => iid: u64 as uint64,
+            2 => text: String as string,
+        }
+        Mapping {
+            1 => iid: u64 as uint64,
+            7 => path_string_ids: Vec<u64> as uint64 repeated (packed = "false"),
+        }
+        CallstackFrame {
+            1 => iid: u64 as uint64,
+            2 => function_name_id: u64 as uint64,
+            3 => mapping_id: u64 as uint64,
+            4 => rel_pc: u64 as uint64,
+        }
+        Callstack {
+            1 => iid: u64 as uint64,
+            2 => frame_ids: Vec<u64> as uint64 repeated (packed = "false"),
+        }
+        PerfSample {
+            2 => pid: u32 as uint32,
+            3 => tid: u32 as uint32,
+            4 => callstack_iid: u64 as uint64,
         }
         EventName {
             1 => iid: u64 as uint64,
@@ -232,7 +263,11 @@ impl PacketWriter<'_> {
             function_name: name.into(),
             line_number: function.line.unwrap_or(0),
         });
-        InternedData { event_names: Some(EventName { iid, name: name.into() }), source_locations }
+        InternedData {
+            event_names: Some(EventName { iid, name: name.into() }),
+            source_locations,
+            ..InternedData::default()
+        }
     }
 
     #[inline(never)]
@@ -332,6 +367,9 @@ pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> io::Result<us
         packets.begin_thread(&row);
         query.feed(row.thread, &mut packets);
         packets.out.flush()?;
+    }
+    if trace.has_samples() {
+        samples::write(query, &mut packets)?;
     }
     packets.out.flush().map(|()| packets.deepest)
 }

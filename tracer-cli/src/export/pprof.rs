@@ -1,4 +1,5 @@
-//! pprof's `profile.proto`, gzipped: a sample for each path, with its calls and its self time.
+//! pprof's `profile.proto`, gzipped: a sample for each path, with its calls, its self time and, on request, its
+//! CPU time.
 //!
 //! Encoded messages merge when they are joined, so the profile is written a piece at a time.
 
@@ -8,9 +9,10 @@ use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::folded::{self, Weight};
+use super::folded;
 use super::protobuf::messages;
 use crate::analysis::tree::{self, Tree};
+use crate::analysis::weight::Weight;
 use crate::select::Query;
 use crate::text::{hex, shell_word};
 use crate::trace::{FunctionId, Names, Place, Trace};
@@ -91,17 +93,19 @@ impl ProfileWriter<'_> {
         self.out.write_all(&piece.encode_to_vec())
     }
 
-    fn write_head(&mut self, query: &Query) -> io::Result<()> {
+    fn write_head(&mut self, query: &Query, with_cpu: bool) -> io::Result<()> {
         let (run, span) = (&query.trace.run, query.span());
         let command = run.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
         // The format wants the empty string first.
         self.string("");
         let mut sample_type = vec![self.value_type("calls", "count"), self.value_type("wall", "nanoseconds")];
         sample_type.extend(query.trace.has_waiting().then(|| self.value_type("wait", "nanoseconds")));
+        sample_type.extend(with_cpu.then(|| self.value_type("cpu", "nanoseconds")));
+        let default = if with_cpu { "cpu" } else { "wall" };
         let head = Profile {
             sample_type,
-            default_sample_type: self.string("wall"),
-            period_type: Some(self.value_type("wall", "nanoseconds")),
+            default_sample_type: self.string(default),
+            period_type: Some(self.value_type(default, "nanoseconds")),
             period: 1,
             time_nanos: run.start_wall_ns.saturating_add(span.start),
             duration_nanos: span.end - span.start,
@@ -118,8 +122,9 @@ impl ProfileWriter<'_> {
         Ok(())
     }
 
-    fn write_function(&mut self, trace: &Trace, function: FunctionId, name: &str) -> io::Result<()> {
-        let (id, function) = (location_id(function), &trace.functions[function as usize]);
+    fn write_function(&mut self, trace: &Trace, id: FunctionId, name: &str) -> io::Result<()> {
+        let nowhere = crate::trace::Function::default();
+        let (id, function) = (location_id(id), trace.functions.get(id as usize).unwrap_or(&nowhere));
         let (line, name) = (function.line.unwrap_or(0), self.string(name));
         // pprof rewrites a name that equals the system's, which could merge two functions.
         let system_name =
@@ -147,28 +152,44 @@ fn location_id(function: FunctionId) -> u64 {
     u64::from(function) + 1
 }
 
-/// Processes and threads at the root of `tree` become the samples' labels.
-pub fn write(query: &Query, tree: &Tree, names: &Names, out: &mut dyn Write) -> io::Result<()> {
+/// Processes and threads at the root of `tree` become the samples' labels. The `weight` is the one that `tree` was
+/// built for.
+pub fn write(
+    query: &Query,
+    tree: &Tree,
+    names: &Names,
+    weight: Weight,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     folded::check_size(tree)?;
     let out = BufWriter::new(GzEncoder::new(out, flate2::Compression::default()));
     let mut pieces = ProfileWriter { out, strings: FxHashMap::default(), unwritten_strings: Vec::new() };
-    pieces.write_head(query)?;
+    pieces.write_head(query, weight == Weight::Cpu)?;
     let thread_names: FxHashMap<_, _> = query.threads.iter().map(|it| (it.info.tid, &it.info.name)).collect();
     let has_waiting = query.trace.has_waiting();
-    let mut written = vec![false; query.trace.functions.len()];
+    // The overhead is written as one more function.
+    let overhead = query.trace.functions.len() as FunctionId;
+    let mut written = vec![false; overhead as usize + 1];
     for (index, node) in (0..).zip(&tree.nodes) {
-        let tree::Label::Function(function) = node.label else { continue };
+        let function = match node.label {
+            tree::Label::Function(function) => function,
+            tree::Label::Overhead => overhead,
+            tree::Label::Process(_) | tree::Label::Thread(_) => continue,
+        };
         if !std::mem::replace(&mut written[function as usize], true) {
-            pieces.write_function(query.trace, function, &names[function])?;
+            let name = if function == overhead { tree::OVERHEAD_NAME } else { &names[function] };
+            pieces.write_function(query.trace, function, name)?;
         }
         let mut sample = Sample { value: vec![Weight::Calls.of(node), node.self_ns], ..Sample::default() };
         sample.value.extend(has_waiting.then_some(node.wait_ns));
+        sample.value.extend((weight == Weight::Cpu).then_some(node.cpu_ns));
         for step in tree.path(index) {
             let mut label = |key, text: &str| {
                 sample.label.push(Label { key: pieces.string(key), text: pieces.string(text) })
             };
             match step.label {
                 tree::Label::Function(function) => sample.location_id.push(location_id(function)),
+                tree::Label::Overhead => sample.location_id.push(location_id(overhead)),
                 tree::Label::Process(pid) => label("pid", &pid.to_string()),
                 tree::Label::Thread(tid) => {
                     label("tid", &tid.to_string());

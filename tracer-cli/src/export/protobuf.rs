@@ -1,11 +1,11 @@
 //! Protobuf messages without `protoc`.
 
-/// Declares messages, with each field as `number => name: type as kind`.
+/// Declares messages, with each field as `number => name: type as kind`, and any options in parentheses.
 macro_rules! messages {
-    ($($message:ident { $($tag:literal => $field:ident: $type:ty as $($kind:ident)+,)* })*) => {$(
+    ($($message:ident { $($tag:literal => $field:ident: $type:ty as $($kind:ident)+ $(($($option:tt)+))?,)* })*) => {$(
         #[derive(prost::Message)]
         pub struct $message {
-            $(#[prost($($kind,)+ tag = $tag)] pub $field: $type,)*
+            $(#[prost($($kind,)+ $($($option)+,)? tag = $tag)] pub $field: $type,)*
         }
     )*};
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::analysis::slowest::{Explained, Slowest};
+use crate::analysis::slowest::{Cause, Explained, Slowest};
 use crate::select::Query;
 use crate::text::moment;
 use crate::trace::{Names, Note};
@@ -26,6 +26,8 @@ pub fn mark(name: &str, value: u64, time: u64) -> Value {
 pub fn describe(slowest: &Slowest, query: &Query, names: &Names) -> Value {
     let has_waiting = query.trace.has_waiting();
     let known = |ns: u64| has_waiting.then_some(ns);
+    let has_samples = query.trace.has_samples();
+    let path = |cause: &Cause| cause.path.iter().map(|&function| &names[function]).collect::<Vec<_>>();
     let calls = slowest.calls.iter().map(|it| {
         let (call, thread) = (it.call, &query.threads[it.call.thread].info);
         let marks = it.notes.iter().filter_map(|(time, note)| match note {
@@ -33,9 +35,9 @@ pub fn describe(slowest: &Slowest, query: &Query, names: &Names) -> Value {
             _ => None,
         });
         let causes = it.causes.iter().map(|cause| {
-            let path: Vec<_> = cause.path.iter().map(|&function| &names[function]).collect();
-            json!({ "path": path, "extra_ns": cause.extra_ns, "calls": cause.calls, "typical_calls": cause.typical_calls })
+            json!({ "path": path(cause), "extra_ns": cause.extra_ns, "calls": cause.calls, "typical_calls": cause.typical_calls })
         });
+        let sampled_causes = it.sampled_causes.iter().map(|cause| json!({ "path": path(cause), "extra_ns": cause.extra_ns }));
         json!({
             "start_ns": it.start, "end_ns": call.end, "duration_ns": call.duration_ns, "name": &names[call.function],
             "pid": thread.pid, "tid": thread.tid, "thread": thread.name,
@@ -43,6 +45,7 @@ pub fn describe(slowest: &Slowest, query: &Query, names: &Names) -> Value {
             "collector_wait_ns": it.collector_wait_ns,
             "marks": marks.collect::<Vec<_>>(), "more_marks": it.more_notes,
             "causes": causes.collect::<Vec<_>>(), "selectors": selectors(it, query),
+            "samples": has_samples.then_some(it.samples), "sampled_causes": sampled_causes.collect::<Vec<_>>(),
         })
     });
     let (all, typical) = (&slowest.durations, slowest.typical);

@@ -7,12 +7,13 @@ use crate::analysis::overhead;
 use crate::analysis::replay::Replay;
 use crate::analysis::slowest::Slowest;
 use crate::analysis::tree::{DEFAULT_DEPTH, Labels, Tree};
+use crate::analysis::weight::Weight;
 use crate::analysis::{stack, statistics};
 use crate::export::flamegraph::{self, Picture};
-use crate::export::folded::{self, Weight};
+use crate::export::folded;
 use crate::export::{self, chrome, ctf, parquet, perfetto, pprof};
 use crate::select::{Query, Rules};
-use crate::trace::{Ending, Frame, NameStyle, Names, Note, Origin, Sink, Trace, caveats};
+use crate::trace::{Ending, Frame, NameStyle, Names, Note, Origin, SampledFrame, Sink, Trace, caveats};
 use crate::view::Routes;
 
 /// Asserts what all sinks rely on.
@@ -43,7 +44,14 @@ impl Sink for Checker {
         self.depth = self.depth.checked_sub(1).expect("an exit has its entry");
     }
 
-    fn note(&mut self, time: u64, _: Note) {
+    fn note(&mut self, time: u64, note: Note) {
+        if let Note::Sample(sample) = note {
+            let is_known = |frame: &SampledFrame| (frame.function as usize) < self.functions;
+            assert!(
+                sample.host.iter().chain(&sample.frames).all(is_known),
+                "a sampled function is not in the trace"
+            );
+        }
         self.reach(time);
     }
 }
@@ -74,6 +82,7 @@ pub fn check(trace: &Trace, choice: u32) {
             select(&mut query);
             query.rules.classify(trace);
             walk_selected(&query);
+            walk_selected(&query.with_samples());
             let commands = COMMANDS.iter().enumerate();
             let chosen = commands.filter(|&(index, _)| is_chosen(index, COMMANDS.len(), choice));
             chosen.for_each(|(_, command)| command(&query, &names));
@@ -112,7 +121,9 @@ const COMMANDS: [fn(&Query, &Names); 14] = [
     |query, names| _ = chrome::write(query, names, &mut io::sink()).unwrap(),
     |query, names| _ = perfetto::write(query, names, &mut io::sink()).unwrap(),
     |query, names| parquet::write(query, names, &mut io::sink()).unwrap(),
-    |query, names| pprof::write(query, &tree(query), names, &mut io::sink()).unwrap(),
+    |query, names| {
+        pprof::write(query, &tree(&query.with_samples()), names, Weight::Cpu, &mut io::sink()).unwrap()
+    },
     |query, names| {
         report(&Query { compensation_ps: query.trace.status.hook_cost_ps, ..query.clone() }, names)
     },
@@ -124,6 +135,7 @@ fn tree(query: &Query) -> Tree {
 
 fn report(query: &Query, _: &Names) {
     let functions = statistics::by_function(query);
+    crate::analysis::cpu::by_function(query);
     assert_eq!(functions.iter().map(|(_, function)| function.calls).sum::<u64>(), walk_selected(query));
     for durations in functions.iter().map(|(_, function)| &function.durations) {
         assert!([durations.min(), durations.percentile(50), durations.max()].is_sorted());
@@ -180,7 +192,7 @@ fn snapshot(query: &Query, _: &Names) {
     let mut copy = Trace::new();
     query.trace.catalog().for_each(|record| copy.add(record, None));
     query.threads.iter().for_each(|thread| _ = query.copy(thread, 0, |record| copy.add(record, None)));
-    assert_eq!((walk(&copy), copy.damaged.into_inner()), (walk_selected(query), 0));
+    assert_eq!((walk(&copy), copy.damaged.into_inner()), (walk_selected(&query.with_samples()), 0));
 }
 
 fn view(query: &Query, names: &Names) {

@@ -1,5 +1,6 @@
 //! Opens a trace, whether it is finished, live, killed or never had a collector.
 
+mod inlines;
 mod live;
 
 use std::io::ErrorKind;
@@ -8,6 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use tracer_rt::settings::{BLOCKS_FILE, DEFAULT_TRACE, RINGS_FILE};
 
+pub use inlines::add_inlines;
 pub use live::watch_processes;
 
 use crate::binary::{self, Search};

@@ -168,6 +168,7 @@ fn observe(
     match observer {
         Some(Ok(observer)) => {
             collector.status.probed |= !config.probes.is_empty();
+            collector.status.has_switches |= config.switches;
             collector.observe(observer, capacity);
         }
         Some(Err(why)) => collector.status.warn(config.refusal(&why)),

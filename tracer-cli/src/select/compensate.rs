@@ -2,7 +2,7 @@
 //!
 //! A hook reads the clock in its middle, so one whole hook lies between any two events. Each gap shrinks by that
 //! much, and never below nothing. The clock may tick more coarsely than a hook lasts, so what a short gap cannot
-//! give is asked of the next.
+//! give is asked of the next. Samples that were taken in hooks are dropped, and the others stay as they are.
 
 use super::filter::Through;
 use crate::trace::{Ending, Frame, Note, Origin, Sink};
@@ -59,6 +59,7 @@ impl<S: Sink> Sink for Through<&mut Compensation, S> {
             Note::OffCpu { ns, why } => {
                 out.note(time, Note::OffCpu { ns: ns.min(time.saturating_sub(before)), why })
             }
+            Note::Sample(sample) if sample.is_overhead => {}
             _ => out.note(time, note),
         }
     }

@@ -23,6 +23,7 @@ impl<F: FnMut(Record)> Sink for Copying<F> {
 
     fn note(&mut self, time: u64, note: Note) {
         self.encoder.note(time, note);
+        self.encoder.take_full().into_iter().for_each(&mut self.each);
     }
 }
 
@@ -48,7 +49,7 @@ impl Query<'_> {
     /// any. Returns the number for a later block that does not go on from these.
     pub fn copy(&self, thread: &Thread, sequence: u64, each: impl FnMut(Record)) -> u64 {
         let mut copying = Copying { encoder: Encoder::new(thread.id, sequence), each };
-        self.feed(thread, &mut copying);
+        self.feed_blocks_with(true, thread, self.blocks(thread, self.times()), self.times(), &mut copying);
         let Copying { mut encoder, mut each } = copying;
         encoder.flush().into_iter().for_each(&mut each);
         if encoder.sequence() > sequence {

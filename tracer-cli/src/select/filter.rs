@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::pattern::Pattern;
 use super::patterns::Patterns;
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Selection, Sink, Trace};
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sample, Selection, Sink, Trace};
 
 const HIDDEN: u8 = 1;
 const PRUNED: u8 = 2;
@@ -90,6 +90,11 @@ impl Rules {
         !self.focus.is_empty() || self.min_duration > 0
     }
 
+    /// The place of a sample's outermost frame that is in focus.
+    fn focus_in(&self, sample: &Sample) -> Option<usize> {
+        sample.frames.iter().position(|frame| self.is(frame.function, FOCUSED))
+    }
+
     fn is(&self, function: FunctionId, class: u8) -> bool {
         self.classes.get(function as usize).is_some_and(|classes| classes & class != 0)
     }
@@ -152,8 +157,16 @@ impl<S: Sink> Sink for Through<(&mut Dropping, &Rules), S> {
         }
     }
 
-    fn note(&mut self, time: u64, note: Note) {
-        let Through((state, _), out) = self;
+    fn note(&mut self, time: u64, mut note: Note) {
+        let Through((state, rules), out) = self;
+        if let Note::Sample(sample) = &mut note {
+            if state.pruned > 0 {
+                sample.drop_frames();
+            }
+            let pruned = sample.frames.iter().position(|frame| rules.is(frame.function, PRUNED));
+            sample.frames.truncate(pruned.unwrap_or(usize::MAX));
+            sample.frames.retain(|frame| !rules.is(frame.function, HIDDEN));
+        }
         if !note.is_of_call() || (state.pruned == 0 && state.kept.last() == Some(&true)) {
             out.note(time, note);
         }
@@ -161,6 +174,7 @@ impl<S: Sink> Sink for Through<(&mut Dropping, &Rules), S> {
 }
 
 /// `--min-duration`. An entry is held back until the call is old enough, and so are the notes after it.
+/// Sampled frames have no duration, so they share the fate of the call that they are in.
 #[derive(Clone, Default)]
 struct Timing {
     /// The open frames that are not yet old enough, each with the number of notes that came before it.
@@ -168,6 +182,8 @@ struct Timing {
     /// The notes that are held back. Those of calls that turned out too short are `None`.
     notes: VecDeque<Option<(u64, Note)>>,
     released_notes: usize,
+    /// The held samples that still have their frames, each as the number of notes that came before it.
+    samples: VecDeque<usize>,
 }
 
 impl Timing {
@@ -175,6 +191,7 @@ impl Timing {
         loop {
             let held_from = self.young.front().map_or(usize::MAX, |&(_, notes_before)| notes_before);
             while let Some(note) = self.notes.pop_front_if(|_| self.released_notes < held_from) {
+                self.samples.pop_front_if(|sample| *sample == self.released_notes);
                 self.released_notes += 1;
                 note.into_iter().for_each(|(time, note)| out.note(time, note));
             }
@@ -190,6 +207,11 @@ impl Timing {
         let within = notes_before - self.released_notes..self.notes.len();
         for index in [within.clone().next(), within.last()].into_iter().flatten() {
             self.notes[index].take_if(|(_, note)| note.is_of_call());
+        }
+        while let Some(number) = self.samples.pop_back_if(|sample| *sample >= notes_before) {
+            if let Some((_, Note::Sample(sample))) = &mut self.notes[number - self.released_notes] {
+                sample.drop_frames();
+            }
         }
     }
 }
@@ -220,6 +242,9 @@ impl<S: Sink> Sink for Through<(&mut Timing, &Rules), S> {
 
     fn note(&mut self, time: u64, note: Note) {
         let Through((state, rules), out) = self;
+        if matches!(note, Note::Sample(_)) {
+            state.samples.push_back(state.released_notes + state.notes.len());
+        }
         state.notes.push_back(Some((time, note)));
         state.release(time, rules.min_duration, out);
     }
@@ -257,6 +282,9 @@ impl<S: Sink> Sink for Through<(&mut Focusing, &Rules), S> {
         let is_break = matches!(note, Note::Lost { .. } | Note::Paused) && state.held.is_empty();
         if state.inside > 0 || rules.focus.is_empty() || is_break {
             out.note(time, note);
+        } else if matches!(&note, Note::Sample(sample) if rules.focus_in(sample).is_some()) {
+            state.held.drain(..).for_each(|caller| out.enter(Frame { context: true, ..caller }));
+            out.note(time, note);
         }
     }
 }
@@ -286,8 +314,15 @@ impl<S: Sink> Sink for Through<(&mut Depth, &Rules), S> {
         *depth = depth.saturating_sub(1);
     }
 
-    fn note(&mut self, time: u64, note: Note) {
+    fn note(&mut self, time: u64, mut note: Note) {
         let Through((Depth(depth), rules), out) = self;
+        if let (Note::Sample(sample), Some(limit)) = (&mut note, rules.depth) {
+            let callers = if *depth == 0 { rules.focus_in(sample).unwrap_or(0) } else { 0 };
+            match limit.checked_sub(*depth) {
+                Some(room) => sample.frames.truncate(callers.saturating_add(room)),
+                None => sample.drop_frames(),
+            }
+        }
         if !note.is_of_call() || rules.depth.is_none_or(|limit| *depth <= limit) {
             out.note(time, note);
         }

@@ -5,6 +5,7 @@
 mod compensate;
 mod copy;
 mod filter;
+mod inlining;
 #[cfg(test)]
 mod note_tests;
 mod pattern;
@@ -26,6 +27,7 @@ pub use visitor::{Call, CallTimer, Visitor};
 use crate::trace::{Sink, Thread, Trace};
 use compensate::Compensation;
 use filter::{Through, Window};
+use inlining::Inlining;
 
 /// Work is handed out in pieces of about this many events.
 const SLICE_EVENTS: u64 = 1 << 20;
@@ -46,6 +48,8 @@ pub struct Query<'a> {
     pub rules: Rules,
     /// The cost of a hook, if it is to be subtracted.
     pub compensation_ps: Option<u32>,
+    /// Whether walks give samples too. They bring paths and callers in focus that have no wall-clock time.
+    pub samples: bool,
     /// Told how many events each piece of a walk had.
     pub progress: &'a (dyn Fn(u64) + Sync),
 }
@@ -62,8 +66,13 @@ impl<'a> Query<'a> {
             end: trace.span().end,
             rules: Rules::default(),
             compensation_ps: None,
+            samples: false,
             progress: &|_| {},
         }
+    }
+
+    pub fn with_samples(&self) -> Query<'a> {
+        Query { samples: true, ..self.clone() }
     }
 
     /// Whether it takes every call of its threads.
@@ -109,26 +118,41 @@ impl<'a> Query<'a> {
         (thread.blocks[blocks.start].start, thread.blocks[blocks.end - 1].end.max(until))
     }
 
-    fn feed_blocks(&self, thread: &Thread, blocks: Range<usize>, (from, to): Times, sink: &mut impl Sink) {
+    fn feed_blocks(&self, thread: &Thread, blocks: Range<usize>, times: Times, sink: &mut impl Sink) {
+        self.feed_blocks_with(self.samples, thread, blocks, times, sink);
+    }
+
+    fn feed_blocks_with(
+        &self,
+        samples: bool,
+        thread: &Thread,
+        blocks: Range<usize>,
+        (from, to): Times,
+        sink: &mut impl Sink,
+    ) {
         let times = (!blocks.is_empty()).then(|| self.times_of(thread, &blocks));
         let is_inside = times.is_some_and(|(start, end)| from <= start && end <= to);
         if self.rules.keeps_all() && self.compensation_ps.is_none() && is_inside {
-            return self.trace.walk(thread, blocks, self.progress, sink);
+            return self.read(samples, thread, blocks, sink);
         }
         let mut window = Window::new(from, to);
         if let Some(hook_ps) = self.compensation_ps {
             // The window is in true time, and the hooks of calls that the rules drop took time too.
             let (mut filter, mut clock) = (Filter::default(), Compensation::new(hook_ps));
             let compensated = Through(&mut clock, filter.through(&self.rules, sink as &mut dyn Sink));
-            return self.trace.walk(thread, blocks, self.progress, &mut Through(&mut window, compensated));
+            return self.read(samples, thread, blocks, &mut Through(&mut window, compensated));
         }
         let mut windowed = Through(&mut window, sink as &mut dyn Sink);
-        self.trace.walk(
-            thread,
-            blocks,
-            self.progress,
-            &mut Filter::default().through(&self.rules, &mut windowed),
-        );
+        self.read(samples, thread, blocks, &mut Filter::default().through(&self.rules, &mut windowed));
+    }
+
+    /// Gives `sink` all that is in the blocks.
+    fn read(&self, samples: bool, thread: &Thread, blocks: Range<usize>, sink: &mut impl Sink) {
+        if samples && !self.trace.inlined.is_empty() {
+            let mut inlining = Through(Inlining::new(self.trace), sink as &mut dyn Sink);
+            return self.trace.walk(thread, blocks, self.progress, &mut inlining);
+        }
+        self.trace.walk_with(samples, thread, blocks, self.progress, sink);
     }
 
     /// Gives `sink` the selected calls of one thread.

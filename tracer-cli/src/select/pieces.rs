@@ -5,13 +5,18 @@ use std::ops::Range;
 use super::{CallTimer, Query, Visitor};
 use crate::trace::Thread;
 
+/// A sample takes about as long to read as this many events.
+const EVENTS_PER_SAMPLE: u64 = 32;
+
 impl Query<'_> {
     /// The blocks that a walk of `thread` needs, in runs of at least `events` events but for the last.
     pub fn pieces(&self, thread: &Thread, events: u64) -> Vec<Range<usize>> {
         let (blocks, mut pieces, mut sum) = (self.blocks(thread, self.times()), Vec::new(), 0u64);
         let mut start = blocks.start;
         for block in blocks.clone() {
-            sum = sum.saturating_add(thread.blocks[block].counts.events());
+            let counts = thread.blocks[block].counts;
+            let of_samples = counts.sampled.samples.saturating_mul(EVENTS_PER_SAMPLE);
+            sum = sum.saturating_add(counts.events()).saturating_add(of_samples);
             if block + 1 == blocks.end || sum >= events {
                 pieces.push(start..block + 1);
                 (start, sum) = (block + 1, 0);

@@ -58,6 +58,12 @@ fn add_missing_events(trace: &Trace, caveats: &mut Vec<String>) {
     if status.lost_kernel_records > 0 {
         caveats.push(of_lost_kernel_records(status.lost_kernel_records));
     }
+    if status.lost_samples > 0 {
+        caveats.push(format!(
+            "{} had no room, so CPU times are too low; sample at a lower rate with --sample=HZ",
+            counted(status.lost_samples, "sample")
+        ));
+    }
     let damaged = trace.damaged.load(Relaxed);
     if damaged > 0 {
         caveats.push(format!(
@@ -173,6 +179,13 @@ pub fn of_lost_kernel_records(records: u64) -> String {
     )
 }
 
+/// Why a command that shows calls has nothing to show, if the trace has only samples.
+pub fn why_no_calls(trace: &Trace) -> Option<&'static str> {
+    trace.has_only_samples().then_some(
+        "the trace has samples and no calls; `flamegraph`, `tree` and `report` show those, and `record --patch` traces calls too",
+    )
+}
+
 /// `None` if the trace has anything to show.
 pub fn why_empty(trace: &Trace) -> Option<String> {
     let status = &trace.status;
@@ -196,6 +209,9 @@ pub fn why_empty(trace: &Trace) -> Option<String> {
             && status.ignored == 0 =>
         {
             printable(warning(trace, NOT_TRACED)?).into_owned()
+        }
+        () if status.sample_hz.is_some() && trace.lost() == 0 && status.skipped == 0 && status.ignored == 0 => {
+            "no call was traced and no sample was taken; record a longer run, or raise the rate with --sample=HZ".into()
         }
         () if status.programs > 0 && status.programs_with_hooks == 0 && status.programs_untraced > 0 => {
             format!(

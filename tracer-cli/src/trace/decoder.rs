@@ -5,7 +5,8 @@ use std::cell::RefCell;
 use zstd::zstd_safe::DCtx;
 
 use super::block::{EXTRA, ExtraEvent, LONG_GAP, RETURN};
-use super::calls::{Ending, Frame, FunctionId, Sink, UNKNOWN_FUNCTION};
+use super::calls::{Ending, Frame, FunctionId, Note, Sink, UNKNOWN_FUNCTION};
+use super::samples::SampledFrame;
 
 /// A column that would be larger than this is refused.
 const MAX_COLUMN_BYTES: u64 = 16 << 20;
@@ -101,6 +102,9 @@ impl Drop for Decoder {
     }
 }
 
+/// Turns a sampled frame as it is stored into the one that a walk gives.
+type ResolveFrame<'a> = &'a dyn Fn(SampledFrame) -> SampledFrame;
+
 /// Where a walk stands.
 pub struct Cursor {
     pub time: u64,
@@ -122,13 +126,14 @@ impl Decoder {
     }
 
     /// Feeds the loaded block to `sink`. It stops with `None` at an event that makes no sense, such as one that
-    /// is past `end` or has no function among the first `functions`.
+    /// is past `end` or has no function among the first `functions`. Without `samples`, those are passed over.
     #[inline(always)]
     pub fn replay(
         &self,
         cursor: &mut Cursor,
         end: u64,
         functions: &[u32],
+        samples: Option<ResolveFrame>,
         sink: &mut impl Sink,
     ) -> Option<()> {
         let [tokens, gaps, extras] = &self.columns;
@@ -148,7 +153,8 @@ impl Decoder {
                     depth = depth.checked_sub(1)?;
                     sink.exit(time, Ending::Returned);
                 } else {
-                    depth = replay_extra(take(&mut extras)?, time, depth, function, sink)?;
+                    let extra = take(&mut extras)?;
+                    depth = replay_extra(extra, time, depth, samples, function, sink)?;
                 }
                 index += 1;
                 if let Some(bulk) =
@@ -179,6 +185,7 @@ fn replay_extra(
     extra: ExtraEvent,
     time: u64,
     depth: usize,
+    samples: Option<ResolveFrame>,
     function: impl Fn(u32) -> u32,
     sink: &mut impl Sink,
 ) -> Option<usize> {
@@ -186,7 +193,11 @@ fn replay_extra(
         ExtraEvent::Call(id) => Frame::called(id, time),
         ExtraEvent::Enter(frame) => frame,
         ExtraEvent::Exit(ending) => return depth.checked_sub(1).inspect(|_| sink.exit(time, ending)),
-        ExtraEvent::Note(note) => {
+        ExtraEvent::Note(mut note) => {
+            if let Note::Sample(sample) = &mut note {
+                let Some(resolve) = samples else { return Some(depth) };
+                sample.host.iter_mut().chain(&mut sample.frames).for_each(|frame| *frame = resolve(*frame));
+            }
             sink.note(time, note);
             return Some(depth);
         }

@@ -15,6 +15,7 @@ use super::records::{
     BlockHead, Counts, Crash, Function, Module, Place, Progress, Record, Run, Selection, StackMaps, Status,
     ThreadInfo, Throttled,
 };
+use super::samples::SampledFrame;
 use crate::text;
 use crate::text::demangle::Suffixed;
 
@@ -50,6 +51,9 @@ pub struct Trace {
     pub selection: Selection,
     pub throttled: Vec<Throttled>,
     pub progress: FxHashMap<u64, Progress>,
+    /// The functions that were inlined at sampled instructions, outermost first. It is only filled in for
+    /// `--inlines`, and queries then add them to the samples.
+    pub inlined: FxHashMap<SampledFrame, Vec<FunctionId>>,
     /// Whether a program is still writing to it.
     pub live: bool,
     /// The file that bodies on disk are in.
@@ -312,6 +316,21 @@ impl Trace {
         self.counts().waiting.ns() > 0
     }
 
+    pub fn has_samples(&self) -> bool {
+        self.threads.values().flat_map(|thread| &thread.blocks).any(|block| block.counts.sampled.samples > 0)
+    }
+
+    /// Whether it tells where the CPU's time went, by samples or else by context switches.
+    pub fn has_cpu_time(&self) -> bool {
+        self.status.has_switches || self.has_samples() || self.has_waiting()
+    }
+
+    /// Whether it has samples and no call at all, as after `record --sample` of a program without hooks.
+    pub fn has_only_samples(&self) -> bool {
+        let Counts { calls, returns, unwound, guessed, unfinished, sampled, .. } = self.counts();
+        sampled.samples > 0 && [calls, returns, unwound, guessed, unfinished] == [0; 5]
+    }
+
     /// All events that the program made and the trace does not have.
     pub fn lost(&self) -> u64 {
         self.counts().lost.saturating_add(self.status.lost)
@@ -358,10 +377,51 @@ impl Trace {
         })
     }
 
+    /// The same instruction, counted from the canonical function. That may be another copy of the code.
+    fn canonical_frame(&self, frame: SampledFrame) -> SampledFrame {
+        let Some(&function) = self.canonical().get(frame.function as usize) else {
+            return SampledFrame { function: UNKNOWN_FUNCTION, offset: SampledFrame::NO_OFFSET };
+        };
+        if function == frame.function {
+            return frame;
+        }
+        let offset = match self.functions[function as usize].place {
+            Place::Module { module, offset: start } => self
+                .instruction_of(frame)
+                .filter(|&(own_module, _)| own_module == module)
+                .and_then(|(_, address)| i32::try_from(address.wrapping_sub(start) as i64).ok()),
+            _ => None,
+        };
+        SampledFrame { function, offset: offset.unwrap_or(SampledFrame::NO_OFFSET) }
+    }
+
+    /// The module of a sampled frame's instruction, and its address as `nm` would print it.
+    pub fn instruction_of(&self, frame: SampledFrame) -> Option<(u32, u64)> {
+        match self.functions[frame.function as usize].place {
+            Place::Module { module, offset } if frame.offset != SampledFrame::NO_OFFSET => {
+                Some((module, offset.wrapping_add_signed(frame.offset.into())))
+            }
+            _ => None,
+        }
+    }
+
     /// Feeds `sink` some blocks of a thread. Calls that are open at either end are cut there, so the result is
     /// balanced whatever the blocks hold.
     pub fn walk(&self, thread: &Thread, blocks: Range<usize>, progress: &dyn Fn(u64), sink: &mut impl Sink) {
+        self.walk_with(true, thread, blocks, progress, sink);
+    }
+
+    /// As [`Trace::walk`], which is with `samples`.
+    pub fn walk_with(
+        &self,
+        samples: bool,
+        thread: &Thread,
+        blocks: Range<usize>,
+        progress: &dyn Fn(u64),
+        sink: &mut impl Sink,
+    ) {
         let (functions, mut decoder, mut buffer) = (self.canonical(), Decoder::default(), Vec::new());
+        let resolve: &dyn Fn(_) -> _ = &|frame| self.canonical_frame(frame);
         let mut cursor = Cursor { time: 0, depth: 0 };
         let mut next_sequence = None;
         let cut = |cursor: &mut Cursor, ending, sink: &mut dyn Sink| {
@@ -385,7 +445,8 @@ impl Trace {
                 }
             }
             cursor.time = block.start;
-            let replayed = decoder.replay(&mut cursor, block.end, functions, sink);
+            let replayed =
+                decoder.replay(&mut cursor, block.end, functions, samples.then_some(resolve), sink);
             next_sequence = replayed.and(block.sequence.checked_add(1));
             if replayed.is_none() || cursor.depth > MAX_STORED_DEPTH {
                 self.count_damaged(block);

@@ -303,6 +303,9 @@ pub struct Status {
     /// Samples that there was no room for.
     #[serde(skip)]
     pub lost_samples: u64,
+    /// Whether context switches were recorded, so that a thread without waits was on a CPU throughout.
+    #[serde(skip)]
+    pub has_switches: bool,
 }
 
 impl Status {

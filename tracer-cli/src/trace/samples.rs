@@ -16,6 +16,11 @@ pub struct SampledFrame {
     pub offset: i32,
 }
 
+impl SampledFrame {
+    /// The offset of an instruction that is not known. No function is so large.
+    pub const NO_OFFSET: i32 = i32::MIN;
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sample {
     /// The CPU time that it stands for.
@@ -27,6 +32,14 @@ pub struct Sample {
     pub frames: Vec<SampledFrame>,
     /// The thread was in a hook or a stub, so the time is the tracer's and not the program's. It has no frames then.
     pub is_overhead: bool,
+}
+
+impl Sample {
+    /// Gives its time to the innermost call that is left, when those that it was in are dropped.
+    pub fn drop_frames(&mut self) {
+        self.host = None;
+        self.frames.clear();
+    }
 }
 
 /// Sums over samples.

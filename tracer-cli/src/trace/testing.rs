@@ -2,7 +2,9 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::trace::{Ending, Frame, Note, Sink};
+use crate::trace::{
+    Encoder, Ending, Frame, Function, FunctionId, Note, Place, Record, Sample, SampledFrame, Sink, Trace,
+};
 
 /// The same cases in every run.
 pub fn seeded() -> Config {
@@ -39,4 +41,22 @@ impl Sink for Vec<Event> {
     fn note(&mut self, time: u64, note: Note) {
         self.push(Event::Note(time, note));
     }
+}
+
+/// A sample with these frames, outermost first.
+pub fn sample(ns: u64, functions: &[FunctionId]) -> Note {
+    let frames = functions.iter().map(|&function| SampledFrame { function, offset: 0 }).collect();
+    Note::Sample(Sample { ns, frames, ..Sample::default() })
+}
+
+/// A trace of one thread, whose functions have ids from 1.
+pub fn trace_of(names: &[&str], events: impl IntoIterator<Item = Event>) -> Trace {
+    let (mut trace, mut encoder) = (Trace::new(), Encoder::new(0, 0));
+    for (id, &name) in (1..).zip(names) {
+        let function = Function { symbol: Some(name.into()), place: Place::Span, ..Function::default() };
+        trace.add(Record::Function(id, function), None);
+    }
+    events.into_iter().for_each(|event| event.feed(&mut encoder));
+    encoder.flush().into_iter().for_each(|block| trace.add(block, None));
+    trace
 }

@@ -11,10 +11,12 @@ use serde_json::{Value, json};
 
 use super::profile::{FunctionRow, Profile};
 use super::source;
+use super::span_builder::is_sample;
 use super::spans::{self, Span};
 use super::summary::Summary;
 use crate::analysis::slowest::Slowest;
-use crate::analysis::tree::DEFAULT_DEPTH;
+use crate::analysis::tree::{DEFAULT_DEPTH, Labels};
+use crate::analysis::weight::Weight;
 use crate::export;
 use crate::select::{Pattern, Query, suggestions};
 use crate::text::{self, printable};
@@ -42,6 +44,8 @@ pub struct Parameters {
     depth: Option<u16>,
     /// The functions that the flamegraph is zoomed in through.
     root: String,
+    /// Which time the flamegraph has, and `self` and `total` sort by: `time` or `cpu`.
+    weight: String,
     sort: String,
     search: String,
     function: Option<FunctionId>,
@@ -49,14 +53,16 @@ pub struct Parameters {
 
 /// The indices of the selected threads, and the first and last selected time.
 type Selection = (Vec<usize>, u64, u64);
+type ProfileKey = (Selection, Weight);
 
 pub struct Routes<'a> {
     summary: Summary<'a>,
     names: &'a Names,
+    labels: Labels<'a>,
     source_folder: PathBuf,
     about: Value,
     /// Sorting, searching and zooming the flamegraph all ask for the same profile again.
-    last_profile: Mutex<Option<(Selection, Arc<Profile>)>>,
+    last_profile: Mutex<Option<(ProfileKey, Arc<Profile>)>>,
 }
 
 fn numbers<T: std::str::FromStr>(list: &str) -> Result<Vec<T>> {
@@ -72,8 +78,16 @@ impl<'a> Routes<'a> {
         names: &'a Names,
         source_folder: PathBuf,
     ) -> Routes<'a> {
-        let summary = Summary::build(query, progress);
-        Routes { about: about(&summary), summary, names, source_folder, last_profile: Mutex::default() }
+        let labels = Labels::new(&query, names);
+        let summary = Summary::build(query.with_samples(), progress);
+        Routes {
+            about: about(&summary),
+            summary,
+            names,
+            labels,
+            source_folder,
+            last_profile: Mutex::default(),
+        }
     }
 
     /// `None` if there is no such route.
@@ -136,25 +150,33 @@ impl<'a> Routes<'a> {
         Ok(json!({ "threads": spans.collect::<BTreeMap<_, _>>(), "names": names, "marks": marks }))
     }
 
-    fn profile_of(&self, selection: Selection) -> Arc<Profile> {
+    fn profile_of(&self, key: ProfileKey) -> Arc<Profile> {
         let mut last = self.last_profile.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let known = last.take().filter(|(known, _)| *known == selection).map(|(_, profile)| profile);
-        let (threads, from, to) = &selection;
-        let profile = known.unwrap_or_else(|| Arc::new(Profile::new(self.summary.tree(threads, *from, *to))));
-        last.insert((selection, profile)).1.clone()
+        let known = last.take().filter(|(known, _)| *known == key).map(|(_, profile)| profile);
+        let ((threads, from, to), weight) = &key;
+        let build = || Profile::new(self.summary.tree(threads, *from, *to), *weight, &self.labels);
+        let profile = known.unwrap_or_else(|| Arc::new(build()));
+        last.insert((key, profile)).1.clone()
     }
 
     fn profile(&self, parameters: &Parameters) -> Result<Value> {
+        let weight = match &*parameters.weight {
+            "" | "time" => Weight::Time,
+            "cpu" => Weight::Cpu.check(self.summary.query.trace).map(|()| Weight::Cpu)?,
+            _ => anyhow::bail!("`weight` is time or cpu"),
+        };
         let (profile, search) =
-            (self.profile_of(self.selection(parameters)?), parameters.search.to_lowercase());
+            (self.profile_of((self.selection(parameters)?, weight)), parameters.search.to_lowercase());
         let matches =
             |id: FunctionId| search.is_empty() || printable(&self.names[id]).to_lowercase().contains(&search);
         let mut rows: Vec<_> = profile.functions.iter().filter(|row| matches(row.id)).collect();
         let key: fn(&FunctionRow) -> u64 = match &*parameters.sort {
+            "" | "self" if weight == Weight::Cpu => |row| row.self_cpu_ns,
+            "total" if weight == Weight::Cpu => |row| row.total_cpu_ns,
             "" | "self" => |row| row.self_ns,
             "total" => |row| row.total_ns,
-            "calls" => |row| row.calls,
-            "mean" => |row| row.total_ns.checked_div(row.calls).unwrap_or(0),
+            "calls" => |row| row.calls.unwrap_or(0),
+            "mean" => |row| row.total_ns.checked_div(row.calls.unwrap_or(0)).unwrap_or(0),
             "wait" => |row| row.wait_ns,
             "name" => |_| 0,
             _ => anyhow::bail!("`sort` is one of self, total, calls, mean, wait and name"),
@@ -169,13 +191,13 @@ impl<'a> Routes<'a> {
             }
             _ => Some("no such call is in this range".to_owned()),
         };
-        let flame = profile.flame(&numbers(&parameters.root)?);
+        let flame = profile.flame(&numbers(&parameters.root)?, &self.labels);
         let names = self
             .names_of(rows.iter().map(|row| row.id).chain(flame.iter().filter_map(|frame| frame.function)));
         let has_waiting = profile.functions.iter().any(|row| row.wait_ns > 0);
         Ok(json!({
             "total_ns": profile.total_ns(), "flame": flame, "functions": rows, "function_count": count, "hint": hint,
-            "has_waiting": has_waiting, "names": names,
+            "has_waiting": has_waiting, "weight": if weight == Weight::Cpu { "cpu" } else { "time" }, "sampled": weight.is_sampled(trace), "names": names,
         }))
     }
 
@@ -202,6 +224,7 @@ impl<'a> Routes<'a> {
             threads: threads.iter().map(|&thread| all.threads[thread]).collect(),
             from,
             to,
+            samples: false,
             ..all.clone()
         };
         let wanted: Vec<_> = (0..all.trace.functions.len()).map(|function| function == id as usize).collect();
@@ -234,17 +257,17 @@ fn about(summary: &Summary) -> Value {
             .live
             .then(|| "the program is still running; this is the trace as it was when `view` started".into()),
     );
-    let nothing_selected =
-        summary.tracks.iter().all(|track| track.rows == 0).then(|| "the selectors leave no call".into());
+    let nothing_selected = summary.is_empty().then(|| "the selectors leave no call".into());
     let command: Vec<_> = trace.run.command.iter().map(|word| text::shell_word(word)).collect();
     json!({
         "command_line": command.join(" "), "start_ns": span.start, "end_ns": span.end, "events": trace.counts().events(),
         "threads": threads.collect::<Vec<_>>(), "overview": overview(summary), "warnings": warnings,
+        "samples": trace.counts().sampled.samples, "has_cpu_time": trace.has_cpu_time(), "has_only_samples": trace.has_only_samples(),
         "why_empty": caveats::why_empty(trace).or(nothing_selected),
     })
 }
 
-/// For each cell of the whole time, about how many calls began in it.
+/// For each cell of the whole time, about how many calls began in it, or samples if the timeline has those.
 fn overview(summary: &Summary) -> Vec<u64> {
     let (span, mut cells) = (summary.query.span(), vec![0.0; OVERVIEW_CELLS as usize]);
     let width = (span.end - span.start).max(1) as f64 / OVERVIEW_CELLS as f64;
@@ -255,7 +278,7 @@ fn overview(summary: &Summary) -> Vec<u64> {
         ((0..summary.tracks.len()).collect(), summary.query.work() > REREAD_FOR_OVERVIEW);
     for threads in threads.chunks(MAX_THREADS) {
         let tracks = summary.spans(threads, span.start, span.end, width as u64 / 4, quick);
-        for calls in tracks.iter().flatten().filter(|span| span.row >= spans::CALLS) {
+        for calls in tracks.iter().flatten().filter(|span| span.row >= spans::CALLS || is_sample(span)) {
             let covered =
                 &mut cells[cell(calls.start)..=cell(if calls.count > 1 { calls.end } else { calls.start })];
             let share = calls.count as f64 / covered.len() as f64;

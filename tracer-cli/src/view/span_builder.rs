@@ -13,8 +13,13 @@ use crate::trace::{Ending, Frame, Note, Origin, Wait};
 const BLOCKED: u32 = 0;
 const PREEMPTED: u32 = 1;
 const FOR_COLLECTOR: u32 = 2;
+const SAMPLED: u32 = 3;
 const LOST: u32 = 0;
 const NOT_RECORDED: u32 = 1;
+
+pub fn is_sample(span: &Span) -> bool {
+    (span.row, span.what) == (spans::WAITS, SAMPLED)
+}
 
 /// Gives each mark's name an id, which is what a span has room for.
 #[derive(Default)]
@@ -51,10 +56,18 @@ pub struct SpanBuilder<'a> {
     end: u64,
     /// When the thread was last seen outside any call, or `None` while it is in one.
     idle_since: Option<u64>,
+    /// The time of the last sample, if samples are drawn.
+    sampled_until: Option<u64>,
 }
 
 impl<'a> SpanBuilder<'a> {
-    pub fn new(start: u64, end: u64, resolution: u64, marks: &'a MarkNames) -> SpanBuilder<'a> {
+    pub fn new(
+        start: u64,
+        end: u64,
+        resolution: u64,
+        marks: &'a MarkNames,
+        draws_samples: bool,
+    ) -> SpanBuilder<'a> {
         SpanBuilder {
             merger: Merger::new(resolution),
             crossings: Vec::new(),
@@ -62,6 +75,7 @@ impl<'a> SpanBuilder<'a> {
             start,
             end,
             idle_since: Some(start),
+            sampled_until: draws_samples.then_some(start),
         }
     }
 
@@ -137,6 +151,17 @@ impl Visitor for SpanBuilder<'_> {
                 self.idle_since = self.idle_since.map(|_| time);
             }
             Note::Paused => self.push_note(spans::GAPS, NOT_RECORDED, time, time, 0),
+            Note::Sample(sample) => {
+                let Some(until) = self.sampled_until else { return };
+                self.push_note(
+                    spans::WAITS,
+                    SAMPLED,
+                    time.saturating_sub(sample.ns).max(until),
+                    time,
+                    sample.ns,
+                );
+                self.sampled_until = Some(time);
+            }
             _ => {}
         }
     }

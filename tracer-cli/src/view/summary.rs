@@ -55,6 +55,8 @@ pub struct Summary<'a> {
     pub marks: MarkNames,
     /// Calls that are too deep to be drawn.
     pub cut_calls: u64,
+    /// Without calls or waits, the samples are all that shows when a thread was busy.
+    draws_samples: bool,
 }
 
 /// Shows one walk to two visitors.
@@ -90,6 +92,7 @@ impl<'a> Summary<'a> {
     pub fn build(selected: Query<'a>, progress: &(dyn Fn(u64) + Sync)) -> Summary<'a> {
         let query = &Query { progress, ..selected.clone() };
         let (marks, mut groups) = (MarkNames::default(), Vec::new());
+        let draws_samples = query.trace.has_only_samples() && !query.trace.has_waiting();
         for (index, thread) in query.threads.iter().enumerate() {
             groups.extend(
                 query.pieces(thread, LEAF_EVENTS).chunks(FANOUT).map(|leaves| (index, leaves.to_vec())),
@@ -99,7 +102,7 @@ impl<'a> Summary<'a> {
             let (thread, mut tree) = (query.threads[*index], tree::Builder::new(DEFAULT_DEPTH));
             let tiles = leaves.iter().map(|blocks| {
                 let (start, end) = times(query, thread, blocks);
-                let mut spans = SpanBuilder::new(start, end, (end - start) / CELLS, &marks);
+                let mut spans = SpanBuilder::new(start, end, (end - start) / CELLS, &marks, draws_samples);
                 query.walk_piece(thread, blocks.clone(), &mut Tee(&mut spans, &mut tree));
                 (Tile { start, end, spans: spans.merger.finish() }, spans.crossings)
             });
@@ -131,7 +134,13 @@ impl<'a> Summary<'a> {
             track.build_levels(tiles);
             track
         });
-        Summary { query: selected, tracks: tracks.collect(), marks, cut_calls }
+        Summary { query: selected, tracks: tracks.collect(), marks, cut_calls, draws_samples }
+    }
+
+    /// Whether the selectors have left nothing to draw, on the timeline or in a flamegraph.
+    pub fn is_empty(&self) -> bool {
+        let has_paths = |track: &Track| track.profiles.iter().any(|nodes| nodes.len() > 1);
+        self.tracks.iter().all(|track| track.rows == 0 && !has_paths(track))
     }
 
     /// For each of `threads`, the spans that touch `from..=to`, merged below `resolution`. If `quick`, no leaf is
@@ -159,8 +168,11 @@ impl<'a> Summary<'a> {
         let coarse: Vec<_> = plan.iter().filter(is_coarse).collect();
         let read = coarse.par_iter().map(|&&(thread, _, leaf)| {
             let (tile, leaf) = (&self.tracks[thread].levels[0][leaf], &self.tracks[thread].leaves[leaf]);
-            let mut spans =
-                OnScreen(SpanBuilder::new(tile.start, tile.end, resolution, &self.marks), from, to);
+            let mut spans = OnScreen(
+                SpanBuilder::new(tile.start, tile.end, resolution, &self.marks, self.draws_samples),
+                from,
+                to,
+            );
             self.query.walk_piece(self.query.threads[thread], leaf.blocks.clone(), &mut spans);
             spans.0.merger.finish()
         });
@@ -209,6 +221,7 @@ impl<'a> Summary<'a> {
         for nodes in edges.par_iter().map(read).collect::<Vec<_>>() {
             tree.add_nodes(&nodes);
         }
+        tree.complete_cpu_time(&query);
         tree
     }
 }

@@ -26,11 +26,11 @@ pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
         let (events, threads) =
             (counted(trace.counts().events(), "event"), counted(trace.threads.len() as u64, "thread"));
         let lost = if trace.lost() == 0 { "none".into() } else { text::count(trace.lost()) };
-        say(format!(
-            "{events} from {threads}, {lost} lost; {} in {}",
-            text::bytes(os::size_on_disk(path)),
-            quoted(path)
-        ));
+        let kept = match trace.has_only_samples() {
+            true => format!("samples of {threads}, and no calls"),
+            false => format!("{events} from {threads}, {lost} lost"),
+        };
+        say(format!("{kept}; {} in {}", text::bytes(os::size_on_disk(path)), quoted(path)));
         omissions::of(trace).into_iter().chain(overhead::remarks(trace, false)).for_each(say);
         trace.status.budget.describe().into_iter().for_each(|outcome| say(format!("budget {outcome}")));
     }
@@ -41,6 +41,7 @@ pub fn suggest_next_steps(trace: &Trace, path: &Path, quiet: bool) {
     if !quiet && caveats::why_empty(trace).is_none() {
         let path =
             if path == Path::new(DEFAULT_TRACE) { String::new() } else { format!(" {}", quoted(path)) };
-        say(format!("next, try `tracer-cli flamegraph{path}` or `tracer-cli report{path}`"));
+        let weight = if trace.has_samples() { " --weight cpu" } else { "" };
+        say(format!("next, try `tracer-cli flamegraph{path}{weight}` or `tracer-cli report{path}`"));
     }
 }

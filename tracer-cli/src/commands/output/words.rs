@@ -10,6 +10,24 @@ pub fn describe_outcome(outcome: Outcome) -> String {
     }
 }
 
+/// A time in a table. One that `is_sampled` is only an estimate, and must not look like a measurement.
+pub fn time(ns: Option<u64>, is_sampled: bool) -> String {
+    match ns {
+        None => "-".into(),
+        Some(ns) if is_sampled => format!("~{}", duration(ns)),
+        Some(ns) => duration(ns),
+    }
+}
+
+/// A count of calls in a table.
+pub fn calls(calls: Option<u64>, is_throttled: bool) -> String {
+    match calls {
+        None => "-".into(),
+        Some(calls) if is_throttled => format!(">={}", text::count(calls)),
+        Some(calls) => text::count(calls),
+    }
+}
+
 pub fn describe_note(note: &Note) -> String {
     match note {
         Note::Mark { name, value } => format!("mark {} = {value}", printable(name)),

@@ -76,6 +76,9 @@ fn warnings(query: &Query) -> Vec<String> {
     for omission in omissions::of(query.trace).into_iter().chain(caveats::of_untimed_calls(query.trace)) {
         status.warn(omission);
     }
+    if query.trace.has_samples() {
+        status.warn("this export is of a trace with samples, and those are left out");
+    }
     if status.lost_kernel_records > 0 {
         status.warn(caveats::of_lost_kernel_records(status.lost_kernel_records));
     }

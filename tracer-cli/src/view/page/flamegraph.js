@@ -1,18 +1,19 @@
 // The merged stacks of the range, with the outermost calls at the top as on the timeline.
 
 import { find, findCanvas, tooltip } from "./elements.js";
-import { counted, duration, percent } from "./format.js";
+import { counted, estimate, percent } from "./format.js";
 import { ROW, begin, colour, drawBar } from "./paint.js";
 import { refresh, state, update, watch } from "./state.js";
 
 /**
- * @typedef {{ depth: number, offset_ns: number, total_ns: number, self_ns: number, calls: number, function: number | null }} Frame
- * @typedef {{ total_ns: number, flame: Frame[], names: Record<number, string> }} Flame
+ * @typedef {{ depth: number, offset_ns: number, total_ns: number, self_ns: number, calls: number | null, function: number | null,
+ *             throttled: boolean, overhead: boolean }} Frame
+ * @typedef {{ total_ns: number, weight: string, sampled: boolean, flame: Frame[], names: Record<number, string> }} Flame
  */
 
 const canvas = findCanvas("#flamegraph canvas");
 /** @type {Flame} */
-let shown = { total_ns: 0, flame: [], names: {} };
+let shown = { total_ns: 0, weight: "time", sampled: false, flame: [], names: {} };
 /** @type {{ frame: Frame, left: number, right: number }[]} */
 let bars = [];
 /** How many frames at the top are the path that it is zoomed in on. */
@@ -28,7 +29,13 @@ export function showFlame(flame) {
 
 /** @param {Frame} frame */
 function nameOf(frame) {
+  if (frame.overhead) return "[tracer overhead]";
   return frame.function === null ? "" : shown.names[frame.function];
+}
+
+/** @param {Frame} frame */
+function isMerged(frame) {
+  return frame.function === null && !frame.overhead;
 }
 
 function draw() {
@@ -39,13 +46,16 @@ function draw() {
     const left = frame.offset_ns * scale;
     return { frame, left, right: Math.min(width, left + frame.total_ns * scale) };
   });
-  const all = shown.total_ns ? `all ${duration(shown.total_ns)}` : "no traced call is in this range";
+  const legend = shown.sampled ? " on the CPU; pale bars were sampled, and have no exact calls" : shown.weight === "cpu" ? " on the CPU" : "";
+  const nothing = `no ${shown.sampled ? "sample" : "traced call"} is in this range`;
+  const all = shown.total_ns ? `all ${estimate(shown.total_ns, shown.sampled)}${legend}` : nothing;
   context.fillStyle = colour("faint");
   context.fillText(zoomed ? `◂ ${all}` : all, 5, ROW / 2 + 1);
   for (const { frame, left, right } of bars) {
-    const [top, merged] = [(frame.depth + 1) * ROW, frame.function === null ? 1 : undefined];
-    const note = frame.function === null ? undefined : percent(frame.total_ns, shown.total_ns);
-    drawBar(context, { left, right, top, name: nameOf(frame), note, merged, selected: frame.function === state.function });
+    const [top, merged] = [(frame.depth + 1) * ROW, isMerged(frame) ? 1 : undefined];
+    const note = isMerged(frame) ? undefined : percent(frame.total_ns, shown.total_ns);
+    const look = { sampled: shown.sampled && !frame.overhead && (frame.calls === null || frame.throttled), grey: frame.overhead };
+    drawBar(context, { left, right, top, name: nameOf(frame), note, merged, selected: frame.function === state.function, ...look });
   }
 }
 
@@ -58,9 +68,10 @@ function pathAt({ offsetX: x, offsetY: y }) {
 
 /** @param {Frame} frame */
 function describe(frame) {
-  const time = `${duration(frame.total_ns)}, ${percent(frame.total_ns, shown.total_ns)} of the range`;
-  if (frame.function === null) return [`${counted(frame.calls, "function")} too narrow to draw`, time];
-  return [nameOf(frame), time, `${duration(frame.self_ns)} in itself, ${counted(frame.calls, "call")}`];
+  const time = `${estimate(frame.total_ns, shown.sampled)}, ${percent(frame.total_ns, shown.total_ns)} of the range`;
+  if (isMerged(frame)) return [`${counted(frame.calls ?? 0, "function")} too narrow to draw`, time];
+  const calls = frame.calls === null ? "only sampled" : `${frame.throttled ? "throttled after " : ""}${counted(frame.calls, "call")}`;
+  return [nameOf(frame), time, `${estimate(frame.self_ns, shown.sampled)} in itself, ${calls}`];
 }
 
 export function startFlamegraph() {

@@ -35,3 +35,8 @@ export function percent(part, whole) {
 export function clamp(value, least, most) {
   return Math.max(least, Math.min(most, value));
 }
+
+/** A time that is only an estimate must not look like a measurement. @param {number} ns @param {boolean} sampled */
+export function estimate(ns, sampled) {
+  return `${sampled ? "~" : ""}${duration(ns)}`;
+}

@@ -1,14 +1,15 @@
 // The table of the range's functions.
 
 import { activates, find, make } from "./elements.js";
-import { count, counted, duration, percent } from "./format.js";
+import { count, counted, duration, estimate, percent } from "./format.js";
 import { hue } from "./paint.js";
 import { state, update, watch } from "./state.js";
 
 /**
- * @typedef {{ id: number, calls: number, total_ns: number, self_ns: number, wait_ns: number }} Row
+ * @typedef {{ id: number, calls: number | null, total_ns: number, self_ns: number, wait_ns: number,
+ *             total_cpu_ns: number, self_cpu_ns: number, throttled: boolean }} Row
  * @typedef {{ total_ns: number, functions: Row[], function_count: number, hint: string | null, has_waiting: boolean,
- *             names: Record<number, string> }} Table
+ *             weight: string, sampled: boolean, names: Record<number, string> }} Table
  */
 
 const pane = find("#functions");
@@ -27,15 +28,17 @@ function makeRow(row, table) {
   const [name, swatch] = [table.names[row.id], make("span.swatch")];
   swatch.style.background = `hsl(${hue(name)} var(--bar))`;
   const time = (/** @type {number} */ ns) => {
-    const cell = make("td.share", duration(ns));
+    const cell = make("td.share", estimate(ns, table.sampled));
     cell.title = `${percent(ns, table.total_ns)} of the range`;
     cell.style.setProperty("--share", percent(ns, table.total_ns));
     return cell;
   };
   const label = make("td.name", swatch, make("span.tail", make("bdi", name)));
   label.title = name;
-  const times = [row.self_ns, row.total_ns, ...(table.has_waiting ? [row.wait_ns] : [])].map(time);
-  const line = make("tr", label, ...times, make("td", row.calls ? duration(row.total_ns / row.calls) : "–"), make("td", count(row.calls)));
+  const wall = [row.self_ns, row.total_ns, ...(table.has_waiting ? [row.wait_ns] : [])];
+  const times = (table.weight === "cpu" ? [row.self_cpu_ns, row.total_cpu_ns] : wall).map(time);
+  const calls = row.calls === null ? "–" : `${row.throttled ? "≥" : ""}${count(row.calls)}`;
+  const line = make("tr", label, ...times, make("td", row.calls ? duration(row.total_ns / row.calls) : "–"), make("td", calls));
   line.dataset.function = String(row.id);
   line.addEventListener("dblclick", () => update({ tab: "slowest" }));
   return activates(line, () => update({ function: row.id }));
@@ -47,7 +50,9 @@ function markSelected() {
 
 /** @param {Table} table */
 export function showFunctions(table) {
-  const columns = { name: "Function", self: "Self", total: "Total", ...(table.has_waiting && { wait: "Off CPU" }), mean: "Per call", calls: "Calls" };
+  const wall = { self: "Self", total: "Total", ...(table.has_waiting && { wait: "Off CPU" }) };
+  const times = table.weight === "cpu" ? { self: "Self CPU", total: "Total CPU" } : wall;
+  const columns = { name: "Function", ...times, mean: "Per call", calls: "Calls" };
   const head = make("thead", make("tr", ...Object.entries(columns).map(([key, title]) => heading(key, title))));
   const more = table.function_count - table.functions.length;
   const remark = table.hint ?? (more > 0 ? `and ${counted(more, "more function")}; search to find them` : "");

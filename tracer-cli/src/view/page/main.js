@@ -10,7 +10,7 @@ import { setTheme } from "./paint.js";
 import { asker } from "./server.js";
 import { startSlowest } from "./slowest.js";
 import { startSource } from "./source.js";
-import { range, readAddress, refresh, state, trace, update, watch } from "./state.js";
+import { range, readAddress, refresh, state, trace, update, watch, weight } from "./state.js";
 import { startTimeline } from "./timeline.js";
 
 function startTheme() {
@@ -31,7 +31,9 @@ function startTheme() {
 function showFacts() {
   document.title = `${trace.command_line} – tracer`;
   find("#command").textContent = find("#command").title = trace.command_line || "tracer";
-  const facts = [duration(trace.end_ns - trace.start_ns), counted(trace.events, "event"), counted(trace.threads.length, "thread")];
+  const kept = trace.has_only_samples ? [] : [counted(trace.events, "event")];
+  if (trace.samples > 0) kept.push(counted(trace.samples, "sample"));
+  const facts = [duration(trace.end_ns - trace.start_ns), ...kept, counted(trace.threads.length, "thread")];
   find("#facts").textContent = facts.join(" · ");
   find("#warnings").append(...trace.warnings.map((warning) => make("li", warning)));
   find("#warnings-button").textContent = counted(trace.warnings.length, "warning");
@@ -73,6 +75,16 @@ function startPrompts() {
   }
 }
 
+function startWeights() {
+  find("#weights").hidden = !trace.has_cpu_time;
+  find("[data-weight=time]").hidden = trace.has_only_samples;
+  for (const choice of ["cpu", "time"]) {
+    const button = find(`[data-weight=${choice}]`);
+    button.addEventListener("click", () => update({ weight: choice }));
+    watch(() => (button.ariaPressed = String(choice === weight())));
+  }
+}
+
 function startProfile() {
   const askProfile = asker("profile", find("#flamegraph"), (/** @type {any} */ profile) => {
     showFlame(profile);
@@ -84,7 +96,7 @@ function startProfile() {
     const what = state.start < 0 ? "in view" : `selected${thread ? ` in ${thread.name} ${thread.tid}` : ""}`;
     find("#range").textContent = `${duration(to - from)} ${what}`;
     find("#clear").hidden = state.start < 0;
-    const parameters = { ...range(), root: state.root, sort: state.sort, search: state.search };
+    const parameters = { ...range(), root: state.root, weight: weight(), sort: state.sort, search: state.search };
     if (wanted === JSON.stringify(parameters)) return;
     // While the view is moving, the server's time is for the timeline.
     clearTimeout(timer);
@@ -110,5 +122,5 @@ if (!trace.why_empty) {
     find("#panes").style.height = `${clamp(innerHeight - move.clientY, 34, innerHeight - 170)}px`;
   });
   const parts = [startOverview, startTimeline, startGestures, startFlamegraph, startFunctions, startSlowest, startSource];
-  [...parts, startPrompts, startSearch, startTabs, startProfile].forEach((start) => start());
+  [...parts, startPrompts, startSearch, startTabs, startWeights, startProfile].forEach((start) => start());
 }

@@ -62,15 +62,21 @@ export function stripePattern(context) {
 
 /**
  * @param {CanvasRenderingContext2D} context
- * @param {{ left: number, right: number, top: number, name: string, note?: string, merged?: number, selected?: boolean }} bar
+ * @param {{ left: number, right: number, top: number, name: string, note?: string, merged?: number, selected?: boolean,
+ *           sampled?: boolean, grey?: boolean }} bar
  * `merged` is how full it is, if it stands for many.
  */
-export function drawBar(context, { left, right, top, name, note, merged, selected }) {
+export function drawBar(context, { left, right, top, name, note, merged, selected, sampled, grey }) {
   const [width, dimmed] = [right - left, name === "" || isDimmed(name)];
-  context.fillStyle = dimmed ? colour("dimmed") : `hsl(${hue(name)} ${colour("bar")})`;
+  context.fillStyle = dimmed || grey ? colour("dimmed") : `hsl(${hue(name)} ${colour("bar")})`;
   context.globalAlpha = merged === undefined ? 1 : 0.3 + 0.7 * Math.min(1, merged);
+  if (sampled) context.globalAlpha = 0.35;
   context.fillRect(left, top, Math.max(1, width - (merged === undefined && width > 3 ? 1 : 0)), ROW - 1);
   context.globalAlpha = 1;
+  if (sampled && width > 3) {
+    context.strokeStyle = context.fillStyle;
+    context.strokeRect(left + 0.5, top + 0.5, width - 2, ROW - 2);
+  }
   if (merged !== undefined && width > 2) {
     context.fillStyle = stripePattern(context);
     context.fillRect(left, top, width, ROW - 1);

@@ -10,7 +10,7 @@ import { reveal } from "./timeline.js";
  * @typedef {{ path: string[], extra_ns: number, calls: number, typical_calls: number }} Cause
  * @typedef {{ blocked_ns: number, preempted_ns: number }} Waiting
  * @typedef {Waiting & { start_ns: number, end_ns: number, duration_ns: number, thread_index: number, collector_wait_ns: number,
- *            marks: { name: string, value: string }[], causes: Cause[] }} Call
+ *            marks: { name: string, value: string }[], causes: Cause[], sampled_causes: { path: string[], extra_ns: number }[] }} Call
  * @typedef {{ calls: Call[], count: number, unfinished: number, p50_ns: number, p99_ns: number, min_ns: number,
  *             max_ns: number, typical: Waiting, histogram: { from_ns: number, calls: number }[] }} Slowest
  */
@@ -28,6 +28,13 @@ function makeCause({ path, extra_ns, calls, typical_calls }) {
   return line;
 }
 
+/** @param {Call["sampled_causes"][0]} cause */
+function makeSampledCause({ path, extra_ns }) {
+  const line = make("div", make("span.extra", `~${duration(extra_ns)}`), make("span.name", path.at(-1) ?? ""), make("span.faint", " on the CPU, by samples"));
+  line.title = path.join(" > ");
+  return line;
+}
+
 /** @param {Call} call @param {Waiting} typical */
 function makeCall(call, typical) {
   const { name, tid } = trace.threads[call.thread_index];
@@ -39,6 +46,7 @@ function makeCall(call, typical) {
     "div.call",
     make("div", make("strong", duration(call.duration_ns)), where, marks),
     ...call.causes.map(makeCause),
+    ...call.sampled_causes.map(makeSampledCause),
     ...long.map(([what, ns]) => make("div.faint", make("span.extra"), `${duration(ns)} of that ${what}`)),
   );
   box.dataset.call = [call.thread_index, call.start_ns, call.end_ns].join();

@@ -6,7 +6,7 @@ import { ask } from "./server.js";
 /**
  * @typedef {{ pid: number, tid: number, name: string, depth: number, events: number }} Thread
  * @type {{ command_line: string, start_ns: number, end_ns: number, events: number, threads: Thread[], overview: number[],
- *          warnings: string[], why_empty: string | null }}
+ *          warnings: string[], why_empty: string | null, samples: number, has_cpu_time: boolean, has_only_samples: boolean }}
  */
 export const trace = await ask("api/trace");
 
@@ -23,6 +23,7 @@ export const DEFAULTS = Object.freeze({
   thread: -1,
   function: -1,
   search: "",
+  weight: trace.samples > 0 ? "cpu" : "time",
   sort: "self",
   tab: "functions",
   // Lists with commas: the path that the flamegraph is zoomed in on, and the threads that show all of their depth.
@@ -80,6 +81,11 @@ export function around(start, end) {
 export function range() {
   const [from, to] = state.start < 0 ? [state.from, state.to] : [state.start, state.end];
   return { from: Math.floor(from), to: Math.ceil(to), threads: state.thread < 0 ? undefined : state.thread };
+}
+
+/** The weight in use. An address can ask for one that the trace does not have. */
+export function weight() {
+  return trace.has_only_samples || (trace.has_cpu_time && state.weight === "cpu") ? "cpu" : "time";
 }
 
 function writeAddress() {

@@ -97,7 +97,7 @@ function drawTrack(context, track) {
       if (span.count > 1) context.fillRect(left, y, Math.max(1, right - left), 2);
       else context.fill(new Path2D(`M${left - 3.5} ${y - 3} h7 l-3.5 5 z`));
     } else if (span.row === WAITS) {
-      context.fillStyle = colour(["wait", "preempted", "bad"][span.what]);
+      context.fillStyle = colour(["wait", "preempted", "bad", "sampled"][span.what]);
       context.globalAlpha = 0.3 + 0.7 * Math.min(1, span.amount / Math.max(1, span.end - span.start));
       context.fillRect(left, top + HEADING - 6, Math.max(1, right - left), 4);
       context.globalAlpha = 1;

@@ -8,6 +8,8 @@ import { DEFAULTS, refresh, state, trace } from "./state.js";
 
 export const [GAPS, MARKS, WAITS, CALLS] = [0, 1, 2, 3];
 export const [MIXED, UNFINISHED, UNWOUND, EARLIER, LATER] = [1, 2, 4, 8, 16];
+/** The `what` of a sample, which is in the row of waits. */
+const SAMPLED = 3;
 export const [RULER, HEADING, MARGIN] = [22, 30, 6];
 /** With several threads, each shows this many rows until it is opened. */
 const SHALLOW = 12;
@@ -58,7 +60,7 @@ export function load(visible, width) {
 function nameOf({ row, what }) {
   if (row >= CALLS) return loaded.names[what];
   if (row === MARKS) return loaded.marks[what];
-  return (row === WAITS ? ["blocked", "preempted", "waiting for the collector"] : ["events were lost", "not recorded"])[what];
+  return (row === WAITS ? ["blocked", "preempted", "waiting for the collector", "on the CPU"] : ["events were lost", "not recorded"])[what];
 }
 
 /** The lines of a tooltip. @param {Span} span */
@@ -67,7 +69,7 @@ export function describe(span) {
   const at = `at ${moment(span.start, (state.to - state.from) / 10_000)}`;
   if (span.row === GAPS) return [name, ...(span.amount ? [counted(span.amount, "event")] : []), `${duration(width)} ${at}`];
   if (span.count > 1) {
-    const noun = span.row === MARKS ? "mark" : span.row === WAITS ? "wait" : "call";
+    const noun = span.row === MARKS ? "mark" : span.row === WAITS ? (span.what === SAMPLED ? "sample" : "wait") : "call";
     const title = span.flags & MIXED ? `${counted(span.count, noun)}, such as ${name}` : `${name} × ${count(span.count)}`;
     const fill = span.row === MARKS ? [] : [`${duration(span.amount)} in all, ${percent(span.amount, width)} of this stretch`];
     return [title, ...fill, "Too short to draw one by one. Double-click to zoom in."];

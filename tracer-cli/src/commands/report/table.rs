@@ -1,0 +1,115 @@
+//! A report as text.
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::rows::Row;
+use crate::commands::output::{self, FAINT, NAME, words};
+use crate::text::{count, counted, printable};
+use crate::trace::Trace;
+
+/// Which groups of columns a table has.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    cpu: bool,
+    calls: bool,
+    times: bool,
+    waiting: bool,
+    latencies: bool,
+    /// Whether to say how many rows are left out.
+    footer: bool,
+}
+
+impl Layout {
+    /// All that the trace has figures for.
+    pub fn whole(trace: &Trace) -> Layout {
+        let (cpu, calls) = (trace.has_cpu_time(), !trace.has_only_samples());
+        Layout {
+            cpu,
+            calls,
+            times: calls,
+            waiting: calls && trace.has_waiting(),
+            latencies: calls,
+            footer: true,
+        }
+    }
+
+    /// The calls, and one kind of time.
+    pub fn brief(trace: &Trace) -> Layout {
+        let whole = Layout::whole(trace);
+        Layout { times: !whole.cpu, waiting: false, latencies: false, footer: false, ..whole }
+    }
+
+    fn columns(self) -> [(&'static str, bool); 16] {
+        [
+            ("CALLS", self.calls),
+            ("TOTAL", self.times),
+            ("RUNNING", self.waiting),
+            ("BLOCKED", self.waiting),
+            ("PREEMPTED", self.waiting),
+            ("SELF", self.times),
+            ("SELF%", self.times),
+            ("TOTAL-CPU", self.cpu),
+            ("SELF-CPU", self.cpu),
+            ("CPU%", self.cpu),
+            ("MIN", self.latencies),
+            ("MEAN", self.latencies),
+            ("P50", self.latencies),
+            ("P99", self.latencies),
+            ("MAX", self.latencies),
+            ("FUNCTION", true),
+        ]
+    }
+}
+
+fn name_with_remarks(row: &Row) -> String {
+    let mut text = format!("{NAME}{}{NAME:#}", printable(&row.name));
+    if row.throttled {
+        text += &format!(" {FAINT}(throttled){FAINT:#}");
+    }
+    for (calls, remark) in [(row.unwound, "unwound"), (row.unfinished, "unfinished")] {
+        if calls > 0 {
+            text += &format!(" {FAINT}({} {remark}){FAINT:#}", count(calls));
+        }
+    }
+    text
+}
+
+/// Writes the first `limit` rows. Shares are of all rows.
+pub fn write(rows: &[Row], limit: usize, layout: Layout, out: &mut dyn Write) -> Result<()> {
+    let sum =
+        |ns: fn(&Row) -> Option<u64>| rows.iter().filter_map(ns).map(|ns| ns as f64).sum::<f64>().max(1.0);
+    let (all_ns, all_cpu_ns) = (sum(|row| row.self_ns), sum(|row| row.self_cpu_ns));
+    let share =
+        |ns: Option<u64>, all: f64| ns.map_or("-".into(), |ns| format!("{:.1}", ns as f64 * 100.0 / all));
+    let time = |ns: Option<u64>| words::time(ns, false);
+    let part = |ns: Option<u64>| time(ns.filter(|&ns| ns > 0));
+    let cells = rows[..limit].iter().map(|row| {
+        [
+            words::calls(row.calls, row.throttled),
+            time(row.total_ns),
+            part(row.running_ns),
+            part(row.blocked_ns),
+            part(row.preempted_ns),
+            time(row.self_ns),
+            share(row.self_ns, all_ns),
+            words::time(row.total_cpu_ns, row.samples.is_some()),
+            words::time(row.self_cpu_ns, row.samples.is_some()),
+            share(row.self_cpu_ns, all_cpu_ns),
+            time(row.min_ns),
+            time(row.mean_ns),
+            time(row.p50_ns),
+            time(row.p99_ns),
+            time(row.max_ns),
+            name_with_remarks(row),
+        ]
+    });
+    let columns = layout.columns();
+    output::table_with(out, columns.map(|it| it.1), columns.map(|it| it.0), &cells.collect::<Vec<_>>())?;
+    if layout.footer && limit < rows.len() {
+        let more = counted((rows.len() - limit) as u64, "more function");
+        writeln!(out, "{FAINT}... and {more}; --all lists them{FAINT:#}")?;
+    }
+    Ok(())
+}

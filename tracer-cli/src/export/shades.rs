@@ -1,0 +1,53 @@
+//! The colours that tell sampled functions from traced ones in a flamegraph of CPU time.
+
+use std::hash::BuildHasher;
+
+use inferno::flamegraph::color::{Color, PaletteMap};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use super::folded;
+use crate::analysis::tree::{Label, Labels, Tree};
+
+const GREY: Color = Color { r: 200, g: 200, b: 200 };
+
+pub struct Shades {
+    /// It has no entry for the functions that keep the usual warm colours.
+    pub palette: PaletteMap,
+    pub legend: String,
+}
+
+/// Light enough for black text, and varied enough to tell neighbours apart.
+fn blue(name: &str) -> Color {
+    let step = (FxBuildHasher.hash_one(name) % 56) as u8;
+    Color { r: 115 + step, g: 165 + step, b: 240 }
+}
+
+impl Shades {
+    /// `None` if all calls of all functions in the tree were traced.
+    pub fn of(tree: &Tree, labels: &Labels) -> Option<Shades> {
+        let totals = tree.totals(|node| node.cpu_ns);
+        let nodes = || tree.nodes.iter().zip(&totals).skip(1);
+        let has_calls = nodes().filter(|(node, _)| !node.is_only_sampled()).map(|(node, _)| node.label);
+        let traced: FxHashSet<_> = has_calls.filter(|&label| !labels.is_throttled(label)).collect();
+        let drawn: FxHashSet<_> = nodes().filter(|(_, ns)| **ns > 0).map(|(node, _)| node.label).collect();
+
+        let (mut palette, mut has_warm, mut has_blue) = (PaletteMap::default(), false, false);
+        for &label in &drawn {
+            if traced.contains(&label) {
+                has_warm |= label.function().is_some();
+                continue;
+            }
+            let name = labels.text(label);
+            has_blue |= label != Label::Overhead;
+            palette.insert(folded::frame(&name), if label == Label::Overhead { GREY } else { blue(&name) });
+        }
+        let has_grey = drawn.contains(&Label::Overhead);
+        let keys = [
+            (has_warm, "warm: traced"),
+            (has_blue, "blue: sampled, no exact calls"),
+            (has_grey, "grey: the tracer"),
+        ];
+        let keys: Vec<_> = keys.into_iter().filter(|(is_used, _)| *is_used).map(|(_, key)| key).collect();
+        (has_blue || has_grey).then(|| Shades { palette, legend: keys.join("; ") })
+    }
+}
