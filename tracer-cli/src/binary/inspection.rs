@@ -138,7 +138,6 @@ impl Inspection {
             "it has no debug information, so files and lines will be missing; compile it with -g".into()
         });
         inspection.warnings = [trouble, nameless, lineless].into_iter().flatten().collect();
-        inspection.warnings.extend(super::resolvers::warnings(&image.file.path));
         Ok(inspection)
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::output::{self, FAINT, HEADING};
 use super::reading::{DebugFiles, Naming};
 use crate::binary::inspection::{Hooks, Inspection, Listed};
-use crate::binary::{Binary, Search, module_at};
+use crate::binary::{Binary, Search, module_at, resolvers};
 use crate::instrument::plan::Coverage;
 use crate::os;
 use crate::select::{Pattern, PatternArgument, Patterns, unmatched};
@@ -54,10 +54,13 @@ struct Listing<'a> {
 
 fn inspect(path: &Path, search: &Search) -> Result<(Inspection, Coverage)> {
     let on_path = if path.is_file() { None } else { os::find_program(path.as_os_str()).ok() };
-    let module = module_at(on_path.as_deref().unwrap_or(path))?;
+    let path = on_path.as_deref().unwrap_or(path);
+    let module = module_at(path)?;
     let binary = Binary::open(&module, &search.with_debuginfod()).map_err(|problem| anyhow!(problem))?;
     let coverage = Coverage::of(&binary.image);
-    Ok((Inspection::of(module, &binary, coverage.functions(), coverage.module_refusal.is_none())?, coverage))
+    let mut inspection = Inspection::of(module, &binary, coverage.functions(), coverage.module_refusal.is_none())?;
+    inspection.warnings.extend(resolvers::warnings(path));
+    Ok((inspection, coverage))
 }
 
 impl Arguments {
