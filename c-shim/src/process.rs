@@ -108,7 +108,10 @@ fn start() {
     os::watch_process();
     os::scan_modules();
     #[cfg(target_os = "linux")]
-    os::patching::patch_at_start();
+    {
+        os::patching::patch_at_start();
+        os::probing::after_patching();
+    }
     gate::follow(header);
 }
 

@@ -376,6 +376,17 @@ fn patched_code_is_not_probed(method: &str) {
     assert_eq!(sandbox.stacks(&[])["request;leaf"], 3);
 }
 
+/// A uprobe keeps the patch away, and a breakpoint gives way to it.
+fn a_function_is_not_both_probed_and_patched(method: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.build("gcc", "tests/programs/service.c", &["-O2", "-g", "-fno-optimize-sibling-calls"]);
+    let record = format!("$CLI record --patch --probe request --probe-method {method} -- ./program");
+    let ran = sandbox.shell(&format!("echo work 3 | XDG_CACHE_HOME=$PWD/cache {record}")).ok();
+    ran.says(if method == "uprobes" { "left out 1 function" } else { "cannot probe request: --patch" });
+    assert_eq!(sandbox.stacks(&[])["main;serve;request;leaf"], 3);
+    assert_eq!(sandbox.json(&["info"])["stray_exits"], 0);
+}
+
 macro_rules! with_each_method {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
@@ -409,6 +420,7 @@ with_each_method!(
     a_running_process_is_probed_and_let_go,
     a_process_with_the_shim_gets_probes_among_its_calls,
     patched_code_is_not_probed,
+    a_function_is_not_both_probed_and_patched,
     the_program_outlives_its_recorder,
     hits_that_find_no_room_are_counted,
     a_flight_recorder_keeps_the_latest_hits,

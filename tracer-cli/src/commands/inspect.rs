@@ -58,7 +58,8 @@ fn inspect(path: &Path, search: &Search) -> Result<(Inspection, Coverage)> {
     let module = module_at(path)?;
     let binary = Binary::open(&module, &search.with_debuginfod()).map_err(|problem| anyhow!(problem))?;
     let coverage = Coverage::of(&binary.image);
-    let mut inspection = Inspection::of(module, &binary, coverage.functions(), coverage.module_refusal.is_none())?;
+    let mut inspection =
+        Inspection::of(module, &binary, coverage.functions(), coverage.module_refusal.is_none())?;
     inspection.warnings.extend(resolvers::warnings(path));
     Ok((inspection, coverage))
 }

@@ -20,7 +20,7 @@ mod modules;
 mod paging;
 #[cfg_attr(not(target_arch = "x86_64"), path = "patching/absent.rs")]
 pub mod patching;
-mod probing;
+pub mod probing;
 mod real;
 mod symbol_table;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only patching uses some of it"))]

@@ -30,6 +30,7 @@ extern "C" fn __gmon_start__() {
     super::jit::watch_modules();
     scan_modules();
     super::patching::patch_after_load();
+    super::probing::after_patching();
     super::lttng::update_modules();
 }
 

@@ -22,6 +22,14 @@ pub fn after_load(region: &Region, loads: u64) {
     }
 }
 
+/// Lets the recorder take its breakpoints off the code that has just been patched, before that runs.
+pub fn after_patching() {
+    let Some(header) = process::region().map(Region::header) else { return };
+    if header.planning.is_on() && header.probing.is_on() {
+        header.probing.ask(&System);
+    }
+}
+
 pub fn after_fork() {
     let Some(region) = process::region().filter(|region| region.header().probing.is_on()) else { return };
     process::generation(region);

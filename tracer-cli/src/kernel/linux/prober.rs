@@ -17,7 +17,7 @@ use super::specs::{FileId, Loaded, Specs};
 use super::uprobes::{self, Link, Uprobes};
 use crate::binary::Search;
 use crate::kernel::{Method, Notice, ObserverConfig, Tracee};
-use crate::os::process;
+use crate::os::process::{self, Mapping};
 use crate::text::counted;
 
 const IS_PATCHED: &str = "--patch or --library-calls has replaced or moved that code in the process; probe a function that they have left alone, or run the program without them";
@@ -229,6 +229,7 @@ impl<'a> Prober<'a> {
             }
         };
         let mut loaded = self.specs.in_process(pid, &mappings);
+        self.drop_patched(pid, &mappings, &mut loaded);
         let mut process = self.processes.remove(&pid).unwrap_or_default();
         process.awaits_loader = loaded.iter().any(|loaded| loaded.is_tentative);
         // Breakpoints are too few to spend on code that may never run.
@@ -240,22 +241,26 @@ impl<'a> Prober<'a> {
         if process.set.len() < had || keys.len() > had {
             let sites = process.sites();
             process.breakpoints.retain(|address, _| sites.contains_key(address));
-            let patched = PatchedCode::of(pid, &mappings);
-            let new = loaded.iter().filter(|loaded| !process.set.contains_key(&key(loaded)));
-            let (refused, new): (Vec<_>, Vec<_>) = new.partition(|loaded| self.is_patched(loaded, &patched));
-            for loaded in refused {
-                process.set.insert(key(loaded), None);
-                self.tried.insert(loaded.placed.rank);
-                if let Some(spec) = self.specs.spec(loaded.placed.rank) {
-                    self.warn(format!("cannot probe {spec}: {IS_PATCHED}"));
-                }
-            }
+            let new: Vec<_> =
+                loaded.iter().filter(|loaded| !process.set.contains_key(&key(loaded))).collect();
             self.link_together(pid, &mut process, &new);
             new.into_iter().for_each(|loaded| self.set(pid, &mut process, loaded));
             // Hits count from here on, when all of a function's probes are in place.
             self.publish(pid, Some(process.sites()));
         }
         self.processes.insert(pid, process);
+    }
+
+    /// Probes that are set already count too. A breakpoint leaves the code as it is, and so does not keep a patch away.
+    fn drop_patched(&mut self, pid: u32, mappings: &[Mapping], loaded: &mut Vec<Loaded>) {
+        let patched = PatchedCode::of(pid, mappings);
+        let dropped: Vec<_> = loaded.extract_if(.., |loaded| self.is_patched(loaded, &patched)).collect();
+        for rank in dropped.iter().map(|loaded| loaded.placed.rank) {
+            self.tried.insert(rank);
+            if let Some(spec) = self.specs.spec(rank) {
+                self.warn(format!("cannot probe {spec}: {IS_PATCHED}"));
+            }
+        }
     }
 
     fn set(&mut self, pid: u32, process: &mut Process, loaded: &Loaded) {
