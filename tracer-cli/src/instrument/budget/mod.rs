@@ -7,6 +7,8 @@
 //! Nothing here reads a clock or does I/O. There is one [`Budget`] for all workers.
 
 mod period;
+#[cfg(test)]
+mod tests;
 mod usage;
 
 use rustc_hash::FxHashMap;
