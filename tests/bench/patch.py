@@ -78,6 +78,18 @@ def throttled(title: str, program: Sequence[str], rounds: int, folder: Path) -> 
     return [f"{title} with `--throttle`, to plain", f"{usual:.2f}x; below 1 us, {more:.2f}x", "1.10x or less"]
 
 
+def budgeted(title: str, program: Sequence[str], rounds: int, folder: Path) -> list[str]:
+    """The estimate is the budget's own, so the row shows how far that can be trusted."""
+    commands = {"plain": list(program), "budget": [*recording("budget", "--patch", "--budget", "5%"), *program]}
+    times = compare(commands, rounds, folder)
+    budget = core.info_of("budget", folder)["budget"]
+    result = (
+        f"{times.ratio('budget', 'plain'):.2f}x; estimated {budget['share_after'] or 0:.1%}, "
+        f"{budget['dropped_functions']} dropped"
+    )
+    return [f"{title} with `--budget 5%`, to plain", result, "1.08x or less"]
+
+
 def planning(folder: Path) -> list[str]:
     """clang loads the library, once without its plan and once with it."""
     sections = subprocess.check_output(["size", "-A", LARGE_LIBRARY], text=True).splitlines()
@@ -114,12 +126,14 @@ def main() -> None:
         "SQLite": [workloads.sqlite(["gcc"]), "600000"],
         "Lua": [workloads.lua(["gcc"]), "mix.lua", "400"],
         "Python": [PYTHON, "-c", SCRIPT],
+        "JSON": [workloads.json(["g++"]), "80"],
     }
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         shutil.copy(workloads.WORKLOADS / "mix.lua", folder)
         rows = [*every_call(rounds, folder), cost_of_an_event(rounds, folder)]
         rows += [throttled(title, program, rounds, folder) for title, program in programs.items()]
+        rows += [budgeted(title, program, rounds, folder) for title, program in programs.items()]
         timing.table(["", "Measured", "Target"], [*rows, planning(folder), start(3 * rounds, folder)])
 
 

@@ -77,7 +77,7 @@ fn json_keys_are_pinned() {
     sandbox.build("gcc", "tests/programs/hot.c", &["-O2", "-g", HOOKS]);
     sandbox
         .shell(
-            "$CLI record -o throttled --throttle --throttle-below 1s --throttle-within 1h -- ./program count",
+            "$CLI record -o throttled --budget 5 --throttle --throttle-below 1s --throttle-within 1h -- ./program count",
         )
         .ok();
     sandbox.build("gcc", "tests/programs/api.c", &["-O2", "-g", HOOKS]);

@@ -21,6 +21,7 @@ use crate::{open, os, text};
   tracer-cli record -- ./server --port 8080
   tracer-cli record --patch -- python3 script.py                # a binary as it was shipped
   tracer-cli record --throttle -- ./server                      # at close to its own speed
+  tracer-cli record --patch --budget 5% -- ./server             # all the calls that 5% of its time can pay for
   tracer-cli record --flight 4M --crash-trace -- ./server       # only the last moments, for days
   tracer-cli record --flight 64M --trigger 'handle>50ms' -- ./server
   tracer-cli record --sched --probe fsync -- ./server           # waiting, and code without hooks

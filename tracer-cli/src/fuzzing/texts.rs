@@ -54,7 +54,7 @@ pub fn jitdump(input: &[u8]) {
     let words =
         input.windows(8).step_by(2).take(128).map(|word| u64::from_le_bytes(word.try_into().unwrap()));
     for (address, (code, _)) in words.filter_map(|address| Some((address, last_in_dump(input, address)?))) {
-        assert!(code.contains(&address) && !files.names(code.start, 0..=u64::MAX).is_empty());
+        assert!(code.contains(&address) && !files.names(code.start, 0..=u64::MAX, false).is_empty());
     }
 }
 
@@ -62,7 +62,10 @@ pub fn perf_map(input: &[u8]) {
     let files = JitFiles::of_bytes(b"", input);
     let lines = input.split(|&byte| byte == b'\n').filter_map(perf_map_line).take(16);
     for address in lines.flat_map(|(addresses, _)| [addresses.start, addresses.end]) {
-        assert_eq!(last_in_perf_map(input, address).is_none(), files.names(address, 0..=u64::MAX).is_empty());
+        assert_eq!(
+            last_in_perf_map(input, address).is_none(),
+            files.names(address, 0..=u64::MAX, false).is_empty()
+        );
     }
 }
 

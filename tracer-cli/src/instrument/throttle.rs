@@ -90,6 +90,8 @@ pub struct Stack {
     frames: Vec<Open>,
     /// The last event was a guess that a call had been left.
     has_lost_frames: bool,
+    /// The times for the budget's next charge. The calls are in the worker's meter.
+    usage: Usage,
 }
 
 #[derive(Clone)]
@@ -121,10 +123,10 @@ impl Throttle {
         let meter = self.meter.as_mut()?;
         for open in stack.frames.iter_mut().take(METERED_FRAMES) {
             if !open.is_recursive && open.metered_until < now {
-                meter.add_time(open.function, std::mem::replace(&mut open.metered_until, now), now);
+                meter.add_time(open.function, now - std::mem::replace(&mut open.metered_until, now));
             }
         }
-        Some(meter.take(now))
+        Some(Usage { calls: meter.take(), end: stack.usage.end.max(now), ..std::mem::take(&mut stack.usage) })
     }
 
     /// Those since the last call, if there are any.
@@ -165,9 +167,13 @@ impl Watching<'_> {
     }
 
     pub fn see_note(&mut self, time: u64, note: &Note) {
-        match (&mut self.throttle.meter, note) {
-            (Some(meter), Note::Waited { ns }) => meter.add_wait(*ns),
-            (Some(meter), Note::Lost { .. }) => meter.note_gap(time),
+        let usage = &mut self.stack.usage;
+        match note {
+            Note::Waited { ns } => usage.waited_ns = usage.waited_ns.saturating_add(*ns),
+            Note::Lost { .. } => {
+                usage.start.get_or_insert(time);
+                usage.follows_gap = true;
+            }
             _ => {}
         }
     }
@@ -211,7 +217,10 @@ impl Sink for Watching<'_> {
             metered_until: frame.start,
         });
         if let Some(meter) = &mut self.throttle.meter {
-            meter.enter(frame.function, frame.start, frame.origin == Origin::Called);
+            self.stack.usage.start.get_or_insert(frame.start);
+            if frame.origin == Origin::Called {
+                meter.add_call(frame.function);
+            }
         }
     }
 
@@ -219,7 +228,8 @@ impl Sink for Watching<'_> {
     fn exit(&mut self, time: u64, ending: Ending) {
         let Some(open) = self.stack.frames.pop() else { return };
         if let Some(meter) = self.throttle.meter.as_mut().filter(|_| !open.is_recursive) {
-            meter.add_time(open.function, open.metered_until, time);
+            self.stack.usage.end = time;
+            meter.add_time(open.function, time.saturating_sub(open.metered_until));
         }
         if ending == Ending::Guessed {
             return self.stack.has_lost_frames = true;

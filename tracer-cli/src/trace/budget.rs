@@ -42,7 +42,8 @@ pub struct BudgetOutcome {
     pub limit: Option<Share>,
     /// What hooks cost when a thread first went over the budget, if any did.
     pub before: Option<Share>,
-    /// What they cost from then on, in the thread that was furthest over the budget or else spent most on them.
+    /// What they cost from then on, in the thread that was furthest over the budget or else spent most on them. That
+    /// includes the hooks which a dropped function ran until it was switched off.
     pub after: Option<Share>,
     /// How many functions it has throttled.
     pub dropped: u32,

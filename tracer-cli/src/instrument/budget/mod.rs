@@ -20,7 +20,7 @@ use period::{OpenPeriod, Period};
 use usage::Calls;
 
 /// The shim times its hook in a tight loop. Between a program's own work, the hook, its stub and its slot are seldom in
-/// the nearest caches, and its branches are mispredicted.
+/// the nearest caches. docs/throttling.md has what that was measured to add.
 const COLD_FACTOR: f64 = 2.0;
 /// What all threads together may overspend before anything is dropped, since nobody would notice it.
 const RESERVE_NS: f64 = 10e6;
@@ -167,7 +167,8 @@ impl Budget {
 
         let mut dropped = Vec::new();
         if usage.ends_thread {
-            self.close_account(id, thread, readings);
+            // Its CPU time has gone with it.
+            self.close_account(thread, None, readings);
         } else {
             if thread.open.is_due() {
                 let period = thread.open.close((readings.cpu_ns)(id), readings.now, readings.hook_ns);
@@ -193,8 +194,8 @@ impl Budget {
         (self.short_threads, self.worst_ended) = Default::default();
     }
 
-    fn close_account(&mut self, id: ThreadId, mut thread: Thread, readings: &Readings) {
-        let period = thread.open.close((readings.cpu_ns)(id), readings.now, readings.hook_ns);
+    fn close_account(&mut self, mut thread: Thread, cpu_ns: Option<u64>, readings: &Readings) {
+        let period = thread.open.close(cpu_ns, readings.now, readings.hook_ns);
         if let Some(mut account) = thread.account {
             self.record(&mut account, &period, readings);
             self.worst_ended = self.worse(self.worst_ended, account.spending);
@@ -212,7 +213,9 @@ impl Budget {
             let mut threads: Vec<_> = self.threads.drain().collect();
             threads.sort_unstable_by_key(|(_, thread)| thread.open.end());
             self.threads.extend(threads.drain(MAX_ACCOUNTS / 4..));
-            threads.into_iter().for_each(|(id, thread)| self.close_account(id, thread, readings));
+            for (id, thread) in threads {
+                self.close_account(thread, (readings.cpu_ns)(id), readings);
+            }
         }
     }
 
@@ -242,14 +245,12 @@ impl Budget {
     fn judge(&mut self, account: &mut Account, period: Period, readings: &Readings) -> Vec<Throttled> {
         let spending = self.spending(&period, readings);
         let (budget_ns, fixed_ns) = (self.rate * period.work_ns, spending.kept_ns + spending.stuck_ns);
-        if spending.droppable_ns + fixed_ns <= budget_ns {
-            (account.overspent, account.allowed_ns) = Default::default();
-        }
         // Where no choice could meet the budget, it would be a loss without gain to drop all the rest.
         let allowed_ns = if fixed_ns < 0.9 * budget_ns { budget_ns - fixed_ns } else { budget_ns / 2.0 };
         let most_credit_ns = (self.rate * SAVED_WORK_NS).max(RESERVE_NS);
         account.credit_ns = (account.credit_ns + allowed_ns - spending.droppable_ns).min(most_credit_ns);
         if spending.droppable_ns + fixed_ns <= budget_ns || !self.can_drop {
+            (account.overspent, account.allowed_ns) = Default::default();
             return Vec::new();
         }
         account.overspent.add(period);

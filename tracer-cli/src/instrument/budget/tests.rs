@@ -195,7 +195,7 @@ fn bursts_that_cost_no_noticeable_time_lose_nothing() {
         run.leaves(HOT, 4 * MS / EVENT_NS, 400);
         run.work(300 * MS);
     }
-    assert_eq!(run.dropped(), []);
+    assert!(run.dropped.is_empty());
 }
 
 /// Whether a thread that is on a CPU for `busy_percent` of the time loses a function whose hooks add `percent` to that.

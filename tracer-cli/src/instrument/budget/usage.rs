@@ -10,7 +10,7 @@ pub struct Calls {
 }
 
 /// What one thread has done since it was last charged, which is a chunk at most.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Usage {
     pub calls: Vec<(FunctionId, Calls)>,
     /// Hooks that ran for functions which are muted.
@@ -25,13 +25,12 @@ pub struct Usage {
     pub ends_thread: bool,
 }
 
+/// Counts the calls of the thread that a worker is reading.
 #[derive(Default)]
 pub struct Meter {
     /// By function. Only those in `touched` are not zero.
     calls: Vec<Calls>,
     touched: Vec<FunctionId>,
-    /// All but its calls.
-    usage: Usage,
 }
 
 impl Meter {
@@ -40,46 +39,37 @@ impl Meter {
     }
 
     #[inline(always)]
-    pub fn enter(&mut self, function: FunctionId, time: u64, is_call: bool) {
-        self.usage.start.get_or_insert(time);
-        self.add(function, Calls { count: is_call.into(), ns: 0 });
+    pub fn add_call(&mut self, function: FunctionId) {
+        self.add(function, Calls { count: 1, ns: 0 });
     }
 
-    /// Says that `function` has been on the stack from `since` to `now`.
     #[inline(always)]
-    pub fn add_time(&mut self, function: FunctionId, since: u64, now: u64) {
-        self.usage.end = now;
-        self.add(function, Calls { count: 0, ns: now.saturating_sub(since) });
+    pub fn add_time(&mut self, function: FunctionId, ns: u64) {
+        self.add(function, Calls { count: 0, ns });
     }
 
     #[inline(always)]
     fn add(&mut self, function: FunctionId, more: Calls) {
         let Some(calls) = self.calls.get_mut(function as usize) else { return };
-        if calls.count | calls.ns == 0 && more.count | more.ns != 0 {
+        if calls.is_zero() && !more.is_zero() {
             self.touched.push(function);
         }
         *calls = calls.plus(more);
     }
 
-    pub fn add_wait(&mut self, ns: u64) {
-        self.usage.waited_ns = self.usage.waited_ns.saturating_add(ns);
-    }
-
-    /// Says that events before `time` are missing.
-    pub fn note_gap(&mut self, time: u64) {
-        self.usage.start.get_or_insert(time);
-        self.usage.follows_gap = true;
-    }
-
-    /// All since the last time, which goes up to `now` or to the last exit if that is later.
-    pub fn take(&mut self, now: u64) -> Usage {
+    /// All since the last time.
+    pub fn take(&mut self) -> Vec<(FunctionId, Calls)> {
         let take_calls = |function| (function, std::mem::take(&mut self.calls[function as usize]));
-        let calls = self.touched.drain(..).map(take_calls).collect();
-        Usage { calls, end: self.usage.end.max(now), ..std::mem::take(&mut self.usage) }
+        self.touched.drain(..).map(take_calls).collect()
     }
 }
 
 impl Calls {
+    #[inline(always)]
+    fn is_zero(self) -> bool {
+        self.count == 0 && self.ns == 0
+    }
+
     #[inline(always)]
     pub fn plus(self, more: Calls) -> Calls {
         Calls { count: self.count.saturating_add(more.count), ns: self.ns.saturating_add(more.ns) }
