@@ -40,6 +40,8 @@ mod patching;
 mod probes;
 mod reading;
 mod recording;
+#[cfg(target_arch = "x86_64")]
+mod sampling;
 mod scale;
 mod selecting;
 mod stack_maps;

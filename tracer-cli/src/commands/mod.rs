@@ -4,6 +4,7 @@ mod attach;
 mod cc;
 mod completions;
 mod diff;
+mod drawing;
 mod export;
 mod flamegraph;
 mod import;
@@ -11,8 +12,10 @@ mod info;
 mod inspect;
 mod man_pages;
 mod output;
+mod profile;
 mod reading;
 mod record;
+mod recording;
 mod replay;
 mod report;
 mod selecting;
@@ -24,7 +27,7 @@ mod stackmap;
 mod tree;
 mod view;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 #[derive(Parser)]
 #[command(
@@ -33,12 +36,15 @@ use clap::{CommandFactory, Parser};
     about = "Traces every function entry and exit of a C, C++ or Rust program",
     max_term_width = 110,
     after_help = "Example:
-  gcc -O2 -g -finstrument-functions program.c -o program
-  tracer-cli flamegraph -- ./program     # run it, and draw flamegraph.svg
+  tracer-cli profile -- ./program        # where its CPU time goes, as flamegraph.svg
   tracer-cli report                      # the same run as a table
-  tracer-cli flamegraph --patch -- ls    # a program that was built without hooks"
+
+With hooks, for every call:
+  gcc -O2 -g -finstrument-functions program.c -o program
+  tracer-cli flamegraph -- ./program"
 )]
 enum Command {
+    Profile(profile::Arguments),
     Record(record::Arguments),
     Flamegraph(flamegraph::Arguments),
     Report(report::Arguments),
@@ -64,9 +70,11 @@ enum Command {
 /// Returns the status to exit with. `ExitCode` would cut a Windows program's to eight bits.
 pub fn main() -> i32 {
     let done = |result: anyhow::Result<()>| result.map(|()| 0);
-    let result = match Command::parse() {
+    let matches = Command::command().get_matches();
+    let result = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
+        Command::Profile(arguments) => arguments.run(),
         Command::Record(arguments) => arguments.run(),
-        Command::Flamegraph(arguments) => arguments.run(),
+        Command::Flamegraph(arguments) => arguments.run(matches.subcommand().map_or(&matches, |(_, own)| own)),
         Command::Report(arguments) => done(arguments.run()),
         Command::Tree(arguments) => done(arguments.run()),
         Command::Replay(arguments) => done(arguments.run()),

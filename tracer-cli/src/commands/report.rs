@@ -13,7 +13,7 @@ use crate::analysis::overhead;
 use crate::analysis::weight::Weight;
 use crate::select::Query;
 use crate::text::printable;
-use crate::trace::Names;
+use crate::trace::{FunctionId, Names};
 use rows::{Column, Row};
 use table::Layout;
 
@@ -86,14 +86,23 @@ impl Arguments {
 }
 
 /// Writes a short table of the `limit` functions with most CPU time of their own or, if the trace has no CPU time,
-/// with most self time.
-pub fn write_top_functions(query: &Query, names: &Names, limit: usize, out: &mut dyn Write) -> Result<()> {
+/// with most self time. Returns the function whose calls are best worth comparing: of those that were traced throughout
+/// and called often, the one with most time.
+pub fn write_top_functions(
+    query: &Query,
+    names: &Names,
+    limit: usize,
+    out: &mut dyn Write,
+) -> Result<Option<FunctionId>> {
     let sort = if query.trace.has_cpu_time() { Column::SelfCpu } else { Column::SelfTime };
     let mut rows = rows::gather(query);
+    let comparable = rows.iter().filter(|row| !row.throttled && row.calls >= Some(10));
+    let busiest = comparable.max_by_key(|row| row.total_cpu_ns.or(row.total_ns)).map(|row| row.id);
     rows.retain(|row| sort.of(row) > Some(0));
     let limit = limit.min(rows.len());
     sort.put_first(limit, &mut rows, names);
-    table::write(&rows, limit, Layout::brief(query.trace), out)
+    table::write(&rows, limit, Layout::brief(query.trace), out)?;
+    Ok(busiest)
 }
 
 fn write_csv(rows: impl Iterator<Item = Row>, out: &mut dyn Write) -> Result<()> {

@@ -39,9 +39,13 @@ pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
 
 pub fn suggest_next_steps(trace: &Trace, path: &Path, quiet: bool) {
     if !quiet && caveats::why_empty(trace).is_none() {
-        let path =
-            if path == Path::new(DEFAULT_TRACE) { String::new() } else { format!(" {}", quoted(path)) };
+        let path = trace_argument(path);
         let weight = if trace.has_samples() { " --weight cpu" } else { "" };
         say(format!("next, try `tracer-cli flamegraph{path}{weight}` or `tracer-cli report{path}`"));
     }
+}
+
+/// What a command that is suggested to the user needs in order to read the trace at `path`.
+pub fn trace_argument(path: &Path) -> String {
+    if path == Path::new(DEFAULT_TRACE) { String::new() } else { format!(" {}", quoted(path)) }
 }

@@ -1,0 +1,133 @@
+//! What `flamegraph` and `profile` share: the options of the picture, and drawing it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use super::output::{self, say};
+use super::reading::{self, Paths, Reading};
+use super::recording::Recording;
+use crate::analysis::tree::Labels;
+use crate::analysis::weight::Weight;
+use crate::export::flamegraph::Picture;
+use crate::kernel::options::DEFAULT_SAMPLE_HZ;
+use crate::record::Options;
+use crate::select::Query;
+use crate::text::{self, counted, quoted};
+use crate::trace::{Names, Trace, caveats, omissions};
+
+const NOTHING_TO_DRAW: &str =
+    "there is nothing to draw: no selected call has any weight; loosen the selectors";
+
+#[derive(clap::Args)]
+pub struct Drawing {
+    /// The picture to write; - is stdout
+    #[arg(short, long, value_name = "FILE.svg", default_value = "flamegraph.svg")]
+    output: PathBuf,
+    /// Start from the functions that spent the time, and show their callers
+    #[arg(long)]
+    reverse: bool,
+    /// Show calls in the order of time, and do not merge them
+    #[arg(long, conflicts_with_all = ["reverse", "weight"])]
+    chart: bool,
+    /// The heading [default: the command line]
+    #[arg(long)]
+    title: Option<String>,
+    #[command(flatten)]
+    pub paths: Paths,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+impl Drawing {
+    /// How to record `command` so that the trace has what the picture is weighed by.
+    pub fn options(&self, recording: Recording, command: Vec<OsString>) -> Result<Options> {
+        let (trace, search) = (self.reading.path(), self.reading.debug_files.search()?);
+        let role = "the trace to write; for that, put it before --patch";
+        recording.patching.refuse_detached_pattern(trace.as_os_str(), role)?;
+        let mut options = recording.into_options(trace, command, search)?;
+        let observed = &mut options.observer_config;
+        match self.paths.weight {
+            Weight::Wait => observed.switches = true,
+            Weight::Cpu => observed.sample_hz = observed.sample_hz.or(Some(DEFAULT_SAMPLE_HZ)),
+            Weight::Time | Weight::Calls => {}
+        }
+        Ok(options)
+    }
+
+    /// Draws the trace of a run that has just ended with `status`, and then lets `tell` say more of the same
+    /// selection. Returns the status to exit with.
+    pub fn draw_run(
+        &self,
+        status: i32,
+        trace: Option<Trace>,
+        tell: impl FnOnce(&Query, &Names) -> Result<()>,
+    ) -> Result<i32> {
+        let Some(mut trace) = trace.filter(|trace| caveats::why_empty(trace).is_none()) else {
+            return Ok(if status == 0 { 1 } else { status });
+        };
+        self.reading.add_inlines(&mut trace)?;
+        self.reading.run_on(&trace, |query| {
+            let names = self.reading.names(&trace);
+            self.draw(query, &names)?;
+            tell(query, &names)
+        })?;
+        Ok(status)
+    }
+
+    pub fn draw(&self, query: &Query, names: &Names) -> Result<()> {
+        let (trace, span) = (query.trace, query.span());
+        ensure!(
+            !(self.chart && trace.has_only_samples()),
+            "--chart draws calls, and the trace has only samples; leave it out"
+        );
+        let weight = reading::choose_weight(self.paths.weight, trace)?;
+        let mut command = trace.run.command.join(" ");
+        command.truncate(command.floor_char_boundary(120));
+        let mut facts = vec![format!(
+            "{} over {}",
+            counted(query.threads.len() as u64, "thread"),
+            text::duration(span.end - span.start)
+        )];
+        facts.extend((trace.lost() > 0).then(|| format!("{} lost", counted(trace.lost(), "event"))));
+        let throttled = omissions::throttled(trace).len() as u64;
+        facts.extend((throttled > 0).then(|| format!("{} throttled", counted(throttled, "function"))));
+        facts.extend(query.compensation_ps.map(|_| "hook cost subtracted".into()));
+        let estimated = if weight.is_sampled(trace) { ", estimated from samples" } else { "" };
+        facts.push(format!("width is {}{estimated}", weight.meaning()));
+        let labels = Labels::new(query, names);
+        let mut picture = Picture {
+            title: self.title.as_ref().unwrap_or(&command),
+            subtitle: facts.join(", "),
+            weight,
+            labels: &labels,
+        };
+        if self.chart {
+            let mut query = query.clone();
+            query.rules.min_duration = query.rules.min_duration.max(Picture::chart_resolution(&query));
+            picture.subtitle += &format!(
+                ", in order; calls under {} count as their callers",
+                text::duration(query.rules.min_duration)
+            );
+            output::write_file(&self.output, |out| {
+                let drawn =
+                    picture.chart(&query, reading::max_depth(&query), out).context(NOTHING_TO_DRAW)?;
+                drawn?.into_iter().for_each(output::warn);
+                Ok(())
+            })?;
+        } else {
+            let tree = reading::call_tree(query, weight, self.paths.per_thread);
+            reading::advise_on_weight(query, weight, &tree);
+            ensure!(tree.nodes.iter().any(|node| weight.of(node) > 0), NOTHING_TO_DRAW);
+            output::write_file(&self.output, |out| {
+                picture.graph(&tree, self.reverse, out)?.into_iter().for_each(output::warn);
+                Ok(())
+            })?;
+        }
+        if !output::is_stdout(&self.output) {
+            say(format!("wrote {}; open it in a browser", quoted(&self.output)));
+        }
+        Ok(())
+    }
+}
