@@ -15,7 +15,7 @@ fn dropped(sandbox: &Sandbox) -> Vec<String> {
 fn each_phase_loses_its_hot_function_and_handlers_keep_their_count() {
     for (flags, options) in [(&["-O2", HOOKS][..], "--budget 5%"), (&["-O2"], "--budget 5 --patch")] {
         let sandbox = Sandbox::new();
-        sandbox.build("gcc", "tests/programs/requests.c", flags);
+        sandbox.build("gcc", "tests/programs/stages.c", flags);
         record(&sandbox, options, "parse render")
             .ok()
             .says("budget 5%: dropped 2 functions; hooks took about");
@@ -34,7 +34,7 @@ fn each_phase_loses_its_hot_function_and_handlers_keep_their_count() {
 
 #[test]
 fn a_short_run_loses_nothing_but_many_short_threads_add_up() {
-    let sandbox = Sandbox::with("requests.c");
+    let sandbox = Sandbox::with("stages.c");
     record(&sandbox, "--budget 1", "once").clean().says("budget 1%: no thread went noticeably over it");
     assert_eq!(sandbox.calls(&[])["parse"], 10_000);
 
@@ -44,7 +44,7 @@ fn a_short_run_loses_nothing_but_many_short_threads_add_up() {
 
 #[test]
 fn a_budget_that_cannot_be_met_names_the_cause() {
-    let sandbox = Sandbox::with("requests.c");
+    let sandbox = Sandbox::with("stages.c");
     for keeping in ["--keep parse", "--flight 1M --trigger 'parse>1h'"] {
         let ran = record(&sandbox, &format!("--budget 1 {keeping}"), "parse").ok();
         ran.says("the budget was not met").says("never throttled, above all parse. Name fewer in --keep");

@@ -305,7 +305,7 @@ fn the_documented_query_spans_traces_of_several_row_groups() {
 }
 
 /// Weights by path, outermost first and with the samples' labels ahead, as Go's pprof reads them.
-fn pprof_paths(sandbox: &Sandbox, sample: &str) -> Counts {
+pub fn pprof_paths(sandbox: &Sandbox, sample: &str) -> Counts {
     let options = ["tool", "pprof", "-traces", "-unit=ns", "-symbolize=none", "-sample_index", sample, "out"];
     let ran = run(sandbox.command("go").args(options)).ok();
     assert_eq!(ran.stderr, "");

@@ -1,37 +1,33 @@
-/* Handles requests, each of which makes 10,000 calls of one tiny function.
- * Usage: requests STAGE...
- *   parse, render   200 requests, with the tiny function of that name
- *   once            one request, with `parse`
- *   threads         400 requests with `parse`, each on a thread of its own */
-#include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
+/* Handles 200 requests. Number 7 also flushes, which takes 600 ms, and number 42 checks 3,000,000 items in place
+ * of 3. With -DLATER it is the next version of the same program: slower, with one function gone and one new. */
+#include <tracer.h>
+#include <unistd.h>
 
-#define OPAQUE __attribute__((noipa))
+#define NOINLINE __attribute__((noinline))
 
-typedef long (*Tiny)(long);
+static volatile int sink;
 
-static volatile long three = 3;
+NOINLINE static void flush(void) { usleep(600000); }
+NOINLINE static void store(int id) { if (id == 7) flush(); }
+NOINLINE static void check(void) { sink++; }
+NOINLINE static void validate(int items) { while (items--) check(); }
 
-OPAQUE long parse(long x) { return x * three + 1; }
-OPAQUE long render(long x) { return 1 + three * x; }
-
-OPAQUE void *handle(void *tiny) {
-    for (long i = 0; i < 10000; i++) {
-        if (((Tiny)tiny)(i) != i * 3 + 1) abort();
-    }
-    return NULL;
+NOINLINE static void handle(int id) {
+    tracer_mark("request", id);
+    validate(id == 42 ? 3000000 : 3);
+    store(id);
 }
 
-int main(int argc, char **argv) {
-    for (int i = 1; i < argc; i++) {
-        for (int n = 0; n < 200 && !strcmp(argv[i], "parse"); n++) handle((void *)parse);
-        for (int n = 0; n < 200 && !strcmp(argv[i], "render"); n++) handle((void *)render);
-        if (!strcmp(argv[i], "once")) handle((void *)parse);
-        for (int n = 0; n < 400 && !strcmp(argv[i], "threads"); n++) {
-            pthread_t thread;
-            if (pthread_create(&thread, NULL, handle, (void *)parse) || pthread_join(thread, NULL)) abort();
-        }
-    }
+#ifdef LATER
+NOINLINE static void audit(void) { check(); }
+NOINLINE static void start_up(void) { audit(); usleep(900000); }
+#else
+NOINLINE static void warm_up(void) { check(); }
+NOINLINE static void start_up(void) { warm_up(); usleep(10000); }
+#endif
+
+int main(void) {
+    start_up();
+    for (int id = 0; id < 200; id++) handle(id);
     return 0;
 }

@@ -39,12 +39,12 @@ tagged_fields! {
     32: Record::Block(head, _) => head.counts.sampled,
     33: Record::Status(status) => status.sample_hz,
     34: Record::Status(status) => status.lost_samples,
+    35: Record::Status(status) => status.has_switches,
     40: Record::Status(status) => status.budget.limit,
     41: Record::Status(status) => status.budget.before,
     42: Record::Status(status) => status.budget.after,
     43: Record::Status(status) => status.budget.dropped,
     44: Record::Status(status) => status.budget.event_ps,
-    50: Record::Status(status) => status.has_switches,
 }
 
 fn append_field<T>(tag: u32, value: &T, head: &mut Vec<u8>) -> postcard::Result<()>
