@@ -2,29 +2,10 @@
 // tests/programs/requests.c, of one in which a function's name is HTML, and of an empty one.
 
 import assert from "node:assert/strict";
-import { after, test } from "node:test";
-import { launch, settled } from "./browser.js";
+import { settled } from "./browser.js";
+import { onPage } from "./harness.js";
 
 const [requests, hostile, empty] = process.argv.slice(2);
-const browser = await launch();
-after(() => browser.close());
-
-/** Runs a test on a new page, which must have no errors and ask nothing of anyone but its server. */
-function onPage(name, address, steps) {
-  test(name, async () => {
-    const page = await browser.newPage({ viewport: { width: 1200, height: 800 } });
-    const problems = [];
-    page.setDefaultTimeout(120_000);
-    page.on("pageerror", (error) => problems.push(error.message));
-    page.on("console", (message) => message.type() === "error" && problems.push(message.text()));
-    page.on("request", (request) => request.url().startsWith(address) || problems.push(request.url()));
-    await page.goto(address);
-    if (address !== empty) await settled(page);
-    await steps(page);
-    await page.close();
-    assert.deepEqual(problems, []);
-  });
-}
 
 /** Does something, and returns the view that the address bar then holds. */
 async function viewAfter(page, action) {
@@ -161,4 +142,4 @@ onPage("an empty trace says why", empty, async (page) => {
   await page.waitForSelector("#empty:not([hidden])");
   assert.match(await page.textContent("#why-empty"), /compile it with -finstrument-functions/);
   assert.ok(await page.isHidden("#search"));
-});
+}, { isEmpty: true });

@@ -13,6 +13,8 @@ mod churn;
 mod collecting;
 mod comparing;
 mod containers;
+#[cfg(target_arch = "x86_64")]
+mod cpu_time;
 mod crashes;
 mod damage;
 mod debug_files;

@@ -245,3 +245,12 @@ fn the_page_works_in_a_browser() {
     run(node.arg(repository("tests/browser/page.js")).args(viewers.iter().map(|viewer| &viewer.address)))
         .ok();
 }
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+#[ignore = "needs Chromium, Node and perf events"]
+fn the_page_shows_samples_with_perf() {
+    let sandbox = crate::cpu_time::recorded("--sample");
+    let viewer = Viewer::start(&sandbox, &[]);
+    run(sandbox.command("node").arg(repository("tests/browser/samples.js")).arg(&viewer.address)).ok();
+}
