@@ -21,7 +21,10 @@ fn row(sandbox: &Sandbox, name: &str) -> serde_json::Value {
 fn a_sampled_function_has_an_estimate_and_no_calls_with_perf() {
     let sandbox = recorded("--sample");
     let (crunch, handle) = (row(&sandbox, "crunch"), row(&sandbox, "handle"));
-    assert_eq!((&crunch["calls"], &crunch["total_ns"], number(&handle["calls"])), (&json!(null), &json!(null), 20));
+    assert_eq!(
+        (&crunch["calls"], &crunch["total_ns"], number(&handle["calls"])),
+        (&json!(null), &json!(null), 20)
+    );
     let paths = sandbox.folded(&["--weight", "cpu"]);
     assert_eq!(number(&crunch["self_cpu_ns"]), paths["main;handle;crunch"]);
     assert!(number(&handle["total_cpu_ns"]) >= paths["main;handle;crunch"]);
@@ -59,7 +62,8 @@ fn a_trace_without_cpu_time_says_how_to_record_it() {
 #[ignore = "needs perf events, DuckDB, Go's pprof and Perfetto's trace processor"]
 fn every_export_has_the_same_samples_with_perf() {
     let sandbox = recorded("--sample");
-    let (paths, samples) = (sandbox.folded(&["--weight", "cpu"]), number(&sandbox.json(&["info"])["samples"]));
+    let (paths, samples) =
+        (sandbox.folded(&["--weight", "cpu"]), number(&sandbox.json(&["info"])["samples"]));
 
     export(&sandbox, "pprof", "out", &["--weight", "cpu"]).ok();
     assert_eq!(pprof_paths(&sandbox, "cpu"), paths);
@@ -71,7 +75,8 @@ fn every_export_has_the_same_samples_with_perf() {
     export(&sandbox, "perfetto", "out.pftrace", &[]).ok();
     let in_crunch = "select count(*) from perf_sample join stack_profile_callsite site on callsite_id = site.id \
         join stack_profile_frame frame on frame_id = frame.id where frame.name = 'crunch'";
-    let answers = perfetto(&sandbox, "out.pftrace", &["select count(*) from perf_sample", in_crunch, TROUBLE]);
+    let answers =
+        perfetto(&sandbox, "out.pftrace", &["select count(*) from perf_sample", in_crunch, TROUBLE]);
     let count = |index: usize| answers[index][0][0].to_string().trim_matches('"').parse::<u64>().unwrap();
     assert_eq!((count(0), count(1)), (samples, number(&row(&sandbox, "crunch")["samples"])));
     assert_eq!(answers[2], json!([]));

@@ -12,7 +12,11 @@ const TRACED: &[&str] = &["--patch=main", "--patch=computes", "--patch=reads", "
 
 fn built(flags: &[&str]) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.build("gcc", "tests/programs/sampled.c", &[&["-O2", "-g", "-fomit-frame-pointer"], flags].concat());
+    sandbox.build(
+        "gcc",
+        "tests/programs/sampled.c",
+        &[&["-O2", "-g", "-fomit-frame-pointer"], flags].concat(),
+    );
     sandbox
 }
 
@@ -60,7 +64,9 @@ fn inlined_functions_are_frames_only_on_request_with_perf() {
 fn unwinding_passes_a_signal_and_admits_a_stack_that_is_too_large_with_perf() {
     let sandbox = built(&[HOOKS]);
     let paths = cpu(&sandbox, &[], &["signal", "deep"]);
-    assert_has_a_part(&paths, |it| it.starts_with("main;is_interrupted;") && it.ends_with(";handler;outer;inner"));
+    assert_has_a_part(&paths, |it| {
+        it.starts_with("main;is_interrupted;") && it.ends_with(";handler;outer;inner")
+    });
     assert_has_a_part(&paths, |path| path == "main;goes_deep;[unknown];has_large_frame;outer;inner");
 }
 
@@ -70,7 +76,10 @@ fn time_in_hooks_and_stubs_is_shown_apart_with_perf() {
     for (flags, options) in [(&[HOOKS][..], &[][..]), (&[], &["--patch"])] {
         let paths = cpu(&built(flags), options, &["often"]);
         assert_has_a_part(&paths, |path| path == OVERHEAD);
-        assert!(paths.keys().all(|path| !path.contains("cyg_profile") && !path.contains("generated")), "{paths:#?}");
+        assert!(
+            paths.keys().all(|path| !path.contains("cyg_profile") && !path.contains("generated")),
+            "{paths:#?}"
+        );
     }
 }
 
@@ -113,7 +122,8 @@ fn the_kernels_share_is_shown_or_missed_aloud_as_root_with_unprivileged_perf() {
 #[ignore = "needs perf events"]
 fn profile_draws_a_plain_program_and_brings_back_what_it_throttles_with_perf() {
     let sandbox = built(&[]);
-    let ran = sandbox.cli(&["profile", "--keep", "main", "--", "./program", "often", "often", "computes"]).ok();
+    let ran =
+        sandbox.cli(&["profile", "--keep", "main", "--", "./program", "often", "often", "computes"]).ok();
     assert_eq!(ran.stdout, "");
     ran.says("inner").says("wrote flamegraph.svg").says("tracer-cli slowest");
     assert!(sandbox.read("flamegraph.svg").contains("width is CPU time"));
@@ -139,7 +149,9 @@ fn profile_draws_the_calls_where_samples_are_forbidden() {
     let sandbox = built(&[]);
     sandbox.build("gcc", "tests/programs/without_perf.c", &["-o", "without_perf"]);
     let ran = sandbox.shell("./without_perf $CLI profile -- ./program computes").ok();
-    ran.says("nothing can be recorded for --sample").says("CAP_PERFMON").says("wall-clock time of the traced calls");
+    ran.says("nothing can be recorded for --sample")
+        .says("CAP_PERFMON")
+        .says("wall-clock time of the traced calls");
     assert!(sandbox.read("flamegraph.svg").contains("computes"));
 }
 

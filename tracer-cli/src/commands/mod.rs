@@ -74,7 +74,9 @@ pub fn main() -> i32 {
     let result = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Profile(arguments) => arguments.run(),
         Command::Record(arguments) => arguments.run(),
-        Command::Flamegraph(arguments) => arguments.run(matches.subcommand().map_or(&matches, |(_, own)| own)),
+        Command::Flamegraph(arguments) => {
+            arguments.run(matches.subcommand().map_or(&matches, |(_, own)| own))
+        }
         Command::Report(arguments) => done(arguments.run()),
         Command::Tree(arguments) => done(arguments.run()),
         Command::Replay(arguments) => done(arguments.run()),

@@ -58,8 +58,10 @@ impl Arguments {
         let quiet = options.quiet;
         let (status, trace) = run_program(options)?;
         if drawing.paths.weight == Weight::Cpu && trace.as_ref().is_some_and(has_only_wall_clock) {
-            say("there are no samples, so this is the wall-clock time of the traced calls; waiting counts, and \
-                 libraries and throttled functions are part of their callers");
+            say(
+                "there are no samples, so this is the wall-clock time of the traced calls; waiting counts, and \
+                 libraries and throttled functions are part of their callers",
+            );
             drawing.paths.weight = Weight::Time;
         }
         drawing.draw_run(status, trace, |query, names| match quiet {

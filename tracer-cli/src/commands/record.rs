@@ -53,7 +53,8 @@ impl Arguments {
         if let [program, next, ..] = &self.command[..]
             && (next == "--" || os::find_program(program).is_err())
         {
-            self.recording.patching
+            self.recording
+                .patching
                 .refuse_detached_pattern(program, "the program to run; for that, put -- before it")?;
         }
         let quiet = self.recording.quiet;
