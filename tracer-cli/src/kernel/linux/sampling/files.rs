@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use tracer_rt::plan;
 
 use super::processes::{CodeMapping, FileKey};
 use crate::binary::image::Area;
@@ -170,8 +171,8 @@ fn role_of_file(module: &Module, image: &Image) -> Role {
 }
 
 fn is_plan(file: &File, offset: u64) -> bool {
-    let mut magic = [0; 8];
-    file.read_exact_at(&mut magic, offset).is_ok() && magic == tracer_rt::plan::MAGIC
+    let (mut magic, at) = ([0; 8], offset + std::mem::offset_of!(plan::Header, magic) as u64);
+    file.read_exact_at(&mut magic, at).is_ok() && magic == plan::MAGIC
 }
 
 /// The kernel gives all 64-bit processes the same one, and it is in no file.

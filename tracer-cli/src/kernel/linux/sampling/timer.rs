@@ -35,6 +35,8 @@ fn attributes(hz: u32, view: KernelView, ring_bytes: usize) -> perf_event_attr {
     attributes.sample_stack_user = (ring_bytes / MIN_SAMPLES_IN_RING).min(MAX_STACK_BYTES) as u32;
     attributes.set_exclude_callchain_user(1);
     attributes.set_exclude_kernel((view != KernelView::Stacks).into());
+    // A newer kernel refuses a plain user whose event could have its stacks, even one that never fires there.
+    attributes.set_exclude_callchain_kernel((view != KernelView::Stacks).into());
     // The count is of no use here. Asking for it stops the kernel from handing one thread's timer over to another at
     // a context switch, which would shift its ticks. Linux allows that in inherited events since 6.12.
     if view == KernelView::Inferred {
