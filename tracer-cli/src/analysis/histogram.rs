@@ -92,19 +92,6 @@ impl Histogram {
         values
     }
 
-    /// The sum of what the `count` greatest values have over the next one.
-    pub fn excess_of_greatest(&self, count: u64) -> u64 {
-        let (values, mut above, mut excess) = (self.values(), 0, 0u64);
-        for pair in values.windows(2).rev() {
-            above += pair[1].1;
-            if above > count {
-                break;
-            }
-            excess = excess.saturating_add((pair[1].0 - pair[0].0).saturating_mul(above));
-        }
-        excess
-    }
-
     /// The start and the count of each of a dozen or two round ranges, which go from the least value to the greatest.
     pub fn bars(&self) -> Vec<(u64, u64)> {
         let steps: &[u64] = match self.max / self.min.max(1) {
@@ -173,9 +160,6 @@ mod tests {
             let mut sorted = values.clone();
             sorted.sort();
             prop_assert_eq!((whole.min(), whole.max()), (sorted.first().copied(), sorted.last().copied()));
-            if let [.., next, greatest] = sorted[..] {
-                prop_assert!(whole.excess_of_greatest(1).abs_diff(greatest - next) <= greatest / 50);
-            }
             let bars = whole.bars();
             prop_assert!(bars.iter().map(|bar| bar.1).sum::<u64>() == whole.count() && bars.len() < 40);
             for percent in [1, 50, 90, 99, 100] {

@@ -17,15 +17,13 @@ pub struct Statistics {
     pub unfinished: u64,
     /// The durations of the calls that ended, and whose start is known.
     pub durations: Histogram,
-    /// The self times of its calls, if they were asked for.
-    pub self_times: Histogram,
     seen: bool,
     open: u32,
 }
 
-struct Tally<const SELF_TIMES: bool>(Vec<Statistics>);
+struct Tally(Vec<Statistics>);
 
-impl<const SELF_TIMES: bool> Visitor for Tally<SELF_TIMES> {
+impl Visitor for Tally {
     #[inline(always)]
     fn enter(&mut self, frame: &Frame) {
         self.0[frame.function as usize].open += 1;
@@ -53,24 +51,12 @@ impl<const SELF_TIMES: bool> Visitor for Tally<SELF_TIMES> {
         if let Some(duration) = call.duration() {
             function.durations.add(duration);
         }
-        if SELF_TIMES {
-            function.self_times.add(call.self_ns);
-        }
     }
 }
 
 /// The functions that were on a stack at some time, by id.
 pub fn by_function(query: &Query) -> Vec<(FunctionId, Statistics)> {
-    tally::<false>(query)
-}
-
-pub fn with_self_times(query: &Query) -> Vec<(FunctionId, Statistics)> {
-    tally::<true>(query)
-}
-
-fn tally<const SELF_TIMES: bool>(query: &Query) -> Vec<(FunctionId, Statistics)> {
-    let tallies =
-        query.fold(|| Tally::<SELF_TIMES>(vec![Statistics::default(); query.trace.functions.len()]));
+    let tallies = query.fold(|| Tally(vec![Statistics::default(); query.trace.functions.len()]));
     let merged = tallies.into_iter().map(|tally| tally.0).reduce(|mut all, more| {
         for (all, more) in all.iter_mut().zip(more) {
             all.seen |= more.seen;
@@ -82,7 +68,6 @@ fn tally<const SELF_TIMES: bool>(query: &Query) -> Vec<(FunctionId, Statistics)>
             all.unwound += more.unwound;
             all.unfinished += more.unfinished;
             all.durations.merge(more.durations);
-            all.self_times.merge(more.self_times);
         }
         all
     });

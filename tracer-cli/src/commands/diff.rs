@@ -3,17 +3,20 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Value, json};
 
 use super::output::{self, FAINT, HEADING, NAME, say, warn};
 use super::reading::{self, DebugFiles, Naming, Selectors};
+use super::verdict::{self, amount, growth, list};
 use crate::analysis::compare::{Figures, change};
-use crate::analysis::diff::{Diff, FunctionChange, PathChange};
+use crate::analysis::diff::{Diff, FunctionChange, Options, PathChange, Run, Verdict};
 use crate::analysis::weight::Weight;
 use crate::export::flamegraph;
 use crate::open;
-use crate::text::{count, counted, duration, printable, quoted};
-use crate::trace::{Names, caveats, omissions};
+use crate::text::{count, counted, printable, quoted};
+use crate::trace::{Trace, caveats, omissions};
 
 /// Compare two runs, by function and by path
 #[derive(clap::Args)]
@@ -21,23 +24,41 @@ use crate::trace::{Names, caveats, omissions};
   tracer-cli diff tracer.data.old tracer.data          # the last two runs
   tracer-cli diff before after -o diff.svg
   tracer-cli diff before after --focus handle --fail-above 10%
+  tracer-cli diff --before old-* --after new-* --weight cpu --fail-above 10%
 
 Functions are matched by name, so the program may have been rebuilt. Calls are exact. A change of time is
-noise if it is within --noise, 1% of the whole run or 1ms, or is due to the slowest 0.1% of a function's calls.")]
+judged without preemption and the machine's changes of speed, and against the noise that the runs show.")]
 pub struct Arguments {
     /// The earlier trace
-    before: PathBuf,
+    #[arg(required_unless_present_any = ["runs_before", "runs_after"])]
+    before: Option<PathBuf>,
     /// The later trace
-    after: PathBuf,
+    #[arg(required_unless_present_any = ["runs_before", "runs_after"])]
+    after: Option<PathBuf>,
+    /// Several earlier traces, in place of BEFORE
+    #[arg(long = "before", value_name = "TRACE", num_args = 1.., requires = "runs_after", conflicts_with = "before")]
+    runs_before: Vec<PathBuf>,
+    /// Several later traces, in place of AFTER
+    #[arg(long = "after", value_name = "TRACE", num_args = 1.., requires = "runs_before", conflicts_with = "before")]
+    runs_after: Vec<PathBuf>,
+    /// What to compare; cpu needs `record --sample` or `--sched`
+    #[arg(long, value_parser = weight_parser(), default_value = "time")]
+    weight: Weight,
     /// Also draw a flamegraph of AFTER, red where it is slower and blue where faster; - is stdout
     #[arg(short, long, value_name = "FILE.svg")]
     output: Option<PathBuf>,
-    /// Exit with status 1 if the run's or a function's total time has grown by more, and beyond noise
+    /// Exit with status 1 if the run's or a function's total has grown by more, and beyond noise
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_above: Option<f64>,
-    /// How much a time varies from run to run
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, default_value = "5%")]
-    noise: f64,
+    /// The least noise to assume, whatever the runs show [default: 5%, or 0% for calls]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    noise: Option<f64>,
+    /// How much slower the whole machine may be in one run than in another [default: 50%]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    drift: Option<f64>,
+    /// Ignore changes below this share of the whole run [default: 1%]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    min_share: Option<f64>,
     /// How many rows to have in each list [default: 15 in a table, else all]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
@@ -63,185 +84,192 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("give a percentage, such as 10%")
 }
 
+fn weight_parser() -> impl TypedValueParser<Value = Weight> {
+    PossibleValuesParser::new(["time", "cpu", "calls"]).try_map(|name| Weight::from_str(&name, false))
+}
+
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let svg_to_stdout = self.output.as_deref().is_some_and(output::is_stdout);
         ensure!(!(svg_to_stdout && self.json), "--json and -o - would both write to stdout; give -o a file");
-        let (paths, search) = ([&self.before, &self.after], self.debug_files.search()?);
-        let traces = [open::open(paths[0], &search)?, open::open(paths[1], &search)?];
-        let query = |side: usize| match caveats::why_empty(&traces[side]) {
-            Some(why) => Err(anyhow::anyhow!(why)).with_context(|| quoted(paths[side])),
-            None => self.selectors.query(&traces[side]).with_context(|| quoted(paths[side])),
-        };
-        let queries = [query(0)?, query(1)?];
-        let trees = queries.each_ref().map(|query| reading::call_tree(query, Weight::Time, false));
-        let diff = Diff::new(
-            queries.each_ref(),
-            trees.each_ref(),
-            &Names::across(traces.each_ref(), self.naming.names),
-            self.noise,
-        );
+        let sides: [Vec<_>; 2] = [
+            self.before.iter().chain(&self.runs_before).collect(),
+            self.after.iter().chain(&self.runs_after).collect(),
+        ];
+        let (paths, search) = (sides.concat(), self.debug_files.search()?);
+        let traces = paths.iter().map(|path| open::open(path, &search)).collect::<Result<Vec<_>>>()?;
+        let weight = common_weight(self.weight, &traces, &paths)?;
+        let mut runs = Vec::new();
+        for (trace, path) in traces.iter().zip(&paths) {
+            let query = self.selectors.query(trace).with_context(|| quoted(path))?;
+            runs.push(Run { tree: reading::call_tree(&query, weight, false), query });
+        }
+        let diff = Diff::new(runs.split_at(sides[0].len()).into(), self.options(weight));
+        let verdict = self.fail_above.map(|limit| diff.verdict(limit));
 
-        let warnings = traces.iter().zip(paths).flat_map(|(trace, path)| {
+        let warnings = traces.iter().zip(&paths).flat_map(|(trace, path)| {
             let caveats = omissions::of(trace).into_iter().chain(caveats::of(trace));
             caveats.map(|caveat| format!("{}: {caveat}", quoted(path)))
         });
         let warnings: Vec<_> = warnings.collect();
 
         if self.json {
-            print_json(&diff, self.limit.unwrap_or(usize::MAX), &warnings)?;
+            print_json(&diff, verdict.as_ref(), self.limit.unwrap_or(usize::MAX), &warnings)?;
         } else if !svg_to_stdout {
-            output::print(|out| Ok(self.print(out, &diff)?))?;
+            output::print(|out| Ok(self.print(out, &diff, verdict.as_ref())?))?;
         }
         if let Some(path) = &self.output {
             ensure!(
-                diff.whole()[1] > 0,
+                diff.whole_weights()[1] > 0,
                 "there is nothing to draw: no selected call has any time; loosen the selectors"
             );
-            let title = format!("{} to {}", quoted(paths[0]), quoted(paths[1]));
+            let [before, after] = sides.map(|paths| match paths[..] {
+                [only] => quoted(only),
+                _ => format!("{} and {} more", quoted(paths[0]), paths.len() - 1),
+            });
             output::write_file(path, |out| {
-                flamegraph::difference(&diff, &title, out)?.into_iter().for_each(output::warn);
+                flamegraph::difference(&diff, &format!("{before} to {after}"), out)?
+                    .into_iter()
+                    .for_each(warn);
                 Ok(())
             })?;
             (!svg_to_stdout).then(|| say(format!("wrote {}; open it in a browser", quoted(path))));
         }
         warnings.iter().for_each(warn);
-        self.fail_above.map_or(Ok(()), |fraction| gate(&diff, fraction))
+        verdict.map_or(Ok(()), |verdict| verdict::enforce(&diff, &verdict))
     }
 
-    fn print(&self, out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
-        let ([before, after], limit) =
-            (diff.whole(), if self.all { usize::MAX } else { self.limit.unwrap_or(15) });
-        let verdict =
-            if diff.noise.covers(before, after) { "within noise".into() } else { growth(before, after) };
-        writeln!(
-            out,
-            "{HEADING}time in traced calls{HEADING:#}: {} to {}, {verdict}",
-            duration(before),
-            duration(after)
-        )?;
+    fn options(&self, weight: Weight) -> Options {
+        let usual = Options::new(weight);
+        Options {
+            weight,
+            names: self.naming.names,
+            noise: self.noise.unwrap_or(usual.noise),
+            drift: self.drift.unwrap_or(usual.drift),
+            min_share: self.min_share.unwrap_or(usual.min_share),
+        }
+    }
 
+    fn print(&self, out: &mut dyn Write, diff: &Diff, verdict: Option<&Verdict>) -> io::Result<()> {
+        let limit = if self.all { usize::MAX } else { self.limit.unwrap_or(15) };
+        print_whole(out, diff)?;
+        self.print_functions(out, diff, limit)?;
+        print_paths(out, diff, limit)?;
+        verdict.map_or(Ok(()), |verdict| verdict::print(out, diff, verdict, limit))
+    }
+
+    fn print_functions(&self, out: &mut dyn Write, diff: &Diff, limit: usize) -> io::Result<()> {
         let differs = |it: &FunctionChange| {
-            !it.total_is_noise || !it.self_is_noise || it.figures[0].calls != it.figures[1].calls
+            let has_other_calls = !it.is_throttled && it.figures[0].calls != it.figures[1].calls;
+            !it.total_is_noise || !it.self_is_noise || has_other_calls
         };
         let mut functions: Vec<_> =
             by_change(diff).into_iter().filter(|it| self.all || differs(it)).collect();
         functions.sort_by_key(|it| !differs(it));
         let row = |it: &&FunctionChange| {
-            let [before, after] = it.figures;
-            let time = |noise: bool, before, after| {
-                if noise { "~".into() } else { signed(change(before, after), duration) }
+            let [own, total] = diff.weights(it);
+            let shown = |is_noise: bool, [before, after]: [u64; 2]| {
+                if is_noise { "~".into() } else { signed(change(before, after), amount(diff)) }
             };
+            let is_in_both = it.figures.iter().all(|side| !side.is_absent());
             [
-                time(it.self_is_noise, before.self_ns, after.self_ns),
-                time(it.total_is_noise, before.total_ns, after.total_ns),
-                if it.total_is_noise && !before.is_absent() && !after.is_absent() {
-                    String::new()
-                } else {
-                    growth(before.total_ns, after.total_ns)
-                },
-                duration(after.total_ns),
-                calls(it.figures),
+                shown(it.self_is_noise, own),
+                shown(it.total_is_noise, total),
+                if it.total_is_noise && is_in_both { String::new() } else { growth(total) },
+                amount(diff)(total[1]),
+                if it.is_throttled { "throttled".into() } else { calls(it.figures) },
                 format!("{NAME}{}{NAME:#}", printable(&it.name)),
             ]
         };
         list(out, ["SELF", "TOTAL", "BY", "TO", "CALLS", "FUNCTION"], &functions, limit, row)?;
-        let quiet = diff.functions.iter().filter(|it| !differs(it)).count() as u64;
-        writeln!(
-            out,
-            "{FAINT}{} with the same calls, and times within noise (~){FAINT:#}",
-            counted(quiet, "function")
-        )?;
-
-        let paths = diff.changed_paths();
-        for (kind, time, heading) in [
-            (PathChange::Appeared, "TOTAL", "PATHS THAT APPEARED"),
-            (PathChange::Vanished, "TOTAL", "PATHS THAT VANISHED"),
-            (PathChange::Changed, "SELF", "PATHS THAT CHANGED"),
-        ] {
-            let nodes: Vec<_> = paths.iter().filter(|path| path.1 == kind).map(|path| path.0).collect();
-            list(out, [time, "CALLS", heading], &nodes, limit, |&node| {
-                let is_noise = kind == PathChange::Changed && !diff.is_beyond_noise(node as usize);
-                let time = if is_noise { "~".into() } else { signed(diff.time_change(node, kind), duration) };
-                let path = output::path(diff.path_names(node).into_iter());
-                [time, calls(diff.paths.figures[node as usize]), format!("{NAME}{path}{NAME:#}")]
-            })?;
-        }
-        Ok(())
+        let quiet = counted(diff.functions.iter().filter(|it| !differs(it)).count() as u64, "function");
+        let times = if diff.weight == Weight::Calls { "" } else { ", and times within noise (~)" };
+        writeln!(out, "{FAINT}{quiet} with the same calls{times}{FAINT:#}")
     }
 }
 
-/// Functions whose own time has changed most come first: they are the causes, and their callers the effects.
+/// The weight that all traces have, and in the same way.
+fn common_weight(wanted: Weight, traces: &[Trace], paths: &[&PathBuf]) -> Result<Weight> {
+    let mut weight = wanted;
+    for (trace, path) in traces.iter().zip(paths) {
+        if let Some(why) = caveats::why_empty(trace) {
+            bail!("{}: {why}", quoted(path));
+        }
+        weight = reading::choose_weight(weight, trace).with_context(|| quoted(path))?;
+    }
+    let first_that = |is_sampled| traces.iter().position(|trace| weight.is_sampled(trace) == is_sampled);
+    if let (Some(with), Some(without)) = (first_that(true), first_that(false)) {
+        bail!(
+            "{} has samples and {} has none, so their CPU times do not compare; record both with --sample",
+            quoted(paths[with]),
+            quoted(paths[without])
+        );
+    }
+    Ok(weight)
+}
+
+fn print_whole(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
+    let title = match diff.weight {
+        Weight::Calls => "calls",
+        Weight::Cpu if diff.is_sampled => "sampled CPU time",
+        Weight::Cpu => "CPU time in traced calls",
+        _ => "time in traced calls",
+    };
+    let (whole, [runs_before, runs_after]) = (diff.whole_weights(), diff.runs);
+    let [before, after] = whole.map(amount(diff));
+    let judged = if diff.noise.covers(&diff.whole) { "within noise".into() } else { growth(whole) };
+    write!(out, "{HEADING}{title}{HEADING:#}: {before} to {after}, {judged}")?;
+    if diff.runs != [1, 1] {
+        write!(out, " (means of {runs_before} and {runs_after} runs)")?;
+    }
+    writeln!(out)?;
+    verdict::corrections(diff).iter().try_for_each(|line| writeln!(out, "{FAINT}{line}{FAINT:#}"))
+}
+
+fn print_paths(out: &mut dyn Write, diff: &Diff, limit: usize) -> io::Result<()> {
+    let paths = diff.changed_paths();
+    for (kind, time, heading) in [
+        (PathChange::Appeared, "TOTAL", "PATHS THAT APPEARED"),
+        (PathChange::Vanished, "TOTAL", "PATHS THAT VANISHED"),
+        (PathChange::Changed, "SELF", "PATHS THAT CHANGED"),
+    ] {
+        let nodes: Vec<_> = paths.iter().filter(|path| path.1 == kind).map(|path| path.0).collect();
+        list(out, [time, "CALLS", heading], &nodes, limit, |&node| {
+            let is_noise = kind == PathChange::Changed && !diff.is_beyond_noise(node as usize);
+            let weight =
+                if is_noise { "~".into() } else { signed(diff.path_change(node, kind), amount(diff)) };
+            let path = output::path(diff.path_names(node).into_iter());
+            [weight, calls(diff.paths.figures[node as usize]), format!("{NAME}{path}{NAME:#}")]
+        })?;
+    }
+    Ok(())
+}
+
+/// Functions whose own weight has changed most come first: they are the causes, and their callers the effects.
 fn by_change(diff: &Diff) -> Vec<&FunctionChange> {
     let mut functions: Vec<_> = diff.functions.iter().collect();
     functions.sort_by_key(|it| {
-        let [before, after] = it.figures;
-        let own = before.self_ns.abs_diff(after.self_ns) * u64::from(!it.self_is_noise);
-        Reverse((own, before.total_ns.abs_diff(after.total_ns)))
+        let [own, total] = diff.weights(it).map(|[before, after]| before.abs_diff(after));
+        Reverse((if it.self_is_noise { 0 } else { own }, total))
     });
     functions
-}
-
-fn list<T, const N: usize>(
-    out: &mut dyn Write,
-    headings: [&str; N],
-    items: &[T],
-    limit: usize,
-    row: impl Fn(&T) -> [String; N],
-) -> io::Result<()> {
-    if !items.is_empty() {
-        writeln!(out)?;
-        output::table(out, headings, &items.iter().take(limit).map(row).collect::<Vec<_>>())?;
-    }
-    if items.len() > limit {
-        writeln!(
-            out,
-            "{FAINT}... and {} more; --all lists them{FAINT:#}",
-            count((items.len() - limit) as u64)
-        )?;
-    }
-    Ok(())
 }
 
 fn signed(change: i64, format: fn(u64) -> String) -> String {
     format!("{}{}", if change < 0 { '-' } else { '+' }, format(change.unsigned_abs()))
 }
 
-fn growth(before: u64, after: u64) -> String {
-    match (before, after) {
-        (0, _) => "new".into(),
-        (_, 0) => "gone".into(),
-        _ => format!("{:+.0}%", (after as f64 / before as f64 - 1.0) * 100.0),
-    }
-}
-
 fn calls([before, after]: [Figures; 2]) -> String {
-    if before.calls == after.calls {
+    if before.calls == 0 && after.calls == 0 {
+        "-".into()
+    } else if before.calls == after.calls {
         count(after.calls)
     } else {
         format!("{} to {}", count(before.calls), count(after.calls))
     }
 }
 
-fn gate(diff: &Diff, fraction: f64) -> Result<()> {
-    let grown = diff.regressions(fraction);
-    let worst = grown.iter().take(3).map(|(name, [before, after])| {
-        format!(
-            "{} {} ({} to {})",
-            name.unwrap_or("the whole run"),
-            growth(*before, *after),
-            duration(*before),
-            duration(*after)
-        )
-    });
-    let more = (grown.len() > 3).then(|| format!("{} more", grown.len() - 3));
-    match worst.chain(more).collect::<Vec<_>>() {
-        worst if worst.is_empty() => Ok(()),
-        worst => bail!("slower than --fail-above allows: {}", worst.join(", ")),
-    }
-}
-
-fn print_json(diff: &Diff, limit: usize, warnings: &[String]) -> Result<()> {
+fn print_json(diff: &Diff, verdict: Option<&Verdict>, limit: usize, warnings: &[String]) -> Result<()> {
     let with = |mut object: Value, [before, after]: [Figures; 2]| {
         object["calls_delta"] = change(before.calls, after.calls).into();
         object["total_delta_ns"] = change(before.total_ns, after.total_ns).into();
@@ -249,15 +277,28 @@ fn print_json(diff: &Diff, limit: usize, warnings: &[String]) -> Result<()> {
         (object["before"], object["after"]) = (json!(before), json!(after));
         object
     };
-    let functions = by_change(diff)
-        .into_iter()
-        .map(|it| with(json!({ "name": it.name, "within_noise": it.total_is_noise }), it.figures));
+    let functions = by_change(diff).into_iter().map(|it| {
+        let judged = (!it.is_folded).then(|| verdict::estimate_json(diff, &it.total));
+        with(json!({ "name": it.name, "within_noise": it.total_is_noise, "judged": judged }), it.figures)
+    });
     let paths = diff.changed_paths().into_iter().map(|(node, kind)| {
         with(json!({ "path": diff.path_names(node), "change": kind }), diff.paths.figures[node as usize])
     });
-    let [before, after] = diff.whole();
+    let [before, after] = diff.paths.figures[0].map(|side| side.total_ns);
+    let rest = json!({
+        "before_ns": before,
+        "after_ns": after,
+        "noise_floor_ns": (diff.weight != Weight::Calls).then_some(diff.noise.floor as u64),
+        "weight": diff.weight.to_possible_value().map(|value| value.get_name().to_owned()),
+        "runs": diff.runs,
+        "judged": verdict::estimate_json(diff, &diff.whole),
+        "drift": diff.machine.drift,
+        "preempted_shares": diff.machine.stalled,
+        "verdict": verdict.map(|verdict| verdict::json(diff, verdict)),
+        "warnings": warnings,
+    });
     output::json::print_lists(
         [("functions", &mut functions.take(limit)), ("paths", &mut paths.take(limit))],
-        &json!({ "before_ns": before, "after_ns": after, "noise_floor_ns": diff.noise.floor_ns, "warnings": warnings }),
+        &rest,
     )
 }

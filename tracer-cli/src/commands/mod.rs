@@ -25,6 +25,7 @@ mod snapshot;
 mod stack;
 mod stackmap;
 mod tree;
+mod verdict;
 mod view;
 
 use clap::{CommandFactory, FromArgMatches, Parser};

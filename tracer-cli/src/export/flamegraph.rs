@@ -147,20 +147,24 @@ fn depth_that_fits(tree: &Tree, labels: &Labels, lines: impl Iterator<Item = u32
     too_deep.map(|depth| (depth as u64).max(2) - 1)
 }
 
-/// Draws the later of two runs. A frame's colour is the change of its self time.
+/// Draws the later of two runs. A frame's colour is the change of its own weight.
 pub fn difference(diff: &Diff, title: &str, out: &mut dyn Write) -> Drawn {
     let names = diff.functions.iter().map(|function| function.name.clone()).collect();
     let (tree, labels, mut lines) = (&diff.paths.paths, Labels::of_functions(&names), Vec::new());
     let (kept, cut_at) = fit(tree, &labels, Weight::Time);
     let line = |node: usize, path: &str, ns: u64| {
-        let [before, after] = diff.paths.figures[node].map(|side| side.self_ns);
+        let [before, after] = diff.own_weights(node);
         let earlier = if diff.is_beyond_noise(node) { (ns - after).saturating_add(before) } else { ns };
         writeln!(lines, "{path} {earlier} {ns}")
     };
     folded::each_path(tree, &labels, Weight::Time, |node| kept[node as usize], line)?;
+    let colors = match diff.weight {
+        Weight::Calls => "red is more, blue is fewer",
+        _ => "red is slower, blue is faster",
+    };
     let subtitle =
-        "width is time in the later run; red is slower, blue is faster, white is within noise".into();
-    let picture = Picture { title, subtitle, weight: Weight::Time, labels: &labels };
+        format!("width is {} in the later run; {colors}, white is within noise", diff.weight.meaning());
+    let picture = Picture { title, subtitle, weight: diff.weight, labels: &labels };
     picture.draw(Options::default(), &lines, cut_at, out)
 }
 

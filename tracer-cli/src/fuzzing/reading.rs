@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::analysis::diff::Diff;
+use crate::analysis::diff::{self, Diff, Run};
 use crate::analysis::overhead;
 use crate::analysis::replay::Replay;
 use crate::analysis::slowest::Slowest;
@@ -179,13 +179,15 @@ fn slowest(query: &Query, names: &Names) {
     export::slowest::describe(&Slowest::find(query, &wanted, 3), query, names);
 }
 
-fn diff(query: &Query, _: &Names) {
-    let all = Query::all(query.trace);
-    let names = Names::across([query.trace; 2], NameStyle::Short);
-    let diff = Diff::new([&all, query], [&tree(&all), &tree(query)], &names, 0.1);
-    diff.changed_paths();
-    diff.regressions(0.1);
-    is_drawable(query).then(|| flamegraph::difference(&diff, "", &mut io::sink()));
+fn diff<'a>(query: &Query<'a>, _: &Names) {
+    for weight in [Weight::Time, Weight::Cpu, Weight::Calls] {
+        let run = |query: &Query<'a>| [Run { query: query.clone(), tree: tree(&weight.query(query)) }];
+        let (before, after) = (run(&Query::all(query.trace)), run(query));
+        let diff = Diff::new([&before, &after], diff::Options::new(weight));
+        diff.changed_paths();
+        diff.verdict(0.1);
+        is_drawable(query).then(|| flamegraph::difference(&diff, "", &mut io::sink()));
+    }
 }
 
 fn snapshot(query: &Query, _: &Names) {

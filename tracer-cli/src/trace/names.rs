@@ -253,15 +253,13 @@ impl Names {
     }
 
     pub fn new(trace: &Trace, style: NameStyle) -> Names {
-        let [names] = Names::across([trace], style);
-        names
+        Names::across(&[trace], style).remove(0)
     }
 
     /// Names for several traces, in which a function is spelled alike even if only one has its namesakes.
-    pub fn across<const N: usize>(traces: [&Trace; N], style: NameStyle) -> [Names; N] {
+    pub fn across(traces: &[&Trace], style: NameStyle) -> Vec<Names> {
         let (mut all, mut members) = (Groups { style, ..Groups::default() }, Vec::<Vec<_>>::new());
-        let places: [Vec<_>; N] = std::array::from_fn(|side| {
-            let trace = traces[side];
+        let places_of = |(side, &trace): (usize, &&Trace)| {
             let functions = trace.functions.par_iter().with_min_len(Names::BATCH);
             let names: Vec<_> = functions.map(|function| Names::of_one(trace, function, style)).collect();
             let mut places = Vec::with_capacity(names.len());
@@ -274,7 +272,8 @@ impl Names {
                 }));
             }
             places
-        });
+        };
+        let places: Vec<Vec<_>> = traces.iter().enumerate().map(places_of).collect();
         let member = |(side, id): (usize, usize)| {
             let function = traces[side].functions[id].clone();
             Member { trace: side, id, address: address(traces[side], &function), function }
@@ -285,6 +284,6 @@ impl Names {
             }
         }
         let all = Arc::new(all);
-        places.map(|places| Names { places, all: all.clone() })
+        places.into_iter().map(|places| Names { places, all: all.clone() }).collect()
     }
 }

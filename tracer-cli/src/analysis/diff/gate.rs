@@ -1,0 +1,63 @@
+//! The verdict of `--fail-above`.
+
+use super::Diff;
+use super::estimate::Estimate;
+
+/// A function with less of the run than this does not make the verdict unclear, however noisy it is.
+const MIN_UNCLEAR_SHARE: f64 = 0.05;
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Passed,
+    /// Something may have grown by more than the limit, and noise could have done that too.
+    Unclear,
+    Failed,
+}
+
+pub struct Finding<'a> {
+    /// A function, or `None` for the whole run.
+    pub name: Option<&'a str>,
+    pub estimate: Estimate,
+    /// Whether it has grown by rare slow calls.
+    pub is_tail: bool,
+}
+
+pub struct Verdict<'a> {
+    pub outcome: Outcome,
+    /// The growth that is allowed, as a fraction.
+    pub limit: f64,
+    /// What failed or, if nothing did, what is unclear. The largest growth comes first.
+    pub findings: Vec<Finding<'a>>,
+}
+
+impl Diff {
+    /// Whether the run's or a function's total has grown by more than `limit` of itself, and beyond noise. A new
+    /// function has nothing to be compared with, and counts in its callers.
+    pub fn verdict(&self, limit: f64) -> Verdict<'_> {
+        let functions = self.functions.iter().filter(|it| !it.is_folded && !it.figures[0].is_absent());
+        let all = functions.map(|it| (Some(&*it.name), it.total)).chain([(None, self.whole)]);
+        let (mut failed, mut unclear) = (Vec::new(), Vec::new());
+        for (name, estimate) in all {
+            let allowed = self.noise.floor.max(limit * estimate.before);
+            let is_tail = estimate.tail > allowed && self.noise.has_tail(&estimate);
+            let finding = Finding { name, estimate, is_tail };
+            let most_growth = estimate.after.max(estimate.measured_after) - estimate.before;
+            let is_weighty = estimate.before.max(estimate.after) >= MIN_UNCLEAR_SHARE * self.whole.before;
+            let hides_limit = name.is_none() && estimate.change() + estimate.noise() > allowed;
+            if is_tail || (estimate.change() > allowed && !self.noise.covers(&estimate)) {
+                failed.push(finding);
+            } else if hides_limit || (is_weighty && most_growth > allowed) {
+                unclear.push(finding);
+            }
+        }
+        let (outcome, mut findings) = match (failed.is_empty(), unclear.is_empty()) {
+            (false, _) => (Outcome::Failed, failed),
+            (true, false) => (Outcome::Unclear, unclear),
+            (true, true) => (Outcome::Passed, Vec::new()),
+        };
+        let growth = |it: &Finding| it.estimate.after / it.estimate.before.max(1.0);
+        findings.sort_by(|a, b| growth(b).total_cmp(&growth(a)));
+        Verdict { outcome, limit, findings }
+    }
+}

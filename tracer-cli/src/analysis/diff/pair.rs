@@ -1,0 +1,283 @@
+//! Compares one earlier run with one later run: for each function a change, and how much of one noise could make.
+
+use std::ops::AddAssign;
+
+use super::drift::{DEVIATIONS, Drift, Effect, median};
+use super::estimate::{Estimate, Estimates};
+use super::measure::Measurement;
+use super::stalls::{HUGE_NS, Stalls};
+use crate::analysis::tree::ROOT;
+
+/// In a function with this many calls, a few slow ones can be accidents.
+const MANY_CALLS: u64 = 10;
+/// Rare long gaps have a margin of this many times the root of their squares, so it takes five alike to exceed it.
+const RARE_DEVIATIONS: f64 = 2.1;
+/// The functions with this share of the time show how far functions scatter, if there are enough of them.
+const MIN_SCATTER_SHARE: f64 = 0.01;
+const MIN_SCATTER_FUNCTIONS: usize = 5;
+/// Turns a median absolute deviation into a standard deviation.
+const DEVIATIONS_IN_MEDIAN: f64 = 1.48;
+
+/// What the figures are taken from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Gaps,
+    Samples,
+    Calls,
+}
+
+/// The weight of a node, or of several, in one run. All of it adds up. Fields that are named as squares are the squares
+/// of margins that are independent of each other.
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    /// With the stalls taken out, and with the drift taken out too.
+    measured: f64,
+    value: f64,
+    /// What `value` is higher by if long gaps are sleep, and lower by if they are computing.
+    sleep: f64,
+    /// The margins that functions have in proportion to their time, if they all err one way and if each errs alone.
+    spread: f64,
+    spread_squares: f64,
+    /// What the machine may have done unseen.
+    unwitnessed: f64,
+    /// What hooks may have cost beyond what was taken out.
+    hooks: f64,
+    /// From sampling, from stalls inside long gaps, and from accidents.
+    random_squares: f64,
+    /// From long gaps that only one run has. They may be accidents of any caller that has many calls.
+    rare_squares: f64,
+    /// The time of long gaps that no change of the machine's speed can have made of the earlier run's.
+    tail: f64,
+    tail_squares: f64,
+}
+
+impl AddAssign for Sum {
+    fn add_assign(&mut self, more: Sum) {
+        self.measured += more.measured;
+        self.value += more.value;
+        self.sleep += more.sleep;
+        self.spread += more.spread;
+        self.spread_squares += more.spread_squares;
+        self.unwitnessed += more.unwitnessed;
+        self.hooks += more.hooks;
+        self.random_squares += more.random_squares;
+        self.rare_squares += more.rare_squares;
+        self.tail += more.tail;
+        self.tail_squares += more.tail_squares;
+    }
+}
+
+pub struct Pair<'a> {
+    runs: [&'a Measurement; 2],
+    source: Source,
+    pub stalls: [Stalls; 2],
+    pub drift: Drift,
+    /// By place: the calls of the run that has more.
+    calls: Vec<u64>,
+}
+
+impl<'a> Pair<'a> {
+    pub fn new(runs: [&'a Measurement; 2], source: Source, places: usize) -> Pair<'a> {
+        let stalls = Stalls::of_pair(runs, places);
+        let mut calls = vec![[0; 2]; places];
+        for (side, run) in runs.into_iter().enumerate() {
+            for node in &run.tree.nodes {
+                if let Some(place) = node.label.function() {
+                    calls[place as usize][side] += node.calls;
+                }
+            }
+        }
+        let calls = calls.into_iter().map(|[before, after]| before.max(after)).collect();
+        Pair { runs, source, drift: Drift::new(runs, &stalls), stalls, calls }
+    }
+
+    /// `of_program` and `limit` are as for [`Drift::effects`].
+    pub fn estimates(&self, of_program: f64, limit: f64) -> Estimates {
+        let mut nodes = [0, 1].map(|side| match self.source {
+            Source::Gaps => self.weigh_gaps(side),
+            Source::Samples => self.weigh_samples(side),
+            Source::Calls => self.weigh_calls(side),
+        });
+        if self.source != Source::Calls {
+            self.take_out_drift(&mut nodes, of_program, limit);
+        }
+        if self.source == Source::Gaps {
+            self.allow_for_hooks(&mut nodes[0]);
+        }
+        let [before, after] = [0, 1].map(|side| self.add_up(side, std::mem::take(&mut nodes[side])));
+        let function = |place: usize| {
+            let has_many_calls = self.calls[place] >= MANY_CALLS;
+            [0, 1].map(|kind| estimate(before.1[place][kind], after.1[place][kind], has_many_calls))
+        };
+        let (own, total) = (0..self.calls.len()).map(|place| function(place).into()).unzip();
+        Estimates { whole: estimate(before.0, after.0, false), own, total }
+    }
+
+    fn weigh_calls(&self, side: usize) -> Vec<Sum> {
+        let calls = self.runs[side].tree.nodes.iter().map(|node| if node.context { 0 } else { node.calls });
+        calls.map(|calls| Sum { measured: calls as f64, value: calls as f64, ..Sum::default() }).collect()
+    }
+
+    fn weigh_samples(&self, side: usize) -> Vec<Sum> {
+        let mut nodes = vec![Sum::default(); self.runs[side].tree.nodes.len()];
+        for (&node, sampled) in &self.runs[side].samples {
+            let random_squares = DEVIATIONS.powi(2) * sampled.variance;
+            nodes[node as usize] = Sum { measured: sampled.ns, random_squares, ..Sum::default() };
+        }
+        nodes
+    }
+
+    fn weigh_gaps(&self, side: usize) -> Vec<Sum> {
+        let (run, stalls) = (self.runs[side], &self.stalls[side]);
+        let short = run.tree.nodes.iter().map(|node| Sum { measured: node.self_ns as f64, ..Sum::default() });
+        let mut nodes: Vec<_> = short.collect();
+        let shares: Vec<_> = (0..self.calls.len()).map(|place| stalls.own_shares(place)).collect();
+        let tail_shares: Vec<_> = (0..self.calls.len()).map(|place| self.tail_share(place)).collect();
+        let long_sums: Vec<_> = stalls.functions.iter().map(|gaps| gaps.long_ns()).collect();
+        for gap in &run.long_gaps {
+            let Some(place) = run.place_of(gap.node) else { continue };
+            let (gaps, node, ns) = (&stalls.functions[place], &mut nodes[gap.node as usize], gap.ns as f64);
+            if gap.ns < gaps.limit_ns {
+                node.measured += ns;
+                continue;
+            }
+            if !gaps.owns_long {
+                node.measured += gaps.stalled_running_ns;
+                continue;
+            }
+            let [computing, asleep] = shares[place].map(|share| share * ns);
+            node.measured += (computing + asleep) / 2.0;
+            node.sleep += (asleep - computing) / 2.0;
+            // The stalls among and inside these gaps were taken out at a rate that is itself an estimate.
+            let exposed_ns = gaps.running_ns + shares[place][0] * long_sums[place];
+            let variance = stalls.variance_rate * exposed_ns * (1.0 + exposed_ns / stalls.witnessed_ns);
+            let of_stalls = DEVIATIONS.powi(2) * variance * ns / long_sums[place];
+            node.random_squares += of_stalls;
+
+            let rare_square = (RARE_DEVIATIONS * asleep).powi(2);
+            if !self.stalls.iter().all(|run| run.functions[place].shows_long) {
+                node.rare_squares += rare_square;
+                if self.calls[place] >= MANY_CALLS {
+                    node.random_squares += rare_square.min((RARE_DEVIATIONS * HUGE_NS as f64).powi(2));
+                }
+            }
+            if side == 1 && gap.ns >= 2 * gaps.limit_ns && tail_shares[place] > 0.0 {
+                node.tail += tail_shares[place] * ns;
+                node.tail_squares += rare_square + of_stalls;
+            }
+        }
+        nodes
+    }
+
+    /// The share of a function's longest gaps in the later run that is beyond twice its long gaps in the earlier one.
+    fn tail_share(&self, place: usize) -> f64 {
+        let [before, after] = self.stalls.each_ref().map(|run| &run.functions[place]);
+        let longest = after.long.iter().take_while(|&&ns| ns >= 2 * after.limit_ns);
+        let longest_ns: f64 = longest.map(|&ns| ns as f64).sum();
+        let earlier_ns = self.stalls[0].own_shares(place)[1] * before.long_ns();
+        (self.stalls[1].own_shares(place)[0] - 2.0 * earlier_ns / longest_ns.max(1.0)).max(0.0)
+    }
+
+    /// Brings the later run to the machine's speed in the earlier one, whose nodes get the margins of that.
+    fn take_out_drift(&self, nodes: &mut [Vec<Sum>; 2], of_program: f64, limit: f64) {
+        let effects = self.drift.effects(&self.stalls, of_program, limit);
+        let mut by_node = [0, 1].map(|_| vec![self.drift.usual_effect(of_program, limit)]);
+        // The weights of each function, for the scatter and for the share that a node has of its function.
+        let mut weights = vec![[0.0; 2]; self.calls.len()];
+        for (side, run) in self.runs.into_iter().enumerate() {
+            for (index, node) in run.tree.nodes.iter().enumerate().skip(1) {
+                let place = run.place_of(index as u32).unwrap_or(0);
+                // A frame that only samples have found shares the fate of the call that it is in.
+                let own = effects.get(&place).filter(|_| node.calls > 0 || node.self_ns > 0);
+                let effect: Effect = own.copied().unwrap_or(by_node[side][node.parent as usize]);
+                by_node[side].push(effect);
+                let sum = &mut nodes[side][index];
+                let scale = if side == 1 { (-effect.ratio).exp() } else { 1.0 };
+                sum.value = sum.measured * scale;
+                // Drift does not change sleep, so what is taken out of a tail stays within what was measured.
+                sum.tail *= scale.min(1.0);
+                sum.random_squares *= scale * scale;
+                weights[place][side] += sum.value;
+            }
+        }
+        let scatter = if self.source == Source::Gaps { scatter(&weights) } else { 0.0 };
+        for (index, (sum, effect)) in nodes[0].iter_mut().zip(&by_node[0]).enumerate().skip(1) {
+            let place = self.runs[0].place_of(index as u32).unwrap_or(0);
+            let margin = effect.margin.hypot(scatter).min(limit.max(1.0)).exp_m1();
+            sum.spread = margin * sum.value;
+            sum.spread_squares = margin.powi(2) * sum.value * weights[place][0];
+            sum.unwitnessed = effect.unwitnessed.exp_m1() * sum.value;
+        }
+    }
+
+    /// The hooks of throttled functions were taken out at their measured cost, which may be half of what they cost among
+    /// the program's code. Those that left no event are somewhere in the functions that the recorded ones were in.
+    fn allow_for_hooks(&self, before: &mut [Sum]) {
+        let mut margins = vec![0.0; self.calls.len()];
+        let mut recorded = vec![0.0; self.calls.len()];
+        for (run, sign) in self.runs.into_iter().zip([-1.0, 1.0]) {
+            let all_events = run.folded_events.values().sum::<u64>() as f64;
+            for (&place, &events) in &run.folded_events {
+                let unrecorded = run.unrecorded_hooks_ns * events as f64 / all_events;
+                margins[place as usize] = unrecorded.max(margins[place as usize]);
+                recorded[place as usize] += sign * events as f64 * run.hook_ns;
+            }
+        }
+        let mut weights = vec![0.0; self.calls.len()];
+        let place_of = |node: usize| self.runs[0].place_of(node as u32).unwrap_or(0);
+        (1..before.len()).for_each(|node| weights[place_of(node)] += before[node].value);
+        for (node, sum) in before.iter_mut().enumerate().skip(1) {
+            let place = place_of(node);
+            sum.hooks =
+                (margins[place] + f64::abs(recorded[place])) * sum.value / f64::max(weights[place], 1.0);
+        }
+    }
+
+    /// The sum for the whole run, and by place those for a function's own weight and for its total.
+    fn add_up(&self, side: usize, mut nodes: Vec<Sum>) -> (Sum, Vec<[Sum; 2]>) {
+        let (run, mut functions) = (self.runs[side], vec![[Sum::default(); 2]; self.calls.len()]);
+        let places = || (0..run.tree.nodes.len()).filter_map(|node| Some((node, run.place_of(node as u32)?)));
+        places().for_each(|(node, place)| functions[place][0] += nodes[node]);
+        let is_outermost = run.tree.outermost();
+        for (node, place) in places().rev() {
+            let total = nodes[node];
+            nodes[run.tree.nodes[node].parent as usize] += total;
+            if is_outermost[node] {
+                functions[place][1] += total;
+            }
+        }
+        (nodes[ROOT as usize], functions)
+    }
+}
+
+/// A margin from how far the functions' ratios lie apart, once the drift is out. Most functions have not changed, so
+/// that shows what no slice can: the noise that lasts a whole run, as from the layout of memory.
+fn scatter(weights: &[[f64; 2]]) -> f64 {
+    let least = MIN_SCATTER_SHARE * weights.iter().map(|weight| weight[0]).sum::<f64>();
+    let weighty = weights.iter().filter(|[before, after]| *before > least && *after > 0.0);
+    let mut ratios: Vec<_> = weighty.map(|[before, after]| (after / before).ln()).collect();
+    ratios.sort_by(f64::total_cmp);
+    let Some(middle) = median(&ratios).filter(|_| ratios.len() >= MIN_SCATTER_FUNCTIONS) else { return 0.0 };
+    ratios.iter_mut().for_each(|ratio| *ratio = (*ratio - middle).abs());
+    ratios.sort_by(f64::total_cmp);
+    DEVIATIONS * DEVIATIONS_IN_MEDIAN * median(&ratios).unwrap_or(0.0)
+}
+
+fn estimate(before: Sum, after: Sum, has_many_calls: bool) -> Estimate {
+    // Margins that are ratios are smaller downwards: what can double can only halve.
+    let scale = (after.value / before.value.max(1.0)).min(1.0);
+    let spread = scale * before.spread.min(before.spread_squares.sqrt());
+    let mut squares = before.random_squares + after.random_squares;
+    if has_many_calls {
+        squares = squares.max(before.rare_squares + after.rare_squares);
+    }
+    Estimate {
+        before: before.value,
+        after: after.value,
+        measured_after: after.measured,
+        margin: spread.hypot(squares.sqrt()).hypot(before.hooks) + (after.sleep - before.sleep).abs(),
+        unwitnessed: scale * before.unwitnessed,
+        tail: after.tail,
+        tail_margin: after.tail_squares.sqrt(),
+    }
+}

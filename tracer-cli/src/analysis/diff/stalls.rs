@@ -1,0 +1,185 @@
+//! Tells a function's own long gaps from *stalls*, the times that its thread was kept from running.
+//!
+//! Stalls fall on functions in proportion to the time that those run. So a function's long gaps are its own if it has
+//! far more of some size than the rest of the same run has for as much running. The rest show what stalls are like.
+
+use super::measure::{LONG_GAP_NS, Measurement};
+
+/// A function with this many long gaps, of which a quarter are at most `MAX_USUAL_NS`, usually runs that long.
+const MIN_USUAL_GAPS: usize = 10;
+/// Much longer gaps than this are seldom free of stalls on a busy machine.
+const MAX_USUAL_NS: u64 = 1_250_000;
+/// No scheduler takes the CPU away once for each so much running.
+const MIN_NS_BETWEEN_STALLS: f64 = 50_000.0;
+/// Long gaps that stalls would give less often than this are the function's own.
+const SIGNIFICANCE: f64 = 1e-3;
+/// Stalls of this length are rare, even on a busy machine.
+pub const HUGE_NS: u64 = 100_000_000;
+/// A machine that is mostly idle does not stall a thread for this long `MIN_REPEATS` times.
+const LARGE_NS: u64 = 10_000_000;
+const MIN_REPEATS: usize = 5;
+/// The most that such a machine stalls a thread, as a share of its running.
+const IDLE_RATE: f64 = 0.05;
+/// This much running without a stall is assumed beside what was seen, so that a little of it makes no wild rate.
+const PRIOR_RUNNING_NS: f64 = 20e6;
+
+/// The gaps of one function in one run.
+#[derive(Clone, Default)]
+pub struct Gaps {
+    pub count: u64,
+    /// The sum of the gaps below `limit_ns`.
+    pub running_ns: f64,
+    pub limit_ns: u64,
+    /// The other gaps, longest first.
+    pub long: Vec<u64>,
+    /// Whether those are the function's own, in either run.
+    pub owns_long: bool,
+    /// Whether that shows in this run.
+    pub shows_long: bool,
+    /// The running that a stalled gap had before and after its stall.
+    pub stalled_running_ns: f64,
+}
+
+impl Gaps {
+    pub fn long_ns(&self) -> f64 {
+        self.long.iter().map(|&ns| ns as f64).sum()
+    }
+}
+
+/// The gaps of one run, and its stalls.
+pub struct Stalls {
+    /// By place.
+    pub functions: Vec<Gaps>,
+    /// The time of stalls, and its variance, for each nanosecond of running.
+    pub rate: f64,
+    pub variance_rate: f64,
+    /// The running that those were measured on.
+    pub witnessed_ns: f64,
+}
+
+impl Stalls {
+    pub fn of_pair(runs: [&Measurement; 2], places: usize) -> [Stalls; 2] {
+        let mut both = runs.map(|run| gaps_by_function(run, places));
+        for place in 0..places {
+            let usual = both.iter().filter_map(|functions| usual_limit(&functions[place].long)).max();
+            for functions in &mut both {
+                set_limit(&mut functions[place], usual.unwrap_or(LONG_GAP_NS));
+            }
+        }
+        // Each function that turns out to own its gaps makes the rest a better measure of stalls.
+        for _ in 0..3 {
+            for side in 0..2 {
+                let other_is_idle = Background::of(&both[1 - side]).rate() < IDLE_RATE;
+                let background = Background::of(&both[side]);
+                for place in 0..places {
+                    let in_other = &both[1 - side][place].long;
+                    let is_new = other_is_idle && in_other.partition_point(|&ns| ns >= LARGE_NS) < 2;
+                    if background.cannot_explain(&both[side][place], is_new) {
+                        both[side][place].shows_long = true;
+                    }
+                }
+            }
+        }
+        for place in 0..places {
+            let owns_long = both.iter().any(|functions| functions[place].shows_long);
+            both.iter_mut().for_each(|functions| functions[place].owns_long = owns_long);
+        }
+        both.map(|functions| {
+            let background = Background::of(&functions);
+            let witnessed_ns = background.running_ns + PRIOR_RUNNING_NS;
+            let squares: f64 = background.gaps.iter().map(|&ns| (ns as f64).powi(2)).sum();
+            Stalls { functions, rate: background.rate(), variance_rate: squares / witnessed_ns, witnessed_ns }
+        })
+    }
+
+    /// The share of a function's long gaps that is its own, if they are spent computing and if they are spent asleep.
+    /// Stalls stretch computing, and not sleep.
+    pub fn own_shares(&self, place: usize) -> [f64; 2] {
+        let gaps = &self.functions[place];
+        let (running, long) = (gaps.running_ns, gaps.long_ns());
+        if !gaps.owns_long || long == 0.0 {
+            return [0.0; 2];
+        }
+        let asleep = (1.0 - self.rate * running / long).max(0.0);
+        [asleep / (1.0 + self.rate), asleep]
+    }
+}
+
+fn gaps_by_function(run: &Measurement, places: usize) -> Vec<Gaps> {
+    let mut functions = vec![Gaps::default(); places];
+    for (&(place, _), cell) in &run.cells {
+        functions[place as usize].count += cell.gaps;
+        functions[place as usize].running_ns += cell.short_ns as f64;
+    }
+    for gap in &run.long_gaps {
+        if let Some(place) = run.place_of(gap.node) {
+            functions[place].long.push(gap.ns);
+        }
+    }
+    functions.iter_mut().for_each(|gaps| gaps.long.sort_unstable_by(|a, b| b.cmp(a)));
+    functions
+}
+
+/// Where the usual gaps of a function end, if they are long but mostly too short to have a stall in them.
+fn usual_limit(long: &[u64]) -> Option<u64> {
+    let quartile = *long.get(long.len() * 3 / 4)?;
+    (long.len() >= MIN_USUAL_GAPS && quartile <= MAX_USUAL_NS).then(|| quartile * 5 / 2)
+}
+
+fn set_limit(gaps: &mut Gaps, limit_ns: u64) {
+    let usual = gaps.long.split_off(gaps.long.partition_point(|&ns| ns >= limit_ns));
+    gaps.limit_ns = limit_ns;
+    gaps.running_ns += usual.iter().map(|&ns| ns as f64).sum::<f64>();
+    // A stall is as likely to fall in a gap as that is long.
+    let squares: f64 = usual.iter().map(|&ns| (ns as f64).powi(2)).sum();
+    gaps.stalled_running_ns = squares / gaps.running_ns.max(1.0);
+}
+
+/// The functions of a run whose long gaps are taken for stalls.
+struct Background {
+    running_ns: f64,
+    /// Longest first.
+    gaps: Vec<u64>,
+}
+
+impl Background {
+    fn of(functions: &[Gaps]) -> Background {
+        let members = functions.iter().filter(|gaps| !gaps.shows_long && !gaps.owns_long);
+        let mut gaps: Vec<_> = members.clone().flat_map(|gaps| &gaps.long).copied().collect();
+        gaps.sort_unstable_by(|a, b| b.cmp(a));
+        Background { running_ns: members.map(|gaps| gaps.running_ns).sum(), gaps }
+    }
+
+    fn rate(&self) -> f64 {
+        self.gaps.iter().map(|&ns| ns as f64).sum::<f64>() / (self.running_ns + PRIOR_RUNNING_NS)
+    }
+
+    /// Whether a member's long gaps are too many for stalls. `is_new` says that the other run was on an idle machine
+    /// and has no large gaps there, which is all the evidence that there is when one function has nearly all the time.
+    fn cannot_explain(&self, member: &Gaps, is_new: bool) -> bool {
+        let Some(&longest) = member.long.first().filter(|_| !member.shows_long) else { return false };
+        let own = |least: u64| member.long.partition_point(|&ns| ns >= least);
+        let others = |least: u64| self.gaps.partition_point(|&ns| ns >= least) - own(least);
+        let is_too_frequent = member.running_ns < MIN_NS_BETWEEN_STALLS * member.long.len() as f64;
+        let stands_alone = longest >= HUGE_NS && others(longest / 4) == 0;
+        let repeats = is_new && own(LARGE_NS) >= MIN_REPEATS && others(LARGE_NS) * 10 <= own(LARGE_NS);
+        let share = member.running_ns / self.running_ns.max(1.0);
+        let sizes = std::iter::successors(Some(longest / 4 * 3), |least| Some(least / 2));
+        let mut sizes = sizes.take_while(|&least| least >= member.limit_ns).chain([member.limit_ns]);
+        is_too_frequent
+            || stands_alone
+            || repeats
+            || sizes.any(|least| chance_of_as_many(own(least), others(least), share) < SIGNIFICANCE)
+    }
+}
+
+/// Chernoff's bound on the chance that of `hits + misses` tries, each a hit with the chance `share`, that many hit.
+fn chance_of_as_many(hits: usize, misses: usize, share: f64) -> f64 {
+    let (hits, misses) = (hits as f64, misses as f64);
+    let seen = hits / (hits + misses);
+    if hits == 0.0 || seen <= share {
+        return 1.0;
+    }
+    let of_misses = if misses == 0.0 { 0.0 } else { misses * ((1.0 - share) / (1.0 - seen)).ln() };
+    (hits * (share / seen).ln() + of_misses).exp()
+}
