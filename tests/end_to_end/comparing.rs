@@ -171,3 +171,69 @@ fn diff_does_not_excuse_self_time_by_a_slow_callee() {
     let row = table.lines().find(|line| line.ends_with(" find")).unwrap();
     assert!(row.trim_start().starts_with('-'), "{table}");
 }
+
+#[test]
+fn the_gate_counts_calls_exactly_over_several_runs() {
+    let sandbox = Sandbox::with("service.c");
+    for (trace, requests) in [("old-1", 900), ("old-2", 900), ("new-1", 1080), ("new-2", 1080)] {
+        sandbox.shell(&format!("echo work {requests} | $CLI record -o {trace} -- ./program")).ok();
+    }
+    let gate = |options: &str| {
+        sandbox.shell(&format!("$CLI diff --before old-* --after new-* --weight calls {options}"))
+    };
+    let failed = gate("--fail-above 10%").says("leaf +20% (900 to 1,080)");
+    assert!(failed.status == 1 && failed.stdout.contains("(means of 2 and 2 runs)"), "{}", failed.stdout);
+    assert!(gate("--fail-above 21%").ok().stdout.contains("passed: nothing grew by more than 21%"));
+    gate("--fail-above 10% --min-share 50%").ok();
+
+    let answer: Value = serde_json::from_str(&gate("--fail-above 10% --json").stdout).unwrap();
+    assert_eq!((&answer["runs"], &answer["verdict"]["outcome"]), (&json!([2, 2]), &json!("failed")));
+    let judged = &with(&answer["verdict"]["findings"], "name", json!("leaf"))["judged"];
+    assert_eq!((number(&judged["before"]), number(&judged["after"])), (900, 1080));
+
+    assert_eq!(sandbox.cli(&["diff", "--before", "old-1"]).says("--after").status, 2);
+    sandbox.cli(&["diff", "old-1", "new-1", "--weight", "cpu"]).refuses("--sample");
+}
+
+#[test]
+fn the_gate_names_a_tail_of_slow_calls() {
+    let sandbox = Sandbox::with("service.c");
+    let record = |trace, last| {
+        let lines = format!("for round in $(seq 10); do echo work 1999; echo {last}; done");
+        sandbox.shell(&format!("{lines} | $CLI record -o {trace} -- ./program")).ok()
+    };
+    record("before", "work 1");
+    record("after", "slow 20");
+    let ran = sandbox.cli(&["diff", "before", "after", "--focus", "request", "--fail-above", "10%"]);
+    let ran = ran.says("slower than --fail-above allows: ");
+    assert!(ran.status == 1 && ran.stdout.contains(" in new slow calls"), "{}", ran.stdout);
+}
+
+#[test]
+fn the_gate_leaves_out_on_both_sides_what_one_has_throttled() {
+    let sandbox = Sandbox::with("service.c");
+    let record =
+        |options| sandbox.shell(&format!("echo work 200000 | $CLI record {options} -- ./program")).ok();
+    record("-o whole");
+    record("-o throttled --throttle --throttle-below 1s --throttle-within 100s --keep request");
+    assert!(sandbox.calls(&["throttled"])["leaf"] < 200_000);
+    let ran = sandbox.cli(&["diff", "throttled", "whole", "--weight", "calls", "--fail-above", "0%"]).ok();
+    assert!(
+        ran.stdout.contains("calls of 1 throttled function are left out on both sides"),
+        "{}",
+        ran.stdout
+    );
+}
+
+#[test]
+#[ignore = "needs perf events"]
+fn cpu_time_compares_only_with_its_own_kind_with_perf() {
+    let sandbox = Sandbox::with("service.c");
+    for options in ["-o sampled --sample", "-o switches --sched"] {
+        sandbox.shell(&format!("echo work 2000000 | $CLI record {options} -- ./program")).ok();
+    }
+    let diff = |traces: [&str; 2]| sandbox.cli(&["diff", traces[0], traces[1], "--weight", "cpu"]);
+    assert!(diff(["sampled", "sampled"]).ok().stdout.starts_with("sampled CPU time: "));
+    assert!(diff(["switches", "switches"]).ok().stdout.starts_with("CPU time in traced calls: "));
+    diff(["switches", "sampled"]).refuses("record both with --sample");
+}

@@ -93,8 +93,10 @@ fn json_keys_are_pinned() {
         &["tree marked"],
     ];
     let listed = commands.map(|runs| {
-        let answers: Vec<_> =
-            runs.iter().map(|line| sandbox.json(&line.split(' ').collect::<Vec<_>>())).collect();
+        // The gate has findings only when it fails, so the status is not asked for.
+        let answer =
+            |line| serde_json::from_str(&sandbox.shell(&format!("$CLI {line} --json")).stdout).unwrap();
+        let answers: Vec<_> = runs.iter().map(answer).collect();
         format!("{}\n{}", runs[0].split(' ').next().unwrap(), keys(&answers))
     });
     insta::assert_snapshot!(listed.concat());

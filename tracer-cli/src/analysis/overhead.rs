@@ -192,7 +192,7 @@ impl Overhead {
             return None;
         }
         let cure = match trace.throttled.is_empty() {
-            true => "`record --throttle` switches off the hooks of hot, tiny functions",
+            true => "`record --throttle` or `--budget 5%` switches off the hooks of hot, tiny functions",
             false => "a larger --throttle-below switches off more hooks",
         };
         Some(match compensated {
