@@ -163,7 +163,8 @@ impl<'a> Pair<'a> {
             }
             if side == 1 && gap.ns >= 2 * gaps.limit_ns && tail_shares[place] > 0.0 {
                 node.tail += tail_shares[place] * ns;
-                node.tail_squares += rare_square + of_stalls;
+                // A tail is counted as computing, which stalls have stretched, so its margin shrinks by as much.
+                node.tail_squares += (rare_square + of_stalls) / (1.0 + stalls.rate).powi(2);
             }
         }
         nodes
@@ -196,6 +197,7 @@ impl<'a> Pair<'a> {
                 sum.value = sum.measured * scale;
                 // Drift does not change sleep, so what is taken out of a tail stays within what was measured.
                 sum.tail *= scale.min(1.0);
+                sum.tail_squares *= scale.min(1.0).powi(2);
                 sum.random_squares *= scale * scale;
                 weights[place][side] += sum.value;
             }
