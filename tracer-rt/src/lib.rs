@@ -31,6 +31,7 @@ pub mod rules;
 pub mod settings;
 pub mod shadow;
 pub mod stackmap;
+pub mod stored_plan;
 mod supply;
 pub mod untraced;
 

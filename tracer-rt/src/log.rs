@@ -56,6 +56,8 @@ pub enum Kind {
     PlanRequest = 24,
     PlanAnswer = 25,
     PlanFailure = 26,
+    /// It is laid out in [`crate::stored_plan`].
+    StoredPlan = 27,
 }
 
 #[repr(C, align(64))]

@@ -159,7 +159,13 @@ fn log_key(region: &Region, layout: u32, function: u64) -> Option<[[u8; 8]; 2]> 
 
 /// Tells all processes to ignore a function. If that fails, its calls must be left alone.
 pub fn mute(region: &Region, host: &impl Host, layout: u32, function: u64) -> bool {
-    let Some(key) = log_key(region, layout, function) else { return false };
+    let Some([file, offset]) = log_key(region, layout, function) else { return false };
+    mute_in_file(region, host, u64::from_le_bytes(file) as u32, u64::from_le_bytes(offset))
+}
+
+/// As [`mute`], for a function that is given by its file's id in the log and its offset there.
+pub fn mute_in_file(region: &Region, host: &impl Host, file: u32, offset: u64) -> bool {
+    let key = [u64::from(file), offset].map(u64::to_le_bytes);
     let key = [key.as_flattened()];
     let add = || {
         let added = region.intern(host, Kind::Muted, &key).is_some();

@@ -143,7 +143,7 @@ unsafe impl Plain for Function {}
 unsafe impl Plain for Edit {}
 
 impl Table {
-    fn of<T: Plain>(self, file: &[u8]) -> Option<&[T]> {
+    pub fn of<T: Plain>(self, file: &[u8]) -> Option<&[T]> {
         let bytes = file.get(self.offset as usize..)?.get(..self.bytes as usize)?;
         // SAFETY: any bytes are valid values.
         let (before, items, after) = unsafe { bytes.align_to() };
@@ -193,6 +193,19 @@ impl<'a> Plan<'a> {
         (usize::from(edit.len) <= bytes.len().min(edit.replacement.len())).then_some(bytes)
     }
 
+    /// The functions that may be patched. `holds` tells whether the module has some bytes at an address.
+    pub fn applicable(self, holds: impl Fn(u32, &[u8]) -> bool) -> impl Iterator<Item = &'a Function> {
+        let is_as_planned = move |function: &Function| {
+            let is_there = |edit: &Edit| self.original(edit).is_some_and(|bytes| holds(edit.address, bytes));
+            self.edits_of(function).iter().all(is_there)
+        };
+        // A borrower writes into its lender's code. So it is only patched if all are, and then all have been checked first.
+        let is_all_as_planned = self.functions.iter().all(&is_as_planned);
+        (self.functions.iter()).filter(move |function| {
+            is_all_as_planned || (function.is_borrower == 0 && is_as_planned(function))
+        })
+    }
+
     pub fn function_at(&self, address: u64) -> Option<&'a Function> {
         let index = self.functions.binary_search_by_key(&address, |function| function.address.into());
         self.functions.get(index.ok()?)
@@ -204,6 +217,23 @@ impl<'a> Plan<'a> {
         let record = self.unwind_index.get(3 + 2 * (offset / UNWIND_SPAN) as usize + 1)?;
         Some(record.wrapping_add(self.header.unwind_index.offset))
     }
+}
+
+/// Fills in the header of a plan that is to be at `address`, and corrects all that depends on where that is.
+pub fn relocate(file: &mut [u8], address: u64, bias: u64, [entry_hook, exit_hook]: [u64; 2]) -> Option<()> {
+    let header = Header { bias, entry_hook, exit_hook, ..*Plan::read(file)?.header };
+    let distance = address.wrapping_sub(bias) as u32;
+    let (stubs, tables) = file.split_at_mut_checked(header.fixups.offset as usize)?;
+    for offset in tables.get(..header.fixups.bytes as usize)?.as_chunks().0 {
+        let field = stubs.get_mut(u32::from_le_bytes(*offset) as usize..)?.first_chunk_mut()?;
+        *field = u32::from_le_bytes(*field).wrapping_sub(distance).to_le_bytes();
+    }
+    for offset in header.section_addresses {
+        let field = stubs.get_mut(offset as usize..)?.first_chunk_mut()?;
+        *field = u64::from_le_bytes(*field).wrapping_add(address).to_le_bytes();
+    }
+    file[..size_of::<Header>()].copy_from_slice(Plain::as_bytes(&[header]));
+    Some(())
 }
 
 /// A module that a process has loaded, and would patch.
@@ -255,6 +285,7 @@ pub enum Failure {
     CannotRestore = 6,
     TooManyModules = 7,
     NoAnswer = 8,
+    TooManyMuted = 9,
 }
 
 impl Failure {
@@ -269,6 +300,7 @@ impl Failure {
             CannotRestore,
             TooManyModules,
             NoAnswer,
+            TooManyMuted,
         ];
         Some((all.into_iter().find(|&failure| failure as u64 == entry.word(1))?, entry.word(2)))
     }

@@ -4,6 +4,7 @@ mod control_flow;
 mod left_out;
 mod real_programs;
 mod restoring;
+mod stored;
 mod unharmed;
 mod with_other_features;
 

@@ -108,6 +108,7 @@ impl Rings {
             started.into_iter().fold(1, u32::saturating_add).saturating_sub(status.programs);
         status.paused = header.gate.load(Relaxed) & gate::PAUSED != 0;
         status.fault_handlers = fault_handlers(self.region().log());
+        crate::instrument::plan::failures::report(self.region().log(), status);
         let lost_layouts = if self.region().has_lost_layouts() { Trouble::LogFull as u32 } else { 0 };
         let reported = header.trouble() | lost_layouts;
         let troubles =

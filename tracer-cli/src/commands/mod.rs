@@ -12,6 +12,7 @@ mod info;
 mod inspect;
 mod man_pages;
 mod output;
+mod plan;
 mod profile;
 mod reading;
 mod record;
@@ -60,6 +61,7 @@ enum Command {
     Import(import::Arguments),
     Snapshot(snapshot::Arguments),
     Attach(attach::Arguments),
+    Plan(plan::Arguments),
     Cc(cc::Arguments),
     Stackmap(stackmap::Arguments),
     Inspect(inspect::Arguments),
@@ -90,6 +92,7 @@ pub fn main() -> i32 {
         Command::Import(arguments) => done(arguments.run()),
         Command::Snapshot(arguments) => done(arguments.run()),
         Command::Attach(arguments) => done(arguments.run()),
+        Command::Plan(arguments) => done(arguments.run()),
         Command::Cc(arguments) => arguments.run(),
         Command::Stackmap(arguments) => done(arguments.run()),
         Command::Inspect(arguments) => done(arguments.run()),

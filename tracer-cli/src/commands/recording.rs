@@ -1,7 +1,7 @@
 //! What `record`, `flamegraph` and `profile` share: the options for running a program, and the run.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -45,6 +45,9 @@ pub struct Recording {
     /// Also pass each call on to LTTng, as lttng_ust_cyg_profile events in the sessions that are running
     #[arg(long, conflicts_with_all = ["patch", "library_calls"])]
     lttng: bool,
+    /// Start from a plan that `tracer-cli plan` has stored: patch what it patches, and leave out what it leaves out
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["lttng", "no_patch"])]
+    plan: Option<PathBuf>,
     /// Print no summary
     #[arg(short, long)]
     pub quiet: bool,
@@ -80,6 +83,9 @@ impl Recording {
             "--flight stores nothing until the end, so --sync and --pipe would have nothing to pass on; add --trigger, or leave out --flight"
         );
         ensure!(self.sync.is_none_or(|ns| ns >= 1_000_000), "--sync takes an interval of 1ms or more");
+        if self.plan.is_some() {
+            os::require_linux("--plan")?;
+        }
         if self.jit {
             os::require_linux("--jit")?;
         }
@@ -99,6 +105,7 @@ impl Recording {
             rules: Default::default(),
             muting: self.throttling.muting(),
             patches: self.patching.wanted(),
+            plan: self.plan,
             quiet: self.quiet,
         })
     }

@@ -18,6 +18,7 @@ The library reads these variables:
   TRACER_OUTPUT=TRACE      where to write; /dev/null is nowhere [default: tracer.data]
   TRACER_BUFFER=SIZE       how much to keep before the oldest events are overwritten [default: 256M]
   TRACER_PAUSED=1          record nothing until `tracer-cli attach`
+  TRACER_PLAN=FILE         patch and leave out what `tracer-cli plan` has stored
   TRACER_JIT=1             name JIT code, as `record --jit` does
   TRACER_CRASH=1           on a fatal signal, write the whole stack to stderr and the trace
   TRACER_CLOCK=monotonic   do not use the CPU's counter")]

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tracer_rt::region::gate;
 use tracer_rt::settings::{
-    self, BUFFER_VARIABLE, CRASH_VARIABLE, JIT_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, RUN_VARIABLE,
+    self, BUFFER_VARIABLE, CRASH_VARIABLE, JIT_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, PLAN_VARIABLE,
+    RUN_VARIABLE,
 };
 
 pub use crate::collect::Condition;
@@ -23,6 +24,7 @@ use crate::instrument::muting::Muter;
 use crate::instrument::patcher::Patcher;
 use crate::instrument::plan::selection::Wanted;
 use crate::instrument::plan::service::Planner;
+use crate::instrument::plan::stored;
 use crate::instrument::throttle::Policy;
 use crate::kernel::{Observer, ObserverConfig, Tracee};
 use crate::os::{self, NotStarted, Outcome, Program, Signals};
@@ -55,6 +57,8 @@ pub struct Options {
     pub rules: Rules,
     pub muting: Muting,
     pub patches: Wanted,
+    /// A stored plan for the program to apply.
+    pub plan: Option<PathBuf>,
     /// Whether to say nothing but warnings.
     pub quiet: bool,
 }
@@ -94,6 +98,8 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
         .then(|| Observer::new(&observer_config, tracee, &options.search))
         .transpose()?;
     let planner = Planner::new(&options.patches, &options.search, &executable)?;
+    let planned = options.plan.as_deref().map(stored::read_choices).transpose()?.unwrap_or_default();
+    let plan = options.plan.as_deref().map(std::path::absolute).transpose()?;
     let (path, rings, writer) = create_trace(&options)?;
     let _watch = crate::open::watch_processes(&path, &mut options.search);
     let planner = planner.map(|planner| planner.serve(rings.region(), &options.search)).transpose()?;
@@ -102,6 +108,7 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     let (throttle, muter) = (options.throttle(), options.muter(&rings, &executable));
     let mut so_far = Trace::new();
     so_far.selection = options.rules.to_record();
+    so_far.status.choices = planned;
     let only_at_the_end = options.triggers.is_empty();
     let mode = match options.flight {
         None => Mode::Everything { drops: options.drops },
@@ -120,6 +127,7 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
         (RUN_VARIABLE, Some(format!("{token:032x}").into())),
         (BUFFER_VARIABLE, None),
         (PAUSED_VARIABLE, None),
+        (PLAN_VARIABLE, plan.map(Into::into)),
     ];
     variables.extend(options.crash_trace.then(|| (CRASH_VARIABLE, Some("1".into()))));
     variables.extend(options.jit.then(|| (JIT_VARIABLE, Some("1".into()))));
@@ -143,10 +151,7 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     rings.update(&mut collector.status);
     crate::collect::untraced::warn(rings.region().log(), Some(&executable), &mut collector.status);
     if let Some(report) = planner.map(|mut planner| planner.finish()) {
-        report.remarks.iter().filter(|_| !options.quiet).for_each(|remark| say(remark));
-        report.warnings.into_iter().for_each(|warning| collector.status.warn(warning));
-        collector.status.unpatched = report.unpatched;
-        collector.status.untimed_imports = report.untimed_imports.into_iter().collect();
+        report.store(&mut collector.status).iter().filter(|_| !options.quiet).for_each(|remark| say(remark));
     }
     collector.status.outcome = Some(outcome);
     collector.finish(&path);

@@ -1,6 +1,7 @@
 //! What a trace is made of. The order of variants and fields is the format: a new variant goes at the end of its
 //! enum, and a new field is [tagged](super::tagged).
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -306,6 +307,9 @@ pub struct Status {
     /// Whether context switches were recorded, so that a thread without waits was on a CPU throughout.
     #[serde(skip)]
     pub has_switches: bool,
+    /// What was patched, for `plan` to store.
+    #[serde(skip)]
+    pub choices: Vec<Choices>,
 }
 
 impl Status {
@@ -395,4 +399,23 @@ pub struct Throttled {
     pub function: FunctionId,
     /// Of the calls that it was judged by. A copy of the rings alone does not have it.
     pub mean_ns: Option<u64>,
+}
+
+/// What to trace in one module. Functions are given by address, with the name that finds them in another build.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Choices {
+    pub module: Module,
+    pub all_functions: bool,
+    pub library_calls: bool,
+    /// Those that patterns have matched.
+    pub functions: BTreeMap<u64, String>,
+    /// Those that were throttled or hidden.
+    pub muted: BTreeMap<u64, String>,
+}
+
+impl Choices {
+    pub fn is_for(&self, module: &Module) -> bool {
+        self.module.build_id == module.build_id
+            && (!module.build_id.is_empty() || self.module.path == module.path)
+    }
 }

@@ -45,6 +45,7 @@ tagged_fields! {
     42: Record::Status(status) => status.budget.after,
     43: Record::Status(status) => status.budget.dropped,
     44: Record::Status(status) => status.budget.event_ps,
+    50: Record::Status(status) => status.choices,
 }
 
 fn append_field<T>(tag: u32, value: &T, head: &mut Vec<u8>) -> postcard::Result<()>

@@ -67,6 +67,18 @@ pub struct Status {
     pub size: u64,
     pub modified_ns: u64,
     owner: u32,
+    mode: u16,
+}
+
+impl Status {
+    pub fn is_regular_file(&self) -> bool {
+        self.mode & 0o170000 == 0o100000
+    }
+
+    /// With an access control list, the group's bits stand for all that it grants.
+    pub fn others_can_write(&self) -> bool {
+        self.mode & 0o022 != 0
+    }
 }
 
 impl File {
@@ -92,6 +104,14 @@ impl File {
     pub fn read(&self, buffer: &mut [u8]) -> Result<usize> {
         // SAFETY: the buffer has that length.
         unsafe { raw!(READ, self.0, buffer.as_mut_ptr(), buffer.len()) }
+    }
+
+    /// Stops early at the end of the file.
+    pub fn read_all(&self, mut buffer: &mut [u8]) -> Result<()> {
+        while let len @ 1.. = self.read(buffer)? {
+            buffer = &mut buffer[len..];
+        }
+        Ok(())
     }
 
     /// The kernel checks that the memory is readable.
@@ -194,7 +214,8 @@ fn statx(folder: isize, path: &CStr, flags: usize) -> Result<Status> {
     // SAFETY: a C string, and 256 bytes for a `struct statx`.
     unsafe { raw!(STATX, folder, path.as_ptr(), flags, 0x7ff, words.as_mut_ptr()) }?;
     let modified_ns = words[14].wrapping_mul(1_000_000_000).wrapping_add(words[15] & 0xffff_ffff);
-    Ok(Status { inode: words[4], size: words[5], modified_ns, owner: (words[2] >> 32) as u32 })
+    let (owner, mode) = ((words[2] >> 32) as u32, (words[3] >> 32) as u16);
+    Ok(Status { inode: words[4], size: words[5], modified_ns, owner, mode })
 }
 
 pub fn status(path: &CStr) -> Result<Status> {
@@ -256,12 +277,19 @@ pub fn map_again(address: usize, len: usize) -> Option<usize> {
     unsafe { raw!(MREMAP, address, 0, len, may_move) }.ok()
 }
 
-/// Maps zeroed memory at `address`, if nothing is there.
+/// Maps zeroed memory to be read and run at `address`, if nothing is there.
 pub fn allocate_at(address: usize, len: usize) -> bool {
+    allocate_with(address, len, READABLE | EXECUTABLE) == Ok(true)
+}
+
+/// Maps zeroed memory at `address`. Returns false if something else is there.
+pub fn allocate_with(address: usize, len: usize, protection: usize) -> Result<bool> {
     // SAFETY: the address is only a hint.
-    let placed = unsafe { raw!(MMAP, address, len, 5, 0x22, -1isize, 0) };
-    placed.iter().filter(|&&placed| placed != address).for_each(|&placed| free(placed as *mut u8, len));
-    placed == Ok(address)
+    let placed = unsafe { raw!(MMAP, address, len, protection, 0x22, -1isize, 0) }?;
+    if placed != address {
+        free(placed as *mut u8, len);
+    }
+    Ok(placed == address)
 }
 
 pub const READABLE: usize = 1;

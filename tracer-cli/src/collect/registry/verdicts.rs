@@ -24,6 +24,8 @@ pub struct Verdicts {
     /// The functions that the ring file's log has as muted, by module path and offset. A copy that
     /// `tracer_snapshot` has made has that log, and no records.
     logged: FxHashSet<(Vec<u8>, u64)>,
+    /// Those that a stored plan has as muted, by build id and offset. Processes only log them as they start.
+    planned: FxHashSet<(Vec<u8>, u64)>,
     /// By function: whether it is muted from its first call on.
     pub starts_muted: Vec<bool>,
     /// The functions that were muted later, in that order.
@@ -40,7 +42,11 @@ impl Verdicts {
         let entries: FxHashSet<_> = log.all(Kind::Muted).map(|it| (it.word(0) as u32, it.word(1))).collect();
         let place = |(file, offset)| Some((Module::from_log(log, file)?.0.path, offset));
         let logged: FxHashSet<_> = entries.into_iter().filter_map(place).collect();
-        if rules.keeps_all() && trace.throttled.is_empty() && logged.is_empty() && throttle.is_none() {
+        let planned: FxHashSet<_> = (trace.status.choices.iter())
+            .flat_map(|it| it.muted.keys().map(|&offset| (it.module.build_id.clone(), offset)))
+            .collect();
+        let has_muted = !trace.throttled.is_empty() || !logged.is_empty() || !planned.is_empty();
+        if rules.keeps_all() && !has_muted && throttle.is_none() {
             return None;
         }
         let mut known = Trace::new();
@@ -56,13 +62,14 @@ impl Verdicts {
             throttle,
             budget,
             logged: FxHashSet::default(),
+            planned: FxHashSet::default(),
             starts_muted,
             muted,
             settled,
         };
         // The log only counts for functions that are new, as the trace's own records cover the others.
         verdicts.judge_new_functions(&mut Vec::new());
-        verdicts.logged = logged;
+        (verdicts.logged, verdicts.planned) = (logged, planned);
         Some(verdicts)
     }
 
@@ -102,6 +109,7 @@ impl Verdicts {
             let is_logged = match (function.place, self.known.module_of(function)) {
                 (Place::Module { offset, .. }, Some(module)) => {
                     self.logged.contains(&(module.path.clone(), offset))
+                        || self.planned.contains(&(module.build_id.clone(), offset))
                 }
                 _ => false,
             };

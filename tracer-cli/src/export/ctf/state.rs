@@ -72,7 +72,7 @@ pub fn write(query: &Query, functions: &[FunctionId], folder: &Path, home: &Path
 fn warnings(query: &Query) -> Vec<String> {
     let mut status = query.status_of_copy("export");
     // These become warnings, which an import reads back.
-    (status.unpatched, status.untimed_imports) = Default::default();
+    (status.unpatched, status.untimed_imports, status.choices) = Default::default();
     for omission in omissions::of(query.trace).into_iter().chain(caveats::of_untimed_calls(query.trace)) {
         status.warn(omission);
     }

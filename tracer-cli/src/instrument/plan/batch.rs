@@ -47,7 +47,7 @@ pub fn plan(
         let mut refusal = body.as_ref().err().copied();
         if let Some(placement) = body.as_ref().ok().and_then(|_| placements.next()) {
             if selection.library_calls {
-                placement.trace_library_calls();
+                placement.trace_library_calls(&selection.left_out);
             }
             output.add_function(code, placement);
             refusal = (!placement.is_traced).then_some(Refusal::NoRoom);

@@ -8,9 +8,11 @@
 mod batch;
 mod body;
 mod cache;
+pub mod choices;
 mod code;
 mod coverage;
 mod debug_object;
+pub mod failures;
 mod instruction;
 mod outcomes;
 mod output;
@@ -19,6 +21,7 @@ mod refusal;
 pub mod selection;
 pub mod service;
 mod space;
+pub mod stored;
 mod survey;
 mod x86_64;
 

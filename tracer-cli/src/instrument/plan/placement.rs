@@ -7,6 +7,7 @@
 //!
 //! The search tries the cheapest windows first, and takes back what does not work out.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
@@ -154,12 +155,13 @@ impl<'a> Placement<'a> {
     }
 
     /// Makes events of the calls of other modules. One whose return cannot be seen becomes an instant.
-    pub fn trace_library_calls(&mut self) {
+    pub fn trace_library_calls(&mut self, left_out: &BTreeSet<u64>) {
         let body = self.body;
         for (node, instruction) in body.nodes.iter().map(|node| node.instruction).enumerate() {
             let Some((slot, import)) = self.code.import_used_by(&instruction) else { continue };
             let is_tail_call = body.nodes[node].exit == Exit::Always;
-            if import == Import::Hook || !(instruction.is_call() || is_tail_call) {
+            if import == Import::Hook || left_out.contains(&slot) || !(instruction.is_call() || is_tail_call)
+            {
                 continue;
             }
             if is_tail_call && !self.place_exit(node, SearchLevel::Vacated) {

@@ -24,6 +24,8 @@ pub struct Selection {
     /// The addresses of the functions that patterns match.
     pub functions: BTreeSet<u64>,
     pub library_calls: bool,
+    /// Functions, and slots of imported ones, that are not traced after all.
+    pub left_out: BTreeSet<u64>,
 }
 
 /// A function that a pattern matches.
@@ -40,7 +42,7 @@ impl Selection {
     }
 
     pub fn has(&self, function: u64) -> bool {
-        self.all_functions || self.functions.contains(&function)
+        (self.all_functions || self.functions.contains(&function)) && !self.left_out.contains(&function)
     }
 
     pub fn has_functions(&self) -> bool {
@@ -74,8 +76,8 @@ impl Wanted {
     pub fn select(&mut self, module: &Module, binary: &Binary, is_program: bool) -> (Selection, Vec<Match>) {
         let mut selection = Selection {
             all_functions: self.program && is_program,
-            functions: BTreeSet::new(),
             library_calls: self.library_calls && is_program,
+            ..Selection::default()
         };
         if self.patterns.is_empty() {
             return (selection, Vec::new());

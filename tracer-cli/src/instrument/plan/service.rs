@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use anyhow::{Result, anyhow, ensure};
 use rustc_hash::FxHashSet;
 use tracer_rt::log::Kind;
-use tracer_rt::plan::{Failure, Header, Request};
+use tracer_rt::plan::{Header, Request};
 use tracer_rt::region::Region;
 
 use super::ModuleRefusal;
@@ -18,7 +18,7 @@ use super::selection::Wanted;
 use crate::binary::{self, Binary, Image, Search};
 use crate::os::System;
 use crate::text::{count, counted, printable};
-use crate::trace::Module;
+use crate::trace::{Choices, Module, Status};
 
 /// The thread is woken for each request and at the end, so this is only a precaution.
 const WAIT_NS: u64 = 1_000_000_000;
@@ -30,9 +30,21 @@ const NAMED_MODULES: usize = 5;
 pub struct Report {
     pub remarks: Vec<String>,
     pub warnings: BTreeSet<String>,
-    /// These two are for the trace's status, which has fields of the same names.
+    /// These are for the trace's status, which has fields of the same names.
     pub unpatched: Vec<String>,
     pub untimed_imports: BTreeSet<(String, u64)>,
+    pub choices: Vec<Choices>,
+}
+
+impl Report {
+    /// Returns the remarks, which are not kept.
+    pub fn store(self, status: &mut Status) -> Vec<String> {
+        self.warnings.into_iter().for_each(|warning| status.warn(warning));
+        status.unpatched.extend(self.unpatched);
+        status.untimed_imports.extend(self.untimed_imports);
+        status.choices.extend(self.choices);
+        self.remarks
+    }
 }
 
 pub struct Planner {
@@ -144,6 +156,9 @@ impl Planner {
             .untimed_imports
             .extend(notes.untimed_slots.iter().map(|&slot| (module.display_path(), slot)));
         self.plans.insert(module.display_path(), header);
+        if !self.report.choices.iter().any(|choices| choices.is_for(module)) {
+            self.report.choices.push(super::choices::of_selection(module, image, &selection));
+        }
         Ok((header.functions.bytes > 0).then_some(path))
     }
 
@@ -152,12 +167,6 @@ impl Planner {
     }
 
     fn into_report(mut self, region: &Region) -> Report {
-        for entry in region.log().all(Kind::PlanFailure) {
-            let module = Module::from_log(region.log(), Request::decode(&entry).file);
-            if let (Some((module, _)), Some((failure, number))) = (module, Failure::decode(&entry)) {
-                self.report.warnings.insert(explain(&module.file_name(), failure, number));
-            }
-        }
         if !self.answered.is_empty() {
             self.report.warnings.extend(self.outcomes.warnings(&self.wanted.patterns, &self.search));
         }
@@ -236,36 +245,4 @@ fn summarize(plans: &BTreeMap<String, Header>, restored: u32, report: &mut Repor
             .remarks
             .push(format!("put back the original code of {}", counted(restored.into(), "muted function")));
     }
-}
-
-fn explain(module: &str, failure: Failure, number: u64) -> String {
-    let error = std::io::Error::from_raw_os_error(number as i32);
-    let why = match failure {
-        Failure::CannotOpen => format!("it could not map the plan: {error}"),
-        Failure::NoRoom => "there is no free address space near the module for its stubs".into(),
-        Failure::CannotWrite => {
-            format!(
-                "the system refuses to change code ({error}), as it does under MemoryDenyWriteExecute or SELinux"
-            )
-        }
-        Failure::MayBeRunning => {
-            "the module was linked without start files, or threads had begun, so its code may \
-                                  have been running already"
-                .into()
-        }
-        Failure::TooManyModules => "it has loaded too many modules".into(),
-        Failure::NoAnswer => "the plan did not come in time".into(),
-        Failure::CodeDiffers => {
-            let functions = counted(number, "function");
-            return format!(
-                "left out {functions} of {module}, whose code in memory is not the file's, as with a breakpoint or a probe"
-            );
-        }
-        Failure::CannotRestore => {
-            return format!(
-                "muted functions of {module} still paid for their patches, which could not be removed: {error}"
-            );
-        }
-    };
-    format!("{module} is not patched in some process: {why}")
 }

@@ -117,3 +117,12 @@ pub fn release_pages(mapping: &memmap2::MmapRaw) {
     // SAFETY: on a shared file mapping this changes no contents.
     let _ = unsafe { mapping.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
 }
+
+/// Takes away what the umask has left of other users' right to write to a file.
+pub fn forbid_others_to_write(path: &Path) {
+    use std::os::unix::fs::PermissionsExt;
+    if let Some(status) = path.metadata().ok().filter(|status| status.is_file()) {
+        let _ =
+            std::fs::set_permissions(path, PermissionsExt::from_mode(status.permissions().mode() & !0o022));
+    }
+}

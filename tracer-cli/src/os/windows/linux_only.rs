@@ -95,3 +95,5 @@ pub fn command_line(_: u32) -> Vec<String> {
 pub fn is_running(_: u32) -> bool {
     false
 }
+
+pub fn forbid_others_to_write(_: &Path) {}

@@ -1,6 +1,11 @@
 //! Stands in for patching on a CPU that has no planner.
 
-pub fn patch_at_start() {}
+pub fn patch_at_start() {
+    let variable = tracer_rt::settings::PLAN_VARIABLE;
+    if super::environment::get(variable).is_some() {
+        crate::os::complain(format_args!("ignoring {variable}: plans only work on x86-64"));
+    }
+}
 
 pub fn patch_after_load() {}
 

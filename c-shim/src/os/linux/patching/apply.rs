@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use tracer_rt::plan::{Answer, Edit, Failure, Function, Header, Plan};
+use tracer_rt::plan::{self, Answer, Failure, Header, Plan};
 
 use super::table::Entry;
 use crate::cpu;
@@ -17,17 +17,27 @@ const SEARCH_STEP: usize = 4 << 20;
 /// Addresses below this stay unmapped, so that a null pointer with an offset still faults.
 const LOWEST: usize = 1 << 20;
 
-type Outcome<T> = Result<T, (Failure, u64)>;
+pub type Outcome<T> = Result<T, (Failure, u64)>;
+
+/// Where a plan comes from.
+pub enum Source<'a> {
+    Recorder(Answer<'a>),
+    Memory(&'a [u8]),
+}
 
 fn failed(failure: Failure) -> impl Fn(Errno) -> (Failure, u64) {
     move |errno| (failure, errno.number() as u64)
 }
 
-pub fn apply(entry: &Entry, module: &Module, answer: &Answer) -> Outcome<()> {
-    let mapping = map_near(entry.addresses(), &open(answer).map_err(failed(Failure::CannotOpen))?)?;
+pub fn apply(entry: &Entry, module: &Module, source: Source) -> Outcome<()> {
+    let mapping = match source {
+        Source::Recorder(answer) => map_file(entry, &open(&answer).map_err(failed(Failure::CannotOpen))?),
+        Source::Memory(plan) => map_copy(entry, plan),
+    }?;
     // SAFETY: the mapping that has just been made, which nothing else knows of.
     let file = unsafe { core::slice::from_raw_parts_mut(mapping.start as *mut u8, mapping.len()) };
-    let prepared = match prepare(file, module.bias) {
+    let hooks = [cpu::stub_entry as *const () as u64, cpu::stub_exit as *const () as u64];
+    let prepared = match plan::relocate(file, mapping.start as u64, module.bias as u64, hooks) {
         // SAFETY: nothing writes to the mapping after this.
         Some(()) => unsafe { sys::protect(mapping.clone(), sys::READABLE | sys::EXECUTABLE) },
         None => Err(sys::EINVAL),
@@ -40,19 +50,22 @@ pub fn apply(entry: &Entry, module: &Module, answer: &Answer) -> Outcome<()> {
     let Some(plan) = entry.plan() else { return Ok(()) };
     let object = plan.header.debug_object;
     entry.debug_object.register(mapping.start + object.offset as usize, object.bytes as usize);
+    match with_writable_code(module, || edit_all(&plan, module, mapping.start))? {
+        0 => Ok(()),
+        differing => Err((Failure::CodeDiffers, differing)),
+    }
+}
 
+pub fn with_writable_code<T>(module: &Module, edit: impl FnOnce() -> T) -> Outcome<T> {
     // The pages stay executable throughout, so a failure to take the right to write away again does no harm.
     let protect_code = |extra| {
         // SAFETY: no segment gets fewer rights than its header asks for.
         let protect = |code: Code| unsafe { sys::protect(code.pages, code.protection | extra) };
         module.code_segments().try_for_each(protect)
     };
-    let written = protect_code(sys::WRITABLE).map(|()| edit_all(&plan, module, mapping.start));
+    let written = protect_code(sys::WRITABLE).map(|()| edit());
     let _ = protect_code(0);
-    match written.map_err(failed(Failure::CannotWrite))? {
-        0 => Ok(()),
-        differing => Err((Failure::CodeDiffers, differing)),
-    }
+    written.map_err(failed(Failure::CannotWrite))
 }
 
 #[inline(never)]
@@ -62,20 +75,42 @@ fn open(answer: &Answer) -> sys::Result<File> {
     File::open(path.c_str(), sys::READ)
 }
 
-/// Below the module is best. Above a program is its heap, so there the search starts as far away as it can.
-fn map_near(module: Range<usize>, file: &File) -> Outcome<Range<usize>> {
+fn alignment_in(header: &[u8]) -> usize {
+    let field = header.get(core::mem::offset_of!(Header, alignment)..).and_then(<[u8]>::first_chunk);
+    u32::from_le_bytes(field.copied().unwrap_or_default()) as usize
+}
+
+fn map_file(entry: &Entry, file: &File) -> Outcome<Range<usize>> {
     let mut header = [0; size_of::<Header>()];
     let len = file.read(&mut header).and_then(|_| file.status()).map_err(failed(Failure::CannotOpen))?.size
         as usize;
-    let alignment =
-        header[core::mem::offset_of!(Header, alignment)..].first_chunk().copied().unwrap_or_default();
-    let alignment = (u32::from_le_bytes(alignment) as usize).next_power_of_two();
+    map_near(entry.addresses(), len, alignment_in(&header), |address| file.map_private_at(address, len))
+}
+
+fn map_copy(entry: &Entry, plan: &[u8]) -> Outcome<Range<usize>> {
+    let place = |address| sys::allocate_with(address, plan.len(), sys::READABLE | sys::WRITABLE);
+    let mapping = map_near(entry.addresses(), plan.len(), alignment_in(plan), place)?;
+    // SAFETY: new memory of that length.
+    unsafe { (mapping.start as *mut u8).copy_from_nonoverlapping(plan.as_ptr(), plan.len()) };
+    Ok(mapping)
+}
+
+/// Offers addresses to `place`, which returns false if something else is there.
+///
+/// Below the module is best. Above a program is its heap, so there the search starts as far away as it can.
+pub fn map_near(
+    module: Range<usize>,
+    len: usize,
+    alignment: usize,
+    place: impl Fn(usize) -> sys::Result<bool>,
+) -> Outcome<Range<usize>> {
+    let alignment = alignment.next_power_of_two();
     let step = alignment.max(SEARCH_STEP);
     let below = module.end.saturating_sub(REACH).max(LOWEST)..module.start;
     for area in [below, module.end..module.start + REACH] {
         let highest = area.end.saturating_sub(len) & !(alignment - 1);
         for address in (area.start..=highest).rev().step_by(step) {
-            if file.map_private_at(address, len).map_err(failed(Failure::CannotOpen))? {
+            if place(address).map_err(failed(Failure::CannotOpen))? {
                 return Ok(address..address + len);
             }
         }
@@ -83,30 +118,9 @@ fn map_near(module: Range<usize>, file: &File) -> Outcome<Range<usize>> {
     Err((Failure::NoRoom, 0))
 }
 
-/// Fills in the header, and corrects all that depends on where the plan is.
-fn prepare(file: &mut [u8], bias: usize) -> Option<()> {
-    let (address, mut header) = (file.as_ptr().addr(), *Plan::read(file)?.header);
-    let distance = address.wrapping_sub(bias) as u32;
-    let (stubs, tables) = file.split_at_mut_checked(header.fixups.offset as usize)?;
-    for offset in tables.get(..header.fixups.bytes as usize)?.as_chunks().0 {
-        let field = stubs.get_mut(u32::from_le_bytes(*offset) as usize..)?.first_chunk_mut()?;
-        *field = u32::from_le_bytes(*field).wrapping_sub(distance).to_le_bytes();
-    }
-    for offset in header.section_addresses {
-        let field = stubs.get_mut(offset as usize..)?.first_chunk_mut()?;
-        *field = u64::from_le_bytes(*field).wrapping_add(address as u64).to_le_bytes();
-    }
-    header.bias = bias as u64;
-    header.entry_hook = cpu::stub_entry as *const () as u64;
-    header.exit_hook = cpu::stub_exit as *const () as u64;
-    // SAFETY: `Plan::read` has found a header there.
-    unsafe { file.as_mut_ptr().cast::<Header>().write(header) };
-    Some(())
-}
-
-/// The module's code at an edit, unless that lies outside its segments.
-pub fn code_at<'a>(module: &'a Module, edit: &Edit, len: usize) -> Option<&'a [u8]> {
-    let start = module.bias.wrapping_add(edit.address as usize);
+/// The module's code at one of its own addresses, unless that lies outside its segments.
+pub fn code_at(module: &Module, address: u32, len: usize) -> Option<&[u8]> {
+    let start = module.bias.wrapping_add(address as usize);
     let is_code =
         module.code_segments().any(|code| code.pages.start <= start && start + len <= code.pages.end);
     is_code.then(|| module.loaded_bytes(start, len)).flatten()
@@ -114,19 +128,9 @@ pub fn code_at<'a>(module: &'a Module, edit: &Edit, len: usize) -> Option<&'a [u
 
 /// Returns how many functions were left alone, as when one has a debugger's breakpoint in it.
 fn edit_all(plan: &Plan, module: &Module, plan_address: usize) -> u64 {
-    let is_as_planned = |function: &Function| {
-        plan.edits_of(function).iter().all(|edit| {
-            plan.original(edit)
-                .is_some_and(|original| code_at(module, edit, original.len()) == Some(original))
-        })
-    };
-    // A borrower writes into its lender's code. So it is only patched if all are, and then all have been checked first.
-    let (is_all_as_planned, mut differing) = (plan.functions.iter().all(is_as_planned), 0);
-    for function in plan.functions {
-        if !is_all_as_planned && (function.is_borrower != 0 || !is_as_planned(function)) {
-            differing += 1;
-            continue;
-        }
+    let mut differing = plan.functions.len() as u64;
+    for function in plan.applicable(|address, bytes| code_at(module, address, bytes.len()) == Some(bytes)) {
+        differing -= 1;
         for edit in plan.edits_of(function) {
             let bytes = edit.relocated(plan_address.wrapping_sub(module.bias) as u32);
             let address = module.bias.wrapping_add(edit.address as usize) as *mut u8;

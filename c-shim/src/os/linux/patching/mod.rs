@@ -1,4 +1,4 @@
-//! Patches the modules of this process, by the plans that the recorder makes.
+//! Patches the modules of this process, by the plans that the recorder makes or that a file has stored.
 //!
 //! A module is only patched while no thread can be in the middle of its instructions: when the process starts, or when
 //! `dlopen` has loaded it and its constructors have yet to run.
@@ -6,6 +6,7 @@
 mod apply;
 mod debugger;
 mod restore;
+mod stored;
 mod table;
 mod unwinding;
 
@@ -32,7 +33,7 @@ enum Occasion {
 }
 
 fn region() -> Option<&'static Region> {
-    process::region().filter(|region| region.header().planning.is_on())
+    process::region().filter(|region| region.header().planning.is_on() || stored::get().is_some())
 }
 
 fn report(region: &Region, request: Request, failure: Failure, number: u64) {
@@ -41,6 +42,7 @@ fn report(region: &Region, request: Request, failure: Failure, number: u64) {
 }
 
 pub fn patch_at_start() {
+    process::region().map(stored::load);
     patch_new_modules(Occasion::Start);
 }
 
@@ -61,16 +63,21 @@ fn patch_new_modules(occasion: Occasion) {
     find_module(|_| {
         table::remove_unloaded();
         let mut is_unanswered = false;
-        each_new_module(region, |_, request| {
-            region.intern(&System, Kind::PlanRequest, &[&request.encode()]);
-            is_unanswered |= Answer::to(request, region.log()).is_none();
+        let has_recorder = region.header().planning.is_on();
+        each_new_module(region, |module, request| {
+            if has_recorder && stored::build_of(module).is_none() {
+                region.intern(&System, Kind::PlanRequest, &[&request.encode()]);
+                is_unanswered |= Answer::to(request, region.log()).is_none();
+            }
         });
         if is_unanswered {
             region.header().planning.ask_within(&System, PATIENCE_NS);
         }
         each_new_module(region, |module, request| {
             let result = table::add(module, request).ok_or((Failure::TooManyModules, 0));
-            if let Err((failure, number)) = result.and_then(|entry| patch(region, entry, module, occasion)) {
+            if let Err((failure, number)) =
+                result.and_then(|entry| patch(region, entry, module, occasion, has_recorder))
+            {
                 report(region, request, failure, number);
             }
         });
@@ -109,20 +116,36 @@ fn each_new_module(region: &Region, mut action: impl FnMut(&Module, Request)) {
     });
 }
 
-fn patch(region: &Region, entry: &Entry, module: &Module, occasion: Occasion) -> Result<(), (Failure, u64)> {
+fn patch(
+    region: &Region,
+    entry: &Entry,
+    module: &Module,
+    occasion: Occasion,
+    has_recorder: bool,
+) -> apply::Outcome<()> {
+    if let Some(build) = stored::build_of(module) {
+        check_at_rest(module, occasion)?;
+        return stored::apply(region, entry, module, build);
+    }
+    stored::report_if_stale(region, entry.request().file);
+    if !has_recorder {
+        return Ok(());
+    }
     let answer = Answer::to(entry.request(), region.log()).ok_or((Failure::NoAnswer, 0))?;
     if answer.path().next().is_none() {
         return Ok(());
     }
+    check_at_rest(module, occasion)?;
+    apply::apply(entry, module, apply::Source::Recorder(answer))
+}
+
+fn check_at_rest(module: &Module, occasion: Occasion) -> apply::Outcome<()> {
     // A module that does not announce itself may have been loaded long ago.
     let is_at_rest = match occasion {
         Occasion::Start => is_single_threaded(),
         Occasion::Load => module.imports(c"__gmon_start__"),
     };
-    if !is_at_rest {
-        return Err((Failure::MayBeRunning, 0));
-    }
-    apply::apply(entry, module, &answer)
+    if is_at_rest { Ok(()) } else { Err((Failure::MayBeRunning, 0)) }
 }
 
 /// Without `/proc` there is no telling, and hardly any program has threads this early.

@@ -83,7 +83,7 @@ impl Restorer<'_> {
             let (addresses, expected) = (self.addresses_of(edit), edit.relocated(distance));
             pages.start <= addresses.start
                 && addresses.end <= pages.end
-                && code_at(self.module, edit, addresses.len()) == expected.get(..addresses.len())
+                && code_at(self.module, edit.address, addresses.len()) == expected.get(..addresses.len())
         };
         let muted = self.region.log().all(Kind::Muted).filter(move |muted| muted.word(0) == file);
         muted.filter_map(|muted| self.plan.function_at(muted.word(1))).filter(move |function| {
