@@ -42,7 +42,8 @@ pub static UNFORKED: Unforked = Unforked {
 };
 
 struct OnceRegion(UnsafeCell<Option<Region>>);
-// SAFETY: written once by the thread that wins `STATE`, and read only after it has released `STARTED`.
+// SAFETY: written once by the thread that wins `STATE`, and read only after it has released `STARTED`. An injected
+// shim writes it while no other thread runs.
 unsafe impl Sync for OnceRegion {}
 
 static REGION: OnceRegion = OnceRegion(UnsafeCell::new(None));
@@ -76,6 +77,14 @@ pub fn ensure_started() {
     if STATE.load(Acquire) == 0 {
         start();
     }
+    #[cfg(target_os = "linux")]
+    os::injected::claim_thread();
+}
+
+/// Keeps hooks and wrappers from starting a run, and closes the gate until one is joined.
+pub fn stay_idle() {
+    STATE.store(STARTED, Release);
+    gate::close_for_good();
 }
 
 #[cold]
@@ -86,15 +95,24 @@ fn start() {
     let _blocked = os::block_signals();
     os::prepare();
     let anchor = os::read_clocks();
-    let region = run::join_or_start_run();
+    let Some(region) = run::join_or_start_run() else { return stay_idle() };
+    let region = join(region, anchor, system_clock_is_asked_for);
+    #[cfg(target_os = "linux")]
+    {
+        os::patching::patch_at_start();
+        os::probing::after_patching();
+    }
+    gate::follow(region.header());
+}
+
+/// Becomes one of the run's programs. `anchor` is a reading of the clocks from before.
+pub fn join(region: Region, anchor: Reading, wants_system_clock: fn() -> bool) -> &'static Region {
     // SAFETY: see `OnceRegion`.
-    unsafe { *REGION.0.get() = region };
+    let region = unsafe { &*(*REGION.0.get()).insert(region) };
     STATE.store(STARTED, Release);
-    let Some(region) = self::region() else { return gate::close_for_good() };
 
     let header = region.header();
-    let choice =
-        || 1 + if !system_clock_is_asked_for() && os::counter_is_trusted() { 0 } else { gate::SYSTEM_CLOCK };
+    let choice = || 1 + if !wants_system_clock() && os::counter_is_trusted() { 0 } else { gate::SYSTEM_CLOCK };
     let _ = header.clock_choice.fetch_update(Relaxed, Relaxed, |chosen| (chosen == 0).then(choice));
     if region.uses_system_clock() {
         header.gate.fetch_or(gate::SYSTEM_CLOCK, Relaxed);
@@ -107,12 +125,7 @@ fn start() {
     rings_of(region, pid()).for_each(|(ring, owner)| _ = ring.end(owner));
     os::watch_process();
     os::scan_modules();
-    #[cfg(target_os = "linux")]
-    {
-        os::patching::patch_at_start();
-        os::probing::after_patching();
-    }
-    gate::follow(header);
+    region
 }
 
 fn system_clock_is_asked_for() -> bool {

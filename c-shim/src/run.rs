@@ -49,13 +49,15 @@ fn is_our_own_tool() -> bool {
 
 /// A failure is silent here: the run's count of programs shows it.
 fn join(trace: &Path, run_id: u64) -> Option<Region> {
-    let (file, mut bytes) = (directory::open_rings(trace, sys::READ_WRITE).ok()?, [0; 64]);
-    file.read(&mut bytes).ok()?;
-    let (preface, len) = (Preface::from_bytes(bytes), file.status().ok()?.size);
-    if preface.run_id != run_id {
-        return None;
-    }
-    os::map_region(&file, len, preface).ok()
+    let file = directory::open_rings(trace, sys::READ_WRITE).ok()?;
+    let preface = read_preface(&file).ok().filter(|preface| preface.run_id == run_id)?;
+    os::map_region(&file, file.status().ok()?.size, preface).ok()
+}
+
+pub fn read_preface(rings: &sys::File) -> sys::Result<Preface> {
+    let mut bytes = [0; 64];
+    rings.read(&mut bytes)?;
+    Ok(Preface::from_bytes(bytes))
 }
 
 fn start(output: &[u8]) -> Option<Region> {

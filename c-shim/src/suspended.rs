@@ -52,6 +52,19 @@ pub fn has_overflowed() -> bool {
     OVERFLOWED.load(Relaxed)
 }
 
+/// For an injected shim that lets go, while no thread is inside it.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub fn unmap_all() {
+    fn unmap<T>(place: &AtomicPtr<T>, count: usize) {
+        let memory = place.swap(null_mut(), Acquire);
+        if !memory.is_null() {
+            os::free(memory.cast(), count * size_of::<T>());
+        }
+    }
+    TABLES.iter().zip(TABLE_ENTRIES).for_each(|(table, entries)| unmap(table, entries));
+    BLOCKS.iter().for_each(|block| unmap(block, BLOCK_FRAMES));
+}
+
 /// Makes `place` point to `count` zeroed items that are never unmapped, unless it does. False if there is no room.
 fn allocate_once<T>(place: &AtomicPtr<T>, count: usize) -> bool {
     if place.load(Acquire).is_null() {

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use tracer_rt::lane::Lane;
 use tracer_rt::mark::Mark;
-use tracer_rt::pool::MAX_VOIDS;
+use tracer_rt::pool::{MAX_VOIDS, Owner};
 use tracer_rt::record::{ENTRY, EXIT, Position};
 use tracer_rt::region::{Region, Trouble};
 
@@ -54,6 +54,8 @@ pub struct Local {
     /// The addresses of the voided slots, or 0.
     pub holes: [AtomicU64; MAX_VOIDS],
     memory: AtomicPtr<ThreadMemory>,
+    /// In a shim that was injected, the run and the thread that all this belongs to.
+    pub key: AtomicU64,
 }
 
 /// The part of a thread's state that is too large or too intricate to share with signal handlers.
@@ -62,6 +64,8 @@ pub struct Writer {
     /// The process's salt when the lane was last told the layout.
     salt: u32,
     death_watch: os::DeathWatch,
+    /// Another thread has set it up, and has left what only the thread itself can do.
+    is_half_begun: bool,
     pub lane: Lane,
 }
 
@@ -83,6 +87,14 @@ impl Local {
     pub fn memory(&self) -> Option<&'static ThreadMemory> {
         // SAFETY: null, or a block, which is never unmapped.
         unsafe { self.memory.load(Relaxed).as_ref() }
+    }
+
+    /// Makes it that of a new thread. Its thread is stopped, or is the caller and has signals blocked.
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    pub fn clear(&self) {
+        // SAFETY: it is all atomics, for which zero is valid, and nothing else uses it meanwhile.
+        unsafe { core::ptr::from_ref(self).cast_mut().write_bytes(0, 1) };
+        self.guard.store(GUARD, Relaxed);
     }
 
     /// Has the next `entries` calls written with their whole addresses.
@@ -149,7 +161,7 @@ pub fn exclusively<T>(action: impl FnOnce(&'static Region, &mut Writer) -> T) ->
     // SAFETY: only this thread uses the block, no handler can run, and nothing here reaches a hook.
     let writer = unsafe { &mut *memory.writer.get() };
     if is_new {
-        begin(region, local, memory, &mut writer.lane);
+        begin(region, local, memory, &mut writer.lane, os::current_thread(), os::thread_name());
     } else {
         writer.lane.shadow.take_back(local.stack.depth());
         let position = Position(local.position.load(Relaxed));
@@ -161,7 +173,13 @@ pub fn exclusively<T>(action: impl FnOnce(&'static Region, &mut Writer) -> T) ->
             writer.lane.inherit(region, position, thread);
         }
     }
-    if local.generation.swap(generation, Relaxed) != generation {
+    let has_to_finish = core::mem::take(&mut writer.is_half_begun) || is_new;
+    if has_to_finish {
+        // SAFETY: only this thread uses the block, and no handler can run.
+        let alt_stack = os::begin_thread(unsafe { &mut *memory.system.get() });
+        writer.lane.write(region, &os::System, Mark::AltStack(alt_stack));
+    }
+    if local.generation.swap(generation, Relaxed) != generation || has_to_finish {
         writer.death_watch.begin(region);
     }
     let result = action(region, writer);
@@ -177,16 +195,36 @@ pub fn prepare(region: &Region, writer: &mut Writer) -> bool {
     writer.lane.prepare(region, &os::System, process::layout())
 }
 
-fn begin(region: &Region, local: &Local, memory: &'static ThreadMemory, lane: &mut Lane) {
+fn begin(region: &Region, local: &Local, memory: &'static ThreadMemory, lane: &mut Lane, thread: Owner, name: [u8; 16]) {
     local.memory.store(core::ptr::from_ref(memory).cast_mut(), Relaxed);
-    lane.adopt(region, os::current_thread(), os::thread_name());
+    lane.adopt(region, thread, name);
     // Where functions can be muted, each event has to be looked up first.
     if !region.header().patching.is_planned() {
         let clock = if region.uses_system_clock() { gate::SYSTEM_CLOCK } else { 0 };
         local.paused_gate.store(gate::PAUSED | clock, Relaxed);
     }
-    // SAFETY: the thread has only now been given the block, and no handler can run.
-    lane.shadow.apply(Mark::AltStack(os::begin_thread(unsafe { &mut *memory.system.get() })));
+}
+
+/// Starts the ring of a thread that is stopped, with the calls that it is in, outermost first.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub fn begin_stopped(
+    region: &Region,
+    local: &Local,
+    thread: Owner,
+    name: [u8; 16],
+    calls: impl Iterator<Item = tracer_rt::shadow::Frame>,
+) {
+    let Some(memory) = UNFORKED.blocks.take(thread) else { return region.header().report(Trouble::NoMemory) };
+    // SAFETY: the block is new, and its thread is stopped.
+    let writer = unsafe { &mut *memory.writer.get() };
+    begin(region, local, memory, &mut writer.lane, thread, name);
+    calls.for_each(|call| writer.lane.shadow.push(call));
+    writer.lane.begin_within_calls(region, &os::System, process::layout());
+    writer.is_half_begun = true;
+    // No process has this salt, so the thread's first hook takes the slow path.
+    writer.salt = UNFORKED.salt.load(SeqCst) ^ 1 << 31;
+    local.generation.store(process::generation(region), Relaxed);
+    local.update(region, writer);
 }
 
 /// Called when the thread begins to exit. It keeps its writer, since destructors can make calls until the very

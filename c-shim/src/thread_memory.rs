@@ -79,6 +79,17 @@ impl Blocks {
         self.count.store(0, Relaxed);
     }
 
+    /// For an injected shim that lets go, after which no thread's storage is believed.
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    pub fn unmap_all(&self) {
+        let mut next = self.newest.load(Acquire);
+        while let Some(block) = block_at(next) {
+            next = block.older.load(Relaxed);
+            os::free(block.as_ptr().cast(), size_of::<ThreadMemory>());
+        }
+        self.forget();
+    }
+
     /// A block for the calling thread: zeroed, or as a thread that is gone has left it.
     pub fn take(&self, thread: Owner) -> Option<&'static ThreadMemory> {
         let taken = self.taken_since_sweep.fetch_add(1, Relaxed);

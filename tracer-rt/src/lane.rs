@@ -251,6 +251,12 @@ impl Lane {
         true
     }
 
+    /// As [`Lane::prepare`], for a new thread whose shadow has been given the calls that it was in before tracing began.
+    pub fn begin_within_calls(&mut self, region: &Region, host: &impl Host, layout: u32) {
+        self.layout = layout;
+        self.restate(region, host, Cause::Restart);
+    }
+
     /// Writes the shadow's frames as the whole stack.
     pub fn restate(&mut self, region: &Region, host: &impl Host, cause: Cause) -> bool {
         let limit = region.pool().chunk_slots / 4;

@@ -10,6 +10,7 @@ pub mod clock;
 pub mod collector;
 mod cpu;
 pub mod entries;
+pub mod injection;
 pub mod jit;
 pub mod lane;
 pub mod layouts;

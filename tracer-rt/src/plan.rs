@@ -12,7 +12,7 @@
 use crate::log::{Entry, Kind, Log};
 
 /// It changes whenever the layout, or the way that a stub calls a hook, does.
-pub const MAGIC: [u8; 8] = *b"TRACERp1";
+pub const MAGIC: [u8; 8] = *b"TRACERp2";
 
 /// A stub steps over this much of the stack, which the function may be using, before it pushes anything.
 pub const RED_ZONE: u32 = 128;
@@ -61,6 +61,10 @@ pub struct Header {
     pub fixups: Table,
     /// Of `u32`, sorted: the addresses of jumps to stubs that stand where the binary has no such instruction.
     pub trampolines: Table,
+    /// Of pairs of `u32`, sorted: the address of each instruction that has moved, and the offset of its copy.
+    pub copies: Table,
+    /// Likewise: the return address of each timed call of another module, and the slot that it calls through.
+    pub library_returns: Table,
     /// The CRC-32 of the file, with 0 in this place.
     pub checksum: u32,
     /// How many functions were chosen and cannot be patched.
@@ -83,9 +87,11 @@ pub struct Function {
     pub first_edit: u32,
     pub edit_count: u32,
     /// 1 if its edits must never be undone.
-    pub is_permanent: u16,
+    pub is_permanent: u8,
     /// 1 if it has a trampoline in bytes that another function's edits vacate.
-    pub is_borrower: u16,
+    pub is_borrower: u8,
+    /// 1 if its own entry and exits are events, and not only its calls of other modules.
+    pub is_traced: u16,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -130,11 +136,13 @@ pub unsafe trait Plain: Copy {
     }
 }
 
-const _: () = assert!(size_of::<Header>() == 144 && size_of::<Function>() == 16 && size_of::<Edit>() == 20);
+const _: () = assert!(size_of::<Header>() == 160 && size_of::<Function>() == 16 && size_of::<Edit>() == 20);
 // SAFETY: an integer.
 unsafe impl Plain for u8 {}
 // SAFETY: an integer.
 unsafe impl Plain for u32 {}
+// SAFETY: integers.
+unsafe impl Plain for [u32; 2] {}
 // SAFETY: integers, whose sizes add up to the size that is asserted above.
 unsafe impl Plain for Header {}
 // SAFETY: as for `Header`.
@@ -158,6 +166,8 @@ pub struct Plan<'a> {
     pub functions: &'a [Function],
     pub fixups: &'a [u32],
     pub trampolines: &'a [u32],
+    copies: &'a [[u32; 2]],
+    library_returns: &'a [[u32; 2]],
     unwind_index: &'a [u32],
     edits: &'a [Edit],
     originals: &'a [u8],
@@ -176,6 +186,8 @@ impl<'a> Plan<'a> {
             functions: header.functions.of(file)?,
             fixups: header.fixups.of(file)?,
             trampolines: header.trampolines.of(file)?,
+            copies: header.copies.of(file)?,
+            library_returns: header.library_returns.of(file)?,
             unwind_index: header.unwind_index.of(file)?,
             edits: header.edits.of(file)?,
             originals: header.originals.of(file)?,
@@ -211,12 +223,26 @@ impl<'a> Plan<'a> {
         self.functions.get(index.ok()?)
     }
 
+    /// The offset of the copy of the instruction at `address`, if that has moved.
+    pub fn copy_of(&self, address: u32) -> Option<u32> {
+        look_up(self.copies, address)
+    }
+
+    /// The slot of the offset table that a timed call goes through, by its return address.
+    pub fn library_call_returning_to(&self, address: u32) -> Option<u32> {
+        look_up(self.library_returns, address)
+    }
+
     /// The offset of the unwind record for the stub at `offset`.
     pub fn unwind_record(&self, offset: u32) -> Option<u32> {
         // The index starts with three words. Then come pairs of an address and its record.
         let record = self.unwind_index.get(3 + 2 * (offset / UNWIND_SPAN) as usize + 1)?;
         Some(record.wrapping_add(self.header.unwind_index.offset))
     }
+}
+
+fn look_up(pairs: &[[u32; 2]], key: u32) -> Option<u32> {
+    pairs.binary_search_by_key(&key, |&[key, _]| key).ok().map(|index| pairs[index][1])
 }
 
 /// Fills in the header of a plan that is to be at `address`, and corrects all that depends on where that is.
@@ -256,7 +282,8 @@ impl Request {
     }
 }
 
-/// A request, and then the path of its plan.
+/// A request, and then the path of its plan or, for a process that can reach no path of the recorder's, the three words
+/// of [`Answer::appended`].
 pub struct Answer<'a>(Entry<'a>);
 
 impl<'a> Answer<'a> {
@@ -267,6 +294,16 @@ impl<'a> Answer<'a> {
     /// It is empty if nothing is to be patched.
     pub fn path(&self) -> impl Iterator<Item = u8> + use<'a> {
         self.0.bytes().skip(8)
+    }
+
+    /// What stands in the place of a path for a plan that follows the slots in the ring file. No path starts with 0.
+    pub fn appended(offset: u64, len: u64) -> [[u8; 8]; 3] {
+        [0, offset, len].map(u64::to_le_bytes)
+    }
+
+    /// The offset and length of such a plan.
+    pub fn place_in_ring_file(&self) -> Option<(u64, u64)> {
+        (self.path().next() == Some(0)).then(|| (self.0.word(2), self.0.word(3)))
     }
 }
 
@@ -286,6 +323,7 @@ pub enum Failure {
     TooManyModules = 7,
     NoAnswer = 8,
     TooManyMuted = 9,
+    TextRelocations = 10,
 }
 
 impl Failure {
@@ -301,6 +339,7 @@ impl Failure {
             TooManyModules,
             NoAnswer,
             TooManyMuted,
+            TextRelocations,
         ];
         Some((all.into_iter().find(|&failure| failure as u64 == entry.word(1))?, entry.word(2)))
     }

@@ -43,17 +43,19 @@ impl Probing {
 
     /// Returns once the probes are set. A recorder that is dead or stuck is not waited for again, until it announces itself.
     pub fn ask(&self, host: &impl Host) {
-        self.ask_within(host, PATIENCE_NS);
+        self.ask_within(host, PATIENCE_NS, || false);
     }
 
-    pub fn ask_within(&self, host: &impl Host, patience_ns: u64) {
+    /// `has_died` may know of the recorder's death where its id means nothing.
+    pub fn ask_within(&self, host: &impl Host, patience_ns: u64, has_died: impl Fn() -> bool) {
         let (request, mut waited_ns) = (self.nudge(host), 0);
         loop {
             let (answered, pid) = (self.answered.load(SeqCst), self.recorder.load(SeqCst));
             if pid == 0 || answered.wrapping_sub(request) as i32 >= 0 {
                 return;
             }
-            if waited_ns >= patience_ns || (!host.is_foreign() && host.is_gone(Owner { pid, tid: pid })) {
+            let is_gone = has_died() || (!host.is_foreign() && host.is_gone(Owner { pid, tid: pid }));
+            if waited_ns >= patience_ns || is_gone {
                 return self.recorder.store(0, SeqCst);
             }
             let before = host.now().ns;

@@ -51,6 +51,18 @@ impl ObjectFile {
         ObjectFile::map(&copy, path)
     }
 
+    /// The kernel gives all 64-bit processes the same one, and it is in no file.
+    #[cfg(target_os = "linux")]
+    pub fn vdso() -> Option<ObjectFile> {
+        use crate::os::process::{self, VDSO};
+        use std::io::{Seek, SeekFrom};
+        let mappings = process::mappings(std::process::id()).ok()?;
+        let addresses = &mappings.iter().find(|mapping| mapping.path == Path::new(VDSO))?.addresses;
+        let mut memory = process::memory(std::process::id())?;
+        memory.seek(SeekFrom::Start(addresses.start)).ok()?;
+        ObjectFile::copy(&mut memory.take(addresses.end - addresses.start), Path::new(VDSO)).ok()
+    }
+
     /// The symbols that Fedora, Android and others leave in a stripped file, as a compressed file of their own.
     pub fn mini_debug_info(&self) -> Option<io::Result<ObjectFile>> {
         let expanded = lzma_rust2::XzReader::new_mem_limit(

@@ -1,4 +1,4 @@
-//! Finds the callers of an x86-64 thread from its registers and a copy of its stack, by the tables in `.eh_frame`.
+//! Finds the callers of an x86-64 thread from its registers and its stack, by the tables in `.eh_frame`.
 //!
 //! It stops where it cannot go on, and says where it has guessed. The crates for this fall back to frame pointers
 //! without telling, and follow too few registers for the loader and for hand-written assembly.
@@ -34,6 +34,13 @@ impl Registers {
     }
 }
 
+/// The memory that a thread's frames are in.
+pub trait Stack {
+    fn word(&self, address: u64) -> Option<u64>;
+    /// Whether `address` is below the stack pointer, and what was popped from there is not to be had.
+    fn has_dropped(&self, address: u64) -> bool;
+}
+
 /// A thread's stack, from its stack pointer up.
 #[derive(Clone, Copy)]
 pub struct StackCopy<'a> {
@@ -41,7 +48,11 @@ pub struct StackCopy<'a> {
     pub bytes: &'a [u8],
 }
 
-impl StackCopy<'_> {
+impl Stack for StackCopy<'_> {
+    fn has_dropped(&self, address: u64) -> bool {
+        address < self.start
+    }
+
     fn word(&self, address: u64) -> Option<u64> {
         let rest = self.bytes.get(usize::try_from(address.checked_sub(self.start)?).ok()?..)?;
         rest.first_chunk().map(|word| u64::from_le_bytes(*word))
@@ -56,6 +67,17 @@ pub struct MachineFrame {
     pub sp: u64,
     /// The stack pointer before it was called, unless there is no way to tell.
     pub cfa: Option<u64>,
+    pub caller: FoundBy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum FoundBy {
+    #[default]
+    Tables,
+    /// The caller was interrupted by a signal, so its program counter is no return address.
+    SignalContext,
+    /// It is a guess.
+    FramePointer,
 }
 
 /// What is known of a frame's caller.
@@ -64,20 +86,18 @@ pub struct Step {
     cfa: Option<u64>,
     caller: Option<Registers>,
     is_outermost: bool,
-    /// The caller was interrupted by a signal, so its program counter is no return address.
-    is_signal_frame: bool,
-    is_guess: bool,
+    found_by: FoundBy,
 }
 
 impl Step {
     /// For code without tables. If that keeps no frame pointer, a caller is passed over or the walk ends.
-    pub fn by_frame_pointer(registers: &Registers, stack: StackCopy) -> Step {
+    pub fn by_frame_pointer(registers: &Registers, stack: &dyn Stack) -> Step {
         let follow = || {
             let frame = registers.get(X86_64::RBP).filter(|frame| frame % 8 == 0)?;
             let mut caller = Registers::default();
             caller.set(X86_64::RBP, Some(stack.word(frame)?));
             caller.set(X86_64::RA, Some(stack.word(frame + 8)?));
-            Some(Step { cfa: Some(frame + 16), caller: Some(caller), is_guess: true, ..Step::default() })
+            Some(Step { cfa: Some(frame + 16), caller: Some(caller), found_by: FoundBy::FramePointer, ..Step::default() })
         };
         follow().unwrap_or_default()
     }
@@ -102,13 +122,16 @@ pub fn unwind(mut registers: Registers, mut step: impl FnMut(u64, &Registers) ->
         let address = pc.wrapping_sub(is_return_address.into());
         let Some(found) = step(address, &registers) else { break };
         let cfa = found.cfa.filter(|&cfa| cfa > sp);
-        backtrace.frames.push(MachineFrame { address, sp, cfa });
+        backtrace.frames.push(MachineFrame { address, sp, cfa, caller: found.found_by });
         backtrace.is_complete = found.is_outermost;
         backtrace.is_guess |= is_guess;
-        let (Some(caller), Some(_)) = (found.caller, cfa) else { break };
+        is_return_address = found.found_by != FoundBy::SignalContext;
+        is_guess = found.found_by == FoundBy::FramePointer;
+        // A handler may run on an alternate stack, which can lie above the one that it has interrupted.
+        let caller_sp = if is_return_address { cfa } else { found.cfa };
+        let (Some(caller), Some(_)) = (found.caller, caller_sp) else { break };
         registers = caller;
-        registers.set(X86_64::RSP, cfa);
-        (is_return_address, is_guess) = (!found.is_signal_frame, found.is_guess);
+        registers.set(X86_64::RSP, caller_sp);
     }
     backtrace
 }
@@ -133,7 +156,7 @@ impl Unwinder {
     }
 
     /// `address` is as `nm` prints it.
-    pub fn step(&mut self, address: u64, registers: &Registers, stack: StackCopy) -> Step {
+    pub fn step(&mut self, address: u64, registers: &Registers, stack: &dyn Stack) -> Step {
         let (image, context) = (&*self.image, &mut *self.context);
         match self.rows.entry(address).or_insert_with(|| read_row(image, context, address)) {
             Some(row) => Evaluator { image, registers, stack }.step(row),
@@ -153,7 +176,7 @@ fn read_row(image: &Image, context: &mut UnwindContext<usize>, address: u64) -> 
 struct Evaluator<'a> {
     image: &'a Image,
     registers: &'a Registers,
-    stack: StackCopy<'a>,
+    stack: &'a dyn Stack,
 }
 
 impl Evaluator<'_> {
@@ -173,7 +196,8 @@ impl Evaluator<'_> {
             }
             caller
         });
-        Step { cfa, caller, is_outermost, is_signal_frame: row.is_signal_frame, is_guess: false }
+        let found_by = if row.is_signal_frame { FoundBy::SignalContext } else { FoundBy::Tables };
+        Step { cfa, caller, is_outermost, found_by }
     }
 
     fn value_in_caller(&self, register: Register, rule: &RegisterRule<usize>, cfa: u64) -> Option<u64> {
@@ -187,7 +211,7 @@ impl Evaluator<'_> {
             _ => return None,
         };
         // Compilers do not describe the pops of an epilogue. A place below the stack has been popped already.
-        if saved_at < self.stack.start && register != X86_64::RA {
+        if self.stack.has_dropped(saved_at) && register != X86_64::RA {
             return self.registers.get(register);
         }
         self.stack.word(saved_at)
@@ -232,7 +256,7 @@ mod tests {
             registers.set(register, Some(value));
         }
         let backtrace = unwind(registers, |address, registers| {
-            (0x100..0x200).contains(&address).then(|| Step::by_frame_pointer(registers, stack))
+            (0x100..0x200).contains(&address).then(|| Step::by_frame_pointer(registers, &stack))
         });
         assert!(!backtrace.is_complete);
         (backtrace.frames.iter().map(|frame| frame.address).collect(), backtrace.is_guess)

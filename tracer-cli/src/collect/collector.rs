@@ -422,7 +422,7 @@ impl<'a> Collector<'a> {
             self.status.lost_kernel_records = kernel.lost_records();
             self.status.lost_samples = kernel.lost_samples();
             self.status.sample_hz = kernel.observer.sample_hz().or(self.status.sample_hz);
-            if self.context.rings.has_other_pid_namespace() {
+            if self.context.rings.has_other_pid_namespace() && !kernel.observer.uses_nested_ids() {
                 self.status.warn(
                     "the kernel's events of processes in another PID namespace cannot be put among their hooks' calls: \
                      their waiting shows as running, and their probed calls and samples as threads apart; record from inside it",

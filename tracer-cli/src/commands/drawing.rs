@@ -45,7 +45,7 @@ impl Drawing {
     pub fn options(&self, recording: Recording, command: Vec<OsString>) -> Result<Options> {
         let (trace, search) = (self.reading.path(), self.reading.debug_files.search()?);
         let role = "the trace to write; for that, put it before --patch";
-        recording.patching.refuse_detached_pattern(trace.as_os_str(), role)?;
+        recording.collecting.patching.refuse_detached_pattern(trace.as_os_str(), role)?;
         let mut options = recording.into_options(trace, command, search)?;
         let observed = &mut options.observer_config;
         match self.paths.weight {

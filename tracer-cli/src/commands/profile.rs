@@ -1,8 +1,10 @@
 use std::ffi::OsString;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::builder::Resettable;
 
+use super::attach::profile_process;
 use super::drawing::Drawing;
 use super::output::say;
 use super::output::summary::trace_argument;
@@ -12,7 +14,7 @@ use crate::analysis::weight::Weight;
 use crate::kernel::options::DEFAULT_SAMPLE_HZ;
 use crate::record::Options;
 use crate::select::Query;
-use crate::text::shell_word;
+use crate::text::{self, shell_word};
 use crate::trace::{Names, Trace};
 
 const TOP_FUNCTIONS: usize = 10;
@@ -23,8 +25,10 @@ const TOP_FUNCTIONS: usize = 10;
     mut_arg("weight", |weight| weight.default_value("cpu")),
     mut_arg("budget", |budget| budget.default_value("5%")),
     mut_arg("keep", |keep| keep.requires(Resettable::Reset)),
+    mut_arg("pid", |pid| pid.help("Attach to this running process, in place of running a program").help_heading(None)),
     after_help = "Examples:
   tracer-cli profile -- python3 script.py          # record into tracer.data, then draw flamegraph.svg
+  tracer-cli profile --pid 1234 --duration 10s     # a process that is running already
   tracer-cli profile --keep handle_request -- ./server
   tracer-cli profile --patch=module:libssl.so --inlines -o tls.svg -- ./server
 
@@ -36,6 +40,9 @@ pub struct Arguments {
     drawing: Drawing,
     #[command(flatten)]
     recording: Recording,
+    /// With --pid, let go after this long, such as 10s [default: at Ctrl-C]
+    #[arg(long, value_parser = text::parse_duration, requires = "pid", help_heading = None)]
+    duration: Option<u64>,
     /// The program to record into TRACE, and its arguments
     #[arg(last = true, value_name = "PROGRAM", help_heading = None)]
     command: Vec<OsString>,
@@ -43,20 +50,25 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<i32> {
-        let Arguments { mut drawing, recording, command } = self;
-        if command.is_empty() {
+        let Arguments { mut drawing, recording, duration, command } = self;
+        let pids = std::mem::take(&mut drawing.reading.selectors.pid);
+        ensure!(pids.len() + usize::from(!command.is_empty()) <= 1, "give either one --pid or one program after --");
+        if command.is_empty() && pids.is_empty() {
             let given = drawing.reading.trace.as_ref().filter(|path| !path.is_dir());
             let program = given.map_or("PROGRAM".into(), |path| path.to_string_lossy());
             bail!(
-                "profile runs a program, which comes after --: `tracer-cli profile -- {}`. For a trace that you \
-                 have, use `tracer-cli flamegraph --weight cpu`",
+                "profile runs a program, which comes after --: `tracer-cli profile -- {}`, or attaches to one with \
+                 --pid. For a trace that you have, use `tracer-cli flamegraph --weight cpu`",
                 shell_word(&program)
             );
         }
         let mut options = drawing.options(recording, command)?;
         add_defaults(&mut options);
         let quiet = options.quiet;
-        let (status, trace) = run_program(options)?;
+        let (status, trace) = match pids.first() {
+            Some(&pid) => (0, Some(profile_process(pid, options, duration.map(Duration::from_nanos))?)),
+            None => run_program(options)?,
+        };
         if drawing.paths.weight == Weight::Cpu && trace.as_ref().is_some_and(has_only_wall_clock) {
             say(
                 "there are no samples, so this is the wall-clock time of the traced calls; waiting counts, and \
@@ -75,6 +87,7 @@ impl Arguments {
 fn add_defaults(options: &mut Options) {
     let is_linux = cfg!(target_os = "linux");
     let may_patch = is_linux && cfg!(target_arch = "x86_64") && !options.muting.no_patch && !options.lttng;
+    options.can_do_without_patches = options.patches.is_nothing();
     options.patches.program |= may_patch && options.patches.is_nothing();
     options.jit |= is_linux;
     let sample_hz = &mut options.observer_config.sample_hz;

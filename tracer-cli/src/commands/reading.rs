@@ -73,7 +73,7 @@ impl Time {
 pub struct Selectors {
     /// Only this process (repeatable)
     #[arg(long, value_delimiter = ',')]
-    pid: Vec<u32>,
+    pub pid: Vec<u32>,
     /// Only threads with this id or name; * is a wildcard (repeatable)
     #[arg(long, value_name = "TID|NAME")]
     thread: Vec<String>,

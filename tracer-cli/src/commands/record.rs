@@ -53,11 +53,10 @@ impl Arguments {
         if let [program, next, ..] = &self.command[..]
             && (next == "--" || os::find_program(program).is_err())
         {
-            self.recording
-                .patching
+            self.recording.collecting.patching
                 .refuse_detached_pattern(program, "the program to run; for that, put -- before it")?;
         }
-        let quiet = self.recording.quiet;
+        let quiet = self.recording.collecting.quiet;
         let options = self.recording.into_options(&self.output, self.command, self.debug_files.search()?)?;
         let (status, trace) = run_program(Options { rules: self.selectors.rules(), ..options })?;
         if let Some(trace) = trace {

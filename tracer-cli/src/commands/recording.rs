@@ -1,4 +1,4 @@
-//! What `record`, `flamegraph` and `profile` share: the options for running a program, and the run.
+//! What the commands that record share: their options, and the run of a program.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -20,6 +20,23 @@ use crate::{open, os, text};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Recording")]
 pub struct Recording {
+    /// On a fatal signal, write the whole stack to stderr and the trace, from inside the program
+    #[arg(long)]
+    crash_trace: bool,
+    /// Also pass each call on to LTTng, as lttng_ust_cyg_profile events in the sessions that are running
+    #[arg(long, conflicts_with_all = ["patch", "library_calls"])]
+    lttng: bool,
+    /// Start from a plan that `tracer-cli plan` has stored: patch what it patches, and leave out what it leaves out
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["lttng", "no_patch"])]
+    plan: Option<PathBuf>,
+    #[command(flatten)]
+    pub collecting: Collecting,
+}
+
+/// The options that also work on a process that is running already.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Recording")]
+pub struct Collecting {
     /// Keep only the latest events, at 16 bytes each, in a buffer of this size: 64K to 64G
     #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_buffer(text.as_bytes()).ok_or(BUFFER_SYNTAX))]
     flight: Option<u64>,
@@ -30,9 +47,6 @@ pub struct Recording {
     /// What a thread does when the collector falls behind
     #[arg(long, value_enum, default_value_t = OnFull::Wait, value_name = "POLICY")]
     on_full: OnFull,
-    /// On a fatal signal, write the whole stack to stderr and the trace, from inside the program
-    #[arg(long)]
-    crash_trace: bool,
     /// Name JIT code, from GDB's JIT interface and from jitdump and perf map files
     #[arg(long)]
     jit: bool,
@@ -42,12 +56,6 @@ pub struct Recording {
     /// Also stream the trace to this shell command, which can end in `tracer-cli import - -o TRACE`
     #[arg(long, value_name = "COMMAND")]
     pipe: Option<OsString>,
-    /// Also pass each call on to LTTng, as lttng_ust_cyg_profile events in the sessions that are running
-    #[arg(long, conflicts_with_all = ["patch", "library_calls"])]
-    lttng: bool,
-    /// Start from a plan that `tracer-cli plan` has stored: patch what it patches, and leave out what it leaves out
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["lttng", "no_patch"])]
-    plan: Option<PathBuf>,
     /// Print no summary
     #[arg(short, long)]
     pub quiet: bool,
@@ -77,15 +85,26 @@ impl Recording {
     }
 
     pub fn into_options(self, output: &Path, command: Vec<OsString>, search: Search) -> Result<Options> {
+        let Recording { crash_trace, lttng, plan, collecting } = self;
+        if plan.is_some() {
+            os::require_linux("--plan")?;
+        }
+        ensure!(
+            !command.is_empty() || !(crash_trace || lttng || plan.is_some()),
+            "--crash-trace, --lttng and --plan take effect as a program starts, so they need `-- PROGRAM`"
+        );
+        Ok(Options { crash_trace, lttng, plan, ..collecting.into_options(output, command, search)? })
+    }
+}
+
+impl Collecting {
+    pub fn into_options(self, output: &Path, command: Vec<OsString>, search: Search) -> Result<Options> {
         let only_at_the_end = self.flight.is_some() && self.trigger.is_empty();
         ensure!(
             !only_at_the_end || (self.sync.is_none() && self.pipe.is_none()),
             "--flight stores nothing until the end, so --sync and --pipe would have nothing to pass on; add --trigger, or leave out --flight"
         );
         ensure!(self.sync.is_none_or(|ns| ns >= 1_000_000), "--sync takes an interval of 1ms or more");
-        if self.plan.is_some() {
-            os::require_linux("--plan")?;
-        }
         if self.jit {
             os::require_linux("--jit")?;
         }
@@ -96,17 +115,14 @@ impl Recording {
             triggers: self.trigger,
             drops: self.on_full == OnFull::Drop,
             observer_config: self.observer.into_config(),
-            crash_trace: self.crash_trace,
-            lttng: self.lttng,
             jit: self.jit,
             sync: self.sync.map(Duration::from_nanos),
             pipe: self.pipe,
             search,
-            rules: Default::default(),
             muting: self.throttling.muting(),
             patches: self.patching.wanted(),
-            plan: self.plan,
             quiet: self.quiet,
+            ..Options::default()
         })
     }
 }

@@ -1,7 +1,8 @@
-//! What to change in a program, and changing it: compiler flags, throttling, and switching hooks off.
+//! What to change in a program, and changing it: compiler flags, patches, throttling, and switching hooks off.
 
 pub mod budget;
 pub mod compiler;
+pub mod inject;
 pub mod muting;
 pub mod patcher;
 pub mod plan;

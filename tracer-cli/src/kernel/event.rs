@@ -23,6 +23,8 @@ pub struct ObserverConfig {
     pub kernel_stacks: bool,
     /// How many samples to take in each second that a thread is on a CPU.
     pub sample_hz: Option<u32>,
+    /// Whether to report a process in a container by its own ids, as its rings do.
+    pub uses_nested_ids: bool,
 }
 
 impl ObserverConfig {

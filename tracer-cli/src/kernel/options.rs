@@ -32,6 +32,7 @@ pub struct ObserverArgs {
 impl ObserverArgs {
     pub fn into_config(self) -> ObserverConfig {
         let ObserverArgs { probe: probes, probe_method: method, sched, kernel_stacks, sample } = self;
-        ObserverConfig { probes, method, switches: sched || kernel_stacks, kernel_stacks, sample_hz: sample }
+        let switches = sched || kernel_stacks;
+        ObserverConfig { probes, method, switches, kernel_stacks, sample_hz: sample, uses_nested_ids: false }
     }
 }

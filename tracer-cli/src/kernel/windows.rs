@@ -41,6 +41,10 @@ impl Observer {
         match self.0 {}
     }
 
+    pub fn uses_nested_ids(&self) -> bool {
+        match self.0 {}
+    }
+
     pub fn sample_hz(&self) -> Option<u32> {
         match self.0 {}
     }

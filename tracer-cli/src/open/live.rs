@@ -23,22 +23,27 @@ pub struct Watch {
 
 /// Makes `search` look into the processes that write to `trace`. Returns its rings, if it has any.
 pub fn search_processes(trace: &Path, search: &mut Search) -> Option<Arc<Rings>> {
+    search_with(trace, None, search)
+}
+
+fn search_with(trace: &Path, attached: Option<u32>, search: &mut Search) -> Option<Arc<Rings>> {
     if !os::CAN_REACH_PROCESS_FILES {
         return None;
     }
     let rings = Arc::new(Rings::open(trace, false).ok()??);
     let its_rings = rings.clone();
-    search.add_processes(move || match its_rings.has_writers() {
-        true => os::processes_of_run(its_rings.region(), None),
-        false => Vec::new(),
+    search.add_processes(move || {
+        let writers = its_rings.has_writers().then(|| os::processes_of_run(its_rings.region(), None));
+        attached.into_iter().chain(writers.unwrap_or_default()).collect()
     });
     Some(rings)
 }
 
 /// Does the same for a recorder, which may first need a module's names when its process has ended. So a thread
 /// looks for each module's file as soon as that is loaded, which leaves `search` with a copy where it needs one.
-pub fn watch_processes(trace: &Path, search: &mut Search) -> Option<Watch> {
-    let (rings, search) = (search_processes(trace, search)?, search.clone());
+/// `attached` is a process that counts even while it has no ring.
+pub fn watch_processes(trace: &Path, attached: Option<u32>, search: &mut Search) -> Option<Watch> {
+    let (rings, search) = (search_with(trace, attached, search)?, search.clone());
     let (stop, stopped) = mpsc::channel();
     let watch = move || {
         let (log, mut attempts_left) = (rings.region().log(), FxHashMap::default());

@@ -3,10 +3,9 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use tracer_rt::settings::{BLOCKS_FILE, RINGS_FILE};
 
-use super::Options;
 use crate::binary::Search;
 use crate::collect::{Collector, Mode, Rings};
 use crate::kernel::{MISSING_WHEN_UNOBSERVED, Observer, ObserverConfig, Tracee};
@@ -14,7 +13,7 @@ use crate::open;
 use crate::os::{self, Signals};
 use crate::text::{self, quoted};
 use crate::trace::directory::Writer;
-use crate::trace::{Record, Stored, Trace};
+use crate::trace::{Record, Stored};
 
 /// Drains the rings of `trace` into it until `duration` is over, the user interrupts, or the program ends.
 ///
@@ -27,7 +26,7 @@ pub fn attach(
     say: &dyn Fn(&str),
 ) -> Result<()> {
     let rings = take_over(trace).with_context(|| format!("cannot attach to {}", quoted(trace)))?;
-    let _watch = open::watch_processes(trace, &mut search);
+    let _watch = open::watch_processes(trace, None, &mut search);
     let observer = observer_config
         .map(|(observer_config, pid)| Observer::new(observer_config, Tracee::Process(pid), &search))
         .transpose()?;
@@ -67,34 +66,6 @@ pub fn attach(
     } else {
         collector.finish(trace);
     }
-    Ok(())
-}
-
-/// Records the probes of a process that has no shim into a new trace, for as long as [`attach`] would.
-pub fn attach_with_probes(
-    pid: u32,
-    options: Options,
-    duration: Option<Duration>,
-    say: &dyn Fn(&str),
-) -> Result<()> {
-    let observer_config = &options.observer_config;
-    let observer = Observer::new(observer_config, Tracee::Process(pid), &options.search)?;
-    let observer = observer.map_err(|why| anyhow!(observer_config.refusal(&why)))?;
-    os::survive_file_size_limit();
-    let (path, rings, writer) = super::create_trace(&options)?;
-    let signals = Signals::catch(&rings.region().header().collector.asleep);
-    let mode = Mode::Everything { drops: false };
-    let mut collector = Collector::new(&rings, &Trace::new(), writer, mode, &options.search, None, say);
-    super::observe(&mut collector, Some(Ok(observer)), observer_config, None);
-    collector.store_status();
-    let start = Instant::now();
-    say(if duration.is_some() { "attached" } else { "attached; Ctrl-C lets go" });
-    collector.run(Duration::from_millis(10), || {
-        signals.take_interrupt()
-            || duration.is_some_and(|duration| start.elapsed() >= duration)
-            || !os::is_running(pid)
-    });
-    collector.finish(&path);
     Ok(())
 }
 

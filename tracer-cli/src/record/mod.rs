@@ -1,7 +1,8 @@
-//! Running a program under the shim, and attaching to one that has it.
+//! Running a program under the shim, and attaching to one that is running.
 
 mod attach;
 mod pipe;
+mod without_shim;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,8 @@ use tracer_rt::settings::{
 
 pub use crate::collect::Condition;
 pub use crate::instrument::muting::Muting;
-pub use attach::{attach, attach_with_probes};
+pub use attach::attach;
+pub use without_shim::attach_without_shim;
 
 use crate::binary::Search;
 use crate::collect::{Collector, Mode, Retention, Rings};
@@ -31,7 +33,7 @@ use crate::os::{self, NotStarted, Outcome, Program, Signals};
 use crate::select::Rules;
 use crate::text;
 use crate::trace::directory::{self, Writer};
-use crate::trace::{Record, Run, Trace};
+use crate::trace::{Choices, Record, Run, Trace};
 use pipe::Pipe;
 
 /// The ring file is sparse. This leaves a chunk for each of some 14,000 threads that run at once.
@@ -57,6 +59,8 @@ pub struct Options {
     pub rules: Rules,
     pub muting: Muting,
     pub patches: Wanted,
+    /// Whether a process that cannot be patched is still to be observed.
+    pub can_do_without_patches: bool,
     /// A stored plan for the program to apply.
     pub plan: Option<PathBuf>,
     /// Whether to say nothing but warnings.
@@ -82,6 +86,41 @@ impl Options {
         let patcher = || Patcher::new(rings.region(), &rings.system, self.search.clone(), program.to_owned());
         Some(Muter::new(rings.region(), self.switches_hooks_off().then(patcher), &self.muting))
     }
+
+    /// The size of a flight recorder that stores nothing until the end.
+    fn flight_until_the_end(&self) -> Option<u64> {
+        self.flight.filter(|_| self.triggers.is_empty())
+    }
+
+    /// Whether any of them has to be settled when a run begins.
+    pub fn needs_own_run(&self) -> bool {
+        let keeps_less = self.flight.is_some() || self.drops || self.muting.throttles();
+        keeps_less || !self.patches.is_nothing() || self.jit || self.sync.is_some() || self.pipe.is_some()
+    }
+
+    /// The collector of a new run, whose first program is `program`. `choices` are those of a stored plan.
+    fn collector<'a>(
+        &self,
+        rings: &'a Rings,
+        writer: Writer,
+        program: &Path,
+        choices: Vec<Choices>,
+        say: &'a dyn Fn(&str),
+    ) -> Collector<'a> {
+        let mut so_far = Trace::new();
+        so_far.selection = self.rules.to_record();
+        so_far.status.choices = choices;
+        let mode = match self.flight {
+            None => Mode::Everything { drops: self.drops },
+            Some(_) if self.triggers.is_empty() => Mode::Flight,
+            Some(size) => {
+                Mode::Triggered { retention: Box::new(Retention::new(self.triggers.clone(), size)), drops: self.drops }
+            }
+        };
+        let mut collector = Collector::new(rings, &so_far, writer, mode, &self.search, self.throttle(), say);
+        collector.muter = self.muter(rings, program);
+        collector
+    }
 }
 
 /// Runs the program to its end, and that of its descendants. `say` tells the user what is going on.
@@ -101,25 +140,11 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     let planned = options.plan.as_deref().map(stored::read_choices).transpose()?.unwrap_or_default();
     let plan = options.plan.as_deref().map(std::path::absolute).transpose()?;
     let (path, rings, writer) = create_trace(&options)?;
-    let _watch = crate::open::watch_processes(&path, &mut options.search);
+    let _watch = crate::open::watch_processes(&path, None, &mut options.search);
     let planner = planner.map(|planner| planner.serve(rings.region(), &options.search)).transpose()?;
     let pipe = options.pipe.as_deref().map(|command| Pipe::start(command, &path)).transpose()?;
 
-    let (throttle, muter) = (options.throttle(), options.muter(&rings, &executable));
-    let mut so_far = Trace::new();
-    so_far.selection = options.rules.to_record();
-    so_far.status.choices = planned;
-    let only_at_the_end = options.triggers.is_empty();
-    let mode = match options.flight {
-        None => Mode::Everything { drops: options.drops },
-        Some(_) if options.triggers.is_empty() => Mode::Flight,
-        Some(size) => Mode::Triggered {
-            retention: Box::new(Retention::new(options.triggers, size)),
-            drops: options.drops,
-        },
-    };
-    let mut collector = Collector::new(&rings, &so_far, writer, mode, &options.search, throttle, say);
-    collector.muter = muter;
+    let mut collector = options.collector(&rings, writer, &executable, planned, say);
     collector.keep_current(options.sync, pipe.is_some());
     let token = settings::run_token(rings.run().id, path.as_os_str().as_encoded_bytes());
     let mut variables = vec![
@@ -138,7 +163,7 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
 
     let observer =
         observer.map(|made| made.and_then(|mut it| it.follow(&observer_config, tracee).map(|()| it)));
-    observe(&mut collector, observer, &observer_config, options.flight.filter(|_| only_at_the_end));
+    observe(&mut collector, observer, &observer_config, options.flight_until_the_end());
     let signals = Signals::catch(&rings.region().header().collector.asleep);
     let mut program = Program::start(&options.command, &library, &variables).map_err(not_started)?;
     collector.started(program.pid());

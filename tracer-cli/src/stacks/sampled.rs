@@ -64,7 +64,7 @@ mod tests {
             let sp = sp_of(function);
             (
                 SampledFrame { function, offset: 5 },
-                Some(MachineFrame { address: 0, sp, cfa: Some(sp + 0x100) }),
+                Some(MachineFrame { address: 0, sp, cfa: Some(sp + 0x100), caller: Default::default() }),
             )
         };
         UnwoundSample {

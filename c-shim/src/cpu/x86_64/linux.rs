@@ -14,6 +14,8 @@ pub mod call {
     pub const MREMAP: usize = 25;
     pub const MADVISE: usize = 28;
     pub const GETPID: usize = 39;
+    pub const RECVMSG: usize = 47;
+    pub const SOCKETPAIR: usize = 53;
     pub const VFORK: usize = 58;
     pub const FCNTL: usize = 72;
     pub const FLOCK: usize = 73;
@@ -35,6 +37,7 @@ pub mod call {
     pub const UNLINKAT: usize = 263;
     pub const RENAMEAT: usize = 264;
     pub const READLINKAT: usize = 267;
+    pub const PPOLL: usize = 271;
     pub const SET_ROBUST_LIST: usize = 273;
     pub const GET_ROBUST_LIST: usize = 274;
     pub const FALLOCATE: usize = 285;
@@ -56,7 +59,7 @@ pub const O_DIRECTORY: usize = 0o200000;
 /// What the kernel calls its clock source when it trusts the counter.
 pub const COUNTER_CLOCK_SOURCE: &[u8] = b"tsc";
 pub const VDSO_CLOCK_GETTIME: &[u8] = b"__vdso_clock_gettime";
-/// The relocation types that bind a call to another module.
+/// The relocation types that bind a call to another module: at once, and through the PLT.
 pub const CALL_RELOCATIONS: [u32; 2] = [6, 7];
 
 /// # Safety

@@ -9,6 +9,8 @@ pub mod linux;
 #[cfg(target_os = "linux")]
 mod memory;
 #[cfg(target_os = "linux")]
+mod parking;
+#[cfg(target_os = "linux")]
 mod stub_hooks;
 #[cfg(target_os = "linux")]
 mod sysv_hooks;
@@ -21,7 +23,9 @@ use core::arch::asm;
 use core::sync::atomic::AtomicU64;
 
 #[cfg(target_os = "linux")]
-pub use stub_hooks::{JUMP_OPCODE, stub_entry, stub_exit};
+pub use parking::{FAR_JUMP_BYTES, far_jump, is_empty_function, loader_hook};
+#[cfg(target_os = "linux")]
+pub use stub_hooks::{JUMP_OPCODE, stub_hooks};
 #[cfg(target_os = "linux")]
 pub use sysv_hooks::local;
 #[cfg(windows)]

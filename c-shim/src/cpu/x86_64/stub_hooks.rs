@@ -6,6 +6,7 @@
 use core::arch::naked_asm;
 use core::mem::offset_of;
 
+use tracer_rt::injection::THREAD_ID_OFFSET;
 use tracer_rt::plan::{ALIGNED_SITE, RED_ZONE};
 use tracer_rt::record::{ENTRY, EXIT, Position};
 
@@ -26,10 +27,12 @@ type SlowPath = extern "C" fn(u64, u64, u64, u64, u64);
 const TO_RETURN_ADDRESS: u32 = 7 * 8 + RED_ZONE;
 
 /// It writes the slots that the compiler's hooks do, except that exits have a stack pointer too. `ecx` holds the flags.
+///
+/// In a shim that was injected, it first checks that the thread's storage is its own.
 macro_rules! stub_hook {
-    ($name:ident, $kind:expr) => {
+    ($name:ident, $kind:expr, $is_injected:literal) => {
         #[unsafe(naked)]
-        pub unsafe extern "C" fn $name() {
+        unsafe extern "C" fn $name() {
             naked_asm!(
                 ".cfi_startproc",
                 ".p2align 6",
@@ -43,6 +46,12 @@ macro_rules! stub_hook {
                 "seto al",
                 "mov ecx, eax",
                 "mov rsi, [rip + tracer_local@GOTTPOFF]",
+                ".if {is_injected}",
+                "mov eax, fs:[{thread_id}]",
+                "or rax, [rip + {run_key}]",
+                "cmp rax, fs:[rsi + {key}]",
+                "jne 6f",
+                ".endif",
                 "cmp dword ptr fs:[rsi + {in_shim}], 0",
                 "jne 9f",
                 check_gate!("rdx"),
@@ -81,6 +90,7 @@ macro_rules! stub_hook {
                 ".cfi_restore_state",
                 "2: lea rdx, [rip + {gated}]; jmp 5f",
                 "3: lea rdx, [rip + {refused}]; jmp 5f",
+                "6: lea rdx, [rip + {unclaimed}]; jmp 5f",
                 "4: lea rdx, [rip + {written}]",
                 "5: lea rsi, [rsp + {to_return_address}]",
                 "call {call_preserving}",
@@ -96,6 +106,11 @@ macro_rules! stub_hook {
                 fast_epoch = const offset_of!(Local, fast_epoch),
                 has_holes = const offset_of!(Local, has_holes),
                 tags = const offset_of!(Local, tags),
+                key = const offset_of!(Local, key),
+                is_injected = const $is_injected as u8,
+                thread_id = const THREAD_ID_OFFSET,
+                run_key = sym os::injected::RUN_KEY,
+                unclaimed = sym unclaimed::<{ $kind }>,
                 step = const Position::STEP,
                 kind = const $kind,
                 entry = const ENTRY,
@@ -111,15 +126,29 @@ macro_rules! stub_hook {
     };
 }
 
-stub_hook!(stub_entry, ENTRY);
-stub_hook!(stub_exit, EXIT);
+stub_hook!(stub_entry, ENTRY, false);
+stub_hook!(stub_exit, EXIT, false);
+stub_hook!(injected_stub_entry, ENTRY, true);
+stub_hook!(injected_stub_exit, EXIT, true);
+
+/// The addresses of the hooks for an entry and for an exit.
+pub fn stub_hooks() -> [u64; 2] {
+    let hooks: [unsafe extern "C" fn(); 2] =
+        if os::injected::is_injected() { [injected_stub_entry, injected_stub_exit] } else { [stub_entry, stub_exit] };
+    hooks.map(|hook| hook as usize as u64)
+}
+
+extern "C" fn unclaimed<const KIND: u64>(function: u64, caller: u64, site: u64, sp: u64, _: u64) {
+    os::injected::claim_thread();
+    hooks::unwritten::<KIND>(function, caller, site, sp);
+}
 
 /// Calls [`slow_path`] with `rdi`, `rsi`, `rdx` and `r8`, and keeps all that a hook has not saved.
 ///
 /// The shim is compiled for SSE2, whose instructions leave the upper parts of wider vectors alone. Nothing that a slow
 /// path calls in the C library or the vDSO uses vectors or the x87.
 #[unsafe(naked)]
-unsafe extern "C" fn call_preserving() {
+pub(super) unsafe extern "C" fn call_preserving() {
     naked_asm!(
         ".cfi_startproc",
         "push rbp; .cfi_adjust_cfa_offset 8; .cfi_offset rbp, -16",

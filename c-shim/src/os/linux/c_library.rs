@@ -76,13 +76,9 @@ fn has_loader() -> bool {
     getauxval(7) != 0
 }
 
-/// Whether glibc's loader is between mapping modules and running their constructors, as it tells debuggers.
-pub fn loader_is_adding_modules() -> bool {
-    const STATE_OFFSET: usize = 24;
-    const RT_ADD: u32 = 1;
-    let debug = optional!("_r_debug");
-    // SAFETY: `r_state` in the `struct r_debug` of <link.h>.
-    debug != 0 && unsafe { ((debug + STATE_OFFSET) as *const u32).read_volatile() } == RT_ADD
+/// The address of glibc's `r_debug`, or 0.
+pub fn debugger_interface() -> usize {
+    optional!("_r_debug")
 }
 
 /// The argument count, which the arguments and the first environment follow. Only glibc's loader tells of it.

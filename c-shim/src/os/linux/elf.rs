@@ -49,6 +49,11 @@ impl Relocation {
     pub fn is_binding(&self) -> bool {
         CALL_RELOCATIONS.contains(&self.kind)
     }
+
+    /// Whether the loader may put that off until the first call.
+    pub fn is_lazy(&self) -> bool {
+        self.kind == CALL_RELOCATIONS[1]
+    }
 }
 
 /// The start of a `dl_phdr_info`. It only exists while the loader keeps the module in place, and its methods
@@ -72,6 +77,7 @@ pub struct Code {
     pub protection: usize,
 }
 
+const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const PT_GNU_RELRO: u32 = 0x6474_e552;
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
@@ -85,7 +91,9 @@ const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
 const DT_SONAME: usize = 14;
 const DT_DEBUG: usize = 21;
+const DT_TEXTREL: usize = 22;
 const DT_JMPREL: usize = 23;
+const DT_FLAGS: usize = 30;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
@@ -101,6 +109,10 @@ pub fn find_module<T>(mut ask: impl FnMut(&Module) -> Option<T>) -> Option<T> {
     extern "C" fn each(module: &Module, _: usize, data: *mut c_void) -> c_int {
         // SAFETY: `data` is the closure below, which outlives the iteration.
         c_int::from(unsafe { (*data.cast::<&mut dyn FnMut(&Module) -> bool>())(module) })
+    }
+    if super::injected::is_all_stopped() {
+        // SAFETY: a request is only served with a consistent list. A thread that is stopped may hold the lock.
+        return unsafe { super::link_map::find_unlocked(ask) };
     }
     let mut answer = None;
     let mut step: &mut dyn FnMut(&Module) -> bool = &mut |module| {
@@ -132,21 +144,9 @@ pub fn with_module_at<T>(address: usize, mut ask: impl FnMut(&Module) -> T) -> O
         if let Some(find) = core::mem::transmute::<usize, Option<Finder>>(OBJECT_FINDER.load(Relaxed)) {
             let mut found = [0; _];
             (find(address, &mut found) == 0).then_some(())?;
-            let (header, [bias, name]) = (found[1] as *const u8, *(found[3] as *const [usize; 2]));
-            if super::sys::is_readable(header.addr(), 64) && from_raw_parts(header, 4) == b"\x7fELF" {
-                let segments = header.wrapping_add(header.add(0x20).cast::<usize>().read()).cast::<Segment>();
-                let segment_count = header.add(0x38).cast::<u16>().read();
-                if super::sys::is_readable(segments.addr(), usize::from(segment_count) * size_of::<Segment>())
-                {
-                    return Some(ask(&Module {
-                        bias,
-                        name: name as _,
-                        segments,
-                        segment_count,
-                        loads: 0,
-                        unloads: 0,
-                    }));
-                }
+            let [bias, name] = *(found[3] as *const [usize; 2]);
+            if let Some(module) = Module::at(found[1], bias, name as _) {
+                return Some(ask(&module));
             }
         }
     }
@@ -219,6 +219,42 @@ impl Module {
     pub unsafe fn from_segment_table(bias: usize, (address, count): (usize, usize)) -> Module {
         let (name, segments) = (core::ptr::null(), address as *const Segment);
         Module { bias, name, segments, segment_count: count as u16, loads: 0, unloads: 0 }
+    }
+
+    /// # Safety
+    /// The ELF header of a module that stays loaded while the result is used is at `header`.
+    pub unsafe fn from_header(header: usize, bias: usize) -> Module {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (offset, count) = (*((header + 0x20) as *const usize), *((header + 0x38) as *const u16));
+            Module::from_segment_table(bias, (header.wrapping_add(offset), count.into()))
+        }
+    }
+
+    /// `None` unless an ELF header and its program headers are mapped at `header`.
+    ///
+    /// # Safety
+    /// If so, they are those of a module that stays loaded while the result is used, and that has this name.
+    pub unsafe fn at(header: usize, bias: usize, name: *const c_char) -> Option<Module> {
+        // SAFETY: each read follows its check, and the caller's promise covers the rest.
+        let module = unsafe {
+            if !super::sys::is_readable(header, 64) || from_raw_parts(header as *const u8, 4) != b"\x7fELF" {
+                return None;
+            }
+            Module { name, ..Module::from_header(header, bias) }
+        };
+        let table_bytes = usize::from(module.segment_count) * size_of::<Segment>();
+        super::sys::is_readable(module.segments.addr(), table_bytes).then_some(module)
+    }
+
+    /// The address of its `.eh_frame_hdr`.
+    pub fn unwind_index(&self) -> Option<usize> {
+        self.segments(PT_GNU_EH_FRAME).next().map(|index| self.bias.wrapping_add(index.address))
+    }
+
+    /// Whether the loader writes to its code.
+    pub fn has_text_relocations(&self) -> bool {
+        self.dynamic(DT_TEXTREL).next().is_some() || self.dynamic(DT_FLAGS).any(|flags| flags & 4 != 0)
     }
 
     pub fn code_segments(&self) -> impl Iterator<Item = Code> {

@@ -80,6 +80,10 @@ pub fn watch_process() {
     }
     let unforked = (&raw const process::UNFORKED).addr();
     let _ = sys::advise(unforked, size_of::<process::Unforked>(), sys::Advice::WipeOnFork);
+    // Registering may allocate and cannot be undone. The page alone tells of a fork, and a sweep of a thread's end.
+    if super::injected::is_injected() {
+        return;
+    }
     c_library::on_fork(before_fork, None, in_child);
     let mut key = 0;
     // SAFETY: a place for the key.

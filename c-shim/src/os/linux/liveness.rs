@@ -36,7 +36,7 @@ impl DeathWatch {
     }
 
     fn find_list(&self) -> *const RobustList {
-        match sys::robust_list() {
+        match sys::robust_list(sys::THIS_THREAD) {
             Ok(list) if list.is_null() => {
                 self.own_list.initialize();
                 // SAFETY: a writer is never freed, and only passes to another thread once this one is gone.
@@ -53,7 +53,7 @@ impl DeathWatch {
 pub fn forget_parents_ring() {
     let Some(region) = process::region().filter(|_| process::has_hooks()) else { return };
     // SAFETY: null, or this thread's list.
-    if let Some(list) = sys::robust_list().ok().and_then(|list| unsafe { list.as_ref() }) {
+    if let Some(list) = sys::robust_list(sys::THIS_THREAD).ok().and_then(|list| unsafe { list.as_ref() }) {
         list.forget(region.pool().rings);
     }
 }

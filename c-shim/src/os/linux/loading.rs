@@ -1,6 +1,6 @@
 //! Tells whether a hook has come too early to start tracing, as the hooks of an ifunc resolver do.
 
-use super::c_library;
+use super::link_map;
 use crate::cpu;
 
 /// Whether the loader has applied this library's relocations. Until then no pointer in a static is valid, and no
@@ -18,5 +18,5 @@ pub fn is_loading() -> bool {
     !is_relocated()
         || !cpu::linux::has_thread_pointer()
         || !cpu::local().has_guard()
-        || c_library::loader_is_adding_modules()
+        || link_map::is_adding_modules()
 }

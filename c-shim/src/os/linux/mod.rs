@@ -10,9 +10,13 @@ pub mod environment;
 mod exec;
 mod fault_handlers;
 mod files;
+#[cfg_attr(not(target_arch = "x86_64"), path = "injected/absent.rs")]
+pub mod injected;
 mod jit;
 mod jump_buffer;
 mod lifecycle;
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only injection uses some of it"))]
+mod link_map;
 mod liveness;
 mod loading;
 mod lttng;
@@ -22,6 +26,8 @@ mod paging;
 pub mod patching;
 pub mod probing;
 mod real;
+#[cfg(target_arch = "x86_64")]
+mod rebinding;
 mod symbol_table;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only patching uses some of it"))]
 pub mod sys;
@@ -52,13 +58,17 @@ pub use sys::{free, thread_name};
 
 /// Finds what is needed whether or not this process gets traced.
 pub fn prepare() {
+    find_functions();
+    c_library::on_fork(jit::before_fork, Some(jit::after_fork), jit::after_fork);
+    jit::prepare();
+}
+
+fn find_functions() {
     real::find_all();
     // SAFETY: it is the C library's own.
     real::UNDERSCORE_SETJMP.at_start().inspect(|&setjmp| unsafe { jump_buffer::learn(setjmp) });
     clock::find_vdso();
     elf::find_object_finder();
-    c_library::on_fork(jit::before_fork, Some(jit::after_fork), jit::after_fork);
-    jit::prepare();
 }
 
 /// Whether another copy of this library comes first, as when a program that links one is started with another.

@@ -125,7 +125,8 @@ pub fn scan_modules() {
     // The loader's lock is recursive, so the outer iteration keeps other scans out until this one is done.
     find_module(|first| {
         super::probing::after_load(region, first.loads);
-        if untraced::check_modules(region, first) {
+        // No module's hooks are bound to a shim that was injected, and the recorder says so.
+        if !super::injected::is_injected() && untraced::check_modules(region, first) {
             process::found_hooks(region);
         }
         let changes = first.loads + first.unloads;
@@ -164,16 +165,20 @@ fn log_layout(region: &Region) -> u32 {
 
 #[inline(never)]
 pub fn log_file(region: &Region, module: &Module) -> Option<u32> {
-    let mut path = Path::new();
+    let (mut path, mut has_link) = (Path::new(), false);
     match module.name() {
         [] | b"/proc/self/exe" => {
-            _ = path.fill(|buffer| sys::read_link(c"/proc/self/exe", buffer)) || program_argument(&mut path)
+            has_link = path.fill(|buffer| sys::read_link(c"/proc/self/exe", buffer));
+            _ = has_link || program_argument(&mut path);
+            // A program that has been running for long may have had its file replaced.
+            path.truncate(path.bytes().strip_suffix(b" (deleted)").unwrap_or(path.bytes()).len());
         }
         name if module.is_vdso() => path.push(name),
         name => super::make_absolute(&mut path, name),
     }
+    let loaded_file = if has_link { c"/proc/self/exe" } else { path.c_str() };
     let (build_id, (start, end)) = (module.build_id(), module.range());
-    let status = build_id.is_empty().then(|| sys::status(path.c_str()).ok()).flatten();
+    let status = build_id.is_empty().then(|| sys::status(loaded_file).ok()).flatten();
     let (size, modified) = status.map_or((0, 0), |status| (status.size, status.modified_ns));
     let file =
         File { start: start as u64, end: end as u64, size, modified, build_id_len: build_id.len() as u64 };

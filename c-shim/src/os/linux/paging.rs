@@ -62,6 +62,22 @@ fn unmap(address: usize, len: usize) {
     sys::free((address - within_page) as *mut u8, within_page + len);
 }
 
+fn share_of_address_space() -> usize {
+    size_limit(u64::MAX, sys::limit(Limit::AddressSpace)) as usize
+}
+
+/// Lends out bytes that the recorder has added to the ring file, from a page after its slots.
+#[cfg(target_arch = "x86_64")]
+pub fn with_appended<T>(region: &Region, offset: u64, len: usize, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+    let [.., slots] = region.preface().checked_offsets().filter(|_| CHUNKS.anchor.0.load(Relaxed) != 0)?;
+    let stride = (share_of_address_space() / 4).max(MIN_SEGMENT_BYTES);
+    let address = CHUNKS.anchor.map(offset.checked_sub(slots)? as usize, len, stride)?;
+    // SAFETY: the new mapping. The recorder has written it before it answered, and never changes it.
+    let result = read(unsafe { core::slice::from_raw_parts(address as *const u8, len) });
+    unmap(address, len);
+    Some(result)
+}
+
 /// The address of the first byte of a part.
 struct Anchor(AtomicUsize);
 
@@ -135,8 +151,7 @@ impl Chunks {
     }
 
     fn map_segment(&self, offset: usize) -> Option<usize> {
-        let (len, share) =
-            (self.segment_bytes(), size_limit(u64::MAX, sys::limit(Limit::AddressSpace)) as usize);
+        let (len, share) = (self.segment_bytes(), share_of_address_space());
         let mapped = self.segments.iter().filter(|segment| segment.address().is_some()).count();
         if (mapped + 1) * len > share {
             self.unmap_idle();

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::elf::{Module, find_module};
 
 pub struct Real {
-    name: &'static str,
+    pub name: &'static str,
     /// Found among the modules that the program started with, which stay; else 0.
     address: AtomicUsize,
 }
@@ -35,6 +35,7 @@ functions! {
     GETCONTEXT = "getcontext",
     SETCONTEXT = "setcontext",
     SWAPCONTEXT = "swapcontext",
+    VFORK = "vfork",
     SIGACTION = "sigaction",
     SIGNAL = "signal",
     SYSV_SIGNAL = "__sysv_signal",
@@ -70,7 +71,8 @@ pub fn is_us(module: &Module) -> bool {
 
 impl Real {
     fn next_after_us(&self, eligible: impl Fn(&Module) -> bool) -> Option<usize> {
-        let mut passed_us = false;
+        // A shim that was injected is in no list, and comes before all.
+        let mut passed_us = super::injected::is_injected();
         find_module(|module| {
             let found =
                 (passed_us && eligible(module)).then(|| module.lookup(self.name.as_bytes())).flatten();

@@ -17,6 +17,7 @@ pub const ENOMEM: Errno = Errno(12);
 pub const EEXIST: Errno = Errno(17);
 pub const ENOTDIR: Errno = Errno(20);
 pub const EINVAL: Errno = Errno(22);
+pub const EMFILE: Errno = Errno(24);
 pub const EFBIG: Errno = Errno(27);
 pub const ENOSPC: Errno = Errno(28);
 
@@ -202,6 +203,32 @@ impl File {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+pub fn socket_pair() -> Result<[File; 2]> {
+    let (unix, datagrams_without_blocking, mut ends) = (1, 2 | 0o4000 | 0o2000000, [0i32; 2]);
+    // SAFETY: a place for the two descriptors.
+    unsafe { raw!(SOCKETPAIR, unix, datagrams_without_blocking, 0, ends.as_mut_ptr()) }?;
+    Ok(ends.map(|end| File(end as usize)))
+}
+
+#[cfg(target_arch = "x86_64")]
+impl File {
+    pub fn number(&self) -> usize {
+        self.0
+    }
+
+    /// Takes the descriptor that has been sent to this socket.
+    pub fn receive_file(&self) -> Result<File> {
+        const ONE_DESCRIPTOR: usize = 20;
+        let (mut control, close_on_exec) = ([0usize; 3], 0x4000_0000);
+        let mut message = [0, 0, 0, 0, control.as_mut_ptr().expose_provenance(), size_of_val(&control), 0];
+        // SAFETY: a `struct msghdr` with no data, and room for a `struct cmsghdr` with one descriptor.
+        unsafe { raw!(RECVMSG, self.0, message.as_mut_ptr(), close_on_exec) }?;
+        // The kernel leaves it out where the process may open no more, or a security module objects.
+        if control[0] == ONE_DESCRIPTOR { Ok(File(control[2] as u32 as usize)) } else { Err(EMFILE) }
+    }
+}
+
 impl Drop for File {
     fn drop(&mut self) {
         // SAFETY: our own descriptor.
@@ -270,6 +297,16 @@ pub fn allocate(len: usize) -> Option<*mut u8> {
     unsafe { raw!(MMAP, 0, len, 3, 0x4022, -1isize, 0) }.ok().map(|address| address as *mut u8)
 }
 
+/// # Safety
+/// These are whole pages to be read and written, and nothing needs what they hold.
+pub unsafe fn replace_with_zeroes(address: usize, len: usize) {
+    // SAFETY: the caller's promise.
+    if unsafe { raw!(MMAP, address, len, READABLE | WRITABLE, 0x4032, -1isize, 0) }.is_err() {
+        // SAFETY: likewise.
+        unsafe { (address as *mut u8).write_bytes(0, len) };
+    }
+}
+
 /// Makes a new mapping of `len` bytes of a shared file, which starts with the page that is at `address`.
 pub fn map_again(address: usize, len: usize) -> Option<usize> {
     let may_move = 1;
@@ -318,19 +355,27 @@ pub unsafe fn move_over(from: *mut u8, pages: core::ops::Range<usize>) -> Result
 /// # Safety
 /// The memory is mapped to be read and run, and it is harmless to change these bytes now.
 pub unsafe fn write_code(address: usize, code: &[u8]) -> bool {
+    // SAFETY: the caller's promise.
+    if unsafe { write_code_in_place(address, code) }.is_ok() {
+        return true;
+    }
+    let memory = File::open(c"/proc/self/mem", READ_WRITE);
+    memory.and_then(|memory| memory.write_at(address as u64, code.as_ptr(), code.len())).is_ok()
+}
+
+/// # Safety
+/// As for [`write_code`].
+pub unsafe fn write_code_in_place(address: usize, code: &[u8]) -> Result<()> {
     let within_page = address % super::c_library::page_bytes();
     let (page, len) = (address - within_page, within_page + code.len());
     // SAFETY: the caller's promise. Other threads can run what else is in the pages throughout.
     unsafe {
-        if raw!(MPROTECT, page, len, 7).is_ok() {
-            (address as *mut u8).copy_from_nonoverlapping(code.as_ptr(), code.len());
-            crate::cpu::jit::publish_code(address, code.len());
-            let _ = raw!(MPROTECT, page, len, 5);
-            return true;
-        }
+        raw!(MPROTECT, page, len, 7)?;
+        (address as *mut u8).copy_from_nonoverlapping(code.as_ptr(), code.len());
+        crate::cpu::jit::publish_code(address, code.len());
+        let _ = raw!(MPROTECT, page, len, 5);
     }
-    let memory = File::open(c"/proc/self/mem", READ_WRITE);
-    memory.and_then(|memory| memory.write_at(address as u64, code.as_ptr(), code.len())).is_ok()
+    Ok(())
 }
 
 /// The kernel reads a signal set before it looks at what to do with it, and so tells of memory without a fault.
@@ -383,11 +428,13 @@ pub fn probe_thread(pid: u32, tid: u32) -> Result<()> {
     unsafe { raw!(TGKILL, pid, tid, 0) }.map(drop)
 }
 
-/// The calling thread's list of robust futexes, or null.
-pub fn robust_list() -> Result<*const RobustList> {
+pub const THIS_THREAD: u32 = 0;
+
+/// A thread's list of robust futexes, or null.
+pub fn robust_list(tid: u32) -> Result<*const RobustList> {
     let (mut list, mut len) = (core::ptr::null(), 0usize);
     // SAFETY: places for the two results.
-    unsafe { raw!(GET_ROBUST_LIST, 0, &raw mut list, &raw mut len) }.map(|_| list)
+    unsafe { raw!(GET_ROBUST_LIST, tid, &raw mut list, &raw mut len) }.map(|_| list)
 }
 
 /// # Safety

@@ -15,6 +15,7 @@ use tracer_rt::untraced::{Cause, Untraced};
 
 use super::elf::{self, Module, find_module};
 use super::environment::{self, Strings};
+use super::link_map::Namespace;
 use super::modules::log_file;
 use super::{System, real, sys};
 use crate::process;
@@ -118,23 +119,6 @@ fn check(region: &Region, module: &Module, isolation: Option<Cause>) -> bool {
         report(region, Untraced { cause, module, provider: provider.unwrap_or(0) }, &[]);
     }
     true
-}
-
-/// glibc's `r_debug_extended`. It has `next` from version 2 on, which is glibc 2.35.
-#[repr(C)]
-struct Namespace {
-    version: i32,
-    first: *const LinkMap,
-    _breakpoint_state_and_base: [usize; 3],
-    next: *const Namespace,
-}
-
-/// The public part of a `link_map`.
-#[repr(C)]
-struct LinkMap {
-    _bias_and_name: [usize; 2],
-    dynamic_section: usize,
-    next: *const LinkMap,
 }
 
 /// `dl_iterate_phdr` lists only its caller's namespace, so the others are found as a debugger finds them.

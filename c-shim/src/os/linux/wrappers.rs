@@ -70,6 +70,8 @@ fn change_context(to: usize, returns: bool) {
     let target = match () {
         () if to.is_fresh() => Target::Fresh,
         () if ours() => Target::Saved,
+        // One that was saved before the shim came is most likely another coroutine's.
+        () if returns && super::injected::is_injected() => Target::Saved,
         () => Target::Here,
     };
     jumps::change_context(to.sp, target, returns);
@@ -92,6 +94,7 @@ extern "C" fn before_swapcontext(_: usize, to: usize, sp: u64) -> usize {
 }
 
 extern "C" fn context_resumed(result: c_int, sp: u64) -> c_int {
+    super::injected::claim_thread();
     jumps::arrive(sp);
     result
 }

@@ -69,7 +69,7 @@ impl Files {
     /// is looked for even if that was done a moment ago.
     pub fn catch_up(&mut self, pid: u32, region: &Region, folders: &[PathBuf], must_search: bool) -> bool {
         let run = region.preface();
-        let open = |path: &Path| os::open_jit_file(path, run.start_wall_ns);
+        let open = |path: &Path| os::open_jit_file(path, pid, run.start_wall_ns);
         if self.dump.is_none()
             && (must_search || self.searched_at.is_none_or(|at| at.elapsed() > SEARCH_INTERVAL))
         {

@@ -48,6 +48,11 @@ impl Patches {
         patches
     }
 
+    /// False for a module that has only stubs, which its process takes off by itself.
+    pub fn has_sites(&self) -> bool {
+        !self.by_owner.is_empty()
+    }
+
     pub fn of(&self, owner: Owner) -> &[(u64, Patch)] {
         self.by_owner.get(&owner).map_or(&[], Vec::as_slice)
     }

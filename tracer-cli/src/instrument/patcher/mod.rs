@@ -34,6 +34,9 @@ const REMEMBERED: usize = 256;
 /// Sites that are closer than this are read together.
 const READ_SPAN: u64 = 4096;
 
+/// Stands for the id of any process in another PID namespace.
+const FOREIGN: u32 = 0;
+
 /// A module as some process has loaded it.
 struct Loaded {
     module: Module,
@@ -83,11 +86,7 @@ impl<'a> Patcher<'a> {
 
     /// `pid` is `None` for a process whose id means something else here.
     pub fn add_calls(&mut self, pid: Option<u32>, calls: Vec<MutedCall>) {
-        let Some(pid) = pid else {
-            return self.problems.extend(
-                calls.first().map(|_| "a process is in another PID namespace; record from inside it".into()),
-            );
-        };
+        let pid = pid.unwrap_or(FOREIGN);
         let (process, now) = (self.processes.get(&pid), Instant::now());
         let is_due = |call: &MutedCall| {
             process.and_then(|it| it.visits.get(call)).is_none_or(|(next, _)| *next <= now)
@@ -162,6 +161,10 @@ impl<'a> Patcher<'a> {
         functions: &FxHashSet<u64>,
     ) -> Result<Option<FxHashSet<u64>>, String> {
         let (region, system, mut patched) = (self.region, self.system, FxHashSet::default());
+        let has_sites = modules.iter().any(|loaded| loaded.patches.get().is_some_and(Patches::has_sites));
+        if has_sites && pid == FOREIGN {
+            return Err("a process is in another PID namespace; record from inside it".into());
+        }
         let mut functions = functions.clone();
         functions.retain(|&function| {
             let home = modules.iter().find(|loaded| loaded.addresses.contains(&function));
@@ -171,7 +174,7 @@ impl<'a> Patcher<'a> {
             );
             problem.is_none() && patching::mute(region, system, layout, function)
         });
-        if functions.is_empty() {
+        if functions.is_empty() || !has_sites {
             return Ok(Some(patched));
         }
         if !process.memory.as_ref().is_some_and(Memory::is_alive) {

@@ -84,6 +84,7 @@ pub fn explain(module: &str, failure: Failure, number: u64) -> String {
         }
         Failure::TooManyModules => "it has loaded too many modules".into(),
         Failure::TooManyMuted => "its buffer is too small for the list of muted functions".into(),
+        Failure::TextRelocations => "the loader writes to its code; build it with -fPIC".into(),
         Failure::NoAnswer => "the plan did not come in time".into(),
         Failure::CodeDiffers => {
             let functions = counted(number, "function");

@@ -51,6 +51,9 @@ pub struct Output {
     /// The displacements in `stubs` that refer to the binary, and those that refer to the header.
     pub fixups: Vec<u32>,
     pub header_references: Vec<u32>,
+    /// As [`Header::copies`] and [`Header::library_returns`], but in any order.
+    pub copies: Vec<[u32; 2]>,
+    library_returns: Vec<[u32; 2]>,
     rows: Vec<Row>,
     functions: Vec<Function>,
     edits: Vec<Edit>,
@@ -89,7 +92,9 @@ impl Output {
             edit_count: edits.len() as u32,
             is_permanent: is_permanent.into(),
             is_borrower: placement.is_borrower.into(),
+            is_traced: placement.is_traced.into(),
         });
+        self.library_returns.extend(placement.library_returns.iter().map(|pair| pair.map(|address| address as u32)));
         self.header.traced += u32::from(placement.is_traced);
         self.header.timed_calls += placement.timed_calls;
         self.header.untimed_calls += placement.untimed_calls;
@@ -130,6 +135,8 @@ impl Output {
         let (edits, originals) = (self.edits.len() as u32, self.originals.len() as u32);
         self.stubs.extend(other.stubs);
         self.fixups.extend(other.fixups.iter().map(|field| field + shift));
+        self.copies.extend(other.copies.iter().map(|&[address, offset]| [address, offset + shift]));
+        self.library_returns.extend(other.library_returns);
         self.rows.extend(other.rows.iter().map(|row| Row { offset: row.offset + shift, ..*row }));
         self.functions
             .extend(other.functions.iter().map(|it| Function { first_edit: it.first_edit + edits, ..*it }));
@@ -149,7 +156,9 @@ impl Output {
     }
 
     /// The plan's file, from an output that began as [`Output::for_file`].
-    pub fn into_file(self) -> Vec<u8> {
+    pub fn into_file(mut self) -> Vec<u8> {
+        self.copies.sort_unstable();
+        self.library_returns.sort_unstable();
         let mut file = self.stubs;
         let stubs_end = file.len() as u32;
         let alignment = stubs_end.next_power_of_two().max(PAGE);
@@ -176,6 +185,8 @@ impl Output {
             edits: add(Plain::as_bytes(&self.edits)),
             fixups: add(Plain::as_bytes(&self.fixups)),
             trampolines: add(Plain::as_bytes(&trampolines)),
+            copies: add(Plain::as_bytes(&self.copies)),
+            library_returns: add(Plain::as_bytes(&self.library_returns)),
             originals: add(&self.originals),
             ..self.header
         };

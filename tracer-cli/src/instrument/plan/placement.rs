@@ -92,6 +92,8 @@ pub struct Placement<'a> {
     pub untimed_calls: u32,
     /// The entries of the offset table that the instants go through.
     pub untimed_slots: Vec<u64>,
+    /// The return address of each timed call, and the entry that it goes through.
+    pub library_returns: Vec<[u64; 2]>,
     attempts: u32,
 }
 
@@ -111,6 +113,7 @@ impl<'a> Placement<'a> {
             timed_calls: 0,
             untimed_calls: 0,
             untimed_slots: Vec::new(),
+            library_returns: Vec::new(),
             attempts: 0,
         }
     }
@@ -183,6 +186,7 @@ impl<'a> Placement<'a> {
             events.push(event(Hook::Entry, 0));
             if is_timed {
                 self.timed_calls += 1;
+                self.library_returns.push([instruction.end(), slot]);
             } else {
                 events.push(event(Hook::Exit, 0));
                 self.untimed_calls += 1;

@@ -1,14 +1,16 @@
 //! Answers the requests of traced processes for plans, on a thread of its own, and reports what came of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustc_hash::FxHashSet;
 use tracer_rt::log::Kind;
-use tracer_rt::plan::{Header, Request};
+use tracer_rt::plan::{Answer, Header, Request};
 use tracer_rt::region::Region;
 
 use super::ModuleRefusal;
@@ -52,6 +54,11 @@ pub struct Planner {
     search: Search,
     cache: Cache,
     answered: FxHashSet<Request>,
+    /// For a process that was attached to, which may be in a container or be another user's: the ring file, to which its
+    /// plans are added.
+    ring_file: Option<File>,
+    /// The answers that are ready before it asks: a module, whether it is the program, and where its plan is.
+    prepared: Vec<(Module, bool, Vec<u8>)>,
     /// The counts of each plan that was handed out, by its module's path.
     plans: BTreeMap<String, Header>,
     outcomes: Outcomes,
@@ -65,11 +72,7 @@ impl Planner {
         if wanted.is_nothing() {
             return Ok(None);
         }
-        ensure!(cfg!(target_arch = "x86_64"), "--patch and --library-calls only work on x86-64");
-        let (wanted, search) = (wanted.clone(), search.clone());
-        let (answered, plans, outcomes, report) = Default::default();
-        let mut planner =
-            Planner { wanted, search, cache: Cache::open()?, answered, plans, outcomes, report };
+        let mut planner = Planner::with(wanted, search, None)?;
         if let Ok(module) = binary::module_at(program)
             && let Ok(image) = Image::open(&module, &planner.search)
             && image.file.section(".interp").is_none()
@@ -78,6 +81,27 @@ impl Planner {
             planner.warn(&module, refusal);
         }
         Ok(Some(planner))
+    }
+
+    pub fn for_running(wanted: &Wanted, search: &Search, ring_file: File) -> Result<Planner> {
+        Planner::with(wanted, search, Some(ring_file))
+    }
+
+    fn with(wanted: &Wanted, search: &Search, ring_file: Option<File>) -> Result<Planner> {
+        ensure!(cfg!(target_arch = "x86_64"), "--patch and --library-calls only work on x86-64");
+        let (wanted, search, cache) = (wanted.clone(), search.clone(), Cache::open()?);
+        let (answered, prepared, plans, outcomes, report) = Default::default();
+        Ok(Planner { wanted, search, cache, answered, ring_file, prepared, plans, outcomes, report })
+    }
+
+    /// Plans the modules that a running process has, so that it does not wait for that while it is stopped. Each comes
+    /// with whether it is the program. Returns whether there may be anything to patch, now or in a later library.
+    pub fn prepare(&mut self, modules: &[(Module, bool)]) -> bool {
+        for (module, is_program) in modules {
+            let answer = self.answer(module, *is_program);
+            self.prepared.push((module.clone(), *is_program, answer));
+        }
+        !self.wanted.patterns.is_empty() || self.prepared.iter().any(|(.., answer)| !answer.is_empty())
     }
 
     /// Call it before the first process starts, with a search that can find the files of running processes.
@@ -101,14 +125,28 @@ impl Planner {
                 continue;
             }
             let Some((module, _)) = Module::from_log(region.log(), request.file) else { continue };
-            let planned = self.plan(&module, request.is_program).unwrap_or_else(|error| {
-                self.warn(&module, format!("{error:#}"));
-                None
-            });
-            let path = planned.unwrap_or_default();
-            let answer = [&request.encode(), path.as_os_str().as_encoded_bytes()];
-            region.intern(&System::of(region.preface()), Kind::PlanAnswer, &answer);
+            let answer = self.answer(&module, request.is_program);
+            region.intern(&System::of(region.preface()), Kind::PlanAnswer, &[&request.encode(), &answer]);
         }
+    }
+
+    /// Where the module's plan is, as [`Answer`] has it.
+    fn answer(&mut self, module: &Module, is_program: bool) -> Vec<u8> {
+        // The loader may know it by another path than the kernel does.
+        let without_path = |module: &Module| Module { path: Vec::new(), ..module.clone() };
+        let is_it = |(known, role, _): &&(Module, bool, _)| *role == is_program && without_path(known) == without_path(module);
+        if let Some((.., answer)) = self.prepared.iter().find(is_it) {
+            return answer.clone();
+        }
+        let answer = self.plan(module, is_program).and_then(|planned| match (planned, &self.ring_file) {
+            (None, _) => Ok(Vec::new()),
+            (Some(path), None) => Ok(path.into_os_string().into_encoded_bytes()),
+            (Some(path), Some(ring_file)) => append(&path, ring_file).context("its plan cannot be added to the trace"),
+        });
+        answer.unwrap_or_else(|error| {
+            self.warn(module, format!("{error:#}"));
+            Vec::new()
+        })
     }
 
     /// `None` if nothing of the module is to be patched.
@@ -122,6 +160,12 @@ impl Planner {
         self.outcomes.searched.push(module.clone());
         for found in matches.iter().filter(|found| found.function.is_none()) {
             self.outcomes.add(found.pattern, Outcome::Indirect);
+        }
+        if selection.has_functions() && image.has_hooks() && self.ring_file.is_some() {
+            bail!(
+                "it has hooks, which only reach a shim that it was started with; restart it with TRACER_PAUSED=1 \
+                 LD_PRELOAD=$(tracer-cli shim)"
+            );
         }
         if selection.has_functions() && image.has_hooks() {
             let name = printable(&module.file_name()).into_owned();
@@ -167,12 +211,19 @@ impl Planner {
     }
 
     fn into_report(mut self, region: &Region) -> Report {
-        if !self.answered.is_empty() {
+        if !self.answered.is_empty() || !self.prepared.is_empty() {
             self.report.warnings.extend(self.outcomes.warnings(&self.wanted.patterns, &self.search));
         }
         summarize(&self.plans, region.header().restored_functions.load(Relaxed), &mut self.report);
         self.report
     }
+}
+
+/// Adds a plan to the ring file, at the start of a page. Returns the answer that says where.
+fn append(plan: &Path, mut ring_file: &File) -> Result<Vec<u8>> {
+    let offset = ring_file.seek(SeekFrom::Start(ring_file.metadata()?.len().next_multiple_of(4096)))?;
+    let len = std::io::copy(&mut File::open(plan)?, &mut ring_file)?;
+    Ok(Answer::appended(offset, len).concat())
 }
 
 /// The planner's thread, which is not left running when the rings are unmapped.

@@ -6,6 +6,7 @@
 mod binding;
 mod code;
 mod kernel_symbols;
+mod nested_ids;
 mod patched;
 mod perf;
 mod prober;
@@ -22,7 +23,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::JoinHandle;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use tracer_rt::clock::Reading;
 use tracer_rt::region::Region;
@@ -32,6 +33,7 @@ use crate::kernel::{Event, EventKind, Notice, ObserverConfig, Tracee};
 use crate::os::{self, System, monotonic_ns, process};
 use crate::trace::Wait;
 use kernel_symbols::KernelSymbols;
+use nested_ids::NestedIds;
 use perf::Rings;
 use prober::Prober;
 use queue::{EventQueue, Queued, Report};
@@ -69,6 +71,7 @@ pub struct Observer {
     holds_program: bool,
     sampler: Option<Sampler>,
     search: Search,
+    nested_ids: Option<NestedIds>,
 }
 
 fn task_attributes(config: &ObserverConfig) -> perf_event_attr {
@@ -111,9 +114,7 @@ impl Observer {
     /// observed.
     pub fn new(config: &ObserverConfig, tracee: Tracee, search: &Search) -> Result<Result<Observer, String>> {
         if let Tracee::Process(pid) = tracee {
-            let owner = process::of_thread(pid).filter(|_| process::is_running(pid));
-            let owner = owner.with_context(|| format!("there is no process {pid}"))?;
-            ensure!(owner == pid, "{pid} is a thread of process {owner}; give that");
+            process::check_is_process(pid)?;
             raise_descriptor_limit();
         }
         let is_busy = !config.probes.is_empty() || config.kernel_stacks || config.sample_hz.is_some();
@@ -132,6 +133,7 @@ impl Observer {
             holds_program: false,
             sampler: None,
             search: search.clone(),
+            nested_ids: None,
         };
         observer.start_reader().context("cannot start a thread")?;
         if let Tracee::Process(pid) = tracee {
@@ -139,6 +141,7 @@ impl Observer {
                 return Ok(Err(why));
             }
             observer.describe_threads(pid, config.switches);
+            observer.nested_ids = process::nested_id(pid).filter(|_| config.uses_nested_ids).map(|_| NestedIds::default());
         }
         if !config.probes.is_empty() {
             observer.start_prober(config, tracee, search)?;
@@ -287,7 +290,11 @@ impl Observer {
                 (None, Report::Event(kind)) => kind,
                 (None, _) => return None,
             };
-            Some(Event { pid, tid, time, kind })
+            let mut event = Event { pid, tid, time, kind };
+            if let Some(ids) = &mut self.nested_ids {
+                ids.translate(&mut event);
+            }
+            Some(event)
         });
         (events.collect(), now)
     }
@@ -312,6 +319,11 @@ impl Observer {
         let (queue, Some(sampler)) = (self.shared.queue(), &self.sampler) else { return 0 };
         let so_far = queue.lost_by_kernel.saturating_sub(self.shared.rings.lost.load(Relaxed));
         queue.samples_lost_here + so_far.max(sampler.lost.load(Relaxed))
+    }
+
+    /// Whether events come with the ids of a nested PID namespace.
+    pub fn uses_nested_ids(&self) -> bool {
+        self.nested_ids.is_some()
     }
 
     /// `None` unless samples are being taken.

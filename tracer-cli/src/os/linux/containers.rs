@@ -6,17 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracer_rt::region::Region;
 
-use super::process::mappings;
+use super::process::{self, mappings, nested_id};
 
 pub const CAN_REACH_PROCESS_FILES: bool = true;
-
-/// The id by which a process in a nested PID namespace knows itself.
-fn nested_id(pid: u32) -> Option<u32> {
-    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?;
-    ids.split_whitespace().skip(1).last()?.parse().ok()
-}
 
 /// Our ids for the live processes of a run, or for those that know themselves as `only`. An id counts only if its
 /// process has the ring file mapped, since it may be a stranger's by now, or in this namespace.
@@ -32,21 +24,19 @@ pub fn processes_of_run(region: &Region, only: Option<u32>) -> Vec<u32> {
     }
     let mut pids = own_ids.clone();
     if has_nested {
-        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        pids.extend(all.filter(|&pid| nested_id(pid).is_some_and(|id| own_ids.contains(&id))));
+        pids.extend(process::all().into_iter().filter(|&pid| nested_id(pid).is_some_and(|id| own_ids.contains(&id))));
     }
     pids.sort_unstable();
     pids.dedup();
-
-    // On some file systems a map has other device numbers than `stat` gives, so ours is what theirs must match.
-    let (header, us) = (std::ptr::from_ref(region.header()).addr() as u64, std::process::id());
-    let ours = mappings(us).unwrap_or_default().into_iter().find(|it| it.addresses.contains(&header));
-    let Some(ring_file) = ours.and_then(|mapping| mapping.file) else { return Vec::new() };
-    let has_rings =
-        |pid| mappings(pid).is_ok_and(|all| all.iter().any(|it| it.file.as_ref() == Some(&ring_file)));
-    pids.retain(|&pid| pid != us && has_rings(pid));
+    let Some(ring_file) = ring_file_of(region) else { return Vec::new() };
+    pids.retain(|&pid| pid != std::process::id() && process::has_mapped(pid, &ring_file));
     pids
+}
+
+/// Its device and inode. On some file systems a map has other device numbers than `stat` gives, so these are our map's.
+pub fn ring_file_of(region: &Region) -> Option<(String, u64)> {
+    let header = std::ptr::from_ref(region.header()).addr() as u64;
+    mappings(std::process::id()).ok()?.into_iter().find(|it| it.addresses.contains(&header))?.file
 }
 
 /// The folder that a process sees as `/`.

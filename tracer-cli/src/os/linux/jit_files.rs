@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tracer_rt::region::Region;
 
@@ -26,13 +26,15 @@ pub fn jitdump_places(pid: u32, folders: &[PathBuf]) -> impl Iterator<Item = Pat
 }
 
 /// Anyone can write to /tmp, and an earlier process may have had the same id.
-pub fn open_jit_file(path: &Path, run_start_wall_ns: u64) -> Option<File> {
+pub fn open_jit_file(path: &Path, pid: u32, run_start_wall_ns: u64) -> Option<File> {
     let file =
         File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path).ok()?;
     // SAFETY: it has no arguments and cannot fail.
     let (status, user) = (file.metadata().ok()?, unsafe { libc::geteuid() });
-    let is_of_run =
-        status.modified().ok()? + FILE_TIME_SLACK >= UNIX_EPOCH + Duration::from_nanos(run_start_wall_ns);
+    // A process that was attached to is older than the run.
+    let run_start = UNIX_EPOCH + Duration::from_nanos(run_start_wall_ns);
+    let start = super::process::age(pid).map_or(run_start, |age| run_start.min(SystemTime::now() - age));
+    let is_of_run = status.modified().ok()? + FILE_TIME_SLACK >= start;
     // Root may trace a program that becomes another user.
     (status.is_file() && is_of_run && (user == 0 || [0, user].contains(&status.uid()))).then_some(file)
 }

@@ -220,14 +220,13 @@ pub fn why_not_preloaded(program: &Path) -> Option<String> {
 
 /// The trace that a running process writes to.
 pub fn trace_of_process(pid: u32) -> Result<PathBuf> {
-    ensure!(Path::new(&format!("/proc/{pid}")).exists(), "there is no process {pid}");
     let mappings = super::process::mappings(pid)
         .with_context(|| format!("cannot look into process {pid}; run as its user"))?;
     let mut traces =
         mappings.into_iter().map(|mapping| mapping.path).filter(|path| path.ends_with(RINGS_FILE));
     let Some(rings) = traces.next() else {
         bail!(
-            "process {pid} does not have the shim, or its trace is gone; start it with LD_PRELOAD=$(tracer-cli shim), or give --probe"
+            "process {pid} does not have the shim, or its trace is gone; say what to record with --patch, --library-calls, --sample or --probe"
         );
     };
     let trace = rings.parent().unwrap_or(&rings);

@@ -15,8 +15,8 @@ pub struct Memory {
     file: File,
 }
 
-/// A process that is on its way out refuses too, and that is no news.
-fn has_memory(pid: u32) -> bool {
+/// False for a process that is on its way out.
+pub fn has_memory(pid: u32) -> bool {
     match std::fs::read(format!("/proc/{pid}/statm")) {
         Ok(sizes) => !sizes.starts_with(b"0 "),
         Err(_) => !Path::new("/proc/self").exists(),

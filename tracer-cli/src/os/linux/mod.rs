@@ -8,6 +8,8 @@ mod launch;
 mod lttng;
 mod memory;
 pub mod process;
+#[cfg(target_arch = "x86_64")]
+pub mod ptrace;
 mod signals;
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -19,7 +21,7 @@ use tracer_rt::liveness::RobustList;
 use tracer_rt::pool::Owner;
 use tracer_rt::region::Preface;
 
-pub use containers::{CAN_REACH_PROCESS_FILES, code_files, processes_of_run, root_of};
+pub use containers::{CAN_REACH_PROCESS_FILES, code_files, processes_of_run, ring_file_of, root_of};
 pub use files::*;
 pub use install::{
     install_headers, install_import_library, install_library, install_static_library, plan_folder,
@@ -30,8 +32,8 @@ pub use launch::{
     why_not_joined, why_not_preloaded,
 };
 pub use lttng::lttng_variables;
-pub use memory::Memory;
-pub use process::{command_line, is_running, thread_cpu_ns};
+pub use memory::{Memory, has_memory};
+pub use process::{check_is_process, command_line, is_running, program_of, thread_cpu_ns};
 pub use signals::{Signals, survive_file_size_limit};
 
 /// Refuses an option on other systems.

@@ -4,11 +4,17 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 
 use crate::os::path_from_bytes;
 use crate::text;
 
-#[derive(Debug, PartialEq)]
+/// The path of the code that the kernel maps into every process.
+pub const VDSO: &str = "[vdso]";
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     pub addresses: Range<u64>,
     pub is_code: bool,
@@ -66,6 +72,30 @@ pub fn mappings(pid: u32) -> io::Result<Vec<Mapping>> {
         .unwrap_or(Ok(Vec::new()))
 }
 
+/// Those of `mappings` that can be run, each with the file that its code is from.
+pub fn code_mappings(mappings: &[Mapping]) -> Vec<Mapping> {
+    let with_source = |(index, mapping): (usize, &Mapping)| {
+        let source = swapped_from(mappings, index).unwrap_or(mapping);
+        let offset = source.offset + (mapping.addresses.start - source.addresses.start);
+        Mapping { offset, file: source.file.clone(), path: source.path.clone(), ..mapping.clone() }
+    };
+    mappings.iter().enumerate().filter(|(_, mapping)| mapping.is_code).map(with_source).collect()
+}
+
+/// Unpatching swaps a file's pages for anonymous copies, and so do programs that move their code to huge pages. Those
+/// lie between two mappings of the file, of which this finds the first.
+fn swapped_from(mappings: &[Mapping], index: usize) -> Option<&Mapping> {
+    let before = mappings[..=index].iter().rfind(|mapping| mapping.file.is_some())?;
+    let after = mappings[index..].iter().find(|mapping| mapping.file.is_some())?;
+    let distance = after.addresses.start - before.addresses.start;
+    (before.file == after.file && after.offset.wrapping_sub(before.offset) == distance).then_some(before)
+}
+
+/// `file` is as [`Mapping::file`] has it.
+pub fn has_mapped(pid: u32, file: &(String, u64)) -> bool {
+    mappings(pid).is_ok_and(|all| all.iter().any(|mapping| mapping.file.as_ref() == Some(file)))
+}
+
 /// Its memory, to be read at offsets that are addresses. `None` if the system does not let us look.
 pub fn memory(pid: u32) -> Option<std::fs::File> {
     std::fs::File::open(format!("/proc/{pid}/mem")).ok()
@@ -78,9 +108,36 @@ pub fn read_word(pid: u32, address: u64) -> Option<u64> {
     Some(u64::from_ne_bytes(word))
 }
 
-pub fn threads(pid: u32) -> Vec<u32> {
-    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+fn ids_in(folder: &str) -> Vec<u32> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn all() -> Vec<u32> {
+    ids_in("/proc")
+}
+
+pub fn threads(pid: u32) -> Vec<u32> {
+    ids_in(&format!("/proc/{pid}/task"))
+}
+
+/// As the kernel keeps it, filled up with zeros.
+pub fn thread_name(pid: u32, tid: u32) -> [u8; 16] {
+    let line = std::fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
+    let name = line.strip_suffix(b"\n").unwrap_or(&line);
+    std::array::from_fn(|index| name.get(index).copied().unwrap_or(0))
+}
+
+/// The address at which its program has started.
+pub fn entry_point(pid: u32) -> Option<u64> {
+    let vector = std::fs::read(format!("/proc/{pid}/auxv")).ok()?;
+    let mut pairs = vector.as_chunks().0.as_chunks().0.iter().map(|pair: &[[u8; 8]; 2]| pair.map(u64::from_ne_bytes));
+    pairs.find(|&[kind, _]| kind == libc::AT_ENTRY).map(|[_, address]| address)
+}
+
+/// A path that leads to its program's file.
+pub fn program_of(pid: u32) -> PathBuf {
+    format!("/proc/{pid}/exe").into()
 }
 
 /// A thread's name, and the letter of its state.
@@ -101,6 +158,16 @@ pub fn thread_cpu_ns(pid: u32, tid: u32) -> Option<u64> {
     }
 }
 
+/// How long ago it was started.
+pub fn age(pid: u32) -> Option<Duration> {
+    const TICK: Duration = Duration::from_millis(10);
+    let line = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = str::from_utf8(line.rsplit(|&byte| byte == b')').next()?).ok()?;
+    let ticks_since_boot: u64 = after_name.split_whitespace().nth(19)?.parse().ok()?;
+    let started = Duration::from_nanos(ticks_since_boot * TICK.as_nanos() as u64);
+    Duration::from_nanos(super::clock(libc::CLOCK_BOOTTIME)).checked_sub(started)
+}
+
 pub fn is_running(pid: u32) -> bool {
     let runs = |tid| status(pid, tid).is_some_and(|(_, state)| !b"ZX".contains(&state));
     runs(pid) || threads(pid).into_iter().any(runs)
@@ -111,10 +178,28 @@ pub fn command_line(pid: u32) -> Vec<String> {
     words.split_inclusive(|&byte| byte == 0).map(text::decode_padded).collect()
 }
 
+/// A line of a thread's `status` file, without its name.
+pub fn status_field(tid: u32, name: &str) -> Option<String> {
+    let status = std::fs::read(format!("/proc/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned()))
+}
+
 /// The process that a thread is part of.
 pub fn of_thread(tid: u32) -> Option<u32> {
-    let status = std::fs::read(format!("/proc/{tid}/status")).ok()?;
-    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+    status_field(tid, "Tgid")?.parse().ok()
+}
+
+/// The id by which a thread in a nested PID namespace knows itself.
+pub fn nested_id(tid: u32) -> Option<u32> {
+    status_field(tid, "NSpid")?.split_whitespace().skip(1).last()?.parse().ok()
+}
+
+pub fn check_is_process(pid: u32) -> Result<()> {
+    let owner = of_thread(pid).filter(|_| is_running(pid));
+    let owner = owner.with_context(|| format!("there is no process {pid}"))?;
+    ensure!(owner == pid, "{pid} is a thread of process {owner}; give that");
+    Ok(())
 }
 
 /// As a `vfork` child does with its parent.

@@ -18,8 +18,20 @@ pub fn plan_folder() -> Result<PathBuf> {
     bail!("--patch and --library-calls only work on Linux")
 }
 
-pub fn trace_of_process(_: u32) -> Result<PathBuf> {
+pub fn check_is_process(_: u32) -> Result<()> {
     bail!("attaching by process id only works on Linux; give the path of its trace")
+}
+
+pub fn trace_of_process(pid: u32) -> Result<PathBuf> {
+    check_is_process(pid).map(|()| PathBuf::new())
+}
+
+pub fn program_of(_: u32) -> PathBuf {
+    PathBuf::new()
+}
+
+pub fn has_memory(_: u32) -> bool {
+    false
 }
 
 pub fn lttng_variables(_: &Path, _: &dyn Fn(&str)) -> Result<Vec<(&'static str, Option<OsString>)>> {
@@ -59,7 +71,7 @@ pub fn jitdump_places(_pid: u32, _folders: &[PathBuf]) -> impl Iterator<Item = P
     std::iter::empty()
 }
 
-pub fn open_jit_file(_: &Path, _run_start_wall_ns: u64) -> Option<std::fs::File> {
+pub fn open_jit_file(_: &Path, _pid: u32, _run_start_wall_ns: u64) -> Option<std::fs::File> {
     None
 }
 

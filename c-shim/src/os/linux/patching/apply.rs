@@ -36,8 +36,7 @@ pub fn apply(entry: &Entry, module: &Module, source: Source) -> Outcome<()> {
     }?;
     // SAFETY: the mapping that has just been made, which nothing else knows of.
     let file = unsafe { core::slice::from_raw_parts_mut(mapping.start as *mut u8, mapping.len()) };
-    let hooks = [cpu::stub_entry as *const () as u64, cpu::stub_exit as *const () as u64];
-    let prepared = match plan::relocate(file, mapping.start as u64, module.bias as u64, hooks) {
+    let prepared = match plan::relocate(file, mapping.start as u64, module.bias as u64, cpu::stub_hooks()) {
         // SAFETY: nothing writes to the mapping after this.
         Some(()) => unsafe { sys::protect(mapping.clone(), sys::READABLE | sys::EXECUTABLE) },
         None => Err(sys::EINVAL),

@@ -1,11 +1,12 @@
 //! Patches the modules of this process, by the plans that the recorder makes or that a file has stored.
 //!
 //! A module is only patched while no thread can be in the middle of its instructions: when the process starts, or when
-//! `dlopen` has loaded it and its constructors have yet to run.
+//! `dlopen` has loaded it and its constructors have yet to run. `attach` stops all threads instead, and moves those that are.
 
 mod apply;
 mod debugger;
 mod restore;
+mod stopped;
 mod stored;
 mod table;
 mod unwinding;
@@ -15,10 +16,11 @@ use tracer_rt::plan::{Answer, Failure, Request};
 use tracer_rt::region::Region;
 
 pub use restore::restore_muted;
-pub use unwinding::is_in_stub;
+pub use stopped::{new_address_of, remove_all, traced_calls};
+pub use unwinding::{find_unwinders, is_in_stub, unwinder_rebindings};
 
 use super::elf::{Module, find_module};
-use super::{System, modules, real, sys};
+use super::{System, injected, modules, paging, real, sys};
 use crate::process;
 use table::Entry;
 
@@ -30,6 +32,8 @@ enum Occasion {
     Start,
     /// A module has called `__gmon_start__`.
     Load,
+    /// All threads are stopped, or the loader has just mapped the modules and may have yet to relocate them.
+    AtRest,
 }
 
 fn region() -> Option<&'static Region> {
@@ -48,6 +52,14 @@ pub fn patch_at_start() {
 
 pub fn patch_after_load() {
     patch_new_modules(Occasion::Load);
+}
+
+pub fn patch_at_rest() {
+    patch_new_modules(Occasion::AtRest);
+}
+
+pub fn plan_addresses() -> impl Iterator<Item = usize> {
+    table::patched().map(|entry| entry.plan_addresses().start)
 }
 
 /// Whether `address` is in a module that has been patched.
@@ -71,7 +83,10 @@ fn patch_new_modules(occasion: Occasion) {
             }
         });
         if is_unanswered {
-            region.header().planning.ask_within(&System, PATIENCE_NS);
+            region.header().planning.ask_within(&System, PATIENCE_NS, || {
+                region.header().expire_lease(&System);
+                injected::is_abandoned(region)
+            });
         }
         each_new_module(region, |module, request| {
             let result = table::add(module, request).ok_or((Failure::TooManyModules, 0));
@@ -136,7 +151,11 @@ fn patch(
         return Ok(());
     }
     check_at_rest(module, occasion)?;
-    apply::apply(entry, module, apply::Source::Recorder(answer))
+    let Some((offset, len)) = answer.place_in_ring_file() else {
+        return apply::apply(entry, module, apply::Source::Recorder(answer));
+    };
+    let apply = |plan: &[u8]| apply::apply(entry, module, apply::Source::Memory(plan));
+    paging::with_appended(region, offset, len as usize, apply).unwrap_or(Err((Failure::NoRoom, 0)))
 }
 
 fn check_at_rest(module: &Module, occasion: Occasion) -> apply::Outcome<()> {
@@ -144,6 +163,8 @@ fn check_at_rest(module: &Module, occasion: Occasion) -> apply::Outcome<()> {
     let is_at_rest = match occasion {
         Occasion::Start => is_single_threaded(),
         Occasion::Load => module.imports(c"__gmon_start__"),
+        Occasion::AtRest if module.has_text_relocations() => return Err((Failure::TextRelocations, 0)),
+        Occasion::AtRest => true,
     };
     if is_at_rest { Ok(()) } else { Err((Failure::MayBeRunning, 0)) }
 }

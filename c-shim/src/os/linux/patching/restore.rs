@@ -15,23 +15,25 @@ use tracer_rt::log::Kind;
 use tracer_rt::plan::{Edit, Failure, Function, Plan};
 use tracer_rt::region::Region;
 
-use super::apply::code_at;
 use super::table::{self, Entry};
 use crate::os::linux::c_library::page_bytes;
 use crate::os::linux::elf::{Code, Module};
 use crate::os::linux::symbol_table::{MappedFile, path_of};
-use crate::os::{self, sys};
-use crate::process;
+use crate::os::{self, injected, sys};
+use crate::{gate, process};
 use crate::text::Path;
 
 /// The id of the process while one of its threads is restoring. A fork child finds its parent's, and takes no notice.
 static RESTORING: AtomicU32 = AtomicU32::new(0);
 
+/// Stands for the count of mutings once an `attach` has abandoned the process. Every function counts as muted then.
+const ALL_MUTED: u32 = u32::MAX;
+
 /// For a thread that is running `function`, which keeps that module loaded. Other modules wait for their own turn.
 #[inline]
 pub fn restore_muted(function: usize) {
     let Some(region) = process::region() else { return };
-    let mutings = region.header().patching.mutings();
+    let mutings = if injected::is_abandoned(region) { ALL_MUTED } else { region.header().patching.mutings() };
     if mutings != 0
         && let Some(entry) = table::patched().find(|entry| entry.addresses().contains(&function))
         && entry.mutings.load(Relaxed) != mutings
@@ -50,7 +52,10 @@ fn restore_module(region: &Region, entry: &Entry, mutings: u32) {
     if RESTORING.swap(pid, Acquire) == pid {
         return;
     }
-    let restorer = Restorer { region, entry, plan, module: &module };
+    if mutings == ALL_MUTED {
+        gate::close_for_good();
+    }
+    let restorer = Restorer { region, entry, plan, module: &module, is_all_muted: mutings == ALL_MUTED };
     if let Err(errno) = module.code_segments().try_for_each(|code| restorer.restore_segment(&code)) {
         super::report(region, entry.request(), Failure::CannotRestore, errno.number() as u64);
     }
@@ -63,6 +68,7 @@ struct Restorer<'a> {
     entry: &'a Entry,
     plan: Plan<'a>,
     module: &'a Module,
+    is_all_muted: bool,
 }
 
 impl Restorer<'_> {
@@ -78,15 +84,14 @@ impl Restorer<'_> {
     /// The muted functions that are still patched, and all of whose edits are in `pages`.
     fn restorable(&self, pages: Range<usize>) -> impl Iterator<Item = &Function> {
         let file = u64::from(self.entry.request().file);
-        let distance = self.entry.plan_addresses().start.wrapping_sub(self.module.bias) as u32;
         let is_in_force = move |edit: &Edit| {
-            let (addresses, expected) = (self.addresses_of(edit), edit.relocated(distance));
-            pages.start <= addresses.start
-                && addresses.end <= pages.end
-                && code_at(self.module, edit.address, addresses.len()) == expected.get(..addresses.len())
+            let addresses = self.addresses_of(edit);
+            pages.start <= addresses.start && addresses.end <= pages.end && self.entry.has_edit(edit)
         };
-        let muted = self.region.log().all(Kind::Muted).filter(move |muted| muted.word(0) == file);
-        muted.filter_map(|muted| self.plan.function_at(muted.word(1))).filter(move |function| {
+        let logged = self.region.log().all(Kind::Muted).filter(move |muted| muted.word(0) == file);
+        let logged = logged.filter_map(|muted| self.plan.function_at(muted.word(1))).filter(|_| !self.is_all_muted);
+        let all = if self.is_all_muted { self.plan.functions } else { &[] };
+        logged.chain(all).filter(move |function| {
             function.is_permanent == 0 && self.undone_edits(function).all(&is_in_force)
         })
     }

@@ -7,14 +7,14 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
+use tracer_rt::injection::MAX_PLANS;
 use tracer_rt::log;
-use tracer_rt::plan::{Plan, Request};
+use tracer_rt::plan::{Edit, Function, Plan, Request};
 
+use super::apply::code_at;
 use super::debugger;
 use crate::os::linux::elf::{Module, find_module};
 use crate::os::sys;
-
-const CAPACITY: usize = 4096;
 
 /// It is free when zeroed.
 pub struct Entry {
@@ -37,7 +37,7 @@ pub struct Entry {
 }
 
 // SAFETY: all its fields are atomics, for which zero is a valid value.
-static ENTRIES: [Entry; CAPACITY] = unsafe { core::mem::zeroed() };
+static ENTRIES: [Entry; MAX_PLANS] = unsafe { core::mem::zeroed() };
 /// No entry from here on has ever been used.
 static USED: AtomicUsize = AtomicUsize::new(0);
 
@@ -91,11 +91,7 @@ pub fn remove_unloaded() {
         None::<()>
     });
     for entry in entries().filter(|entry| !entry.is_loaded.load(Relaxed)) {
-        let plan = entry.plan.swap(0, Relaxed);
-        if plan != 0 {
-            entry.debug_object.unregister();
-            sys::free(plan as *mut u8, entry.plan_len.load(Relaxed));
-        }
+        entry.unmap_plan();
         entry.name.store(0, Relaxed);
     }
 }
@@ -119,6 +115,25 @@ impl Entry {
     pub fn set_plan(&self, mapping: Range<usize>) {
         self.plan_len.store(mapping.len(), Relaxed);
         self.plan.store(mapping.start, Release);
+    }
+
+    pub fn unmap_plan(&self) {
+        let plan = self.plan.swap(0, Relaxed);
+        if plan != 0 {
+            self.debug_object.unregister();
+            sys::free(plan as *mut u8, self.plan_len.load(Relaxed));
+        }
+    }
+
+    /// Whether the module's code has the replacement of one of its plan's edits.
+    pub fn has_edit(&self, edit: &Edit) -> bool {
+        let (module, len) = (self.module(), usize::from(edit.len));
+        let expected = edit.relocated(self.plan_addresses().start.wrapping_sub(module.bias) as u32);
+        len == 0 || code_at(&module, edit.address, len) == expected.get(..len)
+    }
+
+    pub fn has_patched(&self, function: &Function) -> bool {
+        self.plan().is_some_and(|plan| plan.edits_of(function).iter().all(|edit| self.has_edit(edit)))
     }
 
     pub fn plan_addresses(&self) -> Range<usize> {

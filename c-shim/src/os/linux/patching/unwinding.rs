@@ -1,6 +1,6 @@
 //! Lets the program's unwinders find the unwind data of stubs, for when a signal has interrupted one.
 //!
-//! The loader does not know of plans. So the slot through which an unwinder asks about an address is pointed here.
+//! The loader does not know of plans, nor of a shim that was injected. So the slot through which an unwinder asks about an address is pointed here.
 //! Registering the data with libgcc instead would make it allocate in signal handlers, and lock for every frame.
 
 use core::ffi::c_int;
@@ -8,9 +8,9 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::table;
-use crate::os::linux::c_library::page_bytes;
-use crate::os::linux::elf::{Module, find_module};
-use crate::os::sys;
+use crate::os::injected;
+use crate::os::linux::elf::find_module;
+use crate::os::linux::rebinding::{self, Rebinding};
 
 const FIND_FDE: &[u8] = b"_Unwind_Find_FDE";
 const FIND_OBJECT: &[u8] = b"_dl_find_object";
@@ -18,7 +18,7 @@ const FIND_OBJECT: &[u8] = b"_dl_find_object";
 static REAL_FIND_FDE: AtomicUsize = AtomicUsize::new(0);
 static REAL_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 /// The loader's count of loads when the modules were last searched for unwinders.
-static SEARCHED_AT: AtomicUsize = AtomicUsize::new(0);
+static SEARCHED_AT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// libgcc's `struct dwarf_eh_bases`.
 #[repr(C)]
@@ -59,10 +59,21 @@ fn find_record(address: usize) -> Option<(usize, usize)> {
     })
 }
 
+/// The same for an address in a shim that was injected.
+fn find_own_record(address: usize) -> Option<(usize, usize)> {
+    let index = injected::own_module().filter(|own| own.contains(address))?.unwind_index()?;
+    // SAFETY: linkers write three words, the last of which counts the sorted pairs of a function and its record.
+    let pairs: &[[i32; 2]] =
+        unsafe { core::slice::from_raw_parts((index + 12) as _, *((index + 8) as *const u32) as usize) };
+    let at = |offset: i32| index.wrapping_add_signed(offset as isize);
+    let &[function, record] = pairs[..pairs.partition_point(|&[function, _]| at(function) <= address)].last()?;
+    Some((at(record), at(function)))
+}
+
 unsafe extern "C" fn find_fde(address: usize, bases: *mut Bases) -> usize {
     // SAFETY: the unwinder's own arguments, and the function that the slot stood for, which has this type.
     unsafe {
-        if let Some((record, function)) = find_record(address) {
+        if let Some((record, function)) = find_record(address).or_else(|| find_own_record(address)) {
             bases.write(Bases { text: 0, data: 0, function });
             return record;
         }
@@ -78,6 +89,13 @@ unsafe extern "C" fn find_object(address: usize, found: *mut FoundObject) -> c_i
     // SAFETY: as in `find_fde`. A stub counts as part of its module, but for its unwind data.
     unsafe {
         let real = core::mem::transmute::<usize, Find>(REAL_FIND_OBJECT.load(Relaxed));
+        if let Some(own) = injected::own_module().filter(|own| own.contains(address)) {
+            // The rest of the answer has to be some module's, so it is that of the loader.
+            let result = real(REAL_FIND_OBJECT.load(Relaxed), found);
+            ((*found).start, (*found).end) = (own.bias, own.bias + own.range().1);
+            (*found).unwind_index = own.unwind_index().unwrap_or(0);
+            return result;
+        }
         let Some((entry, Some(plan))) = entry.map(|entry| (entry, entry.plan())) else {
             return real(address, found);
         };
@@ -94,42 +112,23 @@ pub fn redirect_unwinders() {
     if SEARCHED_AT.swap(loads, Relaxed) == loads {
         return;
     }
-    let (find_fde_at, find_object_at) =
-        (find_module(|it| it.lookup(FIND_FDE)), find_module(|it| it.lookup(FIND_OBJECT)));
-    REAL_FIND_FDE.store(find_fde_at.unwrap_or(0), Relaxed);
-    REAL_FIND_OBJECT.store(find_object_at.unwrap_or(0), Relaxed);
-    find_module(|module| {
-        // The shared libgcc calls its own function through a slot. A copy that is linked in asks the C library.
-        if find_fde_at.is_some_and(|address| module.contains(address)) {
-            rebind(module, FIND_FDE, find_fde as *const () as usize);
-        } else if find_object_at.is_some_and(|address| !module.contains(address)) {
-            rebind(module, FIND_OBJECT, find_object as *const () as usize);
-        }
-        None::<()>
-    });
+    find_unwinders();
+    rebinding::apply(&unwinder_rebindings());
 }
 
-fn rebind(module: &Module, name: &[u8], function: usize) {
-    for relocation in module.relocations() {
-        if !relocation.is_binding() || module.name_of(&relocation.symbol) != Some(name) {
-            continue;
-        }
-        let address = module.bias.wrapping_add(relocation.offset);
-        let page = address - address % page_bytes()..(address + 1).next_multiple_of(page_bytes());
-        let is_read_only = module.is_made_read_only(page.clone());
-        // SAFETY: an aligned slot of the offset table, which gets a function of the same type. Its page ends with the
-        // rights that the loader gave it.
-        unsafe {
-            let slot = AtomicUsize::from_ptr(address as *mut usize);
-            if slot.load(Relaxed) == function
-                || (is_read_only && sys::protect(page.clone(), sys::READABLE | sys::WRITABLE).is_err())
-            {
-                continue;
-            }
-            slot.store(function, Relaxed);
-            if is_read_only {
-                let _ = sys::protect(page, sys::READABLE);
-            }
-        }
-    }
+pub fn find_unwinders() {
+    REAL_FIND_FDE.store(find_module(|it| it.lookup(FIND_FDE)).unwrap_or(0), Relaxed);
+    REAL_FIND_OBJECT.store(find_module(|it| it.lookup(FIND_OBJECT)).unwrap_or(0), Relaxed);
+}
+
+/// The shared libgcc calls its own function through a slot. A copy that is linked in asks the C library.
+pub fn unwinder_rebindings() -> [Rebinding; 2] {
+    [
+        Rebinding { name: FIND_FDE, real: REAL_FIND_FDE.load(Relaxed), ours: find_fde as *const () as usize },
+        Rebinding {
+            name: FIND_OBJECT,
+            real: REAL_FIND_OBJECT.load(Relaxed),
+            ours: find_object as *const () as usize,
+        },
+    ]
 }

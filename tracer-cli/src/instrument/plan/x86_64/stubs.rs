@@ -214,6 +214,7 @@ impl Emitter<'_> {
         let body_node = &self.placement.body.nodes[node];
         let (instruction, bytes) = (&body_node.instruction, self.code.bytes_of(&body_node.instruction));
         self.copies.insert(node, self.offset());
+        self.out.copies.push([instruction.address as u32, self.offset()]);
         self.stand_for(instruction.address, 0);
         match instruction.flow {
             Flow::Padding => {}

@@ -1,24 +1,23 @@
 //! What the mappings of sampled processes hold, and which function an address in them belongs to.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::mem::offset_of;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tracer_rt::plan;
+use tracer_rt::{injection, plan};
 
 use super::processes::{CodeMapping, FileKey};
 use crate::binary::image::Area;
 use crate::binary::unwinder::Unwinder;
 use crate::binary::{Image, ObjectFile, Search};
 use crate::kernel::{CodeFile, SampledCode};
-use crate::os::process::{self, Mapping};
+use crate::os::process::{self, Mapping, VDSO};
 use crate::text;
 use crate::trace::Module;
 
-const VDSO: &str = "[vdso]";
 const HOOK_PREFIX: &str = "__cyg_profile_func_";
 
 /// What a piece of code is to a profile.
@@ -37,7 +36,7 @@ pub enum Role {
 
 pub enum Contents {
     Binary(Box<SampledBinary>),
-    /// The stubs of a plan.
+    /// The stubs of a plan, or a shim that `attach` has put there.
     Stubs,
     Generated,
     /// With the name that its code goes by.
@@ -87,12 +86,14 @@ fn role_of(image: &Image, address: u64, function: Option<u64>) -> Option<Role> {
 
 pub struct Files {
     search: Search,
-    opened: FxHashMap<Option<Arc<FileKey>>, Contents>,
+    opened: FxHashMap<Arc<FileKey>, Contents>,
+    /// By process and address.
+    anonymous: FxHashMap<(u32, u64), Contents>,
 }
 
 impl Files {
     pub fn new(search: Search) -> Files {
-        Files { search, opened: FxHashMap::from_iter([(None, Contents::Generated)]) }
+        Files { search, opened: FxHashMap::default(), anonymous: FxHashMap::default() }
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -106,11 +107,15 @@ impl Files {
     }
 
     pub fn contents(&mut self, pid: u32, mapping: &CodeMapping) -> &mut Contents {
+        let Some(key) = &mapping.file else {
+            let start = mapping.addresses.start;
+            return self.anonymous.entry((pid, start)).or_insert_with(|| {
+                let is_ours = process::memory(pid).is_some_and(|memory| is_tracers(&memory, start));
+                if is_ours { Contents::Stubs } else { Contents::Generated }
+            });
+        };
         let id = self.opened.len() as u32;
-        self.opened.entry(mapping.file.clone()).or_insert_with_key(|key| match key {
-            Some(key) => read_contents(id, pid, mapping, key, &self.search),
-            None => Contents::Generated,
-        })
+        self.opened.entry(key.clone()).or_insert_with(|| read_contents(id, pid, mapping, key, &self.search))
     }
 }
 
@@ -132,7 +137,7 @@ fn read_contents(id: u32, pid: u32, code: &CodeMapping, key: &FileKey, search: &
         Contents::Binary(SampledBinary { file, unwinder, role, functions: FxHashMap::default() }.into())
     };
     if path == Path::new(VDSO) {
-        return own_vdso().map_or(Contents::Unreadable(VDSO.into()), binary);
+        return ObjectFile::vdso().map_or(Contents::Unreadable(VDSO.into()), binary);
     }
     // The process may have ended by now, and its file may have been replaced.
     for candidate in mapping.paths(pid).into_iter().chain([path.clone()]) {
@@ -146,7 +151,7 @@ fn read_contents(id: u32, pid: u32, code: &CodeMapping, key: &FileKey, search: &
                 return binary(object);
             }
             Ok(_) => {}
-            Err(_) if is_plan(&file, code.offset) => return Contents::Stubs,
+            Err(_) if is_tracers(&file, code.offset) => return Contents::Stubs,
             Err(_) => return Contents::Generated,
         }
     }
@@ -170,16 +175,10 @@ fn role_of_file(module: &Module, image: &Image) -> Role {
     }
 }
 
-fn is_plan(file: &File, offset: u64) -> bool {
-    let (mut magic, at) = ([0; 8], offset + std::mem::offset_of!(plan::Header, magic) as u64);
-    file.read_exact_at(&mut magic, at).is_ok() && magic == plan::MAGIC
-}
-
-/// The kernel gives all 64-bit processes the same one, and it is in no file.
-fn own_vdso() -> Option<ObjectFile> {
-    let mappings = process::mappings(std::process::id()).ok()?;
-    let addresses = &mappings.iter().find(|mapping| mapping.path == Path::new(VDSO))?.addresses;
-    let mut memory = File::open("/proc/self/mem").ok()?;
-    memory.seek(SeekFrom::Start(addresses.start)).ok()?;
-    ObjectFile::copy(&mut memory.take(addresses.end - addresses.start), Path::new(VDSO)).ok()
+fn is_tracers(file: &File, offset: u64) -> bool {
+    let has = |expected: [u8; 8], at: usize| {
+        let mut magic = [0; 8];
+        file.read_exact_at(&mut magic, offset + at as u64).is_ok() && magic == expected
+    };
+    has(plan::MAGIC, offset_of!(plan::Header, magic)) || has(injection::MAGIC, offset_of!(injection::Banner, magic))
 }

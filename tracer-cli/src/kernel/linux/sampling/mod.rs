@@ -112,7 +112,7 @@ impl Sampler {
 
     fn unwind(&mut self, pid: u32, raw: &RawSample) -> UnwoundSample<SampledCode> {
         let ns = period_ns(self.hz);
-        let stack = StackCopy { start: raw.sp, bytes: &raw.stack };
+        let stack = &StackCopy { start: raw.sp, bytes: &raw.stack };
         let mut found = Vec::new();
         let backtrace = unwinder::unwind(raw.registers.unwrap_or_default(), |address, registers| {
             let (code, role, step) = self.step(pid, address, registers, stack)?;
@@ -150,7 +150,7 @@ impl Sampler {
         pid: u32,
         address: u64,
         registers: &Registers,
-        stack: StackCopy,
+        stack: &StackCopy,
     ) -> Option<(SampledCode, Role, Step)> {
         let mapping = self.processes.mapping_at(pid, address)?;
         let guess = || Step::by_frame_pointer(registers, stack);

@@ -29,7 +29,7 @@ pub struct CodeMapping {
 
 impl CodeMapping {
     pub fn new(addresses: Range<u64>, offset: u64, file: FileKey) -> CodeMapping {
-        let is_file = file.inode != 0 || !file.build_id.is_empty() || file.path.as_os_str() == "[vdso]";
+        let is_file = file.inode != 0 || !file.build_id.is_empty() || file.path.as_os_str() == process::VDSO;
         CodeMapping { addresses, offset, file: is_file.then(|| file.into()) }
     }
 
@@ -121,23 +121,11 @@ fn read_space(pid: u32) -> AddressSpace {
 
 fn space_of(mappings: &[Mapping]) -> AddressSpace {
     let mut space = AddressSpace::default();
-    for (index, mapping) in mappings.iter().enumerate().filter(|(_, mapping)| mapping.is_code) {
-        let source = swapped_from(mappings, index).unwrap_or(mapping);
-        let offset = source.offset + (mapping.addresses.start - source.addresses.start);
-        let inode = source.file.as_ref().map_or(0, |&(_, inode)| inode);
-        let file = FileKey { path: source.path.clone(), build_id: Vec::new(), inode };
-        space.insert(CodeMapping::new(mapping.addresses.clone(), offset, file));
+    for Mapping { addresses, offset, file, path, .. } in process::code_mappings(mappings) {
+        let file = FileKey { path, build_id: Vec::new(), inode: file.map_or(0, |(_, inode)| inode) };
+        space.insert(CodeMapping::new(addresses, offset, file));
     }
     space
-}
-
-/// Unpatching swaps a file's pages for anonymous copies, and so do programs that move their code to huge pages. Those
-/// lie between two mappings of the file, of which this finds the first.
-fn swapped_from(mappings: &[Mapping], index: usize) -> Option<&Mapping> {
-    let before = mappings[..=index].iter().rfind(|mapping| mapping.file.is_some())?;
-    let after = mappings[index..].iter().find(|mapping| mapping.file.is_some())?;
-    let distance = after.addresses.start - before.addresses.start;
-    (before.file == after.file && after.offset.wrapping_sub(before.offset) == distance).then_some(before)
 }
 
 #[cfg(test)]
