@@ -158,10 +158,14 @@ impl Background {
         signal(-(self.pid() as i32), number);
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Closes its input and waits for it alone. Returns the status, as a shell would.
     pub fn wait(&mut self) -> i32 {
         drop(self.child.stdin.take());
-        wait_until("the process ends", || self.child.try_wait().unwrap().is_some());
+        wait_until("the process ends", || self.has_ended());
         shell_status(self.child.wait().unwrap())
     }
 }

@@ -1,5 +1,6 @@
 //! `--patch` and `--library-calls`: programs that were built without hooks.
 
+mod attaching;
 mod control_flow;
 mod left_out;
 mod real_programs;
