@@ -73,7 +73,6 @@ uint64_t hash_code() {
             uintptr_t start = module->dlpi_addr + segment.p_vaddr;
             uintptr_t end = (start + segment.p_memsz + 4095) / 4096 * 4096;
             for (; segment.p_type == PT_LOAD && (segment.p_flags & PF_X) != 0 && start < end; start++) {
-                // NOLINTNEXTLINE(performance-no-int-to-ptr)
                 *static_cast<uint64_t*>(sum) = *static_cast<uint64_t*>(sum) * 31 + *reinterpret_cast<uint8_t*>(start);
             }
         }
@@ -103,12 +102,12 @@ void install_filter(uint32_t call, uint32_t action) {
 TRACED uint64_t mix(uint64_t value) { return (value ^ value >> 7) * 0x9e3779b97f4a7c15; }
 TRACED double halve(double value) { return value / 2; }
 TRACED uint64_t descend(uint64_t value, int depth) { return depth == 0 ? mix(value) : descend(mix(value), depth - 1) * 3 + 1; }
-TRACED void fail(uint64_t value) { throw value; }  // NOLINT(misc-throw-by-value-catch-by-reference)
-TRACED void leap(jmp_buf target) { longjmp(target, 1); }  // NOLINT(cert-err52-cpp)
+TRACED void fail(uint64_t value) { throw value; }
+TRACED void leap(jmp_buf target) { longjmp(target, 1); }
 
 TRACED uint64_t catch_and_jump(uint64_t value) {
     jmp_buf target;
-    if (setjmp(target) == 0) leap(target);  // NOLINT(cert-err52-cpp)
+    if (setjmp(target) == 0) leap(target);
     try {
         fail(value);
     } catch (uint64_t thrown) {
