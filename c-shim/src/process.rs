@@ -112,7 +112,8 @@ pub fn join(region: Region, anchor: Reading, wants_system_clock: fn() -> bool) -
     STATE.store(STARTED, Release);
 
     let header = region.header();
-    let choice = || 1 + if !wants_system_clock() && os::counter_is_trusted() { 0 } else { gate::SYSTEM_CLOCK };
+    let choice =
+        || 1 + if !wants_system_clock() && os::counter_is_trusted() { 0 } else { gate::SYSTEM_CLOCK };
     let _ = header.clock_choice.fetch_update(Relaxed, Relaxed, |chosen| (chosen == 0).then(choice));
     if region.uses_system_clock() {
         header.gate.fetch_or(gate::SYSTEM_CLOCK, Relaxed);

@@ -195,7 +195,14 @@ pub fn prepare(region: &Region, writer: &mut Writer) -> bool {
     writer.lane.prepare(region, &os::System, process::layout())
 }
 
-fn begin(region: &Region, local: &Local, memory: &'static ThreadMemory, lane: &mut Lane, thread: Owner, name: [u8; 16]) {
+fn begin(
+    region: &Region,
+    local: &Local,
+    memory: &'static ThreadMemory,
+    lane: &mut Lane,
+    thread: Owner,
+    name: [u8; 16],
+) {
     local.memory.store(core::ptr::from_ref(memory).cast_mut(), Relaxed);
     lane.adopt(region, thread, name);
     // Where functions can be muted, each event has to be looked up first.

@@ -30,7 +30,9 @@ impl Service {
     /// Returns once it is attached.
     fn attach(&self, sandbox: &Sandbox, options: &str) -> Background {
         let attach = self.begin_to_attach(sandbox, options);
-        wait_until("it is attached", || attach.stderr().contains("attached") || attach.stderr().contains("error"));
+        wait_until("it is attached", || {
+            attach.stderr().contains("attached") || attach.stderr().contains("error")
+        });
         assert!(attach.stderr().contains("attached"), "{}", attach.stderr());
         attach
     }
@@ -156,7 +158,8 @@ fn a_process_takes_the_patches_of_a_killed_attach_off_by_itself_with_ptrace() {
 fn attaching_and_being_killed_at_any_moment_do_no_harm_with_ptrace() {
     let sandbox = built();
     let mut service = Service::start(&sandbox, "./program busy churn");
-    let options = ["--patch", "--patch --patch=module:libc.so --patch=plugin_*", "--patch --library-calls --budget 5%"];
+    let options =
+        ["--patch", "--patch --patch=module:libc.so --patch=plugin_*", "--patch --library-calls --budget 5%"];
     let mut random = 7u64;
     for round in 0..30 {
         let options = options[round % options.len()];
@@ -165,11 +168,13 @@ fn attaching_and_being_killed_at_any_moment_do_no_harm_with_ptrace() {
             continue;
         }
         random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        let mut attach = service.begin_to_attach(&sandbox, &format!("{options} --duration 1ms -o killed-{round}"));
+        let mut attach =
+            service.begin_to_attach(&sandbox, &format!("{options} --duration 1ms -o killed-{round}"));
         // Most of a run is spent before or between its stops, so the kill is aimed at one of those.
         let status = format!("/proc/{}/status", service.pid);
         for is_traced in [true, false].into_iter().cycle().take(1 + 2 * (random >> 40) as usize % 4) {
-            let shows_it = || std::fs::read_to_string(&status).unwrap().contains("TracerPid:\t0") != is_traced;
+            let shows_it =
+                || std::fs::read_to_string(&status).unwrap().contains("TracerPid:\t0") != is_traced;
             while !shows_it() && !attach.has_ended() {}
         }
         std::thread::sleep(Duration::from_micros((random >> 20) % 3000));
@@ -227,8 +232,10 @@ fn a_process_in_a_container_is_profiled_from_outside_with_namespaces_with_ptrace
     let inside = "mount -t tmpfs none private && mv program private && cd private && mount -t tmpfs none $HOME \
                   && exec ./program busy";
     sandbox.shell("mkdir private home").ok();
-    let mut service = Service::start(&sandbox, &format!("unshare -rmpf --mount-proc sh -c 'HOME=$PWD/home; {inside}'"));
-    service.pid = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", service.pid)).unwrap().trim().into();
+    let mut service =
+        Service::start(&sandbox, &format!("unshare -rmpf --mount-proc sh -c 'HOME=$PWD/home; {inside}'"));
+    service.pid =
+        std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", service.pid)).unwrap().trim().into();
     assert_is_profiled(&sandbox, &service.pid);
     service.assert_as_it_was();
 }

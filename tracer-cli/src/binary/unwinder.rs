@@ -97,7 +97,12 @@ impl Step {
             let mut caller = Registers::default();
             caller.set(X86_64::RBP, Some(stack.word(frame)?));
             caller.set(X86_64::RA, Some(stack.word(frame + 8)?));
-            Some(Step { cfa: Some(frame + 16), caller: Some(caller), found_by: FoundBy::FramePointer, ..Step::default() })
+            Some(Step {
+                cfa: Some(frame + 16),
+                caller: Some(caller),
+                found_by: FoundBy::FramePointer,
+                ..Step::default()
+            })
         };
         follow().unwrap_or_default()
     }

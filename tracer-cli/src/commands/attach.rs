@@ -45,20 +45,30 @@ impl Arguments {
         let output = self.output.as_deref().unwrap_or(Path::new(DEFAULT_TRACE));
         let options = self.collecting.into_options(output, Vec::new(), self.debug_files.search()?)?;
         let (duration, quiet) = (self.duration.map(Duration::from_nanos), options.quiet);
-        let (search, asks_for_nothing) = (options.search.clone(), options.observer_config.is_empty() && options.patches.is_nothing());
+        let (search, asks_for_nothing) =
+            (options.search.clone(), options.observer_config.is_empty() && options.patches.is_nothing());
         let path = match pid {
             Some(pid) if clean_up(pid, &options)? && asks_for_nothing => return Ok(()),
             Some(pid) => match os::trace_of_process(pid) {
-                Err(_) if !asks_for_nothing => attach_without_shim(pid, options, duration).map(|()| output.to_owned())?,
+                Err(_) if !asks_for_nothing => {
+                    attach_without_shim(pid, options, duration).map(|()| output.to_owned())?
+                }
                 trace => {
                     let trace = trace?;
                     let place = text::quoted(&trace);
-                    ensure!(self.output.is_none(), "the process has the shim, so its events go to {place}; leave out -o");
+                    ensure!(
+                        self.output.is_none(),
+                        "the process has the shim, so its events go to {place}; leave out -o"
+                    );
                     attach_to_trace(&trace, Some(pid), options, duration).map(|()| trace)?
                 }
             },
-            None if asks_for_nothing => attach_to_trace(&self.target, None, options, duration).map(|()| self.target)?,
-            None => bail!("--patch, --sample, --probe and --sched need a process id; give that in place of the trace"),
+            None if asks_for_nothing => {
+                attach_to_trace(&self.target, None, options, duration).map(|()| self.target)?
+            }
+            None => bail!(
+                "--patch, --sample, --probe and --sched need a process id; give that in place of the trace"
+            ),
         };
         let trace = open::open(&path, &search)?;
         summarize(&trace, &path, quiet);
@@ -70,7 +80,8 @@ impl Arguments {
 /// Returns whether an `attach` that was killed had left anything in the process.
 fn clean_up(pid: u32, options: &Options) -> Result<bool> {
     os::check_is_process(pid)?;
-    let was_needed = inject::clean_up(pid, &options.search).with_context(|| format!("cannot attach to process {pid}"))?;
+    let was_needed =
+        inject::clean_up(pid, &options.search).with_context(|| format!("cannot attach to process {pid}"))?;
     if was_needed {
         say(format!("took back what an earlier `attach` had left in process {pid}"));
     }
@@ -82,13 +93,19 @@ fn attach_without_shim(pid: u32, options: Options, duration: Option<Duration>) -
     record::attach_without_shim(pid, Options { command, ..options }, duration, &|text| say(text))
 }
 
-fn attach_to_trace(trace: &Path, pid: Option<u32>, options: Options, duration: Option<Duration>) -> Result<()> {
+fn attach_to_trace(
+    trace: &Path,
+    pid: Option<u32>,
+    options: Options,
+    duration: Option<Duration>,
+) -> Result<()> {
     ensure!(
         !options.needs_own_run(),
         "the program has the shim, and goes on as it was started, so only --sample, --probe and --sched can be added; \
          for the rest, start it with a plan or under `tracer-cli record`"
     );
-    let observed = pid.filter(|_| !options.observer_config.is_empty()).map(|pid| (&options.observer_config, pid));
+    let observed =
+        pid.filter(|_| !options.observer_config.is_empty()).map(|pid| (&options.observer_config, pid));
     record::attach(trace, observed, duration, options.search.clone(), &|text| say(text))
 }
 
@@ -96,7 +113,9 @@ fn attach_to_trace(trace: &Path, pid: Option<u32>, options: Options, duration: O
 pub fn profile_process(pid: u32, mut options: Options, duration: Option<Duration>) -> Result<Trace> {
     clean_up(pid, &options)?;
     if os::trace_of_process(pid).is_ok() {
-        say(format!("process {pid} has the shim, so it is only sampled; `tracer-cli attach {pid} --sample` gets its calls too"));
+        say(format!(
+            "process {pid} has the shim, so it is only sampled; `tracer-cli attach {pid} --sample` gets its calls too"
+        ));
         options.patches = Default::default();
     }
     let (path, search, quiet) = (options.output.clone(), options.search.clone(), options.quiet);

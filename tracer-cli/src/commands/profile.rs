@@ -52,7 +52,10 @@ impl Arguments {
     pub fn run(self) -> Result<i32> {
         let Arguments { mut drawing, recording, duration, command } = self;
         let pids = std::mem::take(&mut drawing.reading.selectors.pid);
-        ensure!(pids.len() + usize::from(!command.is_empty()) <= 1, "give either one --pid or one program after --");
+        ensure!(
+            pids.len() + usize::from(!command.is_empty()) <= 1,
+            "give either one --pid or one program after --"
+        );
         if command.is_empty() && pids.is_empty() {
             let given = drawing.reading.trace.as_ref().filter(|path| !path.is_dir());
             let program = given.map_or("PROGRAM".into(), |path| path.to_string_lossy());

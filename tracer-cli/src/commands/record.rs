@@ -53,7 +53,9 @@ impl Arguments {
         if let [program, next, ..] = &self.command[..]
             && (next == "--" || os::find_program(program).is_err())
         {
-            self.recording.collecting.patching
+            self.recording
+                .collecting
+                .patching
                 .refuse_detached_pattern(program, "the program to run; for that, put -- before it")?;
         }
         let quiet = self.recording.collecting.quiet;

@@ -113,9 +113,10 @@ impl Options {
         let mode = match self.flight {
             None => Mode::Everything { drops: self.drops },
             Some(_) if self.triggers.is_empty() => Mode::Flight,
-            Some(size) => {
-                Mode::Triggered { retention: Box::new(Retention::new(self.triggers.clone(), size)), drops: self.drops }
-            }
+            Some(size) => Mode::Triggered {
+                retention: Box::new(Retention::new(self.triggers.clone(), size)),
+                drops: self.drops,
+            },
         };
         let mut collector = Collector::new(rings, &so_far, writer, mode, &self.search, self.throttle(), say);
         collector.muter = self.muter(rings, program);

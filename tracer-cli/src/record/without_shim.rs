@@ -20,7 +20,12 @@ use crate::text;
 const POLL: Duration = Duration::from_millis(10);
 
 /// Records until `duration` is over, the user interrupts, or the process ends, and then leaves it as it was.
-pub fn attach_without_shim(pid: u32, mut options: Options, duration: Option<Duration>, say: &dyn Fn(&str)) -> Result<()> {
+pub fn attach_without_shim(
+    pid: u32,
+    mut options: Options,
+    duration: Option<Duration>,
+    say: &dyn Fn(&str),
+) -> Result<()> {
     os::survive_file_size_limit();
     let mut warnings = Vec::new();
     let target = (!options.patches.is_nothing()).then(|| Target::open(pid, &options.search)).transpose();
@@ -29,7 +34,9 @@ pub fn attach_without_shim(pid: u32, mut options: Options, duration: Option<Dura
     let mut observer = None;
     if target.is_none() {
         let made = Observer::new(&options.observer_config, Tracee::Process(pid), &options.search)?;
-        let refusal = |why: String| anyhow!([&warnings[..], &[options.observer_config.refusal(&why)]].concat().join("; and "));
+        let refusal = |why: String| {
+            anyhow!([&warnings[..], &[options.observer_config.refusal(&why)]].concat().join("; and "))
+        };
         observer = Some(Ok(made.map_err(refusal)?));
     }
 
@@ -77,7 +84,12 @@ fn open_rings(trace: &Path) -> Result<File> {
 }
 
 /// Makes a warning of a failure to patch, if the user has not asked for patches by name.
-fn unless_optional<T>(result: Result<T>, pid: u32, options: &Options, warnings: &mut Vec<String>) -> Result<Option<T>> {
+fn unless_optional<T>(
+    result: Result<T>,
+    pid: u32,
+    options: &Options,
+    warnings: &mut Vec<String>,
+) -> Result<Option<T>> {
     match result.with_context(|| format!("cannot patch process {pid}")) {
         Err(error) if options.can_do_without_patches => {
             warnings.push(format!("{error:#}"));
@@ -117,7 +129,11 @@ impl Session<'_> {
         let is_observed = matches!(observer, Some(Ok(_)));
         super::observe(collector, observer, &config, options.flight_until_the_end());
         if !is_observed {
-            let why = if pause.is_some() { "no patched function was running or was called" } else { "nothing was patched" };
+            let why = if pause.is_some() {
+                "no patched function was running or was called"
+            } else {
+                "nothing was patched"
+            };
             collector.status.not_joined = Some(why.into());
         }
         collector.store_status();
@@ -125,15 +141,20 @@ impl Session<'_> {
             return Ok(());
         }
 
-        let stopped = pause.map_or(String::new(), |pause| format!(", which stopped it for {}", as_text(pause)));
+        let stopped =
+            pause.map_or(String::new(), |pause| format!(", which stopped it for {}", as_text(pause)));
         (self.say)(&format!("attached{stopped}{}", if duration.is_some() { "" } else { "; Ctrl-C lets go" }));
         let start = Instant::now();
         collector.run(POLL, || {
             let has_ended = if pause.is_some() { !rings.has_writers() } else { !os::is_running(pid) };
-            has_ended || self.signals.take_interrupt() || duration.is_some_and(|duration| start.elapsed() >= duration)
+            has_ended
+                || self.signals.take_interrupt()
+                || duration.is_some_and(|duration| start.elapsed() >= duration)
         });
         if pause.is_some() && !rings.has_writers() && os::has_memory(pid) {
-            warnings.push(format!("process {pid} has started another program, which was not traced; attach again"));
+            warnings.push(format!(
+                "process {pid} has started another program, which was not traced; attach again"
+            ));
         }
         Ok(())
     }

@@ -133,8 +133,11 @@ stub_hook!(injected_stub_exit, EXIT, true);
 
 /// The addresses of the hooks for an entry and for an exit.
 pub fn stub_hooks() -> [u64; 2] {
-    let hooks: [unsafe extern "C" fn(); 2] =
-        if os::injected::is_injected() { [injected_stub_entry, injected_stub_exit] } else { [stub_entry, stub_exit] };
+    let hooks: [unsafe extern "C" fn(); 2] = if os::injected::is_injected() {
+        [injected_stub_entry, injected_stub_exit]
+    } else {
+        [stub_entry, stub_exit]
+    };
     hooks.map(|hook| hook as usize as u64)
 }
 

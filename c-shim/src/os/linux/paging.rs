@@ -68,7 +68,12 @@ fn share_of_address_space() -> usize {
 
 /// Lends out bytes that the recorder has added to the ring file, from a page after its slots.
 #[cfg(target_arch = "x86_64")]
-pub fn with_appended<T>(region: &Region, offset: u64, len: usize, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+pub fn with_appended<T>(
+    region: &Region,
+    offset: u64,
+    len: usize,
+    read: impl FnOnce(&[u8]) -> T,
+) -> Option<T> {
     let [.., slots] = region.preface().checked_offsets().filter(|_| CHUNKS.anchor.0.load(Relaxed) != 0)?;
     let stride = (share_of_address_space() / 4).max(MIN_SEGMENT_BYTES);
     let address = CHUNKS.anchor.map(offset.checked_sub(slots)? as usize, len, stride)?;

@@ -32,11 +32,13 @@ fn change_slots(rebindings: &[Rebinding], new_value: impl Fn(&Rebinding, usize, 
     find_module(|module| {
         for relocation in module.relocations().filter(|relocation| relocation.is_binding()) {
             let name = module.name_of(&relocation.symbol);
-            let Some(rebinding) = rebindings.iter().find(|it| Some(it.name) == name).filter(is_complete) else {
+            let Some(rebinding) = rebindings.iter().find(|it| Some(it.name) == name).filter(is_complete)
+            else {
                 continue;
             };
             // SAFETY: an aligned slot of the module's offset table.
-            let slot = unsafe { AtomicUsize::from_ptr(module.bias.wrapping_add(relocation.offset) as *mut usize) };
+            let slot =
+                unsafe { AtomicUsize::from_ptr(module.bias.wrapping_add(relocation.offset) as *mut usize) };
             let value = slot.load(Relaxed);
             if let Some(new) = new_value(rebinding, value, relocation.is_lazy() && module.contains(value)) {
                 store(module, slot, new);

@@ -94,7 +94,8 @@ impl Output {
             is_borrower: placement.is_borrower.into(),
             is_traced: placement.is_traced.into(),
         });
-        self.library_returns.extend(placement.library_returns.iter().map(|pair| pair.map(|address| address as u32)));
+        self.library_returns
+            .extend(placement.library_returns.iter().map(|pair| pair.map(|address| address as u32)));
         self.header.traced += u32::from(placement.is_traced);
         self.header.timed_calls += placement.timed_calls;
         self.header.untimed_calls += placement.untimed_calls;

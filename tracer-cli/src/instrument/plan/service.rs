@@ -134,14 +134,18 @@ impl Planner {
     fn answer(&mut self, module: &Module, is_program: bool) -> Vec<u8> {
         // The loader may know it by another path than the kernel does.
         let without_path = |module: &Module| Module { path: Vec::new(), ..module.clone() };
-        let is_it = |(known, role, _): &&(Module, bool, _)| *role == is_program && without_path(known) == without_path(module);
+        let is_it = |(known, role, _): &&(Module, bool, _)| {
+            *role == is_program && without_path(known) == without_path(module)
+        };
         if let Some((.., answer)) = self.prepared.iter().find(is_it) {
             return answer.clone();
         }
         let answer = self.plan(module, is_program).and_then(|planned| match (planned, &self.ring_file) {
             (None, _) => Ok(Vec::new()),
             (Some(path), None) => Ok(path.into_os_string().into_encoded_bytes()),
-            (Some(path), Some(ring_file)) => append(&path, ring_file).context("its plan cannot be added to the trace"),
+            (Some(path), Some(ring_file)) => {
+                append(&path, ring_file).context("its plan cannot be added to the trace")
+            }
         });
         answer.unwrap_or_else(|error| {
             self.warn(module, format!("{error:#}"));

@@ -141,7 +141,8 @@ impl Observer {
                 return Ok(Err(why));
             }
             observer.describe_threads(pid, config.switches);
-            observer.nested_ids = process::nested_id(pid).filter(|_| config.uses_nested_ids).map(|_| NestedIds::default());
+            observer.nested_ids =
+                process::nested_id(pid).filter(|_| config.uses_nested_ids).map(|_| NestedIds::default());
         }
         if !config.probes.is_empty() {
             observer.start_prober(config, tracee, search)?;

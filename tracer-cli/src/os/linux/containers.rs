@@ -24,7 +24,9 @@ pub fn processes_of_run(region: &Region, only: Option<u32>) -> Vec<u32> {
     }
     let mut pids = own_ids.clone();
     if has_nested {
-        pids.extend(process::all().into_iter().filter(|&pid| nested_id(pid).is_some_and(|id| own_ids.contains(&id))));
+        pids.extend(
+            process::all().into_iter().filter(|&pid| nested_id(pid).is_some_and(|id| own_ids.contains(&id))),
+        );
     }
     pids.sort_unstable();
     pids.dedup();

@@ -131,7 +131,8 @@ pub fn thread_name(pid: u32, tid: u32) -> [u8; 16] {
 /// The address at which its program has started.
 pub fn entry_point(pid: u32) -> Option<u64> {
     let vector = std::fs::read(format!("/proc/{pid}/auxv")).ok()?;
-    let mut pairs = vector.as_chunks().0.as_chunks().0.iter().map(|pair: &[[u8; 8]; 2]| pair.map(u64::from_ne_bytes));
+    let mut pairs =
+        vector.as_chunks().0.as_chunks().0.iter().map(|pair: &[[u8; 8]; 2]| pair.map(u64::from_ne_bytes));
     pairs.find(|&[kind, _]| kind == libc::AT_ENTRY).map(|[_, address]| address)
 }
 

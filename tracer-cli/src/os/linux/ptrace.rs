@@ -19,9 +19,27 @@ const SYS_IO_PGETEVENTS: i64 = 333;
 const FAIL_WHEN_STOPPED: [i64; 22] = {
     use libc::*;
     [
-        SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_rt_sigtimedwait, SYS_semop, SYS_semtimedop,
-        SYS_io_getevents, SYS_IO_PGETEVENTS, SYS_io_uring_enter, SYS_accept, SYS_accept4, SYS_connect, SYS_read,
-        SYS_readv, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg,
+        SYS_epoll_wait,
+        SYS_epoll_pwait,
+        SYS_epoll_pwait2,
+        SYS_rt_sigtimedwait,
+        SYS_semop,
+        SYS_semtimedop,
+        SYS_io_getevents,
+        SYS_IO_PGETEVENTS,
+        SYS_io_uring_enter,
+        SYS_accept,
+        SYS_accept4,
+        SYS_connect,
+        SYS_read,
+        SYS_readv,
+        SYS_recvfrom,
+        SYS_recvmsg,
+        SYS_recvmmsg,
+        SYS_write,
+        SYS_writev,
+        SYS_sendto,
+        SYS_sendmsg,
         SYS_sendmmsg,
     ]
 };
@@ -61,7 +79,8 @@ pub fn after_restart(registers: &Registers) -> Registers {
     if !is_waiting(registers) {
         return *registers;
     }
-    let rax = if has_restart_block(registers) { libc::SYS_restart_syscall as u64 } else { registers.orig_rax };
+    let rax =
+        if has_restart_block(registers) { libc::SYS_restart_syscall as u64 } else { registers.orig_rax };
     Registers { rax, rip: registers.rip - 2, ..*registers }
 }
 
@@ -177,7 +196,9 @@ impl Thread {
     /// Has a call that the stop has ended be made again, which starts its timeout anew.
     fn hide_interruption(&self) -> io::Result<Registers> {
         let mut registers = self.registers()?;
-        if registers.rax as i64 == -i64::from(libc::EINTR) && FAIL_WHEN_STOPPED.contains(&(registers.orig_rax as i64)) {
+        if registers.rax as i64 == -i64::from(libc::EINTR)
+            && FAIL_WHEN_STOPPED.contains(&(registers.orig_rax as i64))
+        {
             registers.rax = RESTART_UNLESS_HANDLED as u64;
             self.set_registers(&registers)?;
         }
@@ -249,9 +270,11 @@ impl Thread {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(filters),
                 len => len?,
             };
-            let mut filter = vec![libc::sock_filter { code: 0, jt: 0, jf: 0, k: 0 }; len.max(libc::BPF_MAXINSNS as usize)];
+            let mut filter =
+                vec![libc::sock_filter { code: 0, jt: 0, jf: 0, k: 0 }; len.max(libc::BPF_MAXINSNS as usize)];
             // SAFETY: a place for the longest filter that there can be.
-            let len = unsafe { request(GET_SECCOMP_FILTER, self.tid, filters.len(), address_of(&mut filter[..])) }?;
+            let len =
+                unsafe { request(GET_SECCOMP_FILTER, self.tid, filters.len(), address_of(&mut filter[..])) }?;
             filter.truncate(len);
             filters.push(filter);
         }

@@ -5,6 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ, c_int};
 
+/// glibc takes this one over when it starts our first thread, and its `sigaction` refuses it.
+const SIGSETXID: c_int = 33;
+
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 static PROGRAM: AtomicI32 = AtomicI32::new(0);
 /// Signals for the program. One can come when it runs already, and its id is not known yet.
@@ -18,14 +21,11 @@ static IGNORED: AtomicU64 = AtomicU64::new(0);
 #[unsafe(link_section = ".init_array")]
 static NOTE_IGNORED: extern "C" fn() = {
     extern "C" fn note() {
-        for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGCHLD, SIGXFSZ] {
-            // SAFETY: only reads the action, into a structure for which zero is valid.
-            let action = unsafe {
-                let mut action: libc::sigaction = std::mem::zeroed();
-                libc::sigaction(signal, std::ptr::null(), &mut action);
-                action
-            };
-            IGNORED.fetch_or(u64::from(action.sa_sigaction == libc::SIG_IGN) << signal, SeqCst);
+        for signal in CAUGHT.into_iter().chain([SIGPIPE, SIGXFSZ, SIGSETXID]) {
+            let mut action = [0usize; 4];
+            // SAFETY: only reads the action, into the kernel's structure, which starts with the handler.
+            unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, 0usize, action.as_mut_ptr(), 8usize) };
+            IGNORED.fetch_or(u64::from(action[0] == libc::SIG_IGN) << signal, SeqCst);
         }
     }
     note
@@ -33,9 +33,11 @@ static NOTE_IGNORED: extern "C" fn() = {
 
 /// For the child between `fork` and `exec`.
 pub(super) fn restore_ignored() {
-    for signal in (1..32).filter(|signal| IGNORED.load(SeqCst) >> signal & 1 != 0) {
-        // SAFETY: sets no handler.
-        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    for signal in (1..=SIGSETXID).filter(|signal| IGNORED.load(SeqCst) >> signal & 1 != 0) {
+        // SAFETY: the kernel's structure, which sets no handler.
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, [libc::SIG_IGN, 0, 0, 0].as_ptr(), 0usize, 8usize)
+        };
     }
 }
 

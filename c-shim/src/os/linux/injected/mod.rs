@@ -191,4 +191,3 @@ pub extern "C" fn modules_changed(_: u64, _: u64, _: u64, _: u64, _: u64) {
     }
     publish_plans();
 }
-

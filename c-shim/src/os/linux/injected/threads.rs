@@ -61,7 +61,8 @@ pub fn list_open_calls(region: &Region, request: &Request) {
     for thread in threads {
         let Some((frames, later)) = rest.split_at_checked(thread.frame_count.into()) else { return };
         rest = later;
-        let unknown = (thread.lacks_callers != 0).then(|| Frame::unknown(Frame::UNCOUNTED, Default::default()));
+        let unknown =
+            (thread.lacks_callers != 0).then(|| Frame::unknown(Frame::UNCOUNTED, Default::default()));
         let mut calls = unknown.into_iter().chain(frames.iter().flat_map(patching::traced_calls)).peekable();
         if calls.peek().is_none() {
             continue;
@@ -73,7 +74,13 @@ pub fn list_open_calls(region: &Region, request: &Request) {
             local.clear();
             local.key.store(key, Relaxed);
         }
-        thread::begin_stopped(region, local, Owner { pid: process::pid(), tid: thread.tid }, thread.name, calls);
+        thread::begin_stopped(
+            region,
+            local,
+            Owner { pid: process::pid(), tid: thread.tid },
+            thread.name,
+            calls,
+        );
     }
 }
 

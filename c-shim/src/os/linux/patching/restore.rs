@@ -20,8 +20,8 @@ use crate::os::linux::c_library::page_bytes;
 use crate::os::linux::elf::{Code, Module};
 use crate::os::linux::symbol_table::{MappedFile, path_of};
 use crate::os::{self, injected, sys};
-use crate::{gate, process};
 use crate::text::Path;
+use crate::{gate, process};
 
 /// The id of the process while one of its threads is restoring. A fork child finds its parent's, and takes no notice.
 static RESTORING: AtomicU32 = AtomicU32::new(0);
@@ -89,7 +89,8 @@ impl Restorer<'_> {
             pages.start <= addresses.start && addresses.end <= pages.end && self.entry.has_edit(edit)
         };
         let logged = self.region.log().all(Kind::Muted).filter(move |muted| muted.word(0) == file);
-        let logged = logged.filter_map(|muted| self.plan.function_at(muted.word(1))).filter(|_| !self.is_all_muted);
+        let logged =
+            logged.filter_map(|muted| self.plan.function_at(muted.word(1))).filter(|_| !self.is_all_muted);
         let all = if self.is_all_muted { self.plan.functions } else { &[] };
         logged.chain(all).filter(move |function| {
             function.is_permanent == 0 && self.undone_edits(function).all(&is_in_force)

@@ -66,7 +66,8 @@ fn find_own_record(address: usize) -> Option<(usize, usize)> {
     let pairs: &[[i32; 2]] =
         unsafe { core::slice::from_raw_parts((index + 12) as _, *((index + 8) as *const u32) as usize) };
     let at = |offset: i32| index.wrapping_add_signed(offset as isize);
-    let &[function, record] = pairs[..pairs.partition_point(|&[function, _]| at(function) <= address)].last()?;
+    let &[function, record] =
+        pairs[..pairs.partition_point(|&[function, _]| at(function) <= address)].last()?;
     Some((at(record), at(function)))
 }
 

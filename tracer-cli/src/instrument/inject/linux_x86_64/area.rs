@@ -8,7 +8,9 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
-use object::{Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
+use object::{
+    Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf,
+};
 use tracer_rt::injection::{Banner, Control, MAGIC, MAX_PLANS, Request, Span, Status, THREAD_STORAGE};
 use tracer_rt::plan;
 
@@ -34,9 +36,14 @@ impl Shim {
         let file = object::File::parse(c_shim::LIBRARY.1)?;
         let writable = || file.segments().filter(|segment| segment.permissions().writable());
         let start = writable().map(|segment| segment.address()).min().unwrap_or(0) / PAGE_BYTES * PAGE_BYTES;
-        let [data_end, end] = [|it: &object::Segment| it.file_range().1, |it: &object::Segment| it.size()].map(|size| {
-            writable().map(|segment| segment.address() + size(&segment)).max().unwrap_or(0).next_multiple_of(PAGE_BYTES)
-        });
+        let [data_end, end] = [|it: &object::Segment| it.file_range().1, |it: &object::Segment| it.size()]
+            .map(|size| {
+                writable()
+                    .map(|segment| segment.address() + size(&segment))
+                    .max()
+                    .unwrap_or(0)
+                    .next_multiple_of(PAGE_BYTES)
+            });
         Ok(Shim { file, data: start..data_end, end })
     }
 
@@ -92,13 +99,19 @@ impl Shim {
                 },
                 (flags, _) => bail!("the shim has a relocation of an unknown kind: {flags:?}"),
             };
-            pages[place as usize..][..8].copy_from_slice(&base.wrapping_add_signed(relocation.addend()).to_le_bytes());
+            pages[place as usize..][..8]
+                .copy_from_slice(&base.wrapping_add_signed(relocation.addend()).to_le_bytes());
         }
         Ok(pages)
     }
 
     /// Fills the area at `control`. The banner comes first, so that the area is found again if this is cut short.
-    pub fn install(&self, memory: &Memory, control: u64, import: impl Fn(&str) -> Option<u64>) -> Result<Area> {
+    pub fn install(
+        &self,
+        memory: &Memory,
+        control: u64,
+        import: impl Fn(&str) -> Option<u64>,
+    ) -> Result<Area> {
         let (image, park) = (control + self.image_at(), self.symbol("tracer_park")?);
         let park = Span { address: image + park.address, ..park };
         let mut banner = Banner { magic: MAGIC, build: 0, control, park };
@@ -147,7 +160,8 @@ pub struct PlanCode {
 impl PlanCode {
     pub fn contains(&self, address: u64) -> bool {
         let own_address = u32::try_from(address.wrapping_sub(self.bias));
-        self.stubs.contains(&address) || own_address.is_ok_and(|own| self.trampolines.binary_search(&own).is_ok())
+        self.stubs.contains(&address)
+            || own_address.is_ok_and(|own| self.trampolines.binary_search(&own).is_ok())
     }
 }
 
@@ -186,10 +200,15 @@ impl Area {
         let read = |address: u64| {
             let header = memory.read::<plan::Header>(address).ok().filter(|it| it.magic == plan::MAGIC)?;
             let (table, stubs) = (header.trampolines, address..address + u64::from(header.stubs_end));
-            let trampolines = memory.read_all(address + u64::from(table.offset), table.bytes as usize / 4).ok()?;
+            let trampolines =
+                memory.read_all(address + u64::from(table.offset), table.bytes as usize / 4).ok()?;
             Some(PlanCode { stubs, bias: header.bias, trampolines })
         };
         // One that cannot be read has just been unmapped by a thread that is still inside the shim.
-        Ok(memory.read_all(self.field(offset_of!(Control, plans)), count)?.into_iter().filter_map(read).collect())
+        Ok(memory
+            .read_all(self.field(offset_of!(Control, plans)), count)?
+            .into_iter()
+            .filter_map(read)
+            .collect())
     }
 }

@@ -52,7 +52,8 @@ fn open(pid: u32, mapping: &Mapping, search: &Search) -> Option<(Module, Image)>
     } else {
         let is_it = |status: std::fs::Metadata| status.is_file() && status.ino() == key(mapping).0;
         let mut places = mapping.paths(pid).into_iter().chain([path.clone()]);
-        places.find_map(|place| ObjectFile::open(&place).ok().filter(|_| place.metadata().is_ok_and(is_it)))?
+        places
+            .find_map(|place| ObjectFile::open(&place).ok().filter(|_| place.metadata().is_ok_and(is_it)))?
     };
     let module = Module { path: path.as_os_str().as_encoded_bytes().into(), ..object.module() };
     let image = Image::new(object, &module, search);
@@ -71,14 +72,16 @@ impl Code {
     pub fn refresh(&mut self) -> std::io::Result<()> {
         self.mappings = process::mappings(self.pid)?;
         self.code = process::code_mappings(&self.mappings);
-        let has_file = |mapping: &&Mapping| mapping.file.is_some() || mapping.path == Path::new(process::VDSO);
+        let has_file =
+            |mapping: &&Mapping| mapping.file.is_some() || mapping.path == Path::new(process::VDSO);
         let keyed = self.code.iter().filter(has_file).map(|mapping| (key(mapping), mapping));
         let new: FxHashMap<_, _> = keyed.filter(|(key, _)| !self.files.contains_key(key)).collect();
         if new.is_empty() {
             return Ok(());
         }
         let (pid, search) = (self.pid, &self.search);
-        let opened: Vec<_> = new.into_par_iter().map(|(key, mapping)| (key, open(pid, mapping, search))).collect();
+        let opened: Vec<_> =
+            new.into_par_iter().map(|(key, mapping)| (key, open(pid, mapping, search))).collect();
         for (key, found) in opened {
             let file = found.map(|(module, image)| {
                 let image = Arc::new(image);
@@ -91,7 +94,11 @@ impl Code {
 
     fn loaded<'a>(&'a self, mapping: &'a Mapping) -> Option<Loaded<'a>> {
         let file = self.files.get(&key(mapping))?.as_ref()?;
-        Some(Loaded { addresses: &mapping.addresses, bias: file.image.bias(&mapping.addresses, mapping.offset)?, file })
+        Some(Loaded {
+            addresses: &mapping.addresses,
+            bias: file.image.bias(&mapping.addresses, mapping.offset)?,
+            file,
+        })
     }
 
     pub fn all(&self) -> impl Iterator<Item = Loaded<'_>> {
@@ -113,8 +120,26 @@ impl Code {
     }
 
     pub fn unwind(&self, registers: &ptrace::Registers, memory: &Memory) -> Backtrace {
-        let ptrace::Registers { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip, .. } =
-            *registers;
+        let ptrace::Registers {
+            rax,
+            rdx,
+            rcx,
+            rbx,
+            rsi,
+            rdi,
+            rbp,
+            rsp,
+            r8,
+            r9,
+            r10,
+            r11,
+            r12,
+            r13,
+            r14,
+            r15,
+            rip,
+            ..
+        } = *registers;
         let in_order = [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip];
         let stack = LiveStack { memory, pages: RefCell::default() };
         unwinder::unwind(Registers(in_order.map(Some)), |address, registers| {

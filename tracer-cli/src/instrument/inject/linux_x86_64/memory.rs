@@ -18,7 +18,8 @@ impl Memory {
     pub fn read_all<T: Plain + Default>(&self, address: u64, count: usize) -> io::Result<Vec<T>> {
         let mut items = vec![T::default(); count];
         // SAFETY: the same memory, and the trait promises that any bytes are valid there.
-        let bytes = unsafe { std::slice::from_raw_parts_mut(items.as_mut_ptr().cast(), size_of_val(&items[..])) };
+        let bytes =
+            unsafe { std::slice::from_raw_parts_mut(items.as_mut_ptr().cast(), size_of_val(&items[..])) };
         self.0.read_exact_at(bytes, address)?;
         Ok(items)
     }

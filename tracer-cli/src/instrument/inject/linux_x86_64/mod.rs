@@ -44,9 +44,12 @@ const MAX_GENERATIONS: usize = 20;
 struct Busy(&'static str);
 
 impl Busy {
-    const NO_STOP: Busy = Busy("a thread does not stop, as in an uninterruptible sleep; try again when that is over");
-    const LOADING: Busy = Busy("a thread stays inside the loader, as in a library's constructor; try again later");
-    const IN_TRACER: Busy = Busy("a thread stays inside the tracer's code, as under a signal handler; try again later");
+    const NO_STOP: Busy =
+        Busy("a thread does not stop, as in an uninterruptible sleep; try again when that is over");
+    const LOADING: Busy =
+        Busy("a thread stays inside the loader, as in a library's constructor; try again later");
+    const IN_TRACER: Busy =
+        Busy("a thread stays inside the tracer's code, as under a signal handler; try again later");
 }
 
 impl std::fmt::Display for Busy {
@@ -102,20 +105,30 @@ impl Target {
         let (code, shim) = (Code::new(pid, search)?, Shim::new()?);
         let is_essential = |name: &str| is_c_library(name) || is_loader(name);
         if let Some(path) = code.unreadable().find(|path| is_essential(file_name(&path.to_string_lossy()))) {
-            bail!("its {} has been replaced or cannot be read, and only root can reach that; attach as root", quoted(path));
+            bail!(
+                "its {} has been replaced or cannot be read, and only root can reach that; attach as root",
+                quoted(path)
+            );
         }
         let (mut imports, mut loader) = (FxHashMap::default(), Vec::new());
-        for Loaded { addresses, bias, file } in code.all().filter(|it| is_essential(&it.file.module.file_name())) {
+        for Loaded { addresses, bias, file } in
+            code.all().filter(|it| is_essential(&it.file.module.file_name()))
+        {
             let object = file.image.file.object();
             let exports = object.dynamic_symbols().filter(|symbol| !symbol.is_undefined() && object.is_64());
-            imports.extend(exports.filter_map(|it| Some((it.name().ok()?.to_owned(), bias.wrapping_add(it.address())))));
+            imports.extend(
+                exports.filter_map(|it| Some((it.name().ok()?.to_owned(), bias.wrapping_add(it.address())))),
+            );
             loader.extend(is_loader(&file.module.file_name()).then(|| addresses.clone()));
         }
         ensure!(
-            ["_r_debug", "__libc_stack_end", "getauxval", "dl_iterate_phdr"].iter().all(|name| imports.contains_key(*name)),
+            ["_r_debug", "__libc_stack_end", "getauxval", "dl_iterate_phdr"]
+                .iter()
+                .all(|name| imports.contains_key(*name)),
             "it is not a 64-bit program that is dynamically linked with glibc; --sample and --probe work without"
         );
-        let slack = find_slack(&code, shim.remote_call()?.len() as u64).context("it has no unused bytes in its code")?;
+        let slack = find_slack(&code, shim.remote_call()?.len() as u64)
+            .context("it has no unused bytes in its code")?;
         as_tracer(|| refusals::check_seccomp(pid))?;
         Ok(Target { pid, memory, code, shim, imports, loader, slack })
     }
@@ -126,7 +139,9 @@ impl Target {
         let mut seen = FxHashSet::default();
         let modules = self.code.all().map(|loaded| &loaded.file.module);
         (modules.filter(|module| module.path != process::VDSO.as_bytes() && seen.insert(*module)))
-            .map(|module| (module.clone(), entry.as_ref().is_some_and(|program| program.file.module == *module)))
+            .map(|module| {
+                (module.clone(), entry.as_ref().is_some_and(|program| program.file.module == *module))
+            })
             .collect()
     }
 
@@ -167,19 +182,25 @@ impl Target {
     }
 
     /// Stops all threads outside the loader and our own code, and runs `work`. Returns the longest pause of any try.
-    fn while_at_rest(&mut self, work: impl Fn(&Target, &mut Stopped, &[Backtrace]) -> Result<()> + Sync) -> Result<Duration> {
+    fn while_at_rest(
+        &mut self,
+        work: impl Fn(&Target, &mut Stopped, &[Backtrace]) -> Result<()> + Sync,
+    ) -> Result<Duration> {
         let (start, mut longest) = (Instant::now(), Duration::ZERO);
         loop {
             let outcome = as_tracer(|| {
                 let (mut stopped, stopped_at) = (Stopped::none_of(self.pid), Instant::now());
-                let outcome = self.bring_to_rest(&mut stopped).and_then(|stacks| work(self, &mut stopped, &stacks));
+                let outcome =
+                    self.bring_to_rest(&mut stopped).and_then(|stacks| work(self, &mut stopped, &stacks));
                 drop(stopped);
                 longest = longest.max(stopped_at.elapsed());
                 outcome
             });
             match outcome {
                 Err(_) if !os::is_running(self.pid) => bail!("it has ended"),
-                Err(error) if error.is::<Busy>() && start.elapsed() < PATIENCE => std::thread::sleep(BETWEEN_TRIES),
+                Err(error) if error.is::<Busy>() && start.elapsed() < PATIENCE => {
+                    std::thread::sleep(BETWEEN_TRIES)
+                }
                 outcome => return outcome.map(|()| longest),
             }
         }
@@ -208,7 +229,8 @@ impl Target {
             let unwind = |stopped: &StoppedThread| self.code.unwind(&stopped.registers, &self.memory);
             let backtraces: Vec<_> = stopped.threads.iter().map(unwind).collect();
             let threads = stopped.threads.iter().zip(&backtraces);
-            let mut busy: Vec<_> = threads.filter(|(_, it)| obstacle(it).is_some()).map(|(it, _)| it.thread.tid).collect();
+            let mut busy: Vec<_> =
+                threads.filter(|(_, it)| obstacle(it).is_some()).map(|(it, _)| it.thread.tid).collect();
             if busy.is_empty() {
                 return Ok(backtraces);
             }
@@ -217,9 +239,12 @@ impl Target {
             while !busy.is_empty() {
                 stopped.step(&busy)?;
                 let stepped = std::mem::take(&mut busy);
-                for stopped in stopped.threads.iter().filter(|stopped| stepped.contains(&stopped.thread.tid)) {
+                for stopped in stopped.threads.iter().filter(|stopped| stepped.contains(&stopped.thread.tid))
+                {
                     match obstacle(&unwind(stopped)) {
-                        Some(why) if ptrace::is_waiting(&stopped.registers) || Instant::now() > deadline => bail!(why),
+                        Some(why) if ptrace::is_waiting(&stopped.registers) || Instant::now() > deadline => {
+                            bail!(why)
+                        }
                         Some(_) => busy.push(stopped.thread.tid),
                         None => {}
                     }
@@ -245,21 +270,30 @@ impl Target {
         let (routine, memory, leader) = (self.shim.remote_call()?, &self.memory, stopped.leader());
         let original = memory.read_all::<u8>(self.slack.start, routine.len())?;
         memory.write(self.slack.start, routine).map_err(|error| code_refusal(error.into()))?;
-        let mut call = |number, arguments| stopped.threads[leader].system_call(memory, self.slack.start, number, arguments);
+        let mut call = |number, arguments| {
+            stopped.threads[leader].system_call(memory, self.slack.start, number, arguments)
+        };
 
         let (len, writable) = (self.shim.area_bytes(), (libc::PROT_READ | libc::PROT_WRITE) as u64);
         let private = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) as u64;
-        let mapped = call(libc::SYS_mmap, [0, len, writable, private, u64::MAX, 0]).context("it has no room for the shim");
+        let mapped = call(libc::SYS_mmap, [0, len, writable, private, u64::MAX, 0])
+            .context("it has no room for the shim");
         let mapped = mapped.and_then(|control| {
             let (code, runnable) = (self.shim.code_in(control), (libc::PROT_READ | libc::PROT_EXEC) as u64);
-            if let Err(error) = call(libc::SYS_mprotect, [code.start, code.end - code.start, runnable, 0, 0, 0]) {
+            if let Err(error) =
+                call(libc::SYS_mprotect, [code.start, code.end - code.start, runnable, 0, 0, 0])
+            {
                 call(libc::SYS_munmap, [control, len, 0, 0, 0, 0])?;
                 return Err(code_refusal(error.into()));
             }
             Ok(control)
         });
         // After a failure of ptrace itself, the thread may still be parked there.
-        if stopped.threads[leader].thread.registers().is_ok_and(|registers| !self.slack.contains(&registers.rip)) {
+        if stopped.threads[leader]
+            .thread
+            .registers()
+            .is_ok_and(|registers| !self.slack.contains(&registers.rip))
+        {
             memory.write(self.slack.start, &original)?;
         }
         mapped
@@ -268,22 +302,30 @@ impl Target {
 
 /// The last page of a module's code is mapped whole. The C library's is best, as nobody takes a checksum of that.
 fn find_slack(code: &Code, len: u64) -> Option<Range<u64>> {
-    let mut modules: Vec<_> = code.all().filter(|it| it.file.module.path != process::VDSO.as_bytes()).collect();
+    let mut modules: Vec<_> =
+        code.all().filter(|it| it.file.module.path != process::VDSO.as_bytes()).collect();
     modules.sort_by_key(|loaded| !is_c_library(&loaded.file.module.file_name()));
     modules.into_iter().find_map(|Loaded { addresses, bias, file }| {
-        let ends = file.image.segments.iter().filter(|it| it.is_code).map(|it| it.addresses.end.wrapping_add(bias));
-        ends.map(|end| end..end + len).find(|slack| addresses.contains(&slack.start) && slack.end <= addresses.end)
+        let ends =
+            file.image.segments.iter().filter(|it| it.is_code).map(|it| it.addresses.end.wrapping_add(bias));
+        ends.map(|end| end..end + len)
+            .find(|slack| addresses.contains(&slack.start) && slack.end <= addresses.end)
     })
 }
 
 /// Lets go of every process that has this ring file, which the children that one has forked do. Returns the longest
 /// pause, and a warning for each process that still has it.
-fn let_go_of_all(mut first: Target, search: &Search, ring_file: Option<(String, u64)>) -> (Duration, Vec<String>) {
+fn let_go_of_all(
+    mut first: Target,
+    search: &Search,
+    ring_file: Option<(String, u64)>,
+) -> (Duration, Vec<String>) {
     let (mut longest, mut warnings, mut tried) = (Duration::ZERO, Vec::new(), FxHashSet::default());
     let mut note = |pid: u32, outcome: Result<Duration>| match outcome {
         Ok(pause) => longest = longest.max(pause),
         Err(_) if ring_file.as_ref().is_some_and(|file| !process::has_mapped(pid, file)) => {}
-        Err(error) => warnings.push(format!("process {pid} is not wholly as it was, until the next `attach`: {error:#}")),
+        Err(error) => warnings
+            .push(format!("process {pid} is not wholly as it was, until the next `attach`: {error:#}")),
     };
     note(first.pid, first.let_go());
     tried.extend([first.pid, std::process::id()]);
@@ -302,7 +344,8 @@ fn let_go_of_all(mut first: Target, search: &Search, ring_file: Option<(String, 
 }
 
 fn has_area(pid: u32) -> bool {
-    Memory::open(pid).is_ok_and(|memory| !Area::all_in(&process::mappings(pid).unwrap_or_default(), &memory).is_empty())
+    Memory::open(pid)
+        .is_ok_and(|memory| !Area::all_in(&process::mappings(pid).unwrap_or_default(), &memory).is_empty())
 }
 
 pub fn let_go_of_run(target: Target, region: &Region, search: &Search) -> (Duration, Vec<String>) {
@@ -319,7 +362,10 @@ pub fn clean_up(pid: u32, search: &Search) -> Result<bool> {
     let (header, ring_file) = (area.status(&target.memory)?.header, target.ring_file(&area)?);
     if ring_file.is_some() {
         let lease = target.memory.read::<u32>(header + offset_of!(Header, lease) as u64)?;
-        ensure!(lease & OWNER_DIED != 0, "another `attach` is tracing it; read its trace, or stop that one first");
+        ensure!(
+            lease & OWNER_DIED != 0,
+            "another `attach` is tracing it; read its trace, or stop that one first"
+        );
     }
     match let_go_of_all(target, search, ring_file).1.into_iter().next() {
         Some(warning) => bail!(warning),

@@ -45,10 +45,14 @@ pub fn denial(tid: u32, error: io::Error) -> anyhow::Error {
     if error.kind() != ErrorKind::PermissionDenied {
         return anyhow!("ptrace fails: {error}");
     }
-    let (theirs, ours) = (|name| process::status_field(tid, name), |name| process::status_field(std::process::id(), name));
+    let (theirs, ours) =
+        (|name| process::status_field(tid, name), |name| process::status_field(std::process::id(), name));
     if let Some(tracer) = theirs("TracerPid").and_then(|id| id.parse().ok()).filter(|&id| id != 0) {
         let name = process::status(tracer, tracer).map_or("a debugger".into(), |(name, _)| name);
-        return anyhow!("{} (process {tracer}) is tracing it, and only one can; detach that first", printable(&name));
+        return anyhow!(
+            "{} (process {tracer}) is tracing it, and only one can; detach that first",
+            printable(&name)
+        );
     }
     let is_same_user = theirs("Uid") == ours("Uid") && theirs("Gid") == ours("Gid");
     let has_filter = ours("Seccomp").is_some_and(|mode| mode != "0");
@@ -57,15 +61,24 @@ pub fn denial(tid: u32, error: io::Error) -> anyhow::Error {
 
 fn explain_denial(yama_scope: &str, is_same_user: bool, has_filter: bool) -> String {
     match yama_scope {
-        "3" => format!("kernel.yama.ptrace_scope is 3, which forbids ptrace until the next boot; {PRELOADING}"),
-        _ if !is_same_user => "it runs as another user or group; attach as that user, or as root with CAP_SYS_PTRACE".into(),
+        "3" => {
+            format!("kernel.yama.ptrace_scope is 3, which forbids ptrace until the next boot; {PRELOADING}")
+        }
+        _ if !is_same_user => {
+            "it runs as another user or group; attach as that user, or as root with CAP_SYS_PTRACE".into()
+        }
         "1" | "2" => format!(
             "kernel.yama.ptrace_scope is {yama_scope}; attach as root, or run `sudo sysctl kernel.yama.ptrace_scope=0`"
         ),
-        _ if has_filter => "a seccomp filter or a security module forbids ptrace here; attach from the host, or start \
+        _ if has_filter => {
+            "a seccomp filter or a security module forbids ptrace here; attach from the host, or start \
                             the container with `--cap-add SYS_PTRACE`"
-            .into(),
-        _ => "it has changed user or made itself undumpable, or a security module protects it; attach as root".into(),
+                .into()
+        }
+        _ => {
+            "it has changed user or made itself undumpable, or a security module protects it; attach as root"
+                .into()
+        }
     }
 }
 
@@ -75,7 +88,10 @@ pub fn check_seccomp(pid: u32) -> Result<()> {
         if process::status_field(tid, "Seccomp").is_none_or(|mode| mode == "0") {
             continue;
         }
-        let Some(thread) = ptrace::unless_gone(Thread::seize(tid)).map_err(|error| denial(tid, error))? else { continue };
+        let Some(thread) = ptrace::unless_gone(Thread::seize(tid)).map_err(|error| denial(tid, error))?
+        else {
+            continue;
+        };
         let filters = ptrace::unless_gone(thread.wait().and_then(|_| thread.seccomp_filters())).ok().with_context(|| {
             format!(
                 "it has a seccomp filter, which may kill it for a system call of ours, and only root outside any \
@@ -84,7 +100,10 @@ pub fn check_seccomp(pid: u32) -> Result<()> {
         })?;
         let calls = seccomp::harmful_calls(&filters.unwrap_or_default());
         if !calls.is_empty() {
-            bail!("its seccomp filter may kill it for calling {}; allow those, or make them fail instead", calls.join(", "));
+            bail!(
+                "its seccomp filter may kill it for calling {}; allow those, or make them fail instead",
+                calls.join(", ")
+            );
         }
     }
     Ok(())

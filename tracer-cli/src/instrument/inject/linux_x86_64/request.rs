@@ -34,12 +34,19 @@ struct Tables {
 
 impl Tables {
     /// Adds the calls of a thread, as far as unwind tables lead and as there is room for them.
-    fn add_stack(&mut self, thread: injection::Thread, backtrace: &Backtrace, code: &Code, most_frames: usize) {
+    fn add_stack(
+        &mut self,
+        thread: injection::Thread,
+        backtrace: &Backtrace,
+        code: &Code,
+        most_frames: usize,
+    ) {
         let frames = &backtrace.frames;
         let signal_frames = frames.iter().filter(|frame| frame.caller == FoundBy::SignalContext);
         self.resume_words.extend(signal_frames.map(|frame| frame.sp + SAVED_PC_OFFSET));
 
-        let sure = frames.iter().take_while(|frame| frame.caller != FoundBy::FramePointer).take(most_frames).count();
+        let sure =
+            frames.iter().take_while(|frame| frame.caller != FoundBy::FramePointer).take(most_frames).count();
         for (index, frame) in frames[..sure].iter().enumerate().rev() {
             let function = code.at(frame.address).filter(|_| frame.cfa.is_some()).and_then(|loaded| {
                 let function = loaded.file.image.function_holding(frame.address.wrapping_sub(loaded.bias))?;
@@ -54,13 +61,18 @@ impl Tables {
             });
         }
         let lacks_callers = !backtrace.is_complete || sure < frames.len();
-        self.threads.push(injection::Thread { frame_count: sure as u16, lacks_callers: lacks_callers.into(), ..thread });
+        self.threads.push(injection::Thread {
+            frame_count: sure as u16,
+            lacks_callers: lacks_callers.into(),
+            ..thread
+        });
     }
 
     fn write(&self, area: &Area, memory: &Memory, attaches: bool) -> Result<()> {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::<u8>::new();
         let mut add = |table: &[u8]| {
-            let span = Span { address: area.tables_address() + bytes.len() as u64, bytes: table.len() as u64 };
+            let span =
+                Span { address: area.tables_address() + bytes.len() as u64, bytes: table.len() as u64 };
             bytes.extend(table);
             span
         };
@@ -106,7 +118,12 @@ impl Target {
                 format!("its thread {our_id} was not started by a glibc that is known here; --sample and --probe work without")
             })?;
             let name = process::thread_name(self.pid, our_id);
-            let thread = injection::Thread { thread_pointer: stopped.registers.fs_base, name, tid, ..Default::default() };
+            let thread = injection::Thread {
+                thread_pointer: stopped.registers.fs_base,
+                name,
+                tid,
+                ..Default::default()
+            };
             tables.add_stack(thread, backtrace, &self.code, most_frames);
         }
         self.serve(stopped, area, tables, Some(rings))
@@ -117,17 +134,26 @@ impl Target {
         let ids = stopped.threads.iter().filter_map(|stopped| checked_id(stopped, &self.memory));
         tables.threads.extend(ids.map(|tid| injection::Thread { tid, ..Default::default() }));
         if let Some(ring_file) = self.ring_file(area)? {
-            let mappings = self.code.mappings.iter().filter(|mapping| mapping.file.as_ref() == Some(&ring_file));
-            let spans = mappings.map(|it| Span { address: it.addresses.start, bytes: it.addresses.end - it.addresses.start });
+            let mappings =
+                self.code.mappings.iter().filter(|mapping| mapping.file.as_ref() == Some(&ring_file));
+            let spans = mappings
+                .map(|it| Span { address: it.addresses.start, bytes: it.addresses.end - it.addresses.start });
             tables.ring_mappings.extend(spans);
         }
         self.serve(stopped, area, tables, None)
     }
 
     /// With `rings` the request is to attach. After an error, the threads that are still parked see to themselves.
-    fn serve(&self, stopped: &mut Stopped, area: &Area, mut tables: Tables, rings: Option<&File>) -> Result<()> {
+    fn serve(
+        &self,
+        stopped: &mut Stopped,
+        area: &Area,
+        mut tables: Tables,
+        rings: Option<&File>,
+    ) -> Result<()> {
         let (memory, banner, leader) = (&self.memory, area.banner, stopped.leader());
-        let park = |thread| StoppedThread::park(thread, memory, banner.park.address, |it| it.rbx = banner.control);
+        let park =
+            |thread| StoppedThread::park(thread, memory, banner.park.address, |it| it.rbx = banner.control);
         let mut parked: Vec<_> = stopped.threads.iter_mut().map(park).collect::<io::Result<_>>()?;
         tables.resume_words.extend(parked.iter().filter_map(Parking::resume_word));
         tables.write(area, memory, rings.is_some())?;
@@ -163,7 +189,8 @@ impl Target {
         let process = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
         let number = area.status(&self.memory)?.socket as i32;
         let socket = rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty())?;
-        let (mut space, files) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [rings.as_fd()]);
+        let (mut space, files) =
+            ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [rings.as_fd()]);
         let mut message = SendAncillaryBuffer::new(&mut space);
         message.push(SendAncillaryMessage::ScmRights(&files));
         rustix::net::sendmsg(socket, &[IoSlice::new(&[])], &mut message, SendFlags::DONTWAIT)?;
@@ -172,7 +199,8 @@ impl Target {
 }
 
 fn outcome(status: Status) -> Result<()> {
-    let (is, error) = (|failure| status.failure == failure as u64, io::Error::from_raw_os_error(status.errno as i32));
+    let (is, error) =
+        (|failure| status.failure == failure as u64, io::Error::from_raw_os_error(status.errno as i32));
     if status.failure == 0 {
         Ok(())
     } else if is(Failure::Loading) {
@@ -180,7 +208,9 @@ fn outcome(status: Status) -> Result<()> {
     } else if is(Failure::NoRingFile) {
         bail!("it could not take or map the ring file: {error}")
     } else if is(Failure::CannotWatchLoader) && error.kind() == io::ErrorKind::InvalidInput {
-        bail!("its loader has no room for a jump where it tells debuggers of libraries; start it under `tracer-cli record`")
+        bail!(
+            "its loader has no room for a jump where it tells debuggers of libraries; start it under `tracer-cli record`"
+        )
     } else {
         Err(super::code_refusal(anyhow!(error)))
     }

@@ -23,7 +23,9 @@ pub fn harmful_calls(filters: &[Vec<sock_filter>]) -> Vec<&'static str> {
 /// Follows every way through the program that some arguments could take. Only the accumulator is tracked, and is `None`
 /// where it is not known.
 fn may_harm(filter: &[sock_filter], number: u32) -> bool {
-    use libc::{BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_MISC, BPF_RET};
+    use libc::{
+        BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_MISC, BPF_RET,
+    };
     let (mut pending, mut seen) = (vec![(0, None)], FxHashSet::default());
     while let Some((index, value)) = pending.pop() {
         if !seen.insert((index, value)) {

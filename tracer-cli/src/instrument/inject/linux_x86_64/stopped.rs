@@ -38,12 +38,14 @@ impl Stopped {
     pub fn stop_the_rest(&mut self) -> Result<()> {
         let mut known: FxHashSet<_> = self.threads.iter().map(|stopped| stopped.thread.tid).collect();
         loop {
-            let new: Vec<_> = process::threads(self.pid).into_iter().filter(|&tid| known.insert(tid)).collect();
+            let new: Vec<_> =
+                process::threads(self.pid).into_iter().filter(|&tid| known.insert(tid)).collect();
             if new.is_empty() {
                 ensure!(!self.threads.is_empty(), "it has ended");
                 return Ok(());
             }
-            let seized: Result<Vec<_>> = new.into_iter().filter_map(|tid| self.seize(tid).transpose()).collect();
+            let seized: Result<Vec<_>> =
+                new.into_iter().filter_map(|tid| self.seize(tid).transpose()).collect();
             self.add_when_stopped(seized?)?;
         }
     }
@@ -55,7 +57,9 @@ impl Stopped {
             match process::status(self.pid, tid) {
                 None | Some((_, b'Z' | b'X')) => Ok(None),
                 // The thread of our last try has ended, and the kernel has yet to let go for it.
-                _ if tracer.and_then(process::of_thread) == Some(std::process::id()) => Err(Busy::NO_STOP.into()),
+                _ if tracer.and_then(process::of_thread) == Some(std::process::id()) => {
+                    Err(Busy::NO_STOP.into())
+                }
                 _ => Err(refusals::denial(tid, error)),
             }
         })
@@ -107,8 +111,27 @@ impl StoppedThread {
         arguments: impl FnOnce(&mut Registers),
     ) -> io::Result<Parking<'a>> {
         self.abort_restartable_sequence(memory)?;
-        let Registers { rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15, eflags, rip, rsp, .. } =
-            ptrace::after_restart(&self.registers);
+        let Registers {
+            rax,
+            rbx,
+            rcx,
+            rdx,
+            rsi,
+            rdi,
+            rbp,
+            r8,
+            r9,
+            r10,
+            r11,
+            r12,
+            r13,
+            r14,
+            r15,
+            eflags,
+            rip,
+            rsp,
+            ..
+        } = ptrace::after_restart(&self.registers);
         let registers = [rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15];
         let signal_mask = self.thread.signal_mask()?;
         let frame = rsp.wrapping_sub(u64::from(RED_ZONE) + size_of::<Parked>() as u64);
@@ -136,10 +159,17 @@ impl StoppedThread {
     }
 
     /// Has it make a system call, by the shim's routine for that, which has been copied to `routine`.
-    pub fn system_call(&mut self, memory: &Memory, routine: u64, number: i64, arguments: [u64; 6]) -> io::Result<u64> {
+    pub fn system_call(
+        &mut self,
+        memory: &Memory,
+        routine: u64,
+        number: i64,
+        arguments: [u64; 6],
+    ) -> io::Result<u64> {
         let parking = self.park(memory, routine, |registers| {
             registers.rax = number as u64;
-            [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9] = arguments;
+            [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9] =
+                arguments;
         })?;
         let thread = parking.thread();
         thread.run_to_system_call()?;
@@ -160,7 +190,8 @@ impl Parking<'_> {
 
     /// The address of the word that says where it goes on. One that waits in the kernel must stay where it is.
     pub fn resume_word(&self) -> Option<u64> {
-        (!ptrace::is_waiting(&self.stopped.registers)).then_some(self.frame + offset_of!(Parked, resume) as u64)
+        (!ptrace::is_waiting(&self.stopped.registers))
+            .then_some(self.frame + offset_of!(Parked, resume) as u64)
     }
 
     /// Does for it what it would do itself, but that a signal which has come meanwhile still ends its system call.

@@ -180,5 +180,6 @@ fn is_tracers(file: &File, offset: u64) -> bool {
         let mut magic = [0; 8];
         file.read_exact_at(&mut magic, offset + at as u64).is_ok() && magic == expected
     };
-    has(plan::MAGIC, offset_of!(plan::Header, magic)) || has(injection::MAGIC, offset_of!(injection::Banner, magic))
+    has(plan::MAGIC, offset_of!(plan::Header, magic))
+        || has(injection::MAGIC, offset_of!(injection::Banner, magic))
 }
