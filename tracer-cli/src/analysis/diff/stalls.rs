@@ -71,11 +71,12 @@ impl Stalls {
             for side in 0..2 {
                 let other_is_idle = Background::of(&both[1 - side]).rate() < IDLE_RATE;
                 let background = Background::of(&both[side]);
-                for place in 0..places {
-                    let in_other = &both[1 - side][place].long;
-                    let is_new = other_is_idle && in_other.partition_point(|&ns| ns >= LARGE_NS) < 2;
-                    if background.cannot_explain(&both[side][place], is_new) {
-                        both[side][place].shows_long = true;
+                let [first, second] = &mut both;
+                let (these, others) = if side == 0 { (first, second) } else { (second, first) };
+                for (function, other) in these.iter_mut().zip(others.iter()) {
+                    let is_new = other_is_idle && other.long.partition_point(|&ns| ns >= LARGE_NS) < 2;
+                    if background.cannot_explain(function, is_new) {
+                        function.shows_long = true;
                     }
                 }
             }
