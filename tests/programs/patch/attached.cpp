@@ -48,6 +48,8 @@ namespace {
 
 std::array<std::atomic<uint64_t>, 3> progress;
 std::atomic<int> sleepers;
+/* Even untraced, it is not safe to unwind from a signal that has interrupted a context switch or the unwinder. */
+thread_local volatile bool can_unwind = false;
 
 void check(bool is_right, const char* what) {
     if (!is_right) {
@@ -119,17 +121,19 @@ TRACED uint64_t catch_and_jump(uint64_t value) {
 TRACED uint64_t compute() {
     uint64_t value = 1;
     double fraction = 0;
+    can_unwind = true;
     for (int step = 0; step < 300; step++) {
         value = descend(value, step % 5);
         fraction = halve(fraction + static_cast<double>(value % 1000));
     }
+    can_unwind = false;
     return catch_and_jump(value) + static_cast<uint64_t>(fraction);
 }
 
 TRACED void on_alarm(int) {
     std::array<void*, 32> frames{};
     int saved = errno;
-    check(backtrace(frames.data(), frames.size()) > 1 && descend(1, 3) != 0, "a handler");
+    check((!can_unwind || backtrace(frames.data(), frames.size()) > 1) && descend(1, 3) != 0, "a handler");
     errno = saved;
 }
 
@@ -259,6 +263,7 @@ int main(int count, char** words) {
     if (arguments.count("filter-kills") != 0) install_filter(SYS_socketpair, SECCOMP_RET_KILL_PROCESS);
     if (arguments.count("filter-fails") != 0) install_filter(SYS_mount, SECCOMP_RET_ERRNO | EPERM);
     // The first backtrace loads the unwinder, which a handler must not do.
+    can_unwind = true;
     on_alarm(0);
     set_alarm_blocked(true);
     for (auto wait : {wait_for_events, sleep_for_days, wait_for_signal, poll_with_mask}) std::thread(never_wake, wait).detach();

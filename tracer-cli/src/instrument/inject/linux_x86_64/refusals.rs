@@ -16,6 +16,7 @@ const PRELOADING: &str = "start it with LD_PRELOAD=$(tracer-cli shim), or under 
 pub fn check(pid: u32) -> Result<()> {
     check_kernel(&kernel_setting("osrelease"))?;
     let field = |name| process::status_field(pid, name).unwrap_or_default();
+    check_has_no_debugger(pid)?;
     ensure!(!field("State").starts_with('Z'), "its main thread has ended; {PRELOADING}");
     ensure!(
         !field("x86_Thread_features").contains("shstk"),
@@ -40,20 +41,27 @@ fn check_kernel(release: &str) -> Result<()> {
     Ok(())
 }
 
+fn check_has_no_debugger(tid: u32) -> Result<()> {
+    let tracer = process::status_field(tid, "TracerPid").and_then(|id| id.parse().ok());
+    if let Some(tracer) = tracer.and_then(process::of_thread).filter(|&pid| pid != std::process::id()) {
+        let name = process::status(tracer, tracer).map_or("a debugger".into(), |(name, _)| name);
+        bail!("{} (process {tracer}) is tracing it, and only one can; detach that first", printable(&name));
+    }
+    Ok(())
+}
+
 /// Explains why the system does not let us trace a thread.
 pub fn denial(tid: u32, error: io::Error) -> anyhow::Error {
-    if error.kind() != ErrorKind::PermissionDenied {
-        return anyhow!("ptrace fails: {error}");
+    match error.kind() {
+        ErrorKind::PermissionDenied => {}
+        ErrorKind::NotFound => return anyhow!("it has ended"),
+        _ => return anyhow!("ptrace fails: {error}"),
+    }
+    if let Err(refusal) = check_has_no_debugger(tid) {
+        return refusal;
     }
     let (theirs, ours) =
         (|name| process::status_field(tid, name), |name| process::status_field(std::process::id(), name));
-    if let Some(tracer) = theirs("TracerPid").and_then(|id| id.parse().ok()).filter(|&id| id != 0) {
-        let name = process::status(tracer, tracer).map_or("a debugger".into(), |(name, _)| name);
-        return anyhow!(
-            "{} (process {tracer}) is tracing it, and only one can; detach that first",
-            printable(&name)
-        );
-    }
     let is_same_user = theirs("Uid") == ours("Uid") && theirs("Gid") == ours("Gid");
     let has_filter = ours("Seccomp").is_some_and(|mode| mode != "0");
     anyhow!(explain_denial(&kernel_setting("yama/ptrace_scope"), is_same_user, has_filter))
