@@ -169,7 +169,7 @@ def stress_all(rounds: int, folder: Path) -> None:
     service = workloads.build("attached", ["g++"], [sources / "attached.cpp"], ["-pthread"])
     plugin = workloads.build("plugin", ["gcc"], [sources / "attached_plugin.c"], ["-shared", "-fPIC"])
     shutil.copy(plugin, folder / "libplugin.so.1")
-    with running([service, "busy", "churn"], folder) as process:
+    with running([service, "busy", "churn", "expect-kills"], folder) as process:
 
         def ask(line: str) -> str:
             assert process.stdin is not None and process.stdout is not None

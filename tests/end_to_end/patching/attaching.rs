@@ -157,7 +157,7 @@ fn a_process_takes_the_patches_of_a_killed_attach_off_by_itself_with_ptrace() {
 #[test]
 fn attaching_and_being_killed_at_any_moment_do_no_harm_with_ptrace() {
     let sandbox = built();
-    let mut service = Service::start(&sandbox, "./program busy churn");
+    let mut service = Service::start(&sandbox, "./program busy churn expect-kills");
     let options =
         ["--patch", "--patch --patch=module:libc.so --patch=plugin_*", "--patch --library-calls --budget 5%"];
     let mut random = 7u64;

@@ -2,7 +2,8 @@
  * or a sleep that ends early.
  *
  * Arguments: "busy" starts threads that compute, throw, jump and take signals. "churn" starts one that makes threads,
- * forks and loads ./libplugin.so.1. "filter-kills" and "filter-fails" install a seccomp filter.
+ * forks and loads ./libplugin.so.1. "filter-kills" and "filter-fails" install a seccomp filter. "expect-kills" allows the
+ * EINTR that the kernel gives some calls when a tracer dies just as it has stopped them.
  *
  * It answers each line of its input with one line:
  *   request    handles a request          slow      handles one that takes 30 ms
@@ -48,6 +49,7 @@ namespace {
 
 std::array<std::atomic<uint64_t>, 3> progress;
 std::atomic<int> sleepers;
+bool expects_kills = false;
 /* Even untraced, it is not safe to unwind from a signal that has interrupted a context switch or the unwinder. */
 thread_local volatile bool can_unwind = false;
 
@@ -185,7 +187,9 @@ TRACED void wait_for_events() {
     epoll_event event{};
     int descriptor = epoll_create1(0);
     sleepers++;
-    epoll_wait(descriptor, &event, 1, 1'000'000'000);
+    do {
+        epoll_wait(descriptor, &event, 1, 1'000'000'000);
+    } while (expects_kills && errno == EINTR);
     AFTERWARDS();
 }
 
@@ -200,7 +204,9 @@ TRACED void wait_for_signal() {
     sigemptyset(&wanted);
     sigaddset(&wanted, SIGUSR1);
     sleepers++;
-    sigwaitinfo(&wanted, nullptr);
+    do {
+        sigwaitinfo(&wanted, nullptr);
+    } while (expects_kills && errno == EINTR);
 }
 
 TRACED void poll_with_mask() {
@@ -258,6 +264,7 @@ TRACED void serve(size_t busy_threads) {
 
 int main(int count, char** words) {
     const std::set<std::string> arguments(words + 1, words + count);
+    expects_kills = arguments.count("expect-kills") != 0;
     // Under Yama, this lets a process that is not its parent attach.
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     if (arguments.count("filter-kills") != 0) install_filter(SYS_socketpair, SECCOMP_RET_KILL_PROCESS);
