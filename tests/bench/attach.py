@@ -1,4 +1,4 @@
-"""What `attach` and a stored plan cost a running program; and with --stress, whether attaching ever harms one."""
+"""What `attach` and a stored plan cost a program; and with --stress, whether attaching ever harms one."""
 
 import argparse
 import contextlib
@@ -24,7 +24,9 @@ Process = subprocess.Popen[str]
 
 @contextlib.contextmanager
 def running(command: Sequence[str], folder: Path) -> Iterator[Process]:
-    with subprocess.Popen(command, cwd=folder, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as it:
+    with subprocess.Popen(
+        command, cwd=folder, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as it:
         try:
             yield it
         finally:
@@ -80,21 +82,33 @@ def pauses(title: str, pid: int, rounds: int, folder: Path) -> list[list[str]]:
     # The first round has made the plan.
     medians = [statistics.median(times[1:]) for times in (attaching, letting_go, delays)]
     return [
-        [f"Pause of a busy {title}, at attach and at letting go", "{:.1f} ms, {:.1f} ms".format(*medians), "10 ms"],
+        [
+            f"Pause of a busy {title}, at attach and at letting go",
+            "{:.1f} ms, {:.1f} ms".format(*medians),
+            "10 ms",
+        ],
         ["From the command to its first event", f"{medians[2]:.0f} ms", "200 ms"],
     ]
 
 
 def under_plan(name: str) -> list[str]:
-    return core.preloading(workloads.shim(), f"TRACER_PLAN={name}", "TRACER_BUFFER=4M", "TRACER_OUTPUT=flight")
+    return core.preloading(
+        workloads.shim(), f"TRACER_PLAN={name}", "TRACER_BUFFER=4M", "TRACER_OUTPUT=flight"
+    )
 
 
 def sqlite_with_plan(rounds: int, folder: Path) -> list[str]:
     plain = [workloads.sqlite(["gcc"]), "600000"]
     timing.run([CLI, "record", "--patch", "--budget", "5%", "--", *plain], folder)
     timing.run([CLI, "plan", "-o", "sqlite.plan"], folder)
-    times = timing.side_by_side({"plain": plain, "plan": [*under_plan("sqlite.plan"), *plain]}, rounds, folder)
-    return ["SQLite with a plan and a 4 MiB flight recorder, to plain", f"{times.ratio('plan', 'plain'):.2f}x", "1.08x"]
+    times = timing.side_by_side(
+        {"plain": plain, "plan": [*under_plan("sqlite.plan"), *plain]}, rounds, folder
+    )
+    return [
+        "SQLite with a plan and a 4 MiB flight recorder, to plain",
+        f"{times.ratio('plan', 'plain'):.2f}x",
+        "1.08x",
+    ]
 
 
 def redis_throughput(rounds: int, folder: Path) -> list[list[str]]:
@@ -147,7 +161,11 @@ def kill_at_random(tracer: subprocess.Popen[bytes], pid: int, chance: random.Ran
 
 def stress(title: str, pid: int, is_well: Callable[[], bool], rounds: int, folder: Path) -> list[str]:
     chance, hits, sizes = random.Random(1), 0, []
-    choices = [["--patch"], ["--patch", "--patch=module:libc.so"], ["--patch", "--library-calls", "--budget", "5%"]]
+    choices = [
+        ["--patch"],
+        ["--patch", "--patch=module:libc.so"],
+        ["--patch", "--library-calls", "--budget", "5%"],
+    ]
     for index in range(2 * rounds):
         command = attach(pid, *chance.choice(choices), "--duration", "2ms", "-o", f"trace-{index}")
         if index % 2 == 0:
@@ -178,13 +196,23 @@ def stress_all(rounds: int, folder: Path) -> None:
 
         assert process.stdout is not None
         process.stdout.readline()
-        rows = [stress("Threads, signals and exceptions", process.pid, lambda: ask("alive") == "ok", rounds, folder)]
+        rows = [
+            stress(
+                "Threads, signals and exceptions", process.pid, lambda: ask("alive") == "ok", rounds, folder
+            )
+        ]
         if not ask("state").startswith("same"):
             raise SystemExit("its code has not been put back")
     with redis([], folder) as server, running(load(10**9), folder):
         counts = iter(range(1, 10**9))
         rows.append(
-            stress("redis", server.pid, lambda: ask_redis(folder, "incr", "n") == str(next(counts)), rounds, folder)
+            stress(
+                "redis",
+                server.pid,
+                lambda: ask_redis(folder, "incr", "n") == str(next(counts)),
+                rounds,
+                folder,
+            )
         )
     timing.table(["Unharmed", "Attaches", "Kills", "Growth of its address space"], rows)
 

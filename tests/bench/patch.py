@@ -80,7 +80,10 @@ def throttled(title: str, program: Sequence[str], rounds: int, folder: Path) -> 
 
 def budgeted(title: str, program: Sequence[str], rounds: int, folder: Path) -> list[str]:
     """The estimate is the budget's own, so the row shows how far that can be trusted."""
-    commands = {"plain": list(program), "budget": [*recording("budget", "--patch", "--budget", "5%"), *program]}
+    commands = {
+        "plain": list(program),
+        "budget": [*recording("budget", "--patch", "--budget", "5%"), *program],
+    }
     times = compare(commands, rounds, folder)
     budget = core.info_of("budget", folder)["budget"]
     result = (

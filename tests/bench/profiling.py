@@ -21,7 +21,7 @@ KERNEL = "[kernel]"
 OVERHEAD = "[tracer overhead]"
 
 Stack = tuple[str, ...]
-"""Outermost first. Each library and the kernel is one frame, as the two tools name their functions differently."""
+"""Outermost first. A library or the kernel is one frame, as the tools name their functions differently."""
 Profile = Counter[Stack]
 
 

@@ -12,8 +12,12 @@
 #include <time.h>
 #include <unistd.h>
 
-#define UNTRACED __attribute__((noipa, no_instrument_function))
+#if __clang__
+#define TRACED __attribute__((noinline))
+#else
 #define TRACED __attribute__((noipa))
+#endif
+#define UNTRACED TRACED __attribute__((no_instrument_function))
 
 enum { PART_NS = 100000000 };
 
@@ -109,6 +113,7 @@ TRACED void runs_generated_code(void) {
     char path[64];
     snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(path, "w");
+    if (map == NULL) return;
     fprintf(map, "%lx %zx count_down\n", (unsigned long)page, sizeof code);
     fclose(map);
     puts(path);

@@ -7,7 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if __clang__
+#define OPAQUE __attribute__((noinline))
+#else
 #define OPAQUE __attribute__((noipa))
+#endif
 
 typedef long (*Tiny)(long);
 

@@ -125,6 +125,22 @@ fn later_children_and_libraries_are_followed_and_let_go_of_with_ptrace() {
 }
 
 #[test]
+fn the_terminal_cannot_suspend_an_attach_and_the_end_of_the_process_is_said_with_ptrace() {
+    let sandbox = built();
+    let mut service = Service::start(&sandbox, "./program");
+    let mut attach = service.attach(&sandbox, "--patch");
+    // The kernel drops the signal in an orphaned process group, so sending one would prove nothing.
+    let status = std::fs::read_to_string(format!("/proc/{}/status", attach.pid())).unwrap();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t")).unwrap();
+    assert_eq!(u64::from_str_radix(ignored, 16).unwrap() >> (libc::SIGTSTP - 1) & 1, 1);
+    service.process.signal(libc::SIGKILL);
+    assert_eq!(attach.wait(), 0);
+    assert!(attach.stderr().contains(&format!("process {} has ended", service.pid)), "{}", attach.stderr());
+    service.attach_briefly(&sandbox, "--patch").refuses("is a zombie");
+    service.process.wait();
+}
+
+#[test]
 fn a_trigger_keeps_a_slow_request_with_ptrace() {
     let sandbox = built();
     let mut service = Service::start(&sandbox, "./program");

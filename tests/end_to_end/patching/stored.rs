@@ -101,8 +101,12 @@ fn a_stale_plan_changes_nothing_until_it_is_carried_over() {
     let sandbox = planned(&[], "--patch --hide tiny");
     sandbox.build("gcc", &source("service.c"), &["-O2", "-DREBUILT", "-o", "next"]);
     sandbox.cli(&["plan", "plan", "--binary", "next", "-o", "ahead"]).clean().says("carried over by name");
+    sandbox
+        .cli(&["plan", "plan", "--binary", "/bin/true", "-o", "plan"])
+        .refuses("seems to be another program");
     sandbox.shell("mv next program").ok();
     assert_ignored(&sandbox, "plan", "the plan is for another build of program");
+    sandbox.cli(&["report"]).says("its plan was not applied");
     sandbox.cli(&["plan", "plan", "-o", "plan"]).clean().says("carried over by name");
     for plan in ["plan", "ahead"] {
         run_with(&sandbox, plan);

@@ -41,7 +41,11 @@
 #include <thread>
 #include <vector>
 
+#if __clang__
+#define TRACED extern "C" __attribute__((noinline))
+#else
 #define TRACED extern "C" __attribute__((noipa))
+#endif
 /* Keeps the call before it from being a tail call. */
 #define AFTERWARDS() asm volatile("")
 
@@ -229,7 +233,7 @@ TRACED void handle(int milliseconds) {
 
 TRACED bool read_command(std::string& line) { return static_cast<bool>(std::getline(std::cin, line)); }
 
-TRACED std::string fork_handler() {
+TRACED pid_t fork_handler() {
     std::array<int, 2> ends{};
     char byte = 0;
     check(pipe(ends.data()) == 0, "pipe");
@@ -242,7 +246,7 @@ TRACED std::string fork_handler() {
     close(ends[1]);
     check(read(ends[0], &byte, 1) == 0, "a child");
     close(ends[0]);
-    return std::to_string(child);
+    return child;
 }
 
 TRACED void serve(size_t busy_threads) {
@@ -252,7 +256,7 @@ TRACED void serve(size_t busy_threads) {
         std::string answer = "ok";
         if (line == "request" || line == "slow") handle(line == "slow" ? 30 : 0);
         if (line == "thread") std::thread(handle, 0).join();
-        if (line == "fork") answer = fork_handler();
+        if (line == "fork") answer = std::to_string(fork_handler());
         if (line == "plugin") call_plugin();
         for (size_t index = 0; line == "alive" && index < busy_threads; index++) {
             for (uint64_t before = progress.at(index); progress.at(index) < before + 2;) usleep(200);

@@ -1,4 +1,4 @@
 /* What attached.cpp loads. */
-__attribute__((noipa)) int plugin_add(int first, int second) { return first + second; }
+__attribute__((noinline)) int plugin_add(int first, int second) { return first + second; }
 
 int plugin_double(int value) { return plugin_add(value, value - 1) + 1; }

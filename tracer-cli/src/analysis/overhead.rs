@@ -13,6 +13,9 @@ use crate::trace::{Ending, Frame, Names, Note, SampleCounts, Sink, Status, Threa
 const LARGE_SHARE: f64 = 0.2;
 /// A run in which tracing took less than this gets no advice.
 const NOTICEABLE_NS: f64 = 1e6;
+/// Samples that find this share of the CPU time in the tracer, and this many times the estimate, get a remark.
+const DOUBTFUL_SHARE: f64 = 0.1;
+const DOUBTFUL_FACTOR: f64 = 2.0;
 
 /// The cost of tracing, as the number of hooks times the cost of one, plus the waits for the collector.
 pub struct Overhead {
@@ -163,7 +166,7 @@ impl Overhead {
         })
     }
 
-    /// Such as `about 40% of the time (1.2 s; 100,000,000 hooks at 12.0 ns)`.
+    /// Such as `about 40% of the elapsed time (1.2 s; 100,000,000 hooks at 12.0 ns)`.
     pub fn describe(&self) -> String {
         let percent = |share: f64| {
             if share < 0.01 { "under 1%".into() } else { format!("about {:.0}%", share * 100.0) }
@@ -173,7 +176,7 @@ impl Overhead {
             busiest = format!(", and {} in the busiest thread", percent(self.busiest_share));
         }
         format!(
-            "{} of the time{} ({}; {} at {:.1} ns){}",
+            "{} of the elapsed time{} ({}; {} at {:.1} ns){}",
             percent(self.share),
             busiest,
             duration(self.tracing_ns as u64),
@@ -181,6 +184,17 @@ impl Overhead {
             self.hook_ns,
             if self.has_probes { ", without the cost of the probes" } else { "" }
         )
+    }
+
+    /// Samples measure what the estimate only derives from the number of hooks.
+    fn doubt(&self, sampled: SampleCounts) -> Option<String> {
+        let is_large = sampled.overhead_ns as f64 >= DOUBTFUL_SHARE * sampled.cpu_ns as f64;
+        let is_unexplained = sampled.overhead_ns as f64 > DOUBTFUL_FACTOR * self.tracing_ns;
+        (is_large && is_unexplained && sampled.samples >= 100).then(|| {
+            "trust the samples for the cost of tracing: the estimates leave out cold caches, the first touch of the \
+             buffer, and following jumps, exceptions and coroutine switches"
+                .into()
+        })
     }
 
     fn advice(&self, trace: &Trace, compensated: bool) -> Option<String> {
@@ -235,7 +249,8 @@ pub fn remarks(trace: &Trace, compensated: bool) -> Vec<String> {
         }
     };
     let share = format!("tracing took {}{outcome}", overhead.describe());
-    [share].into_iter().chain(overhead.advice(trace, compensated)).chain(sampling).collect()
+    let advice = overhead.advice(trace, compensated);
+    [Some(share), advice, sampling, overhead.doubt(trace.counts().sampled)].into_iter().flatten().collect()
 }
 
 /// The keys that the JSON of the reading commands shares.
@@ -288,6 +303,17 @@ mod tests {
         let busy = |thread: &mut Encoder| calls(thread, 0..1_000_000, 100);
         assert_eq!(percent(&[&busy, &idle, &idle, &idle]), 20.0);
         assert_eq!(percent(&[&busy, &busy, &busy]), 20.0);
+    }
+
+    #[test]
+    fn samples_that_find_far_more_than_the_estimate_cast_doubt_on_it() {
+        let one_percent = overhead(&[&|thread| calls(thread, 0..1_000_000, 2000)]);
+        let doubts = |samples, overhead_ns| {
+            one_percent
+                .doubt(SampleCounts { samples, cpu_ns: 1_000_000, overhead_ns, incomplete: 0 })
+                .is_some()
+        };
+        assert_eq!([doubts(1000, 300_000), doubts(1000, 30_000), doubts(3, 300_000)], [true, false, false]);
     }
 
     #[test]

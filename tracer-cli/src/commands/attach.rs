@@ -41,6 +41,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
+        os::refuse_suspension();
         let pid = self.target.to_str().and_then(|text| text.parse().ok()).filter(|_| !self.target.is_dir());
         let output = self.output.as_deref().unwrap_or(Path::new(DEFAULT_TRACE));
         let options = self.collecting.into_options(output, Vec::new(), self.debug_files.search()?)?;
@@ -67,7 +68,8 @@ impl Arguments {
                 attach_to_trace(&self.target, None, options, duration).map(|()| self.target)?
             }
             None => bail!(
-                "--patch, --sample, --probe and --sched need a process id; give that in place of the trace"
+                "--patch, --sample, --probe and --sched need a process id, and {} is none; `pgrep` finds one by name",
+                text::quoted(&self.target)
             ),
         };
         let trace = open::open(&path, &search)?;
@@ -111,6 +113,7 @@ fn attach_to_trace(
 
 /// For `profile --pid`. The trace is a new one even if the process has the shim, and then it has only samples.
 pub fn profile_process(pid: u32, mut options: Options, duration: Option<Duration>) -> Result<Trace> {
+    os::refuse_suspension();
     clean_up(pid, &options)?;
     if os::trace_of_process(pid).is_ok() {
         say(format!(

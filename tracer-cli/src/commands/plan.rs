@@ -101,6 +101,13 @@ impl Arguments {
         let image = Image::open(&new, search).map_err(|problem| anyhow!(problem))?;
         let (carried, missing) = choices::carry_over(&old, &new, &image);
         let name = printable(&new.file_name()).into_owned();
+        let chosen = (old.functions.len() + old.muted.len()) as u64;
+        ensure!(
+            new.file_name() == old.module.file_name() || missing <= chosen / 2,
+            "{name} lacks most of the functions that the plan names, so it seems to be another program than {}; if it \
+             is not, give it that name",
+            printable(&old.module.file_name())
+        );
         if !self.quiet {
             say(format!("{name} is another build, so the choices were carried over by name"));
         }

@@ -69,13 +69,16 @@ pub fn attach_without_shim(
 
     warnings.into_iter().for_each(|warning| collector.status.warn(warning));
     if let Some(report) = planner.map(|mut planner| planner.finish()) {
-        report.store(&mut collector.status).iter().filter(|_| !options.quiet).for_each(|remark| say(remark));
+        let remarks = report.store(&mut collector.status);
+        if matches!(outcome, Ok(true)) && !options.quiet {
+            remarks.iter().for_each(|remark| say(remark));
+        }
     }
     collector.finish(&path);
     if let Some(Err(error)) = pipe.map(|pipe| pipe.finish(&signals, say)) {
         say(&format!("{error:#}"));
     }
-    outcome
+    outcome.map(drop)
 }
 
 /// A lock goes with an opening of a file, so the process gets one of its own.
@@ -108,7 +111,7 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    /// Whatever this returns, the process may have been changed.
+    /// Returns whether the process was patched. It may have been changed even if not.
     fn run(
         &self,
         collector: &mut Collector,
@@ -117,7 +120,7 @@ impl Session<'_> {
         mut observer: Option<Result<Observer, String>>,
         duration: Option<Duration>,
         warnings: &mut Vec<String>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let Session { pid, options, rings, .. } = *self;
         let attached = target.map(|target| target.attach(&open_rings(trace)?)).transpose();
         let pause = unless_optional(attached, pid, options, warnings)?.flatten();
@@ -138,7 +141,7 @@ impl Session<'_> {
         }
         collector.store_status();
         if pause.is_none() && !is_observed {
-            return Ok(());
+            return Ok(false);
         }
 
         let stopped =
@@ -155,8 +158,10 @@ impl Session<'_> {
             warnings.push(format!(
                 "process {pid} has started another program, which was not traced; attach again"
             ));
+        } else if !os::has_memory(pid) && !options.quiet {
+            (self.say)(&format!("process {pid} has ended"));
         }
-        Ok(())
+        Ok(pause.is_some())
     }
 
     /// The rings are drained meanwhile, since a thread that waits for that is inside the shim.

@@ -10,6 +10,8 @@ use crate::trace::{Limit, MAX_STORED_DEPTH, MAX_THREADS, NameStyle, Names, Place
 pub const LTTNG_DISCARDED: &str = "LTTng discarded";
 /// A warning that begins with this goes on to name code whose hooks do not reach the shim, and says why.
 pub const NOT_TRACED: &str = "no calls are traced in";
+/// A warning that begins with this says why a stored plan, or a part of it, was not applied.
+pub const THE_PLAN: &str = "the plan";
 const EMPTY: &str = "the trace is empty: ";
 
 fn warning<'a>(trace: &'a Trace, start: &str) -> Option<&'a String> {
@@ -212,6 +214,9 @@ pub fn why_empty(trace: &Trace) -> Option<String> {
         }
         () if status.sample_hz.is_some() && trace.lost() == 0 && status.skipped == 0 && status.ignored == 0 => {
             "no call was traced and no sample was taken; record a longer run, or raise the rate with --sample=HZ".into()
+        }
+        () if status.programs_with_hooks == 0 && warning(trace, THE_PLAN).is_some() => {
+            "the program has no hooks, and its plan was not applied".into()
         }
         () if status.programs > 0 && status.programs_with_hooks == 0 && status.programs_untraced > 0 => {
             format!(

@@ -65,10 +65,10 @@ pub fn make_room(path: &Path) -> Result<ReservedDirectory> {
         match contents_of(&absolute)? {
             PathContents::Nothing => {}
             PathContents::Other => {
-                bail!("something that is not a trace is there; choose another path with -o")
+                bail!("something that is not a trace is there; choose another path for the trace")
             }
             PathContents::LiveTrace => {
-                bail!("a running program is writing there; choose another path with -o")
+                bail!("a running program is writing there; choose another path for the trace")
             }
             PathContents::Trace => keep_as_old(&absolute)?,
         }

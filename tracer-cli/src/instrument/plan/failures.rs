@@ -5,6 +5,7 @@ use tracer_rt::plan::{Failure, Request};
 use tracer_rt::stored_plan::Outcome;
 
 use crate::text::{self, count, counted};
+use crate::trace::caveats::THE_PLAN;
 use crate::trace::{Module, Status};
 
 /// A damaged log can give one entry millions of times.
@@ -25,7 +26,7 @@ fn report_stored_plan(log: Log, status: &mut Status) {
     for entry in log.all(Kind::StoredPlan).take(MAX_ENTRIES) {
         let Some((outcome, number, name)) = Outcome::decode(&entry) else { continue };
         let name = text::decode(&Vec::from_iter(name));
-        let mut ignored = |why: &str| status.warn(format!("the plan {name} was ignored: {why}"));
+        let mut ignored = |why: &str| status.warn(format!("{THE_PLAN} {name} was ignored: {why}"));
         has_met_a_module |= matches!(outcome, Outcome::Applied | Outcome::Stale);
         match outcome {
             Outcome::Loaded => loaded = Some(name),
@@ -42,7 +43,7 @@ fn report_stored_plan(log: Log, status: &mut Status) {
                 ignored("it is from another release; renew it with `tracer-cli plan FILE -o FILE`")
             }
             Outcome::Stale => status.warn(format!(
-                "the plan is for another build of {name}, which was left as it is; carry it over with \
+                "{THE_PLAN} is for another build of {name}, which was left as it is; carry it over with \
                  `tracer-cli plan FILE -o FILE`"
             )),
             Outcome::Applied if number == 0 => {}
@@ -61,7 +62,7 @@ fn report_stored_plan(log: Log, status: &mut Status) {
     }
     if let Some(path) = loaded.filter(|_| !has_met_a_module) {
         status.warn(format!(
-            "the plan {path} was for none of the modules that had been loaded; `tracer-cli plan FILE --binary \
+            "{THE_PLAN} {path} was for none of the modules that had been loaded; `tracer-cli plan FILE --binary \
              PROGRAM -o FILE` carries it over"
         ));
     }

@@ -34,7 +34,7 @@ pub use launch::{
 pub use lttng::lttng_variables;
 pub use memory::{Memory, has_memory};
 pub use process::{check_is_process, command_line, is_running, program_of, thread_cpu_ns};
-pub use signals::{Signals, survive_file_size_limit};
+pub use signals::{Signals, refuse_suspension, survive_file_size_limit};
 
 /// Refuses an option on other systems.
 pub fn require_linux(_option: &str) -> anyhow::Result<()> {

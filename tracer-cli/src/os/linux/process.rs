@@ -198,7 +198,8 @@ pub fn nested_id(tid: u32) -> Option<u32> {
 
 pub fn check_is_process(pid: u32) -> Result<()> {
     let owner = of_thread(pid).filter(|_| is_running(pid));
-    let owner = owner.with_context(|| format!("there is no process {pid}"))?;
+    let zombie = if status(pid, pid).is_some() { " any more: it has ended, and is a zombie" } else { "" };
+    let owner = owner.with_context(|| format!("there is no process {pid}{zombie}"))?;
     ensure!(owner == pid, "{pid} is a thread of process {owner}; give that");
     Ok(())
 }

@@ -80,6 +80,14 @@ pub fn survive_file_size_limit() {
     catch(SIGXFSZ);
 }
 
+/// Keeps the terminal from stopping this process, as Ctrl-Z would, since one that it is attached to would wait for it.
+pub fn refuse_suspension() {
+    for signal in [libc::SIGTSTP, libc::SIGTTOU] {
+        // SAFETY: sets no handler.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+}
+
 /// While this lives, a signal clears `alarm`, so that a sleep on that word ends.
 pub struct Signals<'a>(std::marker::PhantomData<&'a AtomicU32>);
 

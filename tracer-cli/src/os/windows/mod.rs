@@ -24,6 +24,9 @@ pub use signals::Signals;
 /// There is no such limit here.
 pub fn survive_file_size_limit() {}
 
+/// A console cannot suspend a process.
+pub fn refuse_suspension() {}
+
 pub fn host_name() -> String {
     std::env::var("COMPUTERNAME").unwrap_or_default()
 }
