@@ -237,3 +237,19 @@ fn cpu_time_compares_only_with_its_own_kind_with_perf() {
     assert!(diff(["switches", "switches"]).ok().stdout.starts_with("CPU time in traced calls: "));
     diff(["switches", "sampled"]).refuses("record both with --sample");
 }
+
+#[test]
+fn a_run_that_ended_differently_gets_a_warning_and_shared_ones_are_given_once() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("main.c", "int main(int count, char **words) { if (count > 1) __builtin_abort(); return 0; }");
+    sandbox.build("gcc", "main.c", &[HOOKS]);
+    sandbox
+        .shell(
+            "for run in a b; do $CLI record -o $run -- ./program die; done; $CLI record -o good -- ./program",
+        )
+        .ok();
+    let compared = sandbox.cli(&["diff", "--before", "good", "--after", "a", "b"]).ok();
+    compared.says("a, b: the program was killed by SIGABRT, unlike in another run");
+    assert!(!sandbox.cli(&["diff", "a", "b"]).ok().stderr.contains("unlike"));
+}

@@ -97,6 +97,9 @@ fn the_tree_shows_callees_or_callers() {
     };
     assert_eq!(tree("--focus parse"), "main\n  parse\n    wrapper\n      leaf\n");
     assert_eq!(tree("--callers slow"), "slow\n  recurse\n    recurse\n      recurse\n        main\n");
+    sandbox
+        .cli(&["tree", "--callers", "wrapper", "--depth", "1"])
+        .refuses("--depth counts from the outermost");
     let callers = sandbox.json(&["tree", "--callers", "wrapper"]);
     let calls = callers["nodes"].as_array().unwrap().iter().map(|node| number(&node["calls"]));
     let expected = counts(&[("wrapper", 6), ("parse", 5), ("main", 5), ("worker", 1)]);

@@ -66,10 +66,11 @@ impl Binary {
             (_, Ok(_), Some(windows)) => windows.problem(name_is_missing),
             _ if !name_is_missing => None,
             (_, Err(cause), _) => Some(format!("{cause}; {cure}")),
-            _ => self
-                .dwarf()
-                .and_then(Dwarf::missing_split_file)
-                .or(Some(format!("it has been stripped; {cure}"))),
+            // With its DWARF at hand, what has no name is a label in assembly, which no other file would name.
+            _ => match self.dwarf() {
+                Some(dwarf) => dwarf.missing_split_file(),
+                None => Some(format!("it has been stripped; {cure}")),
+            },
         }
     }
 

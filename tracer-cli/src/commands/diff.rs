@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Value, json};
 
+use super::output::words::describe_outcome;
 use super::output::{self, FAINT, HEADING, NAME, say, warn};
 use super::reading::{self, DebugFiles, Naming, Selectors};
 use super::verdict::{self, amount, growth, list};
@@ -16,7 +17,7 @@ use crate::analysis::weight::Weight;
 use crate::export::flamegraph;
 use crate::open;
 use crate::text::{count, counted, printable, quoted};
-use crate::trace::{Trace, caveats, omissions};
+use crate::trace::{Outcome, Trace, caveats, omissions};
 
 /// Compare two runs, by function and by path
 #[derive(clap::Args)]
@@ -107,11 +108,7 @@ impl Arguments {
         let diff = Diff::new(runs.split_at(sides[0].len()).into(), self.options(weight));
         let verdict = self.fail_above.map(|limit| diff.verdict(limit));
 
-        let warnings = traces.iter().zip(&paths).flat_map(|(trace, path)| {
-            let caveats = omissions::of(trace).into_iter().chain(caveats::of(trace));
-            caveats.map(|caveat| format!("{}: {caveat}", quoted(path)))
-        });
-        let warnings: Vec<_> = warnings.collect();
+        let warnings = warnings(&traces, &paths);
 
         if self.json {
             print_json(&diff, verdict.as_ref(), self.limit.unwrap_or(usize::MAX), &warnings)?;
@@ -186,6 +183,25 @@ impl Arguments {
         let times = if diff.weight == Weight::Calls { "" } else { ", and times within noise (~)" };
         writeln!(out, "{FAINT}{quiet} with the same calls{times}{FAINT:#}")
     }
+}
+
+/// What several traces have in common is said once.
+fn warnings(traces: &[Trace], paths: &[&PathBuf]) -> Vec<String> {
+    let mut all: Vec<(String, Vec<String>)> = Vec::new();
+    let outcomes: Vec<_> = traces.iter().map(|trace| trace.status.outcome.map(describe_outcome)).collect();
+    for ((trace, path), outcome) in traces.iter().zip(paths).zip(&outcomes) {
+        let has_failed = !matches!(trace.status.outcome, None | Some(Outcome::Exited(0)));
+        let ending = outcome.as_ref().filter(|_| has_failed && outcomes.iter().any(|other| other != outcome));
+        let ending = ending
+            .map(|it| format!("the program {it}, unlike in another run, so it may have done less work"));
+        for caveat in omissions::of(trace).into_iter().chain(caveats::of(trace)).chain(ending) {
+            match all.iter_mut().find(|(known, _)| *known == caveat) {
+                Some((_, paths)) => paths.push(quoted(path)),
+                None => all.push((caveat, vec![quoted(path)])),
+            }
+        }
+    }
+    all.into_iter().map(|(caveat, paths)| format!("{}: {caveat}", paths.join(", "))).collect()
 }
 
 /// The weight that all traces have, and in the same way.

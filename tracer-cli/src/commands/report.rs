@@ -96,8 +96,10 @@ pub fn write_top_functions(
 ) -> Result<Option<FunctionId>> {
     let sort = if query.trace.has_cpu_time() { Column::SelfCpu } else { Column::SelfTime };
     let mut rows = rows::gather(query);
-    let comparable = rows.iter().filter(|row| !row.throttled && row.calls >= Some(10));
-    let busiest = comparable.max_by_key(|row| row.total_cpu_ns.or(row.total_ns)).map(|row| row.id);
+    let total = |row: &Row| row.total_cpu_ns.or(row.total_ns).unwrap_or(0);
+    let least = rows.iter().map(total).max().unwrap_or(0) / 100;
+    let comparable = rows.iter().filter(|row| !row.throttled && row.calls >= Some(10) && total(row) > least);
+    let busiest = comparable.max_by_key(|row| total(row)).map(|row| row.id);
     rows.retain(|row| sort.of(row) > Some(0));
     let limit = limit.min(rows.len());
     sort.put_first(limit, &mut rows, names);

@@ -11,7 +11,7 @@ use crate::analysis::slowest::{Cause, Explained, Slowest};
 use crate::export::slowest as json;
 use crate::select::{Pattern, Query, suggestions};
 use crate::text::{count, counted, duration, moment, printable};
-use crate::trace::Names;
+use crate::trace::{Names, Trace, omissions};
 
 /// Find a function's slowest calls, and what each did that a typical one does not
 #[derive(clap::Args)]
@@ -135,7 +135,7 @@ fn print_call(
     for cause in &it.causes {
         let path = output::path(cause.path.iter().map(|&function| &names[function]));
         let time = format!("+{}", duration(cause.extra_ns));
-        writeln!(out, "    {time:>10}  {NAME}{path}{NAME:#}  {FAINT}{}{FAINT:#}", calls(cause))?;
+        writeln!(out, "    {time:>10}  {NAME}{path}{NAME:#}  {FAINT}{}{FAINT:#}", calls(cause, query.trace))?;
     }
     for (what, ns, usual) in [
         ("blocked", it.waiting.blocked_ns, typical.waiting.blocked_ns),
@@ -163,10 +163,14 @@ fn print_call(
     writeln!(out, "    {FAINT}open it with{FAINT:#} {}", json::selectors(it, query))
 }
 
-fn calls(cause: &Cause) -> String {
+fn calls(cause: &Cause, trace: &Trace) -> String {
     let calls = counted(cause.calls, "call");
+    let is_throttled = omissions::throttled(trace).iter().any(|(id, _)| cause.path.last() == Some(id));
     match cause.typical_calls {
         _ if cause.path.len() == 1 => "itself".into(),
+        _ if is_throttled => {
+            format!("{calls} before it was throttled; in later calls its time is its caller's")
+        }
         0.0 => format!("{calls}, typically none"),
         usual if usual == cause.calls as f64 => format!("{calls} as usual, but slower"),
         usual if usual < 10.0 && usual.fract() > 0.0 => format!("{calls}, typically {usual:.1}"),

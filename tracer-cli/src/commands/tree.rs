@@ -91,6 +91,10 @@ impl Arguments {
                 return Ok(());
             };
             let callers = inverted::callers(&tree, &wanted, |node| weight.of(node));
+            ensure!(
+                callers.tree.nodes.len() > 1,
+                "the selectors leave no call of that function; note that --depth counts from the outermost caller"
+            );
             if let Some(depth) = callers.cut_at {
                 output::warn(format!("there are so many paths that callers stop at depth {}", count(depth)));
             }

@@ -99,16 +99,20 @@ pub fn print(out: &mut dyn Write, diff: &Diff, verdict: &Verdict, rows: usize) -
         Outcome::Unclear => {
             ("passed, but unclear", format!("noise could hide growth of more than {limit}% in these"))
         }
-        Outcome::Passed => {
-            ("passed", format!("nothing grew by more than {limit}%, by more than {floor}, and beyond noise"))
-        }
+        Outcome::Passed => (
+            "passed",
+            format!(
+                "nothing grew by more than {limit}%, by more than {floor} (--min-share), and beyond noise"
+            ),
+        ),
     };
     writeln!(out, "\n{HEADING}{word}{HEADING:#}: {reason}")?;
     list(out, ["BY", "NOISE", "FROM", "TO", "AS JUDGED"], &verdict.findings, rows, |finding| {
         let (estimate, weights) = (&finding.estimate, weights_of(finding));
+        let margin = if finding.is_tail { estimate.tail_margin } else { diff.noise.of(estimate) };
         let noise = match weights[0] {
             0 => String::new(),
-            before => format!("{:.0}%", diff.noise.of(estimate) / before as f64 * 100.0),
+            before => format!("{:.0}%", margin / before as f64 * 100.0),
         };
         let mut name = format!("{NAME}{}{NAME:#}", name_of(finding));
         if finding.is_tail {
@@ -121,7 +125,9 @@ pub fn print(out: &mut dyn Write, diff: &Diff, verdict: &Verdict, rows: usize) -
             runs if runs.iter().all(|&runs| runs >= ENOUGH_RUNS) => "more runs".into(),
             _ => format!("{ENOUGH_RUNS} or more runs for each of --before and --after"),
         };
-        writeln!(out, "{FAINT}to tell, give {cure}, or longer ones{FAINT:#}")?;
+        let is_preempted = diff.machine.stalled.iter().any(|&share| share >= MIN_NOTED_CORRECTION);
+        let switches = if is_preempted { "; with `record --sched`, preemption is known exactly" } else { "" };
+        writeln!(out, "{FAINT}to tell, give {cure}, or longer ones{switches}{FAINT:#}")?;
     }
     Ok(())
 }

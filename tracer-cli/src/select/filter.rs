@@ -67,6 +67,12 @@ impl Rules {
         self.classes.extend_from_slice(&original.classes[self.classes.len()..]);
     }
 
+    /// The same, but for what lies outside the focus too. A depth counts from the focus, so it goes as well.
+    pub fn without_focus(&self) -> Rules {
+        let classes = self.classes.iter().map(|classes| classes & !FOCUSED).collect();
+        Rules { focus: Patterns::default(), depth: None, classes, ..self.clone() }
+    }
+
     pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
         self.hide.iter().chain(&*self.prune).chain(&*self.focus)
     }

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::calls::{FunctionId, UNKNOWN_FUNCTION};
 
+/// What the kernel is called in samples, and how the name of each of its functions ends.
+pub const KERNEL_CODE: &str = "[kernel]";
 /// What sampled code is called if it is in no file, and the program has not named it.
 pub const UNNAMED_JIT_CODE: &str = "[generated code]";
 

@@ -8,6 +8,7 @@ use crate::analysis::tree::Tree;
 use crate::trace::{NameStyle, Names, omissions};
 
 /// The functions of all runs.
+#[derive(Default)]
 pub struct Functions {
     pub names: Vec<String>,
     /// For each run, the place in `names` of each function id.
@@ -21,8 +22,14 @@ pub struct Functions {
 impl Functions {
     /// `trees` have every function that the runs' queries select. All others get the first place, and are not met.
     pub fn new(runs: &[&Run], trees: &[&Tree], style: NameStyle) -> Functions {
+        Functions::default().with_those_of(runs, trees, style)
+    }
+
+    /// Those that it has keep their places. `trees` have at least the functions that the earlier ones had.
+    pub fn with_those_of(self, runs: &[&Run], trees: &[&Tree], style: NameStyle) -> Functions {
         let all_names = Names::across(&runs.iter().map(|run| run.query.trace).collect::<Vec<_>>(), style);
-        let (mut by_name, mut names, mut places) = (FxHashMap::default(), Vec::new(), Vec::new());
+        let mut by_name: FxHashMap<_, _> = self.names.iter().map(String::as_str).zip(0..).collect();
+        let (mut names, mut places) = (self.names.clone(), Vec::new());
         for ((run, tree), own_names) in runs.iter().zip(trees).zip(&all_names) {
             let mut own = vec![None; run.query.trace.functions.len()];
             for id in tree.nodes.iter().filter_map(|node| node.label.function()) {

@@ -2,6 +2,7 @@
 
 use super::Diff;
 use super::estimate::Estimate;
+use crate::trace::KERNEL_CODE;
 
 /// A function with less of the run than this does not make the verdict unclear, however noisy it is.
 const MIN_UNCLEAR_SHARE: f64 = 0.05;
@@ -33,9 +34,11 @@ pub struct Verdict<'a> {
 
 impl Diff {
     /// Whether the run's or a function's total has grown by more than `limit` of itself, and beyond noise. A new
-    /// function has nothing to be compared with, and counts in its callers.
+    /// function has nothing to be compared with, and counts in its callers. So does one of the kernel's, as much of what
+    /// that does comes from the machine's load.
     pub fn verdict(&self, limit: f64) -> Verdict<'_> {
         let functions = self.functions.iter().filter(|it| !it.is_folded && !it.figures[0].is_absent());
+        let functions = functions.filter(|it| !it.name.ends_with(KERNEL_CODE));
         let all = functions.map(|it| (Some(&*it.name), it.total)).chain([(None, self.whole)]);
         let (mut failed, mut unclear) = (Vec::new(), Vec::new());
         for (name, estimate) in all {
@@ -45,9 +48,9 @@ impl Diff {
             let most_growth = estimate.after.max(estimate.measured_after) - estimate.before;
             let is_weighty = estimate.before.max(estimate.after) >= MIN_UNCLEAR_SHARE * self.whole.before;
             let hides_limit = name.is_none() && estimate.change() + estimate.noise() > allowed;
-            if is_tail || (estimate.change() > allowed && !self.noise.covers(&estimate)) {
+            if is_tail || estimate.change() > allowed.max(self.noise.of(&estimate)) {
                 failed.push(finding);
-            } else if hides_limit || (is_weighty && most_growth > allowed) {
+            } else if hides_limit || estimate.tail > allowed || (is_weighty && most_growth > allowed) {
                 unclear.push(finding);
             }
         }

@@ -150,11 +150,24 @@ impl Diff {
         let deep_trees: Vec<_> = runs.iter().map(deep_tree).collect();
         let trees: Vec<_> =
             runs.iter().zip(&deep_trees).map(|(run, deep)| deep.as_ref().unwrap_or(&run.tree)).collect();
-        let known = Functions::new(&runs, &trees, options.names);
-        let measure = |(run, places): (&&Run, &Vec<Place>)| {
-            Measurement::new(&run.query, weight, places, &known.is_throttled)
+        let mut known = Functions::new(&runs, &trees, options.names);
+        let selected_count = known.names.len();
+        // What the machine did shows in the rest of a run, so that is measured even if it is out of focus.
+        let unfocused = runs.iter().filter(|run| !run.query.rules.focus.is_empty());
+        let unfocused: Vec<_> = unfocused
+            .map(|run| Query { rules: run.query.rules.without_focus(), ..run.query.clone() })
+            .collect();
+        if !unfocused.is_empty() {
+            let whole: Vec<_> =
+                unfocused.iter().map(|query| Tree::build(&weight.query(query), false, usize::MAX)).collect();
+            known = known.with_those_of(&runs, &Vec::from_iter(&whole), options.names);
+        }
+        let measure = |(query, places): (&Query, &Vec<Place>)| {
+            Measurement::new(query, weight, places, &known.is_throttled)
         };
-        let measurements: Vec<_> = runs.iter().zip(&known.places).map(measure).collect();
+        let measurements: Vec<_> =
+            runs.iter().map(|run| &run.query).zip(&known.places).map(measure).collect();
+        let whole_runs: Vec<_> = unfocused.iter().zip(&known.places).map(measure).collect();
         let is_folded = known.folded(&measurements);
 
         let is_sampled = weight.is_sampled(runs[0].query.trace);
@@ -163,9 +176,10 @@ impl Diff {
             _ if is_sampled => Source::Samples,
             _ => Source::Gaps,
         };
-        let by_side = measurements.split_at(sides[0].len()).into();
-        let (estimates, machine) = judge(by_side, source, is_folded.len(), options.drift);
-        drop(measurements);
+        let witnesses = if whole_runs.is_empty() { &measurements } else { &whole_runs };
+        let [selected, witnesses] = [&measurements, witnesses].map(|all| all.split_at(sides[0].len()).into());
+        let (estimates, machine) = judge(selected, witnesses, source, is_folded.len(), options.drift);
+        drop((measurements, whole_runs));
         let least = if weight == Weight::Calls { 0.0 } else { MIN_CHANGE_NS };
         let noise =
             Noise { fraction: options.noise, floor: least.max(options.min_share * estimates.whole.before) };
@@ -199,7 +213,7 @@ impl Diff {
             path_totals[node.parent as usize] = [0, 1].map(|side| outer[side].saturating_add(inner[side]));
         }
         Diff {
-            functions: known.names.into_iter().enumerate().map(function).collect(),
+            functions: known.names.into_iter().take(selected_count).enumerate().map(function).collect(),
             paths,
             path_totals,
             whole: estimates.whole,
@@ -291,9 +305,19 @@ fn own_weight(weight: Weight, figures: Figures) -> u64 {
 }
 
 /// Pairs the runs of the two sides in their order, and starts the shorter side again when it runs out.
-fn judge(sides: [&[Measurement]; 2], source: Source, places: usize, drift: f64) -> (Estimates, Machine) {
+/// `witnesses` are the same runs without a focus.
+fn judge(
+    sides: [&[Measurement]; 2],
+    witnesses: [&[Measurement]; 2],
+    source: Source,
+    places: usize,
+    drift: f64,
+) -> (Estimates, Machine) {
     let (count, independent) = (sides[0].len().max(sides[1].len()), sides[0].len().min(sides[1].len()));
-    let pair = |index: usize| Pair::new(sides.map(|side| &side[index % side.len()]), source, places);
+    let pair = |index: usize| {
+        let [runs, witnesses] = [sides, witnesses].map(|all| all.map(|side| &side[index % side.len()]));
+        Pair::new(runs, witnesses, source, places)
+    };
     let pairs: Vec<_> = (0..count).map(pair).collect();
     let mean = |of: &dyn Fn(&Pair) -> f64| pairs.iter().map(of).sum::<f64>() / count as f64;
 
@@ -303,7 +327,7 @@ fn judge(sides: [&[Measurement]; 2], source: Source, places: usize, drift: f64) 
     let drift_is_programs = is_regular || pairs.iter().all(|pair| pair.drift.exceeds(limit));
     let of_program = if drift_is_programs { common } else { 0.0 };
     let estimates: Vec<_> = pairs.iter().map(|pair| pair.estimates(of_program, limit)).collect();
-    let stalled = |side: usize| mean(&|pair| pair.stalls[side].rate / (1.0 + pair.stalls[side].rate));
+    let stalled = |side: usize| 1.0 - mean(&|pair| 1.0 / (1.0 + pair.stalls[side].rate));
     let machine = match source {
         Source::Gaps => Machine { drift: common.exp_m1(), drift_is_programs, stalled: [0, 1].map(stalled) },
         Source::Samples => Machine { drift: common.exp_m1(), drift_is_programs, stalled: [0.0; 2] },

@@ -77,8 +77,14 @@ pub struct Pair<'a> {
 }
 
 impl<'a> Pair<'a> {
-    pub fn new(runs: [&'a Measurement; 2], source: Source, places: usize) -> Pair<'a> {
-        let stalls = Stalls::of_pair(runs, places);
+    /// Stalls and drift are found in `witnesses`, which have all that `runs` have and perhaps more.
+    pub fn new(
+        runs: [&'a Measurement; 2],
+        witnesses: [&Measurement; 2],
+        source: Source,
+        places: usize,
+    ) -> Pair<'a> {
+        let stalls = Stalls::of_pair(witnesses, places);
         let mut calls = vec![[0; 2]; places];
         for (side, run) in runs.into_iter().enumerate() {
             for node in &run.tree.nodes {
@@ -88,7 +94,7 @@ impl<'a> Pair<'a> {
             }
         }
         let calls = calls.into_iter().map(|[before, after]| before.max(after)).collect();
-        Pair { runs, source, drift: Drift::new(runs, &stalls), stalls, calls }
+        Pair { runs, source, drift: Drift::new(witnesses, &stalls), stalls, calls }
     }
 
     /// `of_program` and `limit` are as for [`Drift::effects`].

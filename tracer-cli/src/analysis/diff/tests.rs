@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::analysis::tree::DEFAULT_DEPTH;
+use crate::select::Rules;
 use crate::trace::testing::{Event, sample, trace_of};
 use crate::trace::{Ending, Frame, FunctionId, Note, Record, Throttled, Trace, Wait};
 
@@ -163,8 +164,14 @@ impl Recipe {
 }
 
 fn diff_with(options: Options, before: &[Trace], after: &[Trace]) -> Diff {
+    focused_diff(options, &[], before, after)
+}
+
+fn focused_diff(options: Options, focus: &[&str], before: &[Trace], after: &[Trace]) -> Diff {
     let run = |trace| {
-        let query = Query::all(trace);
+        let mut rules = Rules::new(vec![], vec![], focus.iter().map(|it| it.parse().unwrap()).collect());
+        rules.classify(trace);
+        let query = Query { rules, ..Query::all(trace) };
         Run { tree: Tree::build(&options.weight.query(&query), false, DEFAULT_DEPTH), query }
     };
     let [before, after] = [before, after].map(|traces| traces.iter().map(run).collect::<Vec<_>>());
@@ -237,6 +244,26 @@ fn one_call_in_2000_that_got_20_ms_slower_fails_as_a_tail() {
         assert_eq!(blamed(&diff)[0], "check");
         assert!(diff.verdict(0.1).findings[0].is_tail);
     }
+}
+
+#[test]
+fn the_machine_is_judged_by_what_is_out_of_focus_too() {
+    let before = Recipe { rounds: 16_000, ..loaded() };
+    let diff = |after: Recipe| {
+        focused_diff(Options::new(Weight::Time), &["check"], &[before.run(0)], &[after.run(1)])
+    };
+    assert_passes(&diff(before.clone()));
+    let slower = diff(Recipe { tail_ns: 8e6, ..before.clone() }.slower(CHECK, 1.5));
+    assert!(blamed(&slower).contains(&"check"));
+    assert_eq!(Vec::from_iter(slower.functions.iter().map(|it| &*it.name)), ["main", "check"]);
+}
+
+#[test]
+fn the_kernels_functions_count_only_in_their_callers() {
+    let mut diff = diff(Weight::Time, &quiet(), &quiet().slower(CHECK, 1.5), 0);
+    assert_eq!(blamed(&diff), ["check"]);
+    diff.functions.iter_mut().find(|it| it.name == "check").unwrap().name += " [kernel]";
+    assert_passes(&diff);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::{Functions, Registry};
 use crate::collect::jit::FunctionTable;
 use crate::kernel::{CodeFile, FunctionIds, SampledCode, Target, UnwoundSample};
 use crate::stacks::EventOrigin;
-use crate::trace::{Function, FunctionId, Module, Place, SampledFrame};
+use crate::trace::{Function, FunctionId, KERNEL_CODE, Module, Place, SampledFrame};
 
 #[derive(Default)]
 pub struct ObservedIds {
@@ -64,7 +64,7 @@ impl Functions<'_> {
             return id;
         }
         let module = self.module_id(&Module { path: b"kernel".into(), ..Module::default() });
-        let symbol = if name.is_empty() { "[kernel]".into() } else { format!("{name} [kernel]") };
+        let symbol = if name.is_empty() { KERNEL_CODE.into() } else { format!("{name} {KERNEL_CODE}") };
         let (symbol, place) = (Some(symbol), Place::Module { module, offset: 0 });
         let id = self.add(Function { symbol, place, ..Function::default() });
         self.observed.kernel.insert(name.clone(), id);
