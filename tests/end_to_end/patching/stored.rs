@@ -103,7 +103,8 @@ fn a_stale_plan_changes_nothing_until_it_is_carried_over() {
     sandbox.cli(&["plan", "plan", "--binary", "next", "-o", "ahead"]).clean().says("carried over by name");
     sandbox
         .cli(&["plan", "plan", "--binary", "/bin/true", "-o", "plan"])
-        .refuses("seems to be another program");
+        .says("seems to be another program")
+        .says("no plan was written");
     sandbox.shell("mv next program").ok();
     assert_ignored(&sandbox, "plan", "the plan is for another build of program");
     sandbox.cli(&["report"]).says("its plan was not applied");

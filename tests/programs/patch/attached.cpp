@@ -36,6 +36,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <iostream>
+#include <mutex>
 #include <set>
 #include <string>
 #include <thread>
@@ -54,6 +55,8 @@ namespace {
 std::array<std::atomic<uint64_t>, 3> progress;
 std::atomic<int> sleepers;
 bool expects_kills = false;
+/* The loader has a descriptor open for a moment, which must not be counted. */
+std::mutex loading;
 /* Even untraced, it is not safe to unwind from a signal that has interrupted a context switch or the unwinder. */
 thread_local volatile bool can_unwind = false;
 
@@ -91,6 +94,7 @@ uint64_t hash_code() {
 }
 
 int count_descriptors() {
+    const std::lock_guard<std::mutex> lock(loading);
     DIR* folder = opendir("/proc/self/fd");
     int count = 0;
     while (folder != nullptr && readdir(folder) != nullptr) count++;
@@ -169,6 +173,7 @@ TRACED void keep_busy(int index, uint64_t expected) {
 }
 
 TRACED void* call_plugin() {
+    const std::lock_guard<std::mutex> lock(loading);
     void* plugin = dlopen("./libplugin.so.1", RTLD_NOW);
     check(plugin != nullptr, "dlopen");
     check(reinterpret_cast<int (*)(int)>(dlsym(plugin, "plugin_double"))(21) == 42, "a plugin");
