@@ -38,8 +38,10 @@ impl Diff {
     /// that does comes from the machine's load.
     pub fn verdict(&self, limit: f64) -> Verdict<'_> {
         let functions = self.functions.iter().filter(|it| !it.is_folded && !it.figures[0].is_absent());
-        let functions = functions.filter(|it| !it.name.ends_with(KERNEL_CODE));
-        let all = functions.map(|it| (Some(&*it.name), it.total)).chain([(None, self.whole)]);
+        let mut functions: Vec<_> = functions.filter(|it| !it.name.ends_with(KERNEL_CODE)).collect();
+        // Of those that grew alike, the cause comes before its callers.
+        functions.sort_by(|a, b| b.own.change().total_cmp(&a.own.change()));
+        let all = functions.into_iter().map(|it| (Some(&*it.name), it.total)).chain([(None, self.whole)]);
         let (mut failed, mut unclear) = (Vec::new(), Vec::new());
         for (name, estimate) in all {
             let allowed = self.noise.floor.max(limit * estimate.before);

@@ -253,8 +253,9 @@ fn the_machine_is_judged_by_what_is_out_of_focus_too() {
         focused_diff(Options::new(Weight::Time), &["check"], &[before.run(0)], &[after.run(1)])
     };
     assert_passes(&diff(before.clone()));
-    let slower = diff(Recipe { tail_ns: 8e6, ..before.clone() }.slower(CHECK, 1.5));
-    assert!(blamed(&slower).contains(&"check"));
+    assert_eq!(blamed(&diff(Recipe { tail_ns: 20e6, ..before.clone() }))[0], "check");
+    let slower = diff(before.clone().slower(CHECK, 1.5));
+    assert_eq!(blamed(&slower)[0], "check");
     assert_eq!(Vec::from_iter(slower.functions.iter().map(|it| &*it.name)), ["main", "check"]);
 }
 
