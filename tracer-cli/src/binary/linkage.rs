@@ -1,6 +1,6 @@
 //! How a file is linked with the hooks, which decides whether a preloaded shim gets its calls.
 
-use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind};
+use object::{Architecture, BinaryFormat, Object, ObjectSection, ObjectSymbol, SectionKind};
 use tracer_rt::settings::RUN_VARIABLE;
 
 use super::ObjectFile;
@@ -22,6 +22,10 @@ pub enum Linkage {
 impl Linkage {
     pub fn of(found: &ObjectFile) -> Linkage {
         let file = found.object();
+        // Nothing is preloaded on Windows, where an import's thunk would pass for a definition.
+        if file.format() != BinaryFormat::Elf {
+            return Linkage::None;
+        }
         let mut symbols = file.dynamic_symbols().chain(file.symbols());
         let Some(hook) = symbols.find(|symbol| symbol.name_bytes() == Ok(ENTRY_HOOK.as_bytes())) else {
             return Linkage::None;
