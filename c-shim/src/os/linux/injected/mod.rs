@@ -80,9 +80,16 @@ pub unsafe extern "C" fn serve(control: *mut Control) {
         Err((Failure::Loading, Errno(0)))
     } else if request.attaches != 0 {
         start_afresh(control, &request);
-        attach(&request)
+        update_status(|status| status.is_attached = 1);
+        // The command line stops this thread at each system call until it has sent the file, so that comes first.
+        let ring_file = receive_ring_file();
+        find_functions();
+        attach(&request, ring_file)
     } else {
-        let_go(&request).inspect(|()| start_afresh(control, &request))
+        let_go(&request).inspect(|()| {
+            start_afresh(control, &request);
+            find_functions();
+        })
     };
     update_status(|status| {
         (status.failure, status.errno) =
@@ -91,8 +98,7 @@ pub unsafe extern "C" fn serve(control: *mut Control) {
     IS_ALL_STOPPED.store(false, Relaxed);
 }
 
-/// Gives every static its first value, and leaves the shim idle. A wrapper still works then, as it must: the program may
-/// have kept its address, or a context that resumes in it.
+/// Gives every static its first value, and leaves the shim idle.
 #[inline(never)]
 fn start_afresh(control: *mut Control, request: &Request) {
     // SAFETY: these are the shim's own statics, and no other thread runs. The copy is as long as the first.
@@ -105,15 +111,19 @@ fn start_afresh(control: *mut Control, request: &Request) {
     CONTROL.store(control, Relaxed);
     IS_ALL_STOPPED.store(true, Relaxed);
     process::stay_idle();
-    super::find_functions();
-    patching::find_unwinders();
     update_status(|status| *status = Status::default());
 }
 
-fn attach(request: &Request) -> Outcome {
-    update_status(|status| status.is_attached = 1);
+/// A wrapper must work even while the shim is idle: the program may have kept its address, or a context that resumes in it.
+fn find_functions() {
+    super::find_functions();
+    patching::find_unwinders();
+}
+
+fn attach(request: &Request, ring_file: sys::Result<sys::File>) -> Outcome {
     let anchor = super::read_clocks();
-    let region = receive_region().map_err(|errno| (Failure::NoRingFile, errno))?;
+    let map = |file: sys::File| super::map_region(&file, file.status()?.size, run::read_preface(&file)?);
+    let region = ring_file.and_then(map).map_err(|errno| (Failure::NoRingFile, errno))?;
     update_status(|status| status.header = core::ptr::from_ref(region.header()).addr() as u64);
     threads::begin_run(region.preface().run_id);
     let _blocked = super::block_signals();
@@ -136,11 +146,10 @@ fn attach(request: &Request) -> Outcome {
 }
 
 /// The process need not be able to reach the ring file by any path, so it gets a descriptor.
-fn receive_region() -> sys::Result<Region> {
+fn receive_ring_file() -> sys::Result<sys::File> {
     let [ours, tracers] = sys::socket_pair()?;
     update_status(|status| status.socket = tracers.number() as u64);
-    let file = ours.receive_file()?;
-    super::map_region(&file, file.status()?.size, run::read_preface(&file)?)
+    ours.receive_file()
 }
 
 fn let_go(request: &Request) -> Outcome {
