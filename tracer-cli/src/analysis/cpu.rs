@@ -84,7 +84,7 @@ pub fn by_function(query: &Query) -> Vec<SampledTime> {
     let count = query.trace.functions.len();
     let new = || Tally { functions: vec![Account::default(); count], stack: Vec::new(), clock: 0 };
     let mut all = vec![SampledTime::default(); count];
-    for tally in query.with_samples().fold_sinks(new, |_, _| {}) {
+    for tally in query.with_samples().with_whole_paths().fold_sinks(new, |_, _| {}) {
         for (sum, Account { time, .. }) in all.iter_mut().zip(tally.functions) {
             sum.total_ns = sum.total_ns.saturating_add(time.total_ns);
             sum.self_ns = sum.self_ns.saturating_add(time.self_ns);

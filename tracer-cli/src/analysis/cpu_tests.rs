@@ -4,7 +4,9 @@ use super::tree::{Labels, Tree};
 use super::weight::Weight;
 use crate::select::{Query, Rules};
 use crate::trace::testing::{Event, sample, trace_of};
-use crate::trace::{Ending, Frame, NameStyle, Names, Note, Sample, Trace, Wait};
+use crate::trace::{
+    Ending, Frame, NameStyle, Names, Note, Sample, SampledFrame, Trace, UntracedCaller, Wait,
+};
 
 const NAMES: [&str; 5] = ["main", "short", "sort", "compare", "start"];
 
@@ -108,4 +110,27 @@ fn without_samples_cpu_time_is_self_time_less_waiting() {
 fn a_sampled_function_that_the_trace_lacks_is_unknown() {
     let trace = trace_of(&NAMES, [Event::Note(0, sample(1, &[1, 999]))]);
     assert_eq!(paths(&trace, Weight::Cpu, |_| {}), "main;[unknown] 1");
+}
+
+#[test]
+fn an_untraced_caller_is_on_the_path_of_its_traced_callees() {
+    let sort = UntracedCaller { frame: SampledFrame { function: 3, offset: 0 }, calls_inside: 1 };
+    let events = [
+        Event::Enter(Frame::called(1, 10)),
+        Event::Enter(Frame::called(4, 20)),
+        Event::Note(30, Note::Sample(Sample { ns: 7, untraced_callers: vec![sort], ..Sample::default() })),
+        Event::Exit(40, Ending::Returned),
+        Event::Exit(50, Ending::Returned),
+    ];
+    let trace = trace_of(&NAMES, events);
+    let whole = |[hide, focus]: [&[&str]; 2]| {
+        paths(&trace, Weight::Cpu, |query| {
+            let parse = |texts: &[&str]| texts.iter().map(|it| it.parse().unwrap()).collect();
+            (query.rules, query.whole_paths) = (Rules::new(parse(hide), vec![], parse(focus)), true);
+        })
+    };
+    assert_eq!(whole([&[], &[]]), "main;sort;compare 7");
+    assert_eq!(whole([&[], &["sort"]]), "main;sort;compare 7");
+    assert_eq!(whole([&["sort"], &[]]), "main;compare 7");
+    assert_eq!(super::cpu::by_function(&Query::all(&trace))[3].total_ns, 7);
 }

@@ -103,7 +103,8 @@ impl Arguments {
         let mut runs = Vec::new();
         for (trace, path) in traces.iter().zip(&paths) {
             let query = self.selectors.query(trace).with_context(|| quoted(path))?;
-            runs.push(Run { tree: reading::call_tree(&query, weight, false), query });
+            // Paths leave out untraced callers here, so that it does not matter which run has throttled those.
+            runs.push(Run { tree: reading::tree_of(&weight.query(&query), false), query });
         }
         let diff = Diff::new(runs.split_at(sides[0].len()).into(), self.options(weight));
         let verdict = self.fail_above.map(|limit| diff.verdict(limit));

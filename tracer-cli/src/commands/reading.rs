@@ -236,7 +236,12 @@ pub fn advise_on_weight(query: &Query, weight: Weight, tree: &Tree) {
 
 /// Builds the call tree for a weight, and says if it stops short.
 pub fn call_tree(query: &Query, weight: Weight, per_thread: bool) -> Tree {
-    let tree = Tree::build(&weight.query(query), per_thread, max_depth(query));
+    tree_of(&weight.query(query).with_whole_paths(), per_thread)
+}
+
+/// It warns if paths have been cut.
+pub fn tree_of(query: &Query, per_thread: bool) -> Tree {
+    let tree = Tree::build(query, per_thread, max_depth(query));
     let deeper = match (tree.cut_calls, tree.cut_samples) {
         (0, 0) => return tree,
         (0, samples) => counted(samples, "deeper sample"),

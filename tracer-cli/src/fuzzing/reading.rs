@@ -45,12 +45,9 @@ impl Sink for Checker {
     }
 
     fn note(&mut self, time: u64, note: Note) {
-        if let Note::Sample(sample) = note {
-            let is_known = |frame: &SampledFrame| (frame.function as usize) < self.functions;
-            assert!(
-                sample.host.iter().chain(&sample.frames).all(is_known),
-                "a sampled function is not in the trace"
-            );
+        if let Note::Sample(mut sample) = note {
+            let is_known = |frame: &mut SampledFrame| (frame.function as usize) < self.functions;
+            assert!(sample.all_frames().all(is_known), "a sampled function is not in the trace");
         }
         self.reach(time);
     }

@@ -19,8 +19,8 @@ impl Sink for Instructions {
     fn exit(&mut self, _: u64, _: Ending) {}
 
     fn note(&mut self, _: u64, note: Note) {
-        if let Note::Sample(sample) = note {
-            self.0.extend(sample.host.into_iter().chain(sample.frames));
+        if let Note::Sample(mut sample) = note {
+            self.0.extend(sample.all_frames().map(|frame| *frame));
         }
     }
 }

@@ -166,6 +166,8 @@ impl<S: Sink> Sink for Through<(&mut Dropping, &Rules), S> {
     fn note(&mut self, time: u64, mut note: Note) {
         let Through((state, rules), out) = self;
         if let Note::Sample(sample) = &mut note {
+            // Their places are counted in open calls, of which some may be dropped here.
+            sample.untraced_callers.clear();
             if state.pruned > 0 {
                 sample.drop_frames();
             }

@@ -12,6 +12,7 @@ mod pattern;
 mod patterns;
 mod pieces;
 mod visitor;
+mod whole_paths;
 
 use std::ops::Range;
 use std::panic::resume_unwind;
@@ -28,6 +29,7 @@ use crate::trace::{Sink, Thread, Trace};
 use compensate::Compensation;
 use filter::{Through, Window};
 use inlining::Inlining;
+use whole_paths::WholePaths;
 
 /// Work is handed out in pieces of about this many events.
 const SLICE_EVENTS: u64 = 1 << 20;
@@ -50,6 +52,8 @@ pub struct Query<'a> {
     pub compensation_ps: Option<u32>,
     /// Whether walks give samples too. They bring paths and callers in focus that have no wall-clock time.
     pub samples: bool,
+    /// Whether samples have their untraced callers. That cuts calls into stretches, so it is only for adding up.
+    pub whole_paths: bool,
     /// Told how many events each piece of a walk had.
     pub progress: &'a (dyn Fn(u64) + Sync),
 }
@@ -67,12 +71,18 @@ impl<'a> Query<'a> {
             rules: Rules::default(),
             compensation_ps: None,
             samples: false,
+            whole_paths: false,
             progress: &|_| {},
         }
     }
 
     pub fn with_samples(&self) -> Query<'a> {
         Query { samples: true, ..self.clone() }
+    }
+
+    /// A least duration is judged by whole calls, so it rules them out.
+    pub fn with_whole_paths(self) -> Query<'a> {
+        Query { whole_paths: self.samples && self.rules.min_duration == 0, ..self }
     }
 
     /// Whether it takes every call of its threads.
@@ -150,7 +160,15 @@ impl<'a> Query<'a> {
     fn read(&self, samples: bool, thread: &Thread, blocks: Range<usize>, sink: &mut impl Sink) {
         if samples && !self.trace.inlined.is_empty() {
             let mut inlining = Through(Inlining::new(self.trace), sink as &mut dyn Sink);
-            return self.trace.walk(thread, blocks, self.progress, &mut inlining);
+            return self.read_on_paths(true, thread, blocks, &mut inlining);
+        }
+        self.read_on_paths(samples, thread, blocks, sink);
+    }
+
+    fn read_on_paths(&self, samples: bool, thread: &Thread, blocks: Range<usize>, sink: &mut impl Sink) {
+        if samples && self.whole_paths {
+            let mut paths = Through(WholePaths::default(), sink as &mut dyn Sink);
+            return self.trace.walk(thread, blocks, self.progress, &mut paths);
         }
         self.trace.walk_with(samples, thread, blocks, self.progress, sink);
     }

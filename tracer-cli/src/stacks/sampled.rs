@@ -1,7 +1,7 @@
 //! Joins a sample's unwound frames to the thread's open calls.
 //!
 //! The two meet at the machine frame whose part of the stack holds the innermost open call's stack pointer. The frames
-//! inside that one extend the stack, and those outside it are known exactly already.
+//! inside that one extend the stack. Of those outside it, only the ones that no open call runs in are kept.
 
 use tracer_rt::record::{JUMP_POINT, Sp};
 
@@ -9,7 +9,7 @@ use super::repair::SAME_STACK;
 use super::{OpenCall, Rebuilder};
 use crate::binary::unwinder::MachineFrame;
 use crate::kernel::UnwoundSample;
-use crate::trace::{Sample, SampledFrame, UNKNOWN_FUNCTION};
+use crate::trace::{Sample, SampledFrame, UNKNOWN_FUNCTION, UntracedCaller};
 
 /// An entry's stack pointer is rounded down, and a function may have pushed arguments then that it has popped since.
 const SP_SLACK: u64 = 64;
@@ -38,7 +38,47 @@ impl Rebuilder {
         let has_gap = lacks_callers && inside == frames.len();
         let gap = has_gap.then_some(SampledFrame { function: UNKNOWN_FUNCTION, offset: 0 });
         let frames = gap.into_iter().chain(frames[..inside].iter().rev().map(|&(frame, _)| frame)).collect();
-        Sample { ns, host, frames, is_overhead }
+        let untraced_callers =
+            if host.is_some() { self.untraced_callers(unwound, inside) } else { Vec::new() };
+        Sample { ns, host, frames, is_overhead, untraced_callers }
+    }
+
+    /// Matches the open calls with the machine frames from `innermost` outwards, and stops at the first doubt.
+    fn untraced_callers(&self, unwound: &UnwoundSample, innermost: usize) -> Vec<UntracedCaller> {
+        let frames = &unwound.frames;
+        let is_in =
+            |index: usize, call: &OpenCall| frames[index].1.is_some_and(|place| holds(&place, call.sp));
+        let mut calls = self.frames.iter().rev().filter(|call| call.function != JUMP_POINT);
+        let (mut callers, mut inlined, mut next, mut calls_inside) = (Vec::new(), Vec::new(), innermost, 0);
+        loop {
+            let Some(call) = calls.next() else {
+                if !unwound.lacks_callers && inlined.is_empty() {
+                    callers.extend(
+                        frames[next..].iter().map(|&(frame, _)| UntracedCaller { frame, calls_inside }),
+                    );
+                }
+                break;
+            };
+            if call.inlined {
+                inlined.push(call);
+                continue;
+            }
+            let host =
+                (next..frames.len()).find(|&index| frames[index].0.function == call.id && is_in(index, call));
+            // A call that was inlined into an untraced function may be on either side of that.
+            let is_sure = |&host: &usize| {
+                !call.is_library_call
+                    && (calls_inside > 0 || host == innermost)
+                    && inlined.iter().all(|call| is_in(host, call))
+            };
+            let Some(host) = host.filter(is_sure) else { break };
+            callers
+                .extend(frames[next..host].iter().map(|&(frame, _)| UntracedCaller { frame, calls_inside }));
+            calls_inside += 1 + inlined.drain(..).len() as u32;
+            next = host + 1;
+        }
+        callers.reverse();
+        callers
     }
 }
 
@@ -99,6 +139,22 @@ mod tests {
         let inlined = OpenCall { inlined: true, ..call(9, sp_of(3)) };
         assert_eq!(joined(Some(inlined), &sample), (Some(3), vec![4, 5]));
         assert_eq!(joined(Some(call(9, sp_of(3))), &sample), (None, vec![3, 4, 5]));
+    }
+
+    #[test]
+    fn untraced_callers_are_placed_among_the_open_calls_as_far_as_that_is_sure() {
+        let callers = |open: &[OpenCall], lacks_callers| {
+            let stack = Rebuilder { frames: open.to_vec(), ..Rebuilder::default() };
+            let sample = stack.join_sample(&unwound(&[6, 5, 4, 3, 2, 1], lacks_callers));
+            Vec::from_iter(sample.untraced_callers.iter().map(|it| (it.frame.function, it.calls_inside)))
+        };
+        let (outer, inner) = (call(2, sp_of(2)), call(5, sp_of(5)));
+        let inlined_in = |host| OpenCall { inlined: true, ..call(9, sp_of(host)) };
+        assert_eq!(callers(&[outer, inner], false), [(1, 2), (3, 1), (4, 1)]);
+        assert_eq!(callers(&[outer, inner], true), [(3, 1), (4, 1)]);
+        assert_eq!(callers(&[outer, inlined_in(2), inner, inlined_in(5)], false), [(1, 4), (3, 2), (4, 2)]);
+        assert_eq!(callers(&[outer, inlined_in(3), inner], false), []);
+        assert_eq!(callers(&[call(8, sp_of(2)), inner], false), []);
     }
 
     #[test]

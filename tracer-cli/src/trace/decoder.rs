@@ -196,7 +196,7 @@ fn replay_extra(
         ExtraEvent::Note(mut note) => {
             if let Note::Sample(sample) = &mut note {
                 let Some(resolve) = samples else { return Some(depth) };
-                sample.host.iter_mut().chain(&mut sample.frames).for_each(|frame| *frame = resolve(*frame));
+                sample.all_frames().for_each(|frame| *frame = resolve(*frame));
             }
             sink.note(time, note);
             return Some(depth);

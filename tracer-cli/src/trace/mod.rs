@@ -30,6 +30,6 @@ pub use decoder::{BulkDecoded, Quad, Step, Unread};
 pub use index::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Thread, Trace};
 pub use names::{IMPORT_TAG, JIT_MODULE, NameStyle, Names};
 pub use records::*;
-pub use samples::{KERNEL_CODE, Sample, SampleCounts, SampledFrame, UNNAMED_JIT_CODE};
+pub use samples::{KERNEL_CODE, Sample, SampleCounts, SampledFrame, UNNAMED_JIT_CODE, UntracedCaller};
 pub use stored::Stored;
 pub use values::{Argument, Probed, Value};

@@ -26,7 +26,7 @@ pub fn of(trace: &Trace) -> Vec<String> {
         let rest = (throttled.len() > named.len()).then(|| {
             format!(" and {} more that `info` lists", count((throttled.len() - named.len()) as u64))
         });
-        let cpu = if trace.has_samples() { ", though samples give their whole CPU time" } else { "" };
+        let cpu = if trace.has_samples() { ", though samples give their CPU time" } else { "" };
         lines.push(format!(
             "throttled {}{}: their calls and times are lower bounds, and the rest of their time went to their callers{cpu}; `record --keep PATTERN` exempts one",
             printable(&named.join(", ")),

@@ -23,6 +23,14 @@ impl SampledFrame {
     pub const NO_OFFSET: i32 = i32::MIN;
 }
 
+/// A function that is on the stack outside the innermost open call, and is not traced, as when it has been throttled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UntracedCaller {
+    pub frame: SampledFrame,
+    /// How many of the open calls are inside it.
+    pub calls_inside: u32,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sample {
     /// The CPU time that it stands for.
@@ -34,9 +42,16 @@ pub struct Sample {
     pub frames: Vec<SampledFrame>,
     /// The thread was in a hook or a stub, so the time is the tracer's and not the program's. It has no frames then.
     pub is_overhead: bool,
+    /// Outermost first, as far out as unwinding has matched the open calls.
+    pub untraced_callers: Vec<UntracedCaller>,
 }
 
 impl Sample {
+    pub fn all_frames(&mut self) -> impl Iterator<Item = &mut SampledFrame> {
+        let callers = self.untraced_callers.iter_mut().map(|caller| &mut caller.frame);
+        callers.chain(&mut self.host).chain(&mut self.frames)
+    }
+
     /// Gives its time to the innermost call that is left, when those that it was in are dropped.
     pub fn drop_frames(&mut self) {
         self.host = None;
