@@ -243,7 +243,7 @@ fn a_run_that_ended_differently_gets_a_warning_and_shared_ones_are_given_once() 
     let sandbox = Sandbox::new();
     sandbox
         .write("main.c", "int main(int count, char **words) { if (count > 1) __builtin_abort(); return 0; }");
-    sandbox.build("gcc", "main.c", &[HOOKS]);
+    sandbox.shell(&format!("gcc {HOOKS} main.c -o program")).ok();
     sandbox
         .shell(
             "for run in a b; do $CLI record -o $run -- ./program die; done; $CLI record -o good -- ./program",

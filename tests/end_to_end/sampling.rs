@@ -40,8 +40,6 @@ fn samples_extend_the_stacks_of_hooks_of_patches_and_of_nothing_with_perf() {
     for (sandbox, options) in runs {
         let paths = cpu(sandbox, options, &["computes", "thread", "fork"]);
         for path in ["main;computes;outer;inner", "thread;computes;outer;inner", "main;forks;outer;inner"] {
-            // Where `thread` and `forks` are not traced, they are only seen if no traced call is inside them.
-            let path = if options == TRACED { path.trim_start_matches("thread;") } else { path };
             assert_has_a_part(&paths, |found| found == path);
         }
         let is_true = |path: &String| !path.contains("inner") || path.contains(";outer;inner");
