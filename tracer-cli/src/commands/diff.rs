@@ -57,7 +57,7 @@ pub struct Arguments {
     /// How much slower the whole machine may be in one run than in another [default: 50%]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     drift: Option<f64>,
-    /// Ignore changes below this share of the whole run [default: 1%]
+    /// Ignore changes below this share of the whole run [default: 2%, or 1% for calls]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     min_share: Option<f64>,
     /// How many rows to have in each list [default: 15 in a table, else all]

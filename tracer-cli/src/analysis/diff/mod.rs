@@ -53,8 +53,8 @@ pub struct Options {
 
 impl Options {
     pub fn new(weight: Weight) -> Options {
-        let noise = if weight == Weight::Calls { 0.0 } else { 0.05 };
-        Options { weight, names: NameStyle::Short, noise, drift: 0.5, min_share: 0.01 }
+        let (noise, min_share) = if weight == Weight::Calls { (0.0, 0.01) } else { (0.05, 0.02) };
+        Options { weight, names: NameStyle::Short, noise, drift: 0.5, min_share }
     }
 }
 

@@ -15,6 +15,9 @@ const RARE_DEVIATIONS: f64 = 2.1;
 /// The functions with this share of the time show how far functions scatter, if there are enough of them.
 const MIN_SCATTER_SHARE: f64 = 0.01;
 const MIN_SCATTER_FUNCTIONS: usize = 5;
+/// Small functions scatter more, so one is measured against those with this part of its time, or else the largest few.
+const MIN_PEER_RATIO: f64 = 0.5;
+const MIN_PEERS: usize = 3;
 /// Turns a median absolute deviation into a standard deviation.
 const DEVIATIONS_IN_MEDIAN: f64 = 1.48;
 
@@ -208,10 +211,11 @@ impl<'a> Pair<'a> {
                 weights[place][side] += sum.value;
             }
         }
-        let scatter = if self.source == Source::Gaps { scatter(&weights) } else { 0.0 };
+        let scatters =
+            if self.source == Source::Gaps { scatters(&weights) } else { vec![0.0; weights.len()] };
         for (index, (sum, effect)) in nodes[0].iter_mut().zip(&by_node[0]).enumerate().skip(1) {
             let place = self.runs[0].place_of(index as u32).unwrap_or(0);
-            let margin = effect.margin.hypot(scatter).min(limit.max(1.0)).exp_m1();
+            let margin = effect.margin.hypot(scatters[place]).min(limit.max(1.0)).exp_m1();
             sum.spread = margin * sum.value;
             sum.spread_squares = margin.powi(2) * sum.value * weights[place][0];
             sum.unwitnessed = effect.unwitnessed.exp_m1() * sum.value;
@@ -258,15 +262,30 @@ impl<'a> Pair<'a> {
     }
 }
 
-/// A margin from how far the functions' ratios lie apart, once the drift is out. Most functions have not changed, so
-/// that shows what no slice can: the noise that lasts a whole run, as from the layout of memory.
-fn scatter(weights: &[[f64; 2]]) -> f64 {
+/// By place, a margin from how far other functions' ratios lie apart, once the drift is out. Most functions have not
+/// changed, so that shows what no slice can: the noise that lasts a whole run, as from the layout of memory.
+fn scatters(weights: &[[f64; 2]]) -> Vec<f64> {
     let least = MIN_SCATTER_SHARE * weights.iter().map(|weight| weight[0]).sum::<f64>();
-    let weighty = weights.iter().filter(|[before, after]| *before > least && *after > 0.0);
-    let mut ratios: Vec<_> = weighty.map(|[before, after]| (after / before).ln()).collect();
-    ratios.sort_by(f64::total_cmp);
-    let Some(middle) = median(&ratios).filter(|_| ratios.len() >= MIN_SCATTER_FUNCTIONS) else { return 0.0 };
-    ratios.iter_mut().for_each(|ratio| *ratio = (*ratio - middle).abs());
+    let mut weighty: Vec<_> =
+        (0..weights.len()).filter(|&at| weights[at][0] > least && weights[at][1] > 0.0).collect();
+    if weighty.len() < MIN_SCATTER_FUNCTIONS {
+        return vec![0.0; weights.len()];
+    }
+    weighty.sort_by(|&a, &b| weights[b][0].total_cmp(&weights[a][0]));
+    let ratio = |&place: &usize| (weights[place][1] / weights[place][0]).ln();
+    let mut all = vec![scatter(weighty.iter().map(ratio).collect()); weights.len()];
+    for &place in &weighty {
+        let others = || weighty.iter().filter(|&&other| other != place);
+        let peers =
+            others().take_while(|&&other| weights[other][0] >= MIN_PEER_RATIO * weights[place][0]).count();
+        all[place] = scatter(others().take(peers.max(MIN_PEERS)).map(ratio).collect());
+    }
+    all
+}
+
+/// The drift is out of `ratios`, so they lie around none.
+fn scatter(mut ratios: Vec<f64>) -> f64 {
+    ratios.iter_mut().for_each(|ratio| *ratio = ratio.abs());
     ratios.sort_by(f64::total_cmp);
     DEVIATIONS * DEVIATIONS_IN_MEDIAN * median(&ratios).unwrap_or(0.0)
 }
