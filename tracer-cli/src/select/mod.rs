@@ -82,7 +82,10 @@ impl<'a> Query<'a> {
 
     /// A least duration is judged by whole calls, so it rules them out.
     pub fn with_whole_paths(self) -> Query<'a> {
-        Query { whole_paths: self.samples && self.rules.min_duration == 0, ..self }
+        Query {
+            whole_paths: self.samples && self.trace.has_samples() && self.rules.min_duration == 0,
+            ..self
+        }
     }
 
     /// Whether it takes every call of its threads.

@@ -33,7 +33,7 @@ impl Tile {
 
 struct Leaf {
     blocks: Range<usize>,
-    /// Calls that began in an earlier leaf and end in this one, and those that are open after it. Tee are whole.
+    /// Calls that began in an earlier leaf and end in this one, and those that are open after it. Both are whole.
     arriving: Vec<Span>,
     open_after: Vec<Span>,
 }
@@ -91,6 +91,7 @@ fn times(query: &Query, thread: &Thread, blocks: &Range<usize>) -> (u64, u64) {
 impl<'a> Summary<'a> {
     pub fn build(selected: Query<'a>, progress: &(dyn Fn(u64) + Sync)) -> Summary<'a> {
         let query = &Query { progress, ..selected.clone() };
+        let on_whole_paths = selected.clone().with_whole_paths();
         let (marks, mut groups) = (MarkNames::default(), Vec::new());
         let draws_samples = query.trace.has_only_samples() && !query.trace.has_waiting();
         for (index, thread) in query.threads.iter().enumerate() {
@@ -103,7 +104,13 @@ impl<'a> Summary<'a> {
             let tiles = leaves.iter().map(|blocks| {
                 let (start, end) = times(query, thread, blocks);
                 let mut spans = SpanBuilder::new(start, end, (end - start) / CELLS, &marks, draws_samples);
-                query.walk_piece(thread, blocks.clone(), &mut Tee(&mut spans, &mut tree));
+                if query.trace.has_samples() {
+                    // Whole paths cut calls into stretches, which the timeline must not show.
+                    query.walk_piece(thread, blocks.clone(), &mut spans);
+                    on_whole_paths.walk_piece(thread, blocks.clone(), &mut tree);
+                } else {
+                    query.walk_piece(thread, blocks.clone(), &mut Tee(&mut spans, &mut tree));
+                }
                 (Tile { start, end, spans: spans.merger.finish() }, spans.crossings)
             });
             let tiles: Vec<_> = tiles.collect();
@@ -212,7 +219,8 @@ impl<'a> Summary<'a> {
             }
         }
         let query =
-            Query { from: from.max(self.query.from), to: to.min(self.query.to), ..self.query.clone() };
+            Query { from: from.max(self.query.from), to: to.min(self.query.to), ..self.query.clone() }
+                .with_whole_paths();
         let read = |(thread, blocks): &(usize, Range<usize>)| {
             let mut builder = tree::Builder::new(DEFAULT_DEPTH);
             query.walk_piece(query.threads[*thread], blocks.clone(), &mut builder);
