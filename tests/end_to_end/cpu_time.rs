@@ -43,7 +43,8 @@ fn a_sampled_function_has_an_estimate_and_no_calls_with_perf() {
 fn a_picture_of_idle_threads_names_the_cure_with_perf() {
     for option in ["--sample", "--sched"] {
         let sandbox = recorded(option);
-        sandbox.cli(&["flamegraph"]).ok().says("threads (sleeper), mostly idle").says("`--weight cpu` shows");
+        // On a busy machine, the main thread can be mostly idle too.
+        sandbox.cli(&["flamegraph"]).ok().says("sleeper").says("), mostly idle; `--weight cpu` shows");
         let paths = sandbox.folded(&["--weight", "cpu"]);
         let asleep: u64 = paths.iter().filter(|(path, _)| path.starts_with("sleeper")).map(|it| it.1).sum();
         assert!(asleep < paths.values().sum::<u64>() / 4, "{option}: {paths:?}");

@@ -153,11 +153,11 @@ impl Diff {
         let mut known = Functions::new(&runs, &trees, options.names);
         let selected_count = known.names.len();
         // What the machine did shows in the rest of a run, so that is measured even if it is out of focus.
-        let unfocused = runs.iter().filter(|run| !run.query.rules.focus.is_empty());
-        let unfocused: Vec<_> = unfocused
+        let has_focus = runs.iter().any(|run| !run.query.rules.focus.is_empty());
+        let unfocused: Vec<_> = (runs.iter().filter(|_| has_focus))
             .map(|run| Query { rules: run.query.rules.without_focus(), ..run.query.clone() })
             .collect();
-        if !unfocused.is_empty() {
+        if has_focus {
             let whole: Vec<_> =
                 unfocused.iter().map(|query| Tree::build(&weight.query(query), false, usize::MAX)).collect();
             known = known.with_those_of(&runs, &Vec::from_iter(&whole), options.names);
@@ -176,7 +176,7 @@ impl Diff {
             _ if is_sampled => Source::Samples,
             _ => Source::Gaps,
         };
-        let witnesses = if whole_runs.is_empty() { &measurements } else { &whole_runs };
+        let witnesses = if has_focus { &whole_runs } else { &measurements };
         let [selected, witnesses] = [&measurements, witnesses].map(|all| all.split_at(sides[0].len()).into());
         let (estimates, machine) = judge(selected, witnesses, source, is_folded.len(), options.drift);
         drop((measurements, whole_runs));

@@ -211,8 +211,11 @@ impl<'a> Pair<'a> {
                 weights[place][side] += sum.value;
             }
         }
-        let scatters =
-            if self.source == Source::Gaps { scatters(&weights) } else { vec![0.0; weights.len()] };
+        let scatters = if self.source == Source::Gaps {
+            scatters(&weights, of_program)
+        } else {
+            vec![0.0; weights.len()]
+        };
         for (index, (sum, effect)) in nodes[0].iter_mut().zip(&by_node[0]).enumerate().skip(1) {
             let place = self.runs[0].place_of(index as u32).unwrap_or(0);
             let margin = effect.margin.hypot(scatters[place]).min(limit.max(1.0)).exp_m1();
@@ -263,8 +266,9 @@ impl<'a> Pair<'a> {
 }
 
 /// By place, a margin from how far other functions' ratios lie apart, once the drift is out. Most functions have not
-/// changed, so that shows what no slice can: the noise that lasts a whole run, as from the layout of memory.
-fn scatters(weights: &[[f64; 2]]) -> Vec<f64> {
+/// changed, so that shows what no slice can: the noise that lasts a whole run, as from the layout of memory. They lie
+/// around `of_program`, the ratio that is the program's own doing.
+fn scatters(weights: &[[f64; 2]], of_program: f64) -> Vec<f64> {
     let least = MIN_SCATTER_SHARE * weights.iter().map(|weight| weight[0]).sum::<f64>();
     let mut weighty: Vec<_> =
         (0..weights.len()).filter(|&at| weights[at][0] > least && weights[at][1] > 0.0).collect();
@@ -272,7 +276,7 @@ fn scatters(weights: &[[f64; 2]]) -> Vec<f64> {
         return vec![0.0; weights.len()];
     }
     weighty.sort_by(|&a, &b| weights[b][0].total_cmp(&weights[a][0]));
-    let ratio = |&place: &usize| (weights[place][1] / weights[place][0]).ln();
+    let ratio = |&place: &usize| (weights[place][1] / weights[place][0]).ln() - of_program;
     let mut all = vec![scatter(weighty.iter().map(ratio).collect()); weights.len()];
     for &place in &weighty {
         let others = || weighty.iter().filter(|&&other| other != place);
@@ -283,7 +287,6 @@ fn scatters(weights: &[[f64; 2]]) -> Vec<f64> {
     all
 }
 
-/// The drift is out of `ratios`, so they lie around none.
 fn scatter(mut ratios: Vec<f64>) -> f64 {
     ratios.iter_mut().for_each(|ratio| *ratio = ratio.abs());
     ratios.sort_by(f64::total_cmp);
