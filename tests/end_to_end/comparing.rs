@@ -49,6 +49,25 @@ fn slowest_finds_the_slow_requests_and_what_they_did() {
 }
 
 #[test]
+fn slowest_names_the_function_at_which_the_path_departs() {
+    let sandbox = Sandbox::with("rebuilds.c");
+    sandbox.record(&["./program"]).ok();
+    let slowest = sandbox.json(&["slowest", "insert", "-n", "100"]);
+    let mut causes =
+        slowest["calls"].as_array().unwrap().iter().flat_map(|call| call["causes"].as_array().unwrap());
+    let writes = json!(["insert", "update_index", "rebuild_index", "write_bytes"]);
+    let cause = causes.find(|cause| cause["path"] == writes).unwrap();
+    assert!(
+        cause["departure_depth"] == 2
+            && cause["departure_calls"] == 1
+            && cause["departure_typical_calls"] == 0.0,
+        "{cause}"
+    );
+    let shown = sandbox.cli(&["slowest", "insert", "-n", "100"]).ok().stdout;
+    assert!(shown.contains("the path departs at rebuild_index  1 call, typically none\n"), "{shown}");
+}
+
+#[test]
 fn slowest_says_what_it_cannot_rank() {
     let sandbox = Sandbox::with("shapes.c");
     sandbox.record(&["./program"]).ok();

@@ -4,6 +4,7 @@ pub mod compare;
 pub mod cpu;
 #[cfg(test)]
 mod cpu_tests;
+pub mod departure;
 pub mod diff;
 pub mod histogram;
 pub mod idle;

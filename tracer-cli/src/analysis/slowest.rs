@@ -8,10 +8,11 @@ use std::collections::BinaryHeap;
 use std::hash::BuildHasher;
 
 use super::compare::{Comparison, change};
+use super::departure::{self, Departure};
 use super::histogram::Histogram;
 use super::tree::{self, DEFAULT_DEPTH, Tree};
 use crate::select::{Call, Query, Visitor};
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Waiting};
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Waiting, omissions};
 
 const SAMPLE_SIZE: usize = 1001;
 /// A typical call is the mean of the sample's median and up to this many on either side of it.
@@ -33,7 +34,8 @@ pub struct EndedCall {
     /// The index of its thread among the query's.
     pub thread: usize,
     pub function: FunctionId,
-    depth: usize,
+    /// The number of its callers.
+    pub depth: usize,
 }
 
 #[derive(Default)]
@@ -80,6 +82,7 @@ pub struct Cause {
     pub extra_ns: u64,
     pub calls: u64,
     pub typical_calls: f64,
+    pub departure: Option<Departure>,
 }
 
 /// The greatest few of what it is given.
@@ -179,16 +182,17 @@ impl Slowest {
             let share = Waiting { blocked_ns: blocked_ns / divisor, preempted_ns: preempted_ns / divisor };
             result.typical.waiting = result.typical.waiting.plus(share);
         }
+        let throttled: Vec<_> = omissions::throttled(query.trace).into_iter().map(|(id, _)| id).collect();
         for call in slowest.into_items() {
             let (tree, explained) = read_again(query, call);
             let mut sampled_causes = Vec::new();
             if explained.samples >= MIN_SAMPLES {
                 let extra_ns = call.duration_ns.saturating_sub(result.typical.duration_ns);
-                sampled_causes = causes(&cpu_as_time(&usual), divisor, &cpu_as_time(&tree));
+                sampled_causes = causes(&cpu_as_time(&usual), divisor, &cpu_as_time(&tree), &throttled);
                 // A call that was slow because it waited has still used some CPU, which is no cause.
                 sampled_causes.retain(|cause| cause.extra_ns >= extra_ns / (2 * CAUSE_SHARE as u64));
             }
-            let causes = causes(&usual, divisor, &tree);
+            let causes = causes(&usual, divisor, &tree, &throttled);
             result.calls.push(Explained { causes, sampled_causes, ..explained });
         }
         result
@@ -305,7 +309,7 @@ fn cpu_as_time(tree: &Tree) -> Tree {
 }
 
 /// `usual` is the sum of `divisor` typical calls.
-fn causes(usual: &Tree, divisor: u64, slow: &Tree) -> Vec<Cause> {
+fn causes(usual: &Tree, divisor: u64, slow: &Tree, throttled: &[FunctionId]) -> Vec<Cause> {
     let both = Comparison::new([usual, slow], |_, label| label);
     let extras: Vec<_> =
         both.figures.iter().map(|[usual, slow]| change(usual.total_ns / divisor, slow.total_ns)).collect();
@@ -318,6 +322,7 @@ fn causes(usual: &Tree, divisor: u64, slow: &Tree) -> Vec<Cause> {
         extra_ns: own[node] as u64,
         calls: both.figures[node][1].calls,
         typical_calls: both.figures[node][0].calls as f64 / divisor as f64,
+        departure: departure::find(&both, divisor, node as u32, throttled),
     };
     let nodes = (1..own.len())
         .filter(|&node| extras[0] > 0 && extras[node] >= least && own[node] >= (least / 2).max(1));

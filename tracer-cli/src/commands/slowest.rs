@@ -136,6 +136,15 @@ fn print_call(
         let path = output::path(cause.path.iter().map(|&function| &names[function]));
         let time = format!("+{}", duration(cause.extra_ns));
         writeln!(out, "    {time:>10}  {NAME}{path}{NAME:#}  {FAINT}{}{FAINT:#}", calls(cause, query.trace))?;
+        if let Some(first) = cause.departure.filter(|first| first.depth + 1 < cause.path.len()) {
+            let name = printable(&names[cause.path[first.depth]]);
+            let calls = against_typical(first.calls, first.typical_calls);
+            writeln!(
+                out,
+                "    {:>10}  the path departs at {NAME}{name}{NAME:#}  {FAINT}{calls}{FAINT:#}",
+                ""
+            )?;
+        }
     }
     for (what, ns, usual) in [
         ("blocked", it.waiting.blocked_ns, typical.waiting.blocked_ns),
@@ -166,13 +175,20 @@ fn print_call(
 fn calls(cause: &Cause, trace: &Trace) -> String {
     let calls = counted(cause.calls, "call");
     let is_throttled = omissions::throttled(trace).iter().any(|(id, _)| cause.path.last() == Some(id));
-    match cause.typical_calls {
-        _ if cause.path.len() == 1 => "itself".into(),
-        _ if is_throttled => {
-            format!("{calls} before it was throttled; in later calls its time is its caller's")
-        }
+    if cause.path.len() == 1 {
+        "itself".into()
+    } else if is_throttled {
+        format!("{calls} before it was throttled; in later calls its time is its caller's")
+    } else {
+        against_typical(cause.calls, cause.typical_calls)
+    }
+}
+
+fn against_typical(made: u64, typical: f64) -> String {
+    let calls = counted(made, "call");
+    match typical {
         0.0 => format!("{calls}, typically none"),
-        usual if usual == cause.calls as f64 => format!("{calls} as usual, but slower"),
+        usual if usual == made as f64 => format!("{calls} as usual, but slower"),
         usual if usual < 10.0 && usual.fract() > 0.0 => format!("{calls}, typically {usual:.1}"),
         usual => format!("{calls}, typically {}", count(usual.round() as u64)),
     }

@@ -35,7 +35,12 @@ pub fn describe(slowest: &Slowest, query: &Query, names: &Names) -> Value {
             _ => None,
         });
         let causes = it.causes.iter().map(|cause| {
-            json!({ "path": path(cause), "extra_ns": cause.extra_ns, "calls": cause.calls, "typical_calls": cause.typical_calls })
+            let first = cause.departure;
+            json!({
+                "path": path(cause), "extra_ns": cause.extra_ns, "calls": cause.calls, "typical_calls": cause.typical_calls,
+                "departure_depth": first.map(|it| it.depth), "departure_calls": first.map(|it| it.calls),
+                "departure_typical_calls": first.map(|it| it.typical_calls),
+            })
         });
         let sampled_causes = it.sampled_causes.iter().map(|cause| json!({ "path": path(cause), "extra_ns": cause.extra_ns }));
         json!({
