@@ -156,6 +156,40 @@ pub fn write(slot: Slot) {
     }
 }
 
+/// Makes the thread ready for [`write_timeless`], and returns its block. The gate must be open.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[inline(always)]
+pub fn begin_values() -> Option<&'static crate::thread_memory::ThreadMemory> {
+    let local = cpu::local();
+    let is_ready = !local.stop_if_overwritten() && (local.has_writer() || make_ready(local));
+    local.memory().filter(|_| is_ready)
+}
+
+/// Writes a mark that has no time, and so needs no reading of the clock. Returns false if there is no chunk for it.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[inline(always)]
+pub fn write_timeless(mark: Mark) -> bool {
+    let (local, (_, slot)) = (cpu::local(), mark.encode());
+    loop {
+        let position = cpu::reserve();
+        compiler_fence(SeqCst);
+        if position.room() > 0 && local.has_writer() {
+            fill(position, slot);
+            if !was_voided(local, position.address()) {
+                return true;
+            }
+            continue;
+        }
+        if position.room() > 0 {
+            discard(local, position);
+        }
+        // The event that follows sees to it that failed reservations do not add up.
+        if !make_ready(local) {
+            return false;
+        }
+    }
+}
+
 fn fill(position: Position, slot: Slot) {
     // SAFETY: the caller reserved this slot of the region, and its chunk is not reused until it is written.
     unsafe { &*(position.address() as *const SharedSlot) }.write(slot, position.lap());

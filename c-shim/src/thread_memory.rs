@@ -30,12 +30,19 @@ pub struct ThreadMemory {
     older: AtomicPtr<ThreadMemory>,
     next_retired: AtomicPtr<ThreadMemory>,
     pub system: UnsafeCell<os::PerThread>,
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    pub remembered: os::patching::Remembered,
     pub writer: UnsafeCell<Writer>,
 }
 
 impl ThreadMemory {
     pub fn set_owner(&self, thread: Owner) {
         self.owner.store(u64::from(thread.pid) << 32 | u64::from(thread.tid), Relaxed);
+    }
+
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    pub fn owner(&self) -> Owner {
+        unpack(self.owner.load(Relaxed))
     }
 
     fn as_ptr(&self) -> *mut ThreadMemory {

@@ -32,7 +32,7 @@ PLAIN bool scalars(signed char tiny, unsigned short small, double real, Mode mod
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): how a copy is passed is the point.
 PLAIN Large aggregates(int first, Pair pair, Large large, Owner owner, unsigned long last) {
-    sink = first + pair.whole + large.words[0] + owner.value + long(last);
+    sink = first + pair.whole + long(pair.part) + large.words[0] + owner.value + long(last);
     return large;
 }
 

@@ -24,6 +24,7 @@ mod select;
 mod stacks;
 mod text;
 mod trace;
+mod values;
 mod view;
 
 pub use api::{Call, Trace};

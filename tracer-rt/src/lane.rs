@@ -7,7 +7,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::clock::Reading;
+use crate::clock::{Rate, Reading};
 use crate::mark::{Cause, Mark};
 use crate::patching::Muted;
 use crate::pool::{Label, MAX_VOIDS, Owner, Ring, SharedSlot};
@@ -16,6 +16,7 @@ use crate::region::{Region, Trouble};
 use crate::rules::OpenFrame;
 use crate::shadow::{Frame, Shadow};
 use crate::supply::{Host, Supply};
+use crate::values::OpenValues;
 
 /// Sync, thread, name, alternate stack, wait and stack marks.
 const PREAMBLE_SLOTS: usize = 8;
@@ -54,6 +55,7 @@ pub struct Lane {
     hole_count: usize,
     holes: [Hole; MAX_VOIDS],
     pub muted: Muted,
+    values: OpenValues,
     pub shadow: Shadow,
 }
 
@@ -109,6 +111,7 @@ impl Lane {
         }
         self.abandon_holes(region, 0);
         self.shadow.clear();
+        self.values.clear();
         self.shadow.alt = Default::default();
         (self.owner, self.name, self.writing, self.announced) = (owner, name, false, false);
     }
@@ -119,11 +122,10 @@ impl Lane {
         let pool = region.pool();
         let reserved = pool.chunk_slots.saturating_sub(position.room());
         if self.writing && reserved > self.used {
-            let (slots, rate) = (&pool.slots_of(self.chunk)[self.used..reserved], region.rate());
-            for slot in slots.iter().map(SharedSlot::read).filter(|slot| slot.is_written(self.lap)) {
-                if !self.muted.ignores(region, self.layout, slot) {
-                    self.shadow.step(slot, self.sync, rate);
-                }
+            let (slots, rate, lap) =
+                (&pool.slots_of(self.chunk)[self.used..reserved], region.rate(), self.lap);
+            for slot in slots.iter().map(SharedSlot::read).filter(|slot| slot.is_written(lap)) {
+                self.step(region, slot, rate);
             }
             if pool.describe(self.chunk).is_none_or(|chunk| chunk.label != self.label) {
                 self.shadow.clear();
@@ -158,7 +160,7 @@ impl Lane {
         // SAFETY: the two types have one layout. Only this thread writes to its last chunk, and not meanwhile.
         let slots: &[Slot] = unsafe { core::slice::from_raw_parts(shared.as_ptr().cast(), shared.len()) };
         let start = core::mem::replace(&mut self.used, end);
-        if self.shadow.leap(slots, self.lap, self.sync, rate) {
+        if !self.values.awaits_event() && self.shadow.leap(slots, self.lap, self.sync, rate) {
             self.events += slots.len() as u64;
             return;
         }
@@ -174,7 +176,7 @@ impl Lane {
                 continue;
             }
             self.events += u64::from(slot.kind() <= EXIT);
-            if !self.muted.ignores(region, self.layout, slot) && self.shadow.step(slot, self.sync, rate) {
+            if self.step(region, slot, rate) {
                 // Holes that open and are abandoned within these slots need neither a void nor a pin.
                 let depth = self.shadow.frames().len();
                 while self.hole_count > pinned && self.holes[self.hole_count - 1].depth >= depth {
@@ -193,6 +195,21 @@ impl Lane {
             region.header().report(Trouble::NestedSignals);
             self.hole_count = pinned;
         }
+    }
+
+    /// Applies one written slot. Returns whether control went somewhere else, leaving frames behind.
+    #[inline(always)]
+    fn step(&mut self, region: &Region, slot: Slot, rate: Rate) -> bool {
+        if let Some(part) = Mark::values_in(slot) {
+            self.values.add(part, self.shadow.frames().len());
+            return false;
+        }
+        let is_muted = self.muted.ignores(region, self.layout, slot);
+        let has_jumped = !is_muted && self.shadow.step(slot, self.sync, rate);
+        if self.values.awaits_event() {
+            self.values.follow(slot, if is_muted { &[] } else { self.shadow.frames() });
+        }
+        has_jumped
     }
 
     fn abandon_holes(&mut self, region: &Region, depth: usize) {
@@ -360,7 +377,11 @@ impl Lane {
         let frames = self.shadow.bounded(limit).filter(|frame| !frame.is_vacant());
         let stack = Mark::Stack { cause, frames: frames.clone().count() as u32 };
         let wait = (waited > 0).then_some(Mark::Waited(waited));
-        for mark in [stack].into_iter().chain(frames.map(Mark::Frame)).chain(wait) {
+        for mark in [stack].into_iter().chain(frames.map(Mark::Frame)) {
+            self.used += put(&slots[self.used..], mark, self.sync, self.lap);
+        }
+        let room = (slots.len() / 4).min(slots.len().saturating_sub(self.used + PREAMBLE_SLOTS));
+        for mark in self.values.marks(self.shadow.frames(), room).chain(wait) {
             self.used += put(&slots[self.used..], mark, self.sync, self.lap);
         }
     }
@@ -392,6 +413,6 @@ fn put(slots: &[SharedSlot], mark: Mark, now: Reading, lap: u64) -> usize {
     if let Some(operand) = operand {
         slots[0].write(operand, lap);
     }
-    slots[count - 1].write(slot.at(now.ticks), lap);
+    slots[count - 1].write(if mark.has_clock() { slot.at(now.ticks) } else { slot }, lap);
     count
 }

@@ -25,6 +25,7 @@ pub mod patching;
 pub mod plan;
 pub mod pool;
 pub mod probing;
+pub mod recipe;
 pub mod record;
 pub mod recycling;
 pub mod region;
@@ -35,6 +36,7 @@ pub mod stackmap;
 pub mod stored_plan;
 mod supply;
 pub mod untraced;
+pub mod values;
 
 pub use cpu::{counter, prefetch};
 pub use supply::Host;

@@ -58,6 +58,8 @@ pub enum Kind {
     PlanFailure = 26,
     /// It is laid out in [`crate::stored_plan`].
     StoredPlan = 27,
+    /// What the values of a probed function mean: its file's id, its offset, and bytes that only the command line reads.
+    Signature = 28,
 }
 
 #[repr(C, align(64))]
@@ -212,9 +214,9 @@ impl<'a> Log<'a> {
             }
         }
         let units = (1 + len.div_ceil(8)).div_ceil(UNIT);
-        // Names and programs can come without end. They must leave room for modules and crashes.
+        // Names, programs and signatures can come without end. They must leave room for modules and crashes.
         let mut room = self.capacity() - 1;
-        if matches!(kind, Kind::Name | Kind::Untraced) {
+        if matches!(kind, Kind::Name | Kind::Untraced | Kind::Signature) {
             let recycling_units = self.state.recycling.load(Relaxed) as u32 as usize;
             room = room.min((self.capacity() + recycling_units) / 2);
         }

@@ -1,12 +1,14 @@
 //! Rare events, written between entries and exits.
 //!
 //! A mark takes one slot, or two when an operand comes first. One-slot marks carry the clock and may be
-//! written like any event. Two-slot marks are only written with signals blocked.
+//! written like any event. Two-slot marks are only written with signals blocked. A part of a call's
+//! [values](crate::values) has more of those in the place of the clock.
 
 use crate::clock::Reading;
 use crate::record::{MARK, Slot, Sp};
 use crate::rules::AltStack;
 use crate::shadow::Frame;
+use crate::values::Part;
 
 /// Why a list of frames follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +68,13 @@ pub enum Mark {
         name: u32,
         value: u64,
     },
+    /// Of the entry or exit that comes next.
+    Values(Part),
+    /// After a list of frames: the repeated values that follow are of the frame that was entered at this time.
+    ValuesOf {
+        since: u64,
+    },
+    RepeatedValues(Part),
 }
 
 const PAD: u64 = 0;
@@ -86,6 +95,9 @@ const THREAD_END: u64 = 14;
 const PAUSE: u64 = 15;
 const WAITED: u64 = 16;
 const USER: u64 = 17;
+const VALUES: u64 = 18;
+const VALUES_OF: u64 = 19;
+const REPEATED_VALUES: u64 = 20;
 
 const CAUSES: [Cause; 4] = [Cause::ChunkHead, Cause::Restart, Cause::Switch, Cause::Fork];
 
@@ -105,7 +117,33 @@ fn aux(slot: Slot) -> u32 {
     slot.tag as u32 >> 10
 }
 
+#[inline(always)]
+fn slot_of_part(code: u64, Part { check, index, bytes }: Part) -> Slot {
+    let [a, b, c, d, e, f, g, h, rest @ ..] = bytes;
+    let aux = u32::from(check) << Part::INDEX_BITS | u32::from(index);
+    slot(code, aux, u64::from_le_bytes([a, b, c, d, e, f, g, h])).at(u32::from_le_bytes(rest).into())
+}
+
+#[inline(always)]
+fn part_in(slot: Slot) -> Part {
+    let mut bytes = [0; _];
+    bytes[..8].copy_from_slice(&slot.value.to_le_bytes());
+    bytes[8..].copy_from_slice(&slot.clock().to_le_bytes());
+    let index = (aux(slot) % (1 << Part::INDEX_BITS)) as u8;
+    Part { check: (aux(slot) >> Part::INDEX_BITS) as u16, index, bytes }
+}
+
 impl Mark {
+    /// A quicker way to what [`Mark::decode`] finds for [`Mark::Values`], which can be most of a ring.
+    #[inline(always)]
+    pub fn values_in(slot: Slot) -> Option<Part> {
+        (slot.kind() == MARK && code(slot) == VALUES).then(|| part_in(slot))
+    }
+
+    pub fn has_clock(self) -> bool {
+        !matches!(self, Mark::Values(_) | Mark::RepeatedValues(_))
+    }
+
     /// The operand, if there is one, and the mark's own slot without its clock. Neither has a lap yet.
     #[inline]
     pub fn encode(self) -> (Option<Slot>, Slot) {
@@ -136,6 +174,9 @@ impl Mark {
             Mark::Pause => (None, slot(PAUSE, 0, 0)),
             Mark::Waited(ns) => (None, slot(WAITED, 0, ns)),
             Mark::User { name, value } => (None, slot(USER, name, value)),
+            Mark::Values(part) => (None, slot_of_part(VALUES, part)),
+            Mark::ValuesOf { since } => (None, slot(VALUES_OF, 0, since)),
+            Mark::RepeatedValues(part) => (None, slot_of_part(REPEATED_VALUES, part)),
         }
     }
 
@@ -179,6 +220,9 @@ impl Mark {
             PAUSE => Mark::Pause,
             WAITED => Mark::Waited(value),
             USER => Mark::User { name: aux(slot), value },
+            VALUES => Mark::Values(part_in(slot)),
+            VALUES_OF => Mark::ValuesOf { since: value },
+            REPEATED_VALUES => Mark::RepeatedValues(part_in(slot)),
             _ => return None,
         })
     }

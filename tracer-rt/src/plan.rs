@@ -12,7 +12,7 @@
 use crate::log::{Entry, Kind, Log};
 
 /// It changes whenever the layout, or the way that a stub calls a hook, does.
-pub const MAGIC: [u8; 8] = *b"TRACERp2";
+pub const MAGIC: [u8; 8] = *b"TRACERp3";
 
 /// A stub steps over this much of the stack, which the function may be using, before it pushes anything.
 pub const RED_ZONE: u32 = 128;
@@ -33,10 +33,11 @@ pub struct Table {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Header {
-    /// The process fills in these three. Unwind data finds the bias by rounding a stub's address down.
+    /// The process fills in these four. Unwind data finds the bias by rounding a stub's address down.
     pub bias: u64,
     pub entry_hook: u64,
     pub exit_hook: u64,
+    pub probe_hook: u64,
     pub magic: [u8; 8],
     /// A power of two that is at least a page, and at least `stubs_end`.
     pub alignment: u32,
@@ -65,6 +66,8 @@ pub struct Header {
     pub copies: Table,
     /// Likewise: the return address of each timed call of another module, and the slot that it calls through.
     pub library_returns: Table,
+    /// For each probed function, its address and a length as `u32`, and then that many bytes of its signature.
+    pub signatures: Table,
     /// The CRC-32 of the file, with 0 in this place.
     pub checksum: u32,
     /// How many functions were chosen and cannot be patched.
@@ -136,7 +139,7 @@ pub unsafe trait Plain: Copy {
     }
 }
 
-const _: () = assert!(size_of::<Header>() == 160 && size_of::<Function>() == 16 && size_of::<Edit>() == 20);
+const _: () = assert!(size_of::<Header>() == 176 && size_of::<Function>() == 16 && size_of::<Edit>() == 20);
 // SAFETY: an integer.
 unsafe impl Plain for u8 {}
 // SAFETY: an integer.
@@ -171,6 +174,7 @@ pub struct Plan<'a> {
     unwind_index: &'a [u32],
     edits: &'a [Edit],
     originals: &'a [u8],
+    signatures: &'a [u8],
 }
 
 impl<'a> Plan<'a> {
@@ -191,6 +195,17 @@ impl<'a> Plan<'a> {
             unwind_index: header.unwind_index.of(file)?,
             edits: header.edits.of(file)?,
             originals: header.originals.of(file)?,
+            signatures: header.signatures.of(file)?,
+        })
+    }
+
+    /// The address of each probed function, and the bytes that tell a reader what its values mean.
+    pub fn signatures(&self) -> impl Iterator<Item = (u32, &'a [u8])> + use<'a> {
+        let mut rest = self.signatures;
+        core::iter::from_fn(move || {
+            let mut word = || Some(u32::from_le_bytes(*rest.split_off(..4)?.first_chunk()?));
+            let (function, len) = (word()?, word()?);
+            Some((function, rest.split_off(..len as usize)?))
         })
     }
 
@@ -246,8 +261,9 @@ fn look_up(pairs: &[[u32; 2]], key: u32) -> Option<u32> {
 }
 
 /// Fills in the header of a plan that is to be at `address`, and corrects all that depends on where that is.
-pub fn relocate(file: &mut [u8], address: u64, bias: u64, [entry_hook, exit_hook]: [u64; 2]) -> Option<()> {
-    let header = Header { bias, entry_hook, exit_hook, ..*Plan::read(file)?.header };
+pub fn relocate(file: &mut [u8], address: u64, bias: u64, hooks: [u64; 3]) -> Option<()> {
+    let [entry_hook, exit_hook, probe_hook] = hooks;
+    let header = Header { bias, entry_hook, exit_hook, probe_hook, ..*Plan::read(file)?.header };
     let distance = address.wrapping_sub(bias) as u32;
     let (stubs, tables) = file.split_at_mut_checked(header.fixups.offset as usize)?;
     for offset in tables.get(..header.fixups.bytes as usize)?.as_chunks().0 {
@@ -324,6 +340,7 @@ pub enum Failure {
     NoAnswer = 8,
     TooManyMuted = 9,
     TextRelocations = 10,
+    TooManySignatures = 11,
 }
 
 impl Failure {
@@ -340,6 +357,7 @@ impl Failure {
             NoAnswer,
             TooManyMuted,
             TextRelocations,
+            TooManySignatures,
         ];
         Some((all.into_iter().find(|&failure| failure as u64 == entry.word(1))?, entry.word(2)))
     }

@@ -165,6 +165,8 @@ pub enum Trouble {
     Overwritten = 1 << 25,
     /// Older crashes have been recycled, and no collector had taken them.
     CrashesOverwritten = 1 << 28,
+    /// A probe did not follow a pointer, as a seccomp filter forbids that or might.
+    MemoryNotRead = 1 << 29,
 }
 
 /// Bits of [`Header::gate`]. Hooks leave their fast path while any is set.
@@ -214,6 +216,10 @@ pub struct Header {
     pub planning: crate::probing::Probing,
     /// How many times a process has put back the original code of a function.
     pub restored_functions: AtomicU32,
+    /// A process that has at most this many seccomp filters has only such as let it read its memory through the kernel.
+    pub trusted_seccomp_filters: AtomicU32,
+    /// It rises whenever a process has logged the signatures of a module.
+    pub signature_additions: AtomicU32,
 }
 
 // Running services have the first release's shim, so what it knows stays where it is.

@@ -1,5 +1,6 @@
 //! Answers that are worked out from calls.
 
+pub mod by_value;
 pub mod compare;
 pub mod cpu;
 #[cfg(test)]

@@ -12,7 +12,7 @@ use super::departure::{self, Departure};
 use super::histogram::Histogram;
 use super::tree::{self, DEFAULT_DEPTH, Tree};
 use crate::select::{Call, Query, Visitor};
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Waiting, omissions};
+use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Probed, Waiting, omissions};
 
 const SAMPLE_SIZE: usize = 1001;
 /// A typical call is the mean of the sample's median and up to this many on either side of it.
@@ -62,7 +62,8 @@ pub struct Explained {
     pub start: u64,
     pub waiting: Waiting,
     pub collector_wait_ns: u64,
-    /// Its marks, and a probe's arguments and result: the first few, and how many more there are.
+    pub probed: Probed,
+    /// Its marks: the first few, and how many more there are.
     pub notes: Vec<(u64, Note)>,
     pub more_notes: u64,
     /// Most extra time first.
@@ -207,6 +208,8 @@ impl Slowest {
 struct WithinCall {
     tree: tree::Builder,
     explained: Explained,
+    /// The notes with the call's own values.
+    values: Vec<(u64, Note)>,
     depth: usize,
     inside: bool,
 }
@@ -250,7 +253,8 @@ impl Visitor for WithinCall {
             Note::Waited { ns } => {
                 self.explained.collector_wait_ns = self.explained.collector_wait_ns.saturating_add(ns)
             }
-            _ if !own && !matches!(note, Note::Mark { .. }) => {}
+            _ if own => self.values.push((time, note)),
+            _ if !matches!(note, Note::Mark { .. }) => {}
             _ if self.explained.notes.len() < MAX_NOTES => self.explained.notes.push((time, note)),
             _ => self.explained.more_notes += 1,
         }
@@ -273,6 +277,7 @@ fn read_again(query: &Query, call: EndedCall) -> (Tree, Explained) {
         start: call.end,
         waiting: Waiting::default(),
         collector_wait_ns: 0,
+        probed: Probed::default(),
         notes: Vec::new(),
         more_notes: 0,
         causes: Vec::new(),
@@ -282,11 +287,13 @@ fn read_again(query: &Query, call: EndedCall) -> (Tree, Explained) {
     let parts = window.fold(|| WithinCall {
         tree: tree::Builder::new(DEFAULT_DEPTH),
         explained: empty(),
+        values: Vec::new(),
         depth: 0,
         inside: false,
     });
-    let (mut tree, mut whole) = (Tree::default(), empty());
-    for WithinCall { tree: part, explained, .. } in parts {
+    let (mut tree, mut whole, mut all_values) = (Tree::default(), empty(), Vec::new());
+    for WithinCall { tree: part, explained, values, .. } in parts {
+        all_values.extend(values);
         tree.add_nodes(&part.tree.nodes);
         whole.start = whole.start.min(explained.start);
         whole.waiting = whole.waiting.plus(explained.waiting);
@@ -295,6 +302,8 @@ fn read_again(query: &Query, call: EndedCall) -> (Tree, Explained) {
         whole.notes.extend(explained.notes);
         whole.more_notes += explained.more_notes;
     }
+    all_values.sort_by_key(|(time, _)| *time);
+    all_values.into_iter().for_each(|(_, note)| _ = whole.probed.take(note));
     whole.notes.sort_by_key(|(time, _)| *time);
     whole.more_notes += whole.notes.drain(MAX_NOTES.min(whole.notes.len())..).count() as u64;
     (tree, whole)

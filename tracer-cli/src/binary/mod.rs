@@ -20,9 +20,9 @@ mod pe;
 mod prologue;
 mod reader;
 pub mod resolvers;
-pub mod signature;
 pub mod sites;
 pub mod stackmaps;
+pub mod types;
 pub mod unwinder;
 mod windows;
 pub mod x86_64;
@@ -34,6 +34,7 @@ use rustc_hash::FxHashMap;
 pub use file::{ObjectFile, module_at};
 pub use image::Image;
 pub use locate::Search;
+pub use prologue::Prologue;
 pub use reader::Binary;
 
 use crate::trace::{Function, Module, Place, Trace};

@@ -18,6 +18,7 @@ pub struct JobOutput {
     /// Events that a recorder with `--trigger` had read, and that are gone with it.
     pub skipped: u64,
     pub has_met_damage: bool,
+    pub joined_events: u64,
 }
 
 impl JobOutput {
@@ -27,6 +28,7 @@ impl JobOutput {
         *ignored = ignored.saturating_add(self.ignored);
         status.ignored = (*ignored).max(0) as u64;
         status.skipped = status.skipped.saturating_add(self.skipped);
+        status.joined_events = status.joined_events.saturating_add(self.joined_events);
         if self.has_met_damage {
             status.warn("part of the ring file was damaged or written over; the events there are left out");
         }

@@ -1,8 +1,9 @@
 //! A worker's own memory of what the registry has said, so that it seldom needs the registry's lock.
 
 use super::registry::Registry;
-use crate::stacks::{Code, EventOrigin, FunctionCode};
-use crate::trace::FunctionId;
+use super::signatures::Signatures;
+use crate::stacks::{Code, EventOrigin, FunctionCode, ValueBytes};
+use crate::trace::{FunctionId, Note};
 
 const ENTRIES: usize = 1 << 13;
 
@@ -17,12 +18,13 @@ pub struct CodeCache {
     entries: Box<[Entry; ENTRIES]>,
     /// Whether the registry has learned of all generated code that ran before the present chunk was taken.
     has_jit_names: bool,
+    signatures: Signatures,
 }
 
 impl Default for CodeCache {
     fn default() -> CodeCache {
         let entries = vec![Entry::default(); ENTRIES].try_into().ok().expect("the length is the array's");
-        CodeCache { entries, has_jit_names: false }
+        CodeCache { entries, has_jit_names: false, signatures: Signatures::default() }
     }
 }
 
@@ -85,5 +87,13 @@ impl Code for Lookup<'_, '_> {
 
     fn mark_name(&mut self, id: u32) -> String {
         self.registry.logged_name(id)
+    }
+
+    fn arguments(&mut self, signature: u32, values: &ValueBytes) -> Option<Note> {
+        self.cache.signatures.arguments(signature, values, self.layout, self.registry)
+    }
+
+    fn return_notes(&mut self, signature: u32, values: &ValueBytes) -> [Option<Note>; 2] {
+        self.cache.signatures.return_notes(signature, values, self.layout, self.registry)
     }
 }

@@ -245,10 +245,12 @@ impl RingCursor {
             (fed_events, out.charge(rebuilder.time_after(slots, lap, timebase), events, false))
         });
         events += fed_events;
+        let joined_events = std::mem::take(&mut self.rebuilder.joined_events);
+        out.joined_events += joined_events;
         if let Some(filter) = filter {
             filter.switch_off_together(&dropped, self.rebuilder.layout());
             filter.report_throttle(&context.registry);
-            out.ignored = out.ignored.saturating_add_unsigned(events);
+            out.ignored = out.ignored.saturating_add_unsigned(events - joined_events);
         }
         self.progress.events = self.progress.events.saturating_add(events);
         (self.progress.chunk, self.progress.slot) = match chunk.used {
@@ -282,6 +284,7 @@ impl RingCursor {
         }
         self.rebuilder.rewind();
         self.rebuilder.feed(slots, 0, Feed { code, out: &mut Discard, scratch, lap, timebase });
+        self.rebuilder.joined_events = 0;
         self.encode(context, filter, out, |rebuilder, out| {
             rebuilder.restate(time, out);
             // The thread is known already, so it claims the kernel's events from the start of the run on.

@@ -22,6 +22,7 @@ mod registry;
 mod ringless;
 mod rings;
 mod scheduler;
+mod signatures;
 mod slots;
 mod status;
 #[cfg(test)]

@@ -24,6 +24,9 @@ pub fn settled(slots: &[Slot], from: usize, lap: u64) -> &[Slot] {
                     | Mark::AltStack(_)
                     | Mark::Stack { .. }
                     | Mark::Frame(_)
+                    | Mark::Values(_)
+                    | Mark::ValuesOf { .. }
+                    | Mark::RepeatedValues(_)
             )
         )
     };

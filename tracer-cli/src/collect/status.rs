@@ -24,6 +24,10 @@ const TROUBLES: &[(Trouble, &str)] = &[
         "a process wrote over the tracer's memory, as a crash handler's memory test does, so its later calls are missing",
     ),
     (
+        Trouble::MemoryNotRead,
+        "some strings and members show as addresses or ?, since a seccomp filter forbids process_vm_readv or may kill the program for it; probe it without that filter",
+    ),
+    (
         Trouble::BlindUnwind,
         "frames were unwound by a C runtime that is linked statically, so any destructors and __finally blocks that ran meanwhile show under the function that caught; link with /MD",
     ),

@@ -11,7 +11,7 @@ use crate::analysis::idle;
 use crate::analysis::tree::{DEFAULT_DEPTH, Tree};
 use crate::analysis::weight::Weight;
 use crate::binary::Search;
-use crate::select::{Query, suggestions, unmatched};
+use crate::select::{Condition, MatchedCalls, Query, suggestions, unmatched};
 use crate::text::{self, counted, quoted};
 use crate::trace::{NameStyle, Names, Trace, caveats, omissions};
 
@@ -85,6 +85,10 @@ pub struct Selectors {
     to: Option<Time>,
     #[command(flatten)]
     calls: CallSelectors,
+    /// Only calls whose values or marks match, with what is under them: 'key == "user:7"', 'size > 4096' or
+    /// 'path ~ "/etc/*" && errno == ENOENT' (repeatable)
+    #[arg(long = "where", value_name = "CONDITION")]
+    conditions: Vec<Condition>,
     /// Subtract the measured cost of the hooks from all times
     #[arg(long)]
     pub compensate: bool,
@@ -136,7 +140,27 @@ impl Selectors {
             bail!("{}", suggestions(pattern, trace));
         }
         unmatched(query.rules.patterns(), trace).into_iter().for_each(output::warn);
+        if !self.conditions.is_empty() {
+            query.rules.matched = Some(self.matched_calls(&query)?.into());
+        }
         Ok(query)
+    }
+
+    fn matched_calls(&self, query: &Query) -> Result<MatchedCalls> {
+        let matched = MatchedCalls::find(query, &self.conditions)?;
+        if matched.undecided > 0 {
+            let calls = counted(matched.undecided, "call");
+            output::warn(format!(
+                "--where leaves out {calls} that might match, with a value that is unknown or cut"
+            ));
+        }
+        let conditions: Vec<_> = self.conditions.iter().map(|it| text::shell_word(&it.text)).collect();
+        ensure!(
+            !matched.is_empty(),
+            "no call matches {}; `tracer-cli report --by NAME` shows what values there are",
+            conditions.join(" and ")
+        );
+        Ok(matched)
     }
 }
 

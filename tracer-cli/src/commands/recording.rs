@@ -114,7 +114,7 @@ impl Collecting {
             flight: self.flight,
             triggers: self.trigger,
             drops: self.on_full == OnFull::Drop,
-            observer_config: self.observer.into_config(),
+            observer_config: self.observer.into_config()?,
             jit: self.jit,
             sync: self.sync.map(Duration::from_nanos),
             pipe: self.pipe,

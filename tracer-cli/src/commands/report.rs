@@ -1,3 +1,4 @@
+mod by_value;
 mod rows;
 mod table;
 
@@ -11,7 +12,7 @@ use super::output;
 use super::reading::Reading;
 use crate::analysis::overhead;
 use crate::analysis::weight::Weight;
-use crate::select::Query;
+use crate::select::{Query, ValueName};
 use crate::text::printable;
 use crate::trace::{FunctionId, Names};
 use rows::{Column, Row};
@@ -22,6 +23,7 @@ use table::Layout;
 #[command(after_help = "Examples:
   tracer-cli report --sort max          # the functions with the slowest single calls
   tracer-cli report --focus handle_request --csv > functions.csv
+  tracer-cli report --by key --sort p99  # after `record --probe` or `--capture`
 
 Total time includes callees, and counts recursion once. Min, mean, max and the percentiles are of
 the calls that ended. After `record --sched`, total time is split into running, blocked and preempted.
@@ -31,6 +33,9 @@ pub struct Arguments {
     /// The column to sort by; a trace with samples is sorted by self-cpu unless this is given [default: self]
     #[arg(long, value_enum, value_name = "COLUMN")]
     sort: Option<Column>,
+    /// A row for each value of this argument, capture or mark, or of `return`; sorted by total unless --sort is given
+    #[arg(long, value_name = "NAME")]
+    by: Option<ValueName>,
     /// How many functions to list [default: 40 in a table, else all]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
@@ -48,8 +53,15 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    fn limit(&self) -> usize {
+        self.limit.unwrap_or(if self.all || self.json || self.csv { usize::MAX } else { 40 })
+    }
+
     pub fn run(self) -> Result<()> {
         self.reading.run(|query, names| {
+            if let Some(by) = &self.by {
+                return self.report_by(by, query, names);
+            }
             let trace = query.trace;
             let sort =
                 self.sort.unwrap_or(if trace.has_samples() { Column::SelfCpu } else { Column::SelfTime });
@@ -61,10 +73,7 @@ impl Arguments {
                 Weight::Cpu.check(trace)?;
             }
             let mut rows = rows::gather(query);
-            let limit = self
-                .limit
-                .unwrap_or(if self.all || self.json || self.csv { usize::MAX } else { 40 })
-                .min(rows.len());
+            let limit = self.limit().min(rows.len());
             sort.put_first(limit, &mut rows, names);
             if self.json {
                 let rows = &mut rows[..limit].iter().map(|row| json!(row));
@@ -107,11 +116,13 @@ pub fn write_top_functions(
     Ok(busiest)
 }
 
+/// A spreadsheet would run text that starts like a formula.
+fn csv_cell(text: &str) -> String {
+    format!("{}{}", if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" }, printable(text))
+}
+
 fn write_csv(rows: impl Iterator<Item = Row>, out: &mut dyn Write) -> Result<()> {
-    // A spreadsheet would run text that starts like a formula.
-    let cell = |text: String| {
-        format!("{}{}", if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" }, printable(&text))
-    };
+    let cell = |text: String| csv_cell(&text);
     let mut out = csv::Writer::from_writer(out);
     for row in rows {
         out.serialize(Row {

@@ -133,6 +133,7 @@ impl Patching {
             program: patterns.len() < self.patch.len(),
             patterns: PatternArgument::flatten(&patterns).into(),
             library_calls: self.library_calls,
+            probes: Vec::new(),
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::analysis::slowest::{Cause, Explained, Slowest};
 use crate::export::slowest as json;
 use crate::select::{Pattern, Query, suggestions};
 use crate::text::{count, counted, duration, moment, printable};
-use crate::trace::{Names, Trace, omissions};
+use crate::trace::{Argument, Names, Trace, omissions};
 
 /// Find a function's slowest calls, and what each did that a typical one does not
 #[derive(clap::Args)]
@@ -126,6 +126,12 @@ fn print_call(
         duration(call.duration_ns),
         moment(it.start)
     )?;
+    if let Some(arguments) = it.probed.arguments.as_deref().filter(|arguments| !arguments.is_empty()) {
+        writeln!(out, "    {NOTICE}arguments {}{NOTICE:#}", Argument::list(arguments))?;
+    }
+    if let Some(outcome) = it.probed.outcome() {
+        writeln!(out, "    {NOTICE}returns {outcome}{NOTICE:#}")?;
+    }
     for (_, note) in &it.notes {
         writeln!(out, "    {NOTICE}{}{NOTICE:#}", describe_note(note))?;
     }

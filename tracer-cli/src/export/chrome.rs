@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::timeline::{self, OutputBuffer, SliceArguments};
 use crate::select::Query;
-use crate::trace::{self, Ending, Frame, FunctionId, Names, Note, Origin, Sink};
+use crate::trace::{Ending, Frame, FunctionId, Names, Note, Origin, Sink};
 
 struct EventWriter<'a> {
     out: OutputBuffer<'a>,
@@ -59,23 +59,12 @@ impl EventWriter<'_> {
     fn end_with_details(&mut self, time: u64, function: FunctionId, ending: Option<(&str, &str)>) {
         let details = self.details.take_labelled(self.stack.len() + 1).into_iter();
         let ending = ending.map(|(key, label)| (key.to_owned(), Value::from(label)));
-        let arguments = Value::from_iter(details.map(|(name, value)| (name, to_json(value))).chain(ending));
+        let arguments = Value::from_iter(details.map(|(name, value)| (name, value.to_json())).chain(ending));
         self.begin(b'E', time);
         self.out
             .bytes
             .extend(format!("{},\"args\":{arguments}}}", Value::from(&self.names[function])).bytes());
         self.out.write_if_full();
-    }
-}
-
-/// A number that a double could not hold becomes text.
-fn to_json(value: trace::Value) -> Value {
-    const EXACT: u64 = 1 << 53;
-    match value {
-        trace::Value::Signed(number) if number.unsigned_abs() < EXACT => number.into(),
-        trace::Value::Unsigned(number) if number < EXACT => number.into(),
-        trace::Value::Bool(truth) => truth.into(),
-        other => other.to_string().into(),
     }
 }
 

@@ -234,10 +234,7 @@ impl Visitor for RowBuilder<'_, '_> {
         let (parent, thread, process) = (self.stack.last().copied(), self.thread, self.process);
         let values = self.details.has(call.depth + 1).then(|| {
             let (probed, _) = self.details.take(call.depth + 1);
-            Box::new([
-                probed.arguments.as_deref().map(Argument::list),
-                probed.result.map(|it| it.to_string()),
-            ])
+            Box::new([probed.arguments.as_deref().map(Argument::list), probed.outcome()])
         });
         let (time, depth, function) = (call.frame.start, call.depth, Some(call.frame.function));
         let subject = Subject::Call(Call { ..*call });

@@ -84,6 +84,7 @@ mod proto {
             2 => bool_value: Option<bool> as bool optional,
             3 => uint_value: Option<u64> as uint64 optional,
             4 => int_value: Option<i64> as int64 optional,
+            5 => double_value: Option<f64> as double optional,
             6 => string_value: Option<String> as string optional,
             7 => pointer_value: Option<u64> as uint64 optional,
             10 => name: String as string,
@@ -175,7 +176,8 @@ fn annotation((name, value): (String, Value)) -> DebugAnnotation {
         Value::Unsigned(number) => DebugAnnotation { uint_value: Some(number), ..named },
         Value::Raw(bits) | Value::Pointer(bits) => DebugAnnotation { pointer_value: Some(bits), ..named },
         Value::Bool(truth) => DebugAnnotation { bool_value: Some(truth), ..named },
-        Value::Named(_) | Value::Unread => DebugAnnotation { string_value: Some(value.to_string()), ..named },
+        Value::Single(_) | Value::Double(_) => DebugAnnotation { double_value: value.as_float(), ..named },
+        _ => DebugAnnotation { string_value: Some(value.unquoted()), ..named },
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::analysis::slowest::{Cause, Explained, Slowest};
 use crate::select::Query;
 use crate::text::moment;
-use crate::trace::{Names, Note};
+use crate::trace::{Argument, Names, Note};
 
 /// The options that make another command read just this call.
 pub fn selectors(it: &Explained, query: &Query) -> String {
@@ -48,6 +48,8 @@ pub fn describe(slowest: &Slowest, query: &Query, names: &Names) -> Value {
             "pid": thread.pid, "tid": thread.tid, "thread": thread.name,
             "blocked_ns": known(it.waiting.blocked_ns), "preempted_ns": known(it.waiting.preempted_ns),
             "collector_wait_ns": it.collector_wait_ns,
+            "arguments": it.probed.arguments.as_deref().map(Argument::list), "result": it.probed.outcome(),
+            "values": it.probed.to_json(),
             "marks": marks.collect::<Vec<_>>(), "more_marks": it.more_notes,
             "causes": causes.collect::<Vec<_>>(), "selectors": selectors(it, query),
             "samples": has_samples.then_some(it.samples), "sampled_causes": sampled_causes.collect::<Vec<_>>(),

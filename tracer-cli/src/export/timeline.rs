@@ -57,7 +57,12 @@ pub fn instant(note: &Note) -> Option<Instant<'_>> {
         Note::Lost { events } => ("[events lost]", Some(("events", *events))),
         Note::Paused => ("[paused]", None),
         Note::StrayExit => ("[return without a call]", None),
-        Note::OffCpu { .. } | Note::Arguments(_) | Note::Result(_) | Note::Hit(_) | Note::Sample(_) => {
+        Note::OffCpu { .. }
+        | Note::Arguments(_)
+        | Note::Outputs(_)
+        | Note::Result(_)
+        | Note::Hit(_)
+        | Note::Sample(_) => {
             return None;
         }
     })
@@ -117,9 +122,7 @@ impl SliceArguments {
         let waits = [("blocked ns", waiting.blocked_ns), ("preempted ns", waiting.preempted_ns)];
         let waits =
             waits.into_iter().filter(|&(_, ns)| ns > 0).map(|(name, ns)| (name.into(), Value::Unsigned(ns)));
-        let arguments =
-            probed.arguments.into_iter().flatten().map(|argument| (argument.name, argument.value));
-        arguments.chain(probed.result.map(|value| ("return".into(), value))).chain(waits).collect()
+        probed.named_values().map(|(name, value)| (name.into(), value.clone())).chain(waits).collect()
     }
 }
 

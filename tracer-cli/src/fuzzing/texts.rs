@@ -6,11 +6,12 @@ use tracer_rt::settings::{MAX_BUFFER, MIN_BUFFER, parse_buffer};
 use super::folder;
 use crate::binary::stackmaps;
 use crate::collect::JitFiles;
-use crate::kernel::Spec;
+
 use crate::select::{Pattern, PatternArgument, Patterns, glob_matches, suggestions};
 use crate::text::demangle::Spellings;
 use crate::text::{self, MAX_NAME_BYTES};
 use crate::trace::{Function, Module, Place, Record, StackMaps, Trace};
+use crate::values::Spec;
 
 pub fn tsdl(input: &[u8]) {
     let _ = crate::import::ctf::compile_metadata(input);

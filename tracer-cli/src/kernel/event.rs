@@ -4,20 +4,22 @@
 //! from the rings.
 #![allow(dead_code, reason = "a system that has no observer makes and reads none of this")]
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use tracer_rt::clock::Reading;
 
 use super::{SampledCode, UnwoundSample};
-use crate::text;
-use crate::trace::{Argument, Function, Module, Value, Wait};
+use crate::trace::{Argument, Function, Module, Note, Wait};
+use crate::values::Probe;
 
 /// What the user has asked the kernel to report.
 #[derive(Clone, Default)]
 pub struct ObserverConfig {
-    pub probes: Vec<Spec>,
+    pub probes: Vec<Probe>,
     pub method: Option<Method>,
+    /// Why these probes are not patches, unless the user has chosen their method.
+    pub why_not_patched: Option<String>,
     /// Whether to report context switches.
     pub switches: bool,
     pub kernel_stacks: bool,
@@ -41,12 +43,19 @@ impl ObserverConfig {
         ];
         let given: Vec<_> =
             flags.into_iter().filter(|&(_, is_given)| is_given).map(|(flag, _)| flag).collect();
-        format!("nothing can be recorded for {}: {why}", given.join(" and "))
+        let nor_patches = self.why_not_patched.as_ref().map(|why| format!(" (a patch will not do: {why})"));
+        format!(
+            "nothing can be recorded for {}{}: {why}",
+            given.join(" and "),
+            nor_patches.unwrap_or_default()
+        )
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Method {
+    /// Any number of functions, with strings and members, at a small cost; needs no privilege
+    Patch,
     /// Any number of probes in files; needs CAP_SYS_ADMIN
     Uprobes,
     /// Four addresses in each process, in any memory; needs no privilege
@@ -59,47 +68,6 @@ pub enum Tracee<'a> {
     /// The next program that the calling thread starts, which is this file.
     NextExec(&'a Path),
     Process(u32),
-}
-
-/// Where a probe is wanted.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Spec {
-    Function(String),
-    /// The address is as `nm` prints it.
-    InFile(PathBuf, u64),
-    Address(u64),
-}
-
-impl std::str::FromStr for Spec {
-    type Err = String;
-
-    fn from_str(spec: &str) -> Result<Spec, String> {
-        let address = |digits: &str| {
-            let valid = Some(digits).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()));
-            valid
-                .and_then(|digits| u64::from_str_radix(digits, 16).ok())
-                .ok_or("an address is 0x and up to 16 hexadecimal digits")
-        };
-        match (spec.strip_prefix("0x"), spec.rsplit_once("+0x")) {
-            (_, Some((file, digits))) if !file.is_empty() => Ok(Spec::InFile(file.into(), address(digits)?)),
-            (Some(digits), _) => Ok(Spec::Address(address(digits)?)),
-            _ if spec.chars().next().is_none_or(|first| first.is_ascii_digit() || first == '+') => {
-                Err("give a function's name, FILE+0xADDRESS or 0xADDRESS".into())
-            }
-            _ => Ok(Spec::Function(spec.into())),
-        }
-    }
-}
-
-/// Safe to print, and to paste into a shell.
-impl std::fmt::Display for Spec {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Spec::Function(name) => out.write_str(&text::shell_word(name)),
-            Spec::InFile(file, address) => write!(out, "{}+{address:#x}", text::quoted(file)),
-            Spec::Address(address) => write!(out, "{address:#x}"),
-        }
-    }
 }
 
 /// What a probe's frames are named after.
@@ -126,7 +94,7 @@ pub enum Action {
     },
     Return {
         function: u64,
-        result: Option<Value>,
+        notes: Box<[Option<Note>; 2]>,
     },
     /// It hands its frame over to another function, if the stack pointer is that of its entry.
     TailCall {
@@ -171,18 +139,6 @@ pub enum Notice {
     Info(String),
     /// Unlike `Info`, it is also kept in the trace.
     Warning(String),
-}
-
-#[cfg(test)]
-#[test]
-fn a_spec_is_a_name_or_an_address() {
-    let spec = |text: &str| text.parse::<Spec>();
-    assert_eq!(spec("Box::operator+"), Ok(Spec::Function("Box::operator+".into())));
-    assert_eq!(spec("lib/libstdc++.so.6+0x1a0"), Ok(Spec::InFile("lib/libstdc++.so.6".into(), 0x1a0)));
-    assert_eq!(spec("0x7F00"), Ok(Spec::Address(0x7f00)));
-    for bad in ["", "0x", "0x+1", "0xg", "4096", "+0x10", "a+0x", "0x10000000000000000"] {
-        assert!(spec(bad).is_err(), "{bad}");
-    }
 }
 
 /// What a trace lacks for the time that nobody read the kernel's events.

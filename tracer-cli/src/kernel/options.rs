@@ -1,6 +1,10 @@
 //! The options that `record` and `attach` share for probes, context switches and samples.
 
-use crate::kernel::{Method, ObserverConfig, Spec};
+use anyhow::{Result, anyhow};
+
+use crate::kernel::{Method, ObserverConfig};
+use crate::text::shell_word;
+use crate::values::{Capture, Probe, SpecArgument};
 
 /// A prime, so that samples do not keep step with a program that does something each millisecond.
 pub const DEFAULT_SAMPLE_HZ: u32 = 997;
@@ -8,14 +12,18 @@ pub const DEFAULT_SAMPLE_HZ: u32 = 997;
 const MAX_SAMPLE_HZ: i64 = 20_000;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Probes and waiting")]
+#[command(next_help_heading = "Probes and waiting", group(clap::ArgGroup::new("probes").multiple(true)))]
 pub struct ObserverArgs {
-    /// Also trace code without hooks, with its arguments: a function's name, FILE+0xADDRESS as nm prints it,
-    /// or 0xADDRESS in the process (repeatable)
-    #[arg(long, value_name = "SPEC")]
-    probe: Vec<Spec>,
-    /// How probes are set [default: uprobes where permitted]
-    #[arg(long, value_enum, value_name = "METHOD", requires = "probe")]
+    /// Trace functions with their arguments and results: a name, a pattern such as 'dict*', @FILE with one on each
+    /// line, FILE+0xADDRESS as nm prints it, or 0xADDRESS in the process (repeatable)
+    #[arg(long, value_name = "SPEC", group = "probes")]
+    probe: Vec<SpecArgument>,
+    /// Read one value in each call of a function, such as 'key = c->argv[1]->ptr as string' or, without debug
+    /// information, '*(arg1 + 8) as u32' (repeatable)
+    #[arg(long, num_args = 2, value_names = ["FUNCTION", "EXPRESSION"], group = "probes")]
+    capture: Vec<String>,
+    /// How probes are set [default: patch where possible, else uprobes where permitted]
+    #[arg(long, value_enum, value_name = "METHOD", requires = "probes")]
     probe_method: Option<Method>,
     /// Split each call's time into running, blocked and preempted
     #[arg(long)]
@@ -30,9 +38,25 @@ pub struct ObserverArgs {
 }
 
 impl ObserverArgs {
-    pub fn into_config(self) -> ObserverConfig {
-        let ObserverArgs { probe: probes, probe_method: method, sched, kernel_stacks, sample } = self;
+    pub fn into_config(self) -> Result<ObserverConfig> {
+        let ObserverArgs { probe, capture, probe_method: method, sched, kernel_stacks, sample } = self;
+        let specs = probe.into_iter().flat_map(|argument| argument.0);
+        let mut probes: Vec<_> = specs.map(|spec| Probe { spec, capture: None }).collect();
+        for [function, expression] in capture.as_chunks().0 {
+            let refusal =
+                |why| anyhow!("cannot capture {} in {}: {why}", shell_word(expression), shell_word(function));
+            let SpecArgument(specs) = function.parse().map_err(refusal)?;
+            let capture: Capture = expression.parse().map_err(refusal)?;
+            probes.extend(specs.into_iter().map(|spec| Probe { spec, capture: Some(capture.clone()) }));
+        }
         let switches = sched || kernel_stacks;
-        ObserverConfig { probes, method, switches, kernel_stacks, sample_hz: sample, uses_nested_ids: false }
+        Ok(ObserverConfig {
+            probes,
+            method,
+            switches,
+            kernel_stacks,
+            sample_hz: sample,
+            ..ObserverConfig::default()
+        })
     }
 }

@@ -2,10 +2,12 @@
 
 mod attach;
 mod pipe;
+mod probe_methods;
 mod without_shim;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -128,11 +130,16 @@ impl Options {
 ///
 /// An error means that the program was not started. What goes wrong later is said, and kept in the trace.
 pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outcome)> {
-    let not_started = |cause| NotStarted::new(&options.command[0], cause);
+    let name = options.command[0].clone();
+    let not_started = |cause| NotStarted::new(&name, cause);
     let executable = os::find_program(&options.command[0]).map_err(not_started)?;
     os::survive_file_size_limit();
     let library = os::install_library()?;
     let lttng = options.lttng.then(|| os::lttng_variables(&library, say)).transpose()?;
+    if options.may_patch_probes() {
+        let modules = probe_methods::modules_of_program(&executable, &options);
+        options.choose_probe_methods(modules, false, say)?;
+    }
     let (observer_config, tracee) = (options.observer_config.clone(), Tracee::NextExec(&executable));
     let observer = (!observer_config.is_empty())
         .then(|| Observer::new(&observer_config, tracee, &options.search))
@@ -141,6 +148,9 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     let planned = options.plan.as_deref().map(stored::read_choices).transpose()?.unwrap_or_default();
     let plan = options.plan.as_deref().map(std::path::absolute).transpose()?;
     let (path, rings, writer) = create_trace(&options)?;
+    if !options.patches.probes.is_empty() {
+        rings.region().header().trusted_seccomp_filters.store(os::trusted_seccomp_filters(), Relaxed);
+    }
     let _watch = crate::open::watch_processes(&path, None, &mut options.search);
     let planner = planner.map(|planner| planner.serve(rings.region(), &options.search)).transpose()?;
     let pipe = options.pipe.as_deref().map(|command| Pipe::start(command, &path)).transpose()?;
@@ -159,7 +169,7 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     variables.extend(options.jit.then(|| (JIT_VARIABLE, Some("1".into()))));
     if let Some(lttng) = lttng {
         variables.extend(lttng);
-        rings.region().header().gate.fetch_or(gate::LTTNG, std::sync::atomic::Ordering::Relaxed);
+        rings.region().header().gate.fetch_or(gate::LTTNG, Relaxed);
     }
 
     let observer =
@@ -169,9 +179,9 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     let mut program = Program::start(&options.command, &library, &variables).map_err(not_started)?;
     collector.started(program.pid());
     let outcome = follow(&mut program, &mut collector, &rings, &signals, say);
-    if rings.region().header().programs.load(std::sync::atomic::Ordering::Relaxed) == 0 {
+    if rings.region().header().programs.load(Relaxed) == 0 {
         collector.status.not_joined = Some(os::why_not_joined(&executable));
-    } else if rings.region().header().programs_with_hooks.load(std::sync::atomic::Ordering::Relaxed) == 0 {
+    } else if rings.region().header().programs_with_hooks.load(Relaxed) == 0 {
         collector.status.not_joined = options.patches.why_nothing_is_traced(&executable);
     }
     rings.update(&mut collector.status);

@@ -28,6 +28,10 @@ pub fn attach_without_shim(
 ) -> Result<()> {
     os::survive_file_size_limit();
     let mut warnings = Vec::new();
+    if options.may_patch_probes() {
+        let modules = Target::open(pid, &options.search).map(|target| target.modules());
+        options.choose_probe_methods(modules, true, say)?;
+    }
     let target = (!options.patches.is_nothing()).then(|| Target::open(pid, &options.search)).transpose();
     let mut target = unless_optional(target, pid, &options, &mut warnings)?.flatten();
     // Probes come after patches, so that they can keep out of their way. With no patches, a refusal costs no trace.

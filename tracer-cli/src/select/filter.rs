@@ -1,7 +1,9 @@
 //! The selectors, as stages that calls stream through. None needs more memory than the stack is deep.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
+use super::matching::MatchedCalls;
 use super::pattern::Pattern;
 use super::patterns::Patterns;
 use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sample, Selection, Sink, Trace};
@@ -18,6 +20,8 @@ pub struct Rules {
     pub focus: Patterns,
     pub depth: Option<usize>,
     pub min_duration: u64,
+    /// The calls that `--where` keeps. Only a walk of a stored trace applies it.
+    pub matched: Option<Arc<MatchedCalls>>,
     /// For each function, which of `HIDDEN`, `PRUNED` and `FOCUSED` it is.
     classes: Vec<u8>,
 }
@@ -78,7 +82,10 @@ impl Rules {
     }
 
     pub fn keeps_all(&self) -> bool {
-        self.patterns().next().is_none() && self.depth.is_none() && self.min_duration == 0
+        self.patterns().next().is_none()
+            && self.depth.is_none()
+            && self.min_duration == 0
+            && self.matched.is_none()
     }
 
     /// Whether a function might as well never have been traced.
@@ -93,7 +100,7 @@ impl Rules {
 
     /// Whether a call's fate can depend on what comes after its entry.
     pub fn looks_ahead(&self) -> bool {
-        !self.focus.is_empty() || self.min_duration > 0
+        !self.focus.is_empty() || self.min_duration > 0 || self.matched.is_some()
     }
 
     /// The place of a sample's outermost frame that is in focus.
@@ -210,10 +217,10 @@ impl Timing {
         }
     }
 
-    /// A call's own notes are the first and the last within it.
+    /// A call's own notes are the first and the last two within it.
     fn drop_notes_of_call(&mut self, notes_before: usize) {
         let within = notes_before - self.released_notes..self.notes.len();
-        for index in [within.clone().next(), within.last()].into_iter().flatten() {
+        for index in within.clone().take(1).chain(within.rev().take(2)) {
             self.notes[index].take_if(|(_, note)| note.is_of_call());
         }
         while let Some(number) = self.samples.pop_back_if(|sample| *sample >= notes_before) {
@@ -260,38 +267,55 @@ impl<S: Sink> Sink for Through<(&mut Timing, &Rules), S> {
 
 /// `--focus`. Callers are held back until a function in focus shows that they are needed.
 #[derive(Clone, Default)]
-struct Focusing {
+pub struct Focusing {
     held: Vec<Frame>,
     /// The depth within the outermost function in focus.
     inside: usize,
 }
 
-impl<S: Sink> Sink for Through<(&mut Focusing, &Rules), S> {
-    fn enter(&mut self, frame: Frame) {
-        let Through((state, rules), out) = self;
-        if state.inside == 0 && !rules.focus.is_empty() && !rules.is(frame.function, FOCUSED) {
-            return state.held.push(frame);
+impl Focusing {
+    pub fn enter(&mut self, frame: Frame, is_in_focus: impl FnOnce() -> bool, out: &mut impl Sink) {
+        if self.inside == 0 && !is_in_focus() {
+            return self.held.push(frame);
         }
-        state.held.drain(..).for_each(|caller| out.enter(Frame { context: true, ..caller }));
-        state.inside += 1;
+        self.release_callers(out);
+        self.inside += 1;
         out.enter(frame);
     }
 
-    fn exit(&mut self, time: u64, ending: Ending) {
-        let Through((state, _), out) = self;
-        if state.held.pop().is_none() {
-            state.inside = state.inside.saturating_sub(1);
+    pub fn exit(&mut self, time: u64, ending: Ending, out: &mut impl Sink) {
+        if self.held.pop().is_none() {
+            self.inside = self.inside.saturating_sub(1);
             out.exit(time, ending);
         }
     }
 
+    pub fn lets_pass(&self, note: &Note) -> bool {
+        self.inside > 0 || (matches!(note, Note::Lost { .. } | Note::Paused) && self.held.is_empty())
+    }
+
+    fn release_callers(&mut self, out: &mut impl Sink) {
+        self.held.drain(..).for_each(|caller| out.enter(Frame { context: true, ..caller }));
+    }
+}
+
+impl<S: Sink> Sink for Through<(&mut Focusing, &Rules), S> {
+    fn enter(&mut self, frame: Frame) {
+        let Through((state, rules), out) = self;
+        state.enter(frame, || rules.focus.is_empty() || rules.is(frame.function, FOCUSED), out);
+    }
+
+    fn exit(&mut self, time: u64, ending: Ending) {
+        let Through((state, _), out) = self;
+        state.exit(time, ending, out);
+    }
+
     fn note(&mut self, time: u64, note: Note) {
         let Through((state, rules), out) = self;
-        let is_break = matches!(note, Note::Lost { .. } | Note::Paused) && state.held.is_empty();
-        if state.inside > 0 || rules.focus.is_empty() || is_break {
+        if rules.focus.is_empty() || state.lets_pass(&note) {
             out.note(time, note);
         } else if matches!(&note, Note::Sample(sample) if rules.focus_in(sample).is_some()) {
-            state.held.drain(..).for_each(|caller| out.enter(Frame { context: true, ..caller }));
+            state.release_callers(out);
             out.note(time, note);
         }
     }
@@ -341,8 +365,8 @@ impl<S: Sink> Sink for Through<(&mut Depth, &Rules), S> {
 pub struct Window {
     from: u64,
     to: u64,
-    /// The open frames until the window begins; `None` from then on.
-    before: Option<Vec<Frame>>,
+    /// The open frames and their arguments until the window begins; `None` from then on.
+    before: Option<Vec<(Frame, Option<Note>)>>,
     /// How many frames have been passed on and are open.
     shown: usize,
 }
@@ -354,8 +378,9 @@ impl Window {
 
     /// Returns whether `time` is in the window.
     fn reach(&mut self, time: u64, out: &mut impl Sink) -> bool {
-        for frame in self.before.take_if(|_| time >= self.from).into_iter().flatten() {
+        for (frame, arguments) in self.before.take_if(|_| time >= self.from).into_iter().flatten() {
             out.enter(frame.from(self.from, Origin::Continued));
+            arguments.into_iter().for_each(|arguments| out.note(self.from, arguments));
             self.shown += 1;
         }
         if time > self.to {
@@ -372,7 +397,7 @@ impl<S: Sink> Sink for Through<&mut Window, S> {
             window.shown += 1;
             out.enter(frame);
         } else if let Some(before) = &mut window.before {
-            before.push(frame);
+            before.push((frame, None));
         }
     }
 
@@ -395,6 +420,10 @@ impl<S: Sink> Sink for Through<&mut Window, S> {
             }
         } else if window.reach(time, out) {
             out.note(time, note);
+        } else if let (Note::Arguments(_), Some((_, arguments))) =
+            (&note, window.before.as_mut().and_then(|it| it.last_mut()))
+        {
+            *arguments = Some(note);
         }
     }
 }

@@ -3,9 +3,11 @@
 //! Calls flow from the blocks through the [`filter`] stages and the time window to a [`Visitor`].
 
 mod compensate;
+mod condition;
 mod copy;
 mod filter;
 mod inlining;
+mod matching;
 #[cfg(test)]
 mod note_tests;
 mod pattern;
@@ -20,7 +22,9 @@ use std::thread;
 
 use crossbeam::queue::SegQueue;
 
+pub use condition::{Condition, ValueName, for_each_value};
 pub use filter::{Filter, Rules};
+pub use matching::{MatchedCalls, SeenNames};
 pub use pattern::{Candidate, Pattern, glob_matches, nearest_names, suggestions};
 pub use patterns::{PatternArgument, Patterns, unmatched};
 pub use visitor::{Call, CallTimer, Visitor};
@@ -80,10 +84,13 @@ impl<'a> Query<'a> {
         Query { samples: true, ..self.clone() }
     }
 
-    /// A least duration is judged by whole calls, so it rules them out.
+    /// A least duration and a condition are judged by whole calls, so they rule them out.
     pub fn with_whole_paths(self) -> Query<'a> {
         Query {
-            whole_paths: self.samples && self.trace.has_samples() && self.rules.min_duration == 0,
+            whole_paths: self.samples
+                && self.trace.has_samples()
+                && self.rules.min_duration == 0
+                && self.rules.matched.is_none(),
             ..self
         }
     }
@@ -172,6 +179,10 @@ impl<'a> Query<'a> {
         if samples && self.whole_paths {
             let mut paths = Through(WholePaths::default(), sink as &mut dyn Sink);
             return self.trace.walk(thread, blocks, self.progress, &mut paths);
+        }
+        if let Some(matched) = &self.rules.matched {
+            let mut matching = Through(matched.stage(thread), sink as &mut dyn Sink);
+            return self.trace.walk_with(samples, thread, blocks, self.progress, &mut matching);
         }
         self.trace.walk_with(samples, thread, blocks, self.progress, sink);
     }

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::pattern::{Candidate, Pattern, suggestions};
 use crate::text::{counted, shell_word};
-use crate::trace::Trace;
+use crate::trace::{Function, Module, Trace};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The rest of the patterns that matched nothing are only counted.
@@ -57,9 +57,21 @@ impl Patterns {
     }
 
     /// The indices of those that match, which are marked as `matched`. One may come more than once.
-    pub fn matching(&mut self, candidate: &Candidate) -> Vec<usize> {
+    fn matching(&mut self, candidate: &Candidate) -> Vec<usize> {
         let keyed = candidate.keys(self.needs_long_names).filter_map(|key| self.by_key.get(key)).flatten();
         keyed.chain(&self.unkeyed).copied().filter(|&index| self.list[index].matches(candidate)).collect()
+    }
+
+    /// Tries them on functions of `module`, whose places have module 0. Gives the index of a function and of a pattern for
+    /// each match.
+    pub fn match_in_module(&mut self, module: &Module, functions: Vec<Function>) -> Vec<(usize, usize)> {
+        let mut trace = Trace::new();
+        (trace.modules, trace.functions) = (vec![module.clone()], functions);
+        let candidates = Pattern::candidates(&trace, 0, self.needs_long_names).enumerate();
+        let pairs = |(function, candidate)| {
+            self.matching(&candidate).into_iter().map(move |pattern| (function, pattern))
+        };
+        candidates.flat_map(pairs).collect()
     }
 }
 

@@ -5,8 +5,9 @@ use tracer_rt::record::{JUMP_POINT, Slot, Sp, UNKNOWN};
 use tracer_rt::rules::{self, OpenFrame};
 use tracer_rt::shadow;
 
+use super::values::repeated_values;
 use super::{Code, Feed, MAX_DEPTH, OpenCall, Output, Rebuilder, emit};
-use crate::trace::{Ending, Note, Origin};
+use crate::trace::{Ending, Note, Origin, UNKNOWN_FUNCTION};
 
 impl Rebuilder {
     pub(super) fn mark(
@@ -17,7 +18,7 @@ impl Rebuilder {
         feed: &mut Feed<impl Code, impl Output>,
     ) {
         match mark {
-            Mark::Pad | Mark::Frame(_) => return,
+            Mark::Pad | Mark::Frame(_) | Mark::ValuesOf { .. } | Mark::RepeatedValues(_) => return,
             Mark::Sync { now, layout } => {
                 (self.sync, self.layout) = (now, layout);
                 return feed.code.set_layout(layout);
@@ -111,7 +112,18 @@ impl Rebuilder {
         listed.iter().for_each(|&frame| self.push_listed(frame, origin, feed));
         self.doubt_listed(&ahead[2 * listed.len()..], feed.lap);
         self.restore_unlisted(unlisted);
-        self.frames.iter().for_each(|open| emit(open, self.time, origin, feed.out));
+        let repeated = repeated_values(&ahead[2 * listed.len()..], feed.lap);
+        for open in &self.frames {
+            emit(open, self.time, origin, feed.out);
+            let is_its = |(since, _): &&(u64, _)| since.saturating_sub(feed.timebase.start_ns) == open.since;
+            if let Some((_, values)) = repeated.iter().find(is_its).filter(|_| open.id != UNKNOWN_FUNCTION) {
+                let signature = feed.code.function(open.function).signature;
+                feed.code
+                    .arguments(signature, values)
+                    .into_iter()
+                    .for_each(|note| feed.out.note(self.time, note));
+            }
+        }
     }
 
     /// Such a frame comes from a list of frames, so it is never deeper than the longest of those.
@@ -127,6 +139,9 @@ impl Rebuilder {
             let slot = Slot { value: frame.value, tag: frame.sp.0.into() };
             // The code of an open frame is still there.
             let (known, _) = self.identify(slot.at(self.sync.ticks), feed.code, feed.timebase);
+            if self.hook_joins_stub(slot, known) {
+                return;
+            }
             let mut open = OpenCall::entered(slot, known, frame.since.saturating_sub(feed.timebase.start_ns));
             open.older = frame.flags & shadow::Frame::OLDER != 0 || origin == Origin::Inherited;
             open.doubted = frame.flags & shadow::Frame::LANDED != 0 && feed.code.skips_exits(open.function);

@@ -12,6 +12,7 @@ mod repair;
 mod sampled;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::sync::LazyLock;
 
@@ -23,6 +24,7 @@ use tracer_rt::shadow;
 
 pub use plain::Scratch;
 pub use ports::{Code, CodeKind, Discard, EventOrigin, FunctionCode, Output};
+pub use values::ValueBytes;
 
 use crate::trace::{Ending, Frame, FunctionId, Note, Origin, UNKNOWN_FUNCTION};
 use observed::Probing;
@@ -91,10 +93,14 @@ pub struct Rebuilder {
     /// The whole addresses that go with the next entry.
     caller: Option<u64>,
     hook_site: Option<u64>,
+    /// Those of the next entry or exit.
+    values: ValueBytes,
     /// Entries past [`MAX_DEPTH`] that have not exited.
     too_deep: u64,
     /// It has no ring, though it may have run hooks. Its probed calls then get an unknown caller.
     pub lacks_callers: bool,
+    /// Counts the entries and exits that only repeat those of a probe's stub.
+    pub joined_events: u64,
 }
 
 /// All that a rebuilder works with while it reads one chunk.
@@ -137,6 +143,7 @@ impl Rebuilder {
     pub fn skip(&mut self, lost_events: u64, out: &mut impl Output) {
         self.unwind_to(0, Ending::Cut, out);
         self.in_step = false;
+        self.values.bytes.clear();
         self.lost = self.lost.saturating_add(lost_events);
     }
 
@@ -186,13 +193,17 @@ impl Rebuilder {
                 && self.caller.is_none()
                 && self.too_deep == 0
                 && !self.awaits_hook()
+                && !self.values.await_event()
                 && !*CHECKS_EXITS
             {
                 index += self.feed_plain(&slots[index..], &mut feed);
             }
             let Some(&slot) = slots.get(index) else { break };
             let ahead = &slots[index + 1..];
-            if !slot.is_written(lap) || slot.kind() > EXIT {
+            if let Some(part) = Mark::values_in(slot).filter(|_| slot.is_written(lap)) {
+                others += 1;
+                self.values.add(part);
+            } else if !slot.is_written(lap) || slot.kind() > EXIT {
                 others += 1;
                 let before =
                     index.checked_sub(1).map(|before| slots[before]).filter(|before| before.is_written(lap));
@@ -212,8 +223,12 @@ impl Rebuilder {
                     _ if *CHECKS_EXITS && self.is_at_wrong_height(slot) => {
                         feed.out.note(self.time, Note::StrayExit)
                     }
-                    _ => self.exit(slot.function(), feed.out),
+                    _ => {
+                        let notes = self.return_notes(slot.function(), feed.code);
+                        self.exit(slot.function(), notes, feed.out);
+                    }
                 }
+                self.values.bytes.clear();
             }
             index += 1;
         }
@@ -244,7 +259,7 @@ impl Rebuilder {
     fn identify(&self, slot: Slot, code: &mut impl Code, timebase: Timebase) -> (FunctionCode, Option<u64>) {
         let known = code.function(slot.function());
         if known.kind != CodeKind::Generated {
-            return (known, None);
+            return (known.at_entry(slot), None);
         }
         let (known, until) = code.generated(slot.function(), self.moment(slot.clock(), timebase));
         (known, Some(until))
@@ -259,13 +274,23 @@ impl Rebuilder {
             return (self.caller, self.hook_site) = (None, None);
         }
         let (known, _) = self.identify(slot, feed.code, feed.timebase);
+        if self.hook_joins_stub(slot, known) {
+            self.joined_events += 1;
+            return (self.caller, self.hook_site) = (None, None);
+        }
         let open = OpenCall::entered(slot, known, self.time);
         self.repair_before_entry(&open, known, ahead, feed);
         self.frames.push(open);
         feed.out.enter(Frame::called(known.id, self.time));
+        if known.is_probed_entry(slot)
+            && let Some(arguments) = feed.code.arguments(known.signature, &self.values)
+        {
+            feed.out.note(self.time, arguments);
+        }
     }
 
-    fn exit(&mut self, function: u64, out: &mut impl Output) {
+    /// `notes` are the values that have come with it.
+    fn exit(&mut self, function: u64, notes: [Option<Note>; 2], out: &mut impl Output) {
         if self.too_deep > 0 {
             self.too_deep -= 1;
             return out.note(self.time, Note::Lost { events: 1 });
@@ -278,6 +303,13 @@ impl Rebuilder {
         if frame.probing == Probing::Hooked {
             // The probe on its return will have the result.
             return frame.probing = Probing::Leaving;
+        }
+        if frame.probing == Probing::StubHooked && notes.iter().all(Option::is_none) {
+            self.joined_events += 1;
+            return frame.probing = Probing::Nothing;
+        }
+        if frame.function == function {
+            notes.into_iter().flatten().for_each(|note| out.note(self.time, note));
         }
         if frame.function == UNKNOWN && frame.since > 1 {
             frame.since -= u64::from(frame.since != shadow::Frame::UNCOUNTED);
@@ -327,7 +359,11 @@ impl OpenCall {
             is_library_call: known.is_library_call,
             doubted: false,
             older: false,
-            probing: Probing::Nothing,
+            probing: if known.may_have_hooks && known.is_probed_entry(slot) {
+                Probing::StubOpened
+            } else {
+                Probing::Nothing
+            },
         }
     }
 

@@ -22,6 +22,16 @@ pub(super) enum Probing {
     Hooked,
     /// So has its exit hook.
     Leaving,
+    /// The stub of a probed function that may have hooks has opened it. Unlike the kernel's, its events are in the ring.
+    StubOpened,
+    /// Its entry hook has run as well, so the frame takes two exits.
+    StubHooked,
+}
+
+impl Probing {
+    fn is_by_kernel(self) -> bool {
+        matches!(self, Probing::Opened | Probing::Hooked | Probing::Leaving)
+    }
 }
 
 impl OpenCall {
@@ -32,7 +42,7 @@ impl OpenCall {
     }
 
     fn is_probe_of(&self, function: u64, sp: u64) -> bool {
-        self.probing != Probing::Nothing && self.function == function && self.exact_sp() == sp as u32
+        self.probing.is_by_kernel() && self.function == function && self.exact_sp() == sp as u32
     }
 
     /// Whether no ring's list of frames has it.
@@ -117,12 +127,12 @@ impl Rebuilder {
                 out.enter(Frame::called(id, self.time));
                 out.note(self.time, Note::Arguments(arguments));
             }
-            Action::Return { function, result } => {
+            Action::Return { function, notes } => {
                 let Some(index) = self.probed_frame(function, sp) else {
                     return out.note(self.time, Note::StrayExit);
                 };
                 self.unwind_to(index + 1, Ending::Guessed, out);
-                result.into_iter().for_each(|value| out.note(self.time, Note::Result(value)));
+                (*notes).into_iter().flatten().for_each(|note| out.note(self.time, note));
                 self.unwind_to(index, Ending::Returned, out);
             }
             Action::TailCall { function } => match self.probed_frame(function, sp) {
@@ -165,7 +175,7 @@ impl Rebuilder {
         let mut depth =
             self.depth_for_entry(&here, FunctionCode { kind: CodeKind::Prologue, ..FunctionCode::default() });
         while let Some(top) = self.frames[..depth].last()
-            && top.probing != Probing::Nothing
+            && top.probing.is_by_kernel()
             && self.alt.contains(top.sp) == self.alt.contains(here.sp)
             && (1..SAME_STACK).contains(&((sp as u32).wrapping_sub(top.exact_sp()) as i32))
         {
@@ -182,7 +192,8 @@ impl Rebuilder {
             self.frames.extend(inner.into_iter().filter(|frame| !frame.is_only_probed()));
             self.frames[first..].iter().for_each(|open| emit(open, self.time, Origin::Continued, out));
         }
-        self.frames.iter_mut().for_each(|frame| frame.probing = Probing::Nothing);
+        let probed = self.frames.iter_mut().filter(|frame| frame.probing.is_by_kernel());
+        probed.for_each(|frame| frame.probing = Probing::Nothing);
     }
 
     /// Whether the next entry may be the hook of the probed call that is innermost.

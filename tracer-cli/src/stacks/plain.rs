@@ -61,6 +61,10 @@ fn site_index(value: u64) -> usize {
 
 impl Site {
     fn new(slot: Slot, layout: u32, known: FunctionCode) -> Option<Site> {
+        // A probed call has notes, even if its values have been lost.
+        if known.signature != 0 {
+            return None;
+        }
         let in_prologue = known.kind == CodeKind::Prologue && known.is_own_entry(slot);
         let clearance = if in_prologue { known.frame_bytes.div_ceil(16).try_into().ok()? } else { i16::MIN };
         Some(Site { value: slot.value, layout, token: PlainCalls::call_token(known.id)?, clearance })

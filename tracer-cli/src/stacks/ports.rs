@@ -3,7 +3,8 @@
 use tracer_rt::plan::ALIGNED_SITE;
 use tracer_rt::record::Slot;
 
-use super::Rebuilder;
+use super::{Rebuilder, ValueBytes};
+use crate::binary::Prologue;
 use crate::kernel::ThreadEvent;
 use crate::trace::{Ending, Frame, FunctionId, Note, Sink};
 
@@ -18,9 +19,28 @@ pub struct FunctionCode {
     pub frame_bytes: u32,
     /// Whether it stands for the calls of a function in another module, as `--library-calls` reports them.
     pub is_library_call: bool,
+    /// For a function that is probed by a patch: the log id of its signature, else 0; and whether its module has hooks.
+    pub signature: u32,
+    pub may_have_hooks: bool,
 }
 
 impl FunctionCode {
+    /// Whether an entry comes from the stub of a probe.
+    #[inline(always)]
+    pub(super) fn is_probed_entry(&self, entry: Slot) -> bool {
+        self.signature != 0 && entry.site().wrapping_sub(entry.function() as u16) & !ALIGNED_SITE == 0
+    }
+
+    /// What holds for one entry. In a build with hooks, all else here is about the hook's call and not about the stub.
+    #[inline(always)]
+    pub(super) fn at_entry(self, entry: Slot) -> FunctionCode {
+        if !self.is_probed_entry(entry) {
+            return self;
+        }
+        let Prologue { site, frame_bytes } = Prologue::of_stub(entry.function());
+        FunctionCode { site: site as u16, kind: CodeKind::Prologue, frame_bytes, ..self }
+    }
+
     /// Whether an entry comes from the function's own prologue. A stub there has a second site, which is the function's
     /// very address, for when the stack is misaligned.
     #[inline(always)]
@@ -65,6 +85,14 @@ pub trait Code {
     /// The names of the functions that are active just before `address`, outermost first, by debug information.
     fn inline_chain(&mut self, address: u64) -> Vec<String>;
     fn mark_name(&mut self, id: u32) -> String;
+    /// What the bytes before an entry mean, by a [`FunctionCode::signature`].
+    fn arguments(&mut self, _signature: u32, _values: &ValueBytes) -> Option<Note> {
+        None
+    }
+    /// The same for those before an exit.
+    fn return_notes(&mut self, _signature: u32, _values: &ValueBytes) -> [Option<Note>; 2] {
+        [None, None]
+    }
 }
 
 /// Where calls go.

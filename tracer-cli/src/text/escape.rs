@@ -49,6 +49,49 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
+/// Any bytes in double quotes, safe to print. [`parse_string_literal`] gives them back.
+pub fn string_literal(bytes: &[u8]) -> String {
+    let mut literal = String::from('"');
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '"' | '\\' | '\n' | '\r' | '\t' => literal.extend(character.escape_default()),
+                _ if character.is_ascii_control() => _ = write!(literal, "\\x{:02x}", character as u8),
+                _ => literal.push_str(&printable(character.encode_utf8(&mut [0; 4]))),
+            }
+        }
+        chunk.invalid().iter().for_each(|byte| _ = write!(literal, "\\x{byte:02x}"));
+    }
+    literal + "\""
+}
+
+/// The bytes of the literal in double or single quotes that `text` starts with, and what follows it.
+pub fn parse_string_literal(text: &str) -> Option<(Vec<u8>, &str)> {
+    let (mut characters, mut bytes) = (text.chars(), Vec::new());
+    let quote = characters.next().filter(|&first| first == '"' || first == '\'')?;
+    loop {
+        let character = match characters.next()? {
+            '\\' => match characters.next()? {
+                'n' => '\n',
+                'r' => '\r',
+                't' => '\t',
+                'x' => {
+                    bytes.push(u8::from_str_radix(&String::from_iter(characters.by_ref().take(2)), 16).ok()?);
+                    continue;
+                }
+                'u' => {
+                    let digits: String = characters.by_ref().skip(1).take_while(|&it| it != '}').collect();
+                    char::from_u32(u32::from_str_radix(&digits, 16).ok()?)?
+                }
+                other => other,
+            },
+            other if other == quote => return Some((bytes, characters.as_str())),
+            other => other,
+        };
+        bytes.extend(character.encode_utf8(&mut [0; 4]).bytes());
+    }
+}
+
 /// One word for a shell. Messages use it for paths, so that they can be pasted.
 pub fn shell_word(text: &str) -> String {
     let is_plain = |character: char| character.is_alphanumeric() || "_-+./:,=@%".contains(character);
@@ -76,4 +119,16 @@ pub fn file_name(path: &str) -> &str {
 fn hostile_text_is_escaped() {
     assert_eq!(printable(&decode(b"a\x1b[2J\n\xff\xe2\x80\xae")), r"a\u{1b}[2J\n\xff\u{202e}");
     assert_eq!(shell_word("it's $(x)"), r"'it'\''s $(x)'");
+}
+
+#[cfg(test)]
+#[test]
+fn any_bytes_survive_as_a_literal() {
+    let bytes: Vec<u8> = (0..=255).chain("größe \\x41 \u{202e}".bytes()).collect();
+    let literal = string_literal(&bytes);
+    assert_eq!(printable(&literal), literal);
+    assert_eq!(parse_string_literal(&format!("{literal}...")), Some((bytes, "...")));
+    assert_eq!(string_literal(b"a\"b\r\n\0"), r#""a\"b\r\n\x00""#);
+    assert_eq!(parse_string_literal("'it\"s'"), Some((b"it\"s".to_vec(), "")));
+    assert_eq!(parse_string_literal("\"open"), None);
 }

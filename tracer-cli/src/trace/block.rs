@@ -1,4 +1,4 @@
-//! Calls as three compressed columns.
+//! Calls as three compressed columns, and after them any [values](super::columns) that they have.
 //!
 //! Each event has a 16-bit *token* and an 8-bit *gap* since the event before. Token 0 is a return, 1 says that
 //! the event is among the *extras*, and any other is a call of function `token - 2`. Gap 255 says that the true
@@ -9,19 +9,23 @@ use std::cell::RefCell;
 use serde::{Deserialize, Serialize};
 use zstd::zstd_safe::{CCtx, CParameter, ParamSwitch};
 
-use super::calls::{Ending, Frame, Note, Origin, Sink};
+use super::calls::{Ending, Frame, Note, Origin, Sink, UNKNOWN_FUNCTION};
+use super::columns::ValueWriter;
 pub(super) use super::decoder::{Cursor, Decoder};
 use super::records::{BlockHead, Counts, Record};
+use super::values::Argument;
 
 pub(super) const RETURN: u16 = 0;
 pub(super) const EXTRA: u16 = 1;
 pub(super) const LONG_GAP: u8 = u8::MAX;
 
-/// An encoder ends a block at this many events, or bytes of extras.
+/// An encoder ends a block at this many events, or bytes of extras and values.
 const BLOCK_EVENTS: usize = 1 << 18;
 const BLOCK_EXTRAS: usize = 1 << 20;
 /// A stack up to this deep is stored whole, so that its block does not depend on the one before.
 const WHOLE_STACK: usize = 256;
+/// A block repeats the arguments of this many open calls, from the outermost on.
+const REPEATED_ARGUMENTS: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ExtraEvent {
@@ -30,6 +34,8 @@ pub(super) enum ExtraEvent {
     Enter(Frame),
     Exit(Ending),
     Note(Note),
+    /// A note that is the next row of the table of values with this number.
+    Values(u32),
 }
 
 #[derive(Clone, Default)]
@@ -95,7 +101,7 @@ impl PlainCalls {
 }
 
 thread_local! {
-    /// One for each column. Tokens repeat so much that a negative level finds nearly all there is.
+    /// One for each column, of which the last also takes the values. Tokens repeat so much that a negative level finds nearly all there is.
     static COMPRESSORS: RefCell<[CCtx<'static>; 3]> = RefCell::new([compressor(-1), gap_compressor(), compressor(1)]);
     /// Threads take turns at being encoded, so they can share the large buffers.
     static SPARE: RefCell<Columns> = RefCell::default();
@@ -120,6 +126,9 @@ pub struct Encoder {
     thread: u32,
     sequence: u64,
     columns: Columns,
+    values: ValueWriter,
+    /// The depth, the frame and the arguments of each probed call. One that is no longer on the stack has ended.
+    arguments: Vec<(usize, Frame, Vec<Argument>)>,
     counts: Counts,
     /// When the block began, and its last event.
     start: Option<u64>,
@@ -139,6 +148,8 @@ impl Encoder {
             thread,
             sequence,
             columns: Columns::default(),
+            values: ValueWriter::default(),
+            arguments: Vec::new(),
             counts: Counts::default(),
             start: None,
             time: 0,
@@ -178,7 +189,9 @@ impl Encoder {
 
     #[inline(never)]
     fn rare_event(&mut self, time: u64, token: u16) {
-        if self.columns.gaps.len() >= BLOCK_EVENTS || self.columns.extras.len() >= BLOCK_EXTRAS {
+        if self.columns.gaps.len() >= BLOCK_EVENTS
+            || self.columns.extras.len() + self.values.bytes >= BLOCK_EXTRAS
+        {
             self.end_block();
         }
         if self.columns.gaps.is_empty() {
@@ -208,10 +221,12 @@ impl Encoder {
 
     fn end_block(&mut self) {
         let Some(start) = self.start.filter(|_| !self.columns.gaps.is_empty()) else { return };
-        let mut body = Vec::new();
+        let (mut body, values) = (Vec::new(), self.values.take());
         COMPRESSORS.with_borrow_mut(|compressors| {
             let Columns { tokens, gaps, extras } = &self.columns;
-            for (column, compressor) in [tokens.as_flattened(), gaps, extras].into_iter().zip(compressors) {
+            let frames = [tokens.as_flattened(), gaps, extras].into_iter().chain(values.as_deref());
+            for (index, column) in frames.enumerate() {
+                let compressor = &mut compressors[index.min(2)];
                 let mut packed = Vec::with_capacity(zstd::zstd_safe::compress_bound(column.len()));
                 compressor.compress2(&mut packed, column).expect("the buffer is large enough");
                 body.extend_from_slice(&packed);
@@ -233,6 +248,8 @@ impl Encoder {
         self.shared = if self.stack.len() > WHOLE_STACK { self.lowest } else { 0 };
         self.first_frames = self.stack[self.shared..].to_vec();
         self.lowest = self.stack.len();
+        self.arguments.retain(|(depth, frame, _)| self.stack.get(*depth) == Some(frame));
+        self.arguments.iter().for_each(|(depth, _, arguments)| self.values.add_open_call(*depth, arguments));
         let mut columns = std::mem::take(&mut self.columns);
         columns.tokens.clear();
         columns.gaps.clear();
@@ -269,7 +286,17 @@ impl Sink for Encoder {
     fn note(&mut self, time: u64, note: Note) {
         self.rare_event(time, EXTRA);
         self.counts.noted(&note);
-        self.append(&ExtraEvent::Note(note));
+        let function = self.stack.last().map_or(UNKNOWN_FUNCTION, |frame| frame.function);
+        match self.values.add(function, &note) {
+            Some(table) => self.append(&ExtraEvent::Values(table)),
+            None => return self.append(&ExtraEvent::Note(note)),
+        }
+        if let (Note::Arguments(arguments), Some(&frame)) = (note, self.stack.last()) {
+            let depth = self.stack.len() - 1;
+            while self.arguments.pop_if(|(other, ..)| *other >= depth).is_some() {}
+            self.arguments
+                .extend((self.arguments.len() < REPEATED_ARGUMENTS).then_some((depth, frame, arguments)));
+        }
     }
 
     fn plain(&mut self, calls: &PlainCalls) {

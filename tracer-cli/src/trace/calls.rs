@@ -139,12 +139,14 @@ pub enum Note {
     Hit(Vec<Argument>),
     /// The kernel's timer found the thread on a CPU.
     Sample(Sample),
+    /// What else was read as the probed call returned, such as `errno`. It comes before the result.
+    Outputs(Vec<Argument>),
 }
 
 impl Note {
     /// Whether it is about the innermost call alone, and so means nothing without that call.
     pub fn is_of_call(&self) -> bool {
-        matches!(self, Note::Arguments(_) | Note::Result(_) | Note::Hit(_))
+        matches!(self, Note::Arguments(_) | Note::Outputs(_) | Note::Result(_) | Note::Hit(_))
     }
 }
 

@@ -6,6 +6,7 @@ use zstd::zstd_safe::DCtx;
 
 use super::block::{EXTRA, ExtraEvent, LONG_GAP, RETURN};
 use super::calls::{Ending, Frame, FunctionId, Note, Sink, UNKNOWN_FUNCTION};
+use super::columns::ValueReader;
 use super::samples::SampledFrame;
 
 /// A column that would be larger than this is refused.
@@ -14,7 +15,7 @@ const MAX_COLUMN_BYTES: u64 = 16 << 20;
 thread_local! {
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
     /// A walk in pieces would otherwise pay for fresh pages in each.
-    static SPARE: RefCell<[Vec<u8>; 3]> = RefCell::default();
+    static SPARE: RefCell<[Vec<u8>; 4]> = RefCell::default();
 }
 
 /// Four events as a block has them, the first in the lowest bits.
@@ -87,7 +88,7 @@ fn function_of(functions: &[FunctionId], id: u32) -> FunctionId {
 
 /// Reads blocks, and keeps its buffers from one to the next.
 pub struct Decoder {
-    columns: [Vec<u8>; 3],
+    columns: [Vec<u8>; 4],
 }
 
 impl Default for Decoder {
@@ -113,16 +114,25 @@ pub struct Cursor {
 
 impl Decoder {
     pub fn load(&mut self, mut body: &[u8]) -> Option<()> {
-        for column in &mut self.columns {
+        for (index, column) in self.columns.iter_mut().enumerate() {
+            column.clear();
+            // Only a block with values has the last.
+            if index == 3 && body.is_empty() {
+                break;
+            }
             let (packed, rest) =
                 body.split_at_checked(zstd::zstd_safe::find_frame_compressed_size(body).ok()?)?;
             let len = zstd::zstd_safe::get_frame_content_size(packed).ok()??;
-            column.clear();
             column.reserve(Some(len).filter(|&len| len <= MAX_COLUMN_BYTES)? as usize);
             DECOMPRESSOR.with_borrow_mut(|context| context.decompress(column, packed)).ok()?;
             body = rest;
         }
         (self.columns[0].len() == 2 * self.columns[1].len()).then_some(())
+    }
+
+    /// See [`ValueReader::open_calls`].
+    pub fn arguments_of_open_calls(&self) -> Vec<(usize, Note)> {
+        ValueReader::new(&self.columns[3]).open_calls()
     }
 
     /// Feeds the loaded block to `sink`. It stops with `None` at an event that makes no sense, such as one that
@@ -136,7 +146,8 @@ impl Decoder {
         samples: Option<ResolveFrame>,
         sink: &mut impl Sink,
     ) -> Option<()> {
-        let [tokens, gaps, extras] = &self.columns;
+        let [tokens, gaps, extras, values] = &self.columns;
+        let values = &mut ValueReader::new(values);
         let (mut extras, mut time, mut depth) = (extras.as_slice(), cursor.time, cursor.depth);
         let tokens = &tokens.as_chunks().0[..gaps.len()];
         let function = |id| function_of(functions, id);
@@ -154,7 +165,7 @@ impl Decoder {
                     sink.exit(time, Ending::Returned);
                 } else {
                     let extra = take(&mut extras)?;
-                    depth = replay_extra(extra, time, depth, samples, function, sink)?;
+                    depth = replay_extra(extra, time, depth, values, samples, function, sink)?;
                 }
                 index += 1;
                 if let Some(bulk) =
@@ -185,6 +196,7 @@ fn replay_extra(
     extra: ExtraEvent,
     time: u64,
     depth: usize,
+    values: &mut ValueReader,
     samples: Option<ResolveFrame>,
     function: impl Fn(u32) -> u32,
     sink: &mut impl Sink,
@@ -193,6 +205,9 @@ fn replay_extra(
         ExtraEvent::Call(id) => Frame::called(id, time),
         ExtraEvent::Enter(frame) => frame,
         ExtraEvent::Exit(ending) => return depth.checked_sub(1).inspect(|_| sink.exit(time, ending)),
+        ExtraEvent::Values(table) => {
+            return values.note(table).map(|note| sink.note(time, note)).and(Some(depth));
+        }
         ExtraEvent::Note(mut note) => {
             if let Note::Sample(sample) = &mut note {
                 let Some(resolve) = samples else { return Some(depth) };

@@ -268,14 +268,14 @@ impl Trace {
 
     /// Whether the commits count more events than the blocks, where nothing was left out on purpose.
     fn lacks_events(&self) -> bool {
-        let Status { finished, probed, ignored, triggered, .. } = self.status;
+        let Status { finished, probed, ignored, triggered, joined_events, .. } = self.status;
         let keeps_all = ignored == 0 && self.selection == Selection::default() && self.throttled.is_empty();
         let drained = self.progress.values().fold(0, |sum, stream| stream.events.saturating_add(sum));
         finished
             && keeps_all
             && !probed
             && !triggered
-            && drained > self.counts().events().saturating_add(self.lost())
+            && drained > self.counts().events().saturating_add(self.lost()).saturating_add(joined_events)
     }
 
     /// Finds the blocks whose checksums are wrong, as a walk would, without unpacking any.
@@ -436,11 +436,15 @@ impl Trace {
             }
             if next_sequence != Some(block.sequence) || cursor.depth != Frames::depth(block.stack.as_ref()) {
                 cut(&mut cursor, Ending::Cut, sink);
+                let mut arguments = decoder.arguments_of_open_calls().into_iter().peekable();
                 for frame in block.open_frames() {
                     let function =
                         functions.get(frame.function as usize).copied().unwrap_or(UNKNOWN_FUNCTION);
                     (sink as &mut dyn Sink)
                         .enter(Frame { function, ..frame.from(block.start, Origin::Continued) });
+                    if let Some((_, note)) = arguments.next_if(|(depth, _)| *depth == cursor.depth) {
+                        (sink as &mut dyn Sink).note(block.start, note);
+                    }
                     cursor.depth += 1;
                 }
             }

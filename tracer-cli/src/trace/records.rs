@@ -200,7 +200,7 @@ impl Counts {
 
     pub fn noted(&mut self, note: &Note) {
         match *note {
-            Note::Mark { .. } | Note::Arguments(_) | Note::Result(_) => {}
+            Note::Mark { .. } | Note::Arguments(_) | Note::Outputs(_) | Note::Result(_) => {}
             Note::Hit(_) => self.hits += 1,
             Note::Sample(ref sample) => self.sampled = self.sampled.plus(SampleCounts::of(sample)),
             Note::OffCpu { ns, why } => self.waiting = self.waiting.plus(Waiting::of(why, ns)),
@@ -310,6 +310,9 @@ pub struct Status {
     /// What was patched, for `plan` to store.
     #[serde(skip)]
     pub choices: Vec<Choices>,
+    /// Events of hooks that are in no block, since the stub of a probe has reported the same entry or exit.
+    #[serde(skip)]
+    pub joined_events: u64,
 }
 
 impl Status {

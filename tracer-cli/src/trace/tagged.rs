@@ -46,6 +46,7 @@ tagged_fields! {
     43: Record::Status(status) => status.budget.dropped,
     44: Record::Status(status) => status.budget.event_ps,
     50: Record::Status(status) => status.choices,
+    51: Record::Status(status) => status.joined_events,
 }
 
 fn append_field<T>(tag: u32, value: &T, head: &mut Vec<u8>) -> postcard::Result<()>

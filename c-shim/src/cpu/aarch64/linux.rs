@@ -28,6 +28,7 @@ pub mod call {
     pub const UNAME: usize = 160;
     pub const GETRLIMIT: usize = 163;
     pub const PRCTL: usize = 167;
+    pub const PROCESS_VM_READV: usize = 270;
     pub const GETPID: usize = 172;
     pub const GETEUID: usize = 175;
     pub const GETTID: usize = 178;

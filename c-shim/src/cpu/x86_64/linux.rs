@@ -38,6 +38,7 @@ pub mod call {
     pub const RENAMEAT: usize = 264;
     pub const READLINKAT: usize = 267;
     pub const PPOLL: usize = 271;
+    pub const PROCESS_VM_READV: usize = 310;
     pub const SET_ROBUST_LIST: usize = 273;
     pub const GET_ROBUST_LIST: usize = 274;
     pub const FALLOCATE: usize = 285;

@@ -11,6 +11,8 @@ mod memory;
 #[cfg(target_os = "linux")]
 mod parking;
 #[cfg(target_os = "linux")]
+mod probe_hook;
+#[cfg(target_os = "linux")]
 mod stub_hooks;
 #[cfg(target_os = "linux")]
 mod sysv_hooks;
@@ -24,6 +26,8 @@ use core::sync::atomic::AtomicU64;
 
 #[cfg(target_os = "linux")]
 pub use parking::{FAR_JUMP_BYTES, far_jump, is_empty_function, loader_hook};
+#[cfg(target_os = "linux")]
+pub use probe_hook::SavedRegisters;
 #[cfg(target_os = "linux")]
 pub use stub_hooks::{JUMP_OPCODE, stub_hooks};
 #[cfg(target_os = "linux")]

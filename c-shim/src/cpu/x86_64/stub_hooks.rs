@@ -11,6 +11,7 @@ use tracer_rt::plan::{ALIGNED_SITE, RED_ZONE};
 use tracer_rt::record::{ENTRY, EXIT, Position};
 
 use super::fast_path::{SLOT_MASK, check_gate, reserve_slot};
+use super::probe_hook::probe_hook;
 use crate::gate::{GATE, Gate};
 use crate::process::{UNFORKED, Unforked};
 use crate::thread::Local;
@@ -131,12 +132,12 @@ stub_hook!(stub_exit, EXIT, false);
 stub_hook!(injected_stub_entry, ENTRY, true);
 stub_hook!(injected_stub_exit, EXIT, true);
 
-/// The addresses of the hooks for an entry and for an exit.
-pub fn stub_hooks() -> [u64; 2] {
-    let hooks: [unsafe extern "C" fn(); 2] = if os::injected::is_injected() {
-        [injected_stub_entry, injected_stub_exit]
+/// The addresses of the hooks for an entry, for an exit, and for either with values.
+pub fn stub_hooks() -> [u64; 3] {
+    let hooks: [unsafe extern "C" fn(); 3] = if os::injected::is_injected() {
+        [injected_stub_entry, injected_stub_exit, probe_hook]
     } else {
-        [stub_entry, stub_exit]
+        [stub_entry, stub_exit, probe_hook]
     };
     hooks.map(|hook| hook as usize as u64)
 }

@@ -38,6 +38,11 @@ unsafe extern "C" {
     fn __cxa_atexit(function: Destructor, argument: usize, module: usize) -> c_int;
 }
 
+#[cfg(target_arch = "x86_64")]
+pub fn errno_address() -> usize {
+    __errno_location().expose_provenance()
+}
+
 /// Sets `errno`, and returns -1.
 pub fn fail_with(errno: c_int) -> c_int {
     // SAFETY: the thread's own `errno`.

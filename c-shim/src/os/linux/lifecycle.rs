@@ -179,11 +179,11 @@ unsafe extern "C" fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize
     const SET_SECCOMP: c_int = 22;
     // A program that installs its filter by the `seccomp` call, as libseccomp does, asks for this first.
     const SET_NO_NEW_PRIVS: c_int = 38;
-    if matches!(option, SET_SECCOMP | SET_NO_NEW_PRIVS)
-        && process::has_hooks()
-        && let Some(region) = process::region()
-    {
-        super::paging::map_ahead(region);
+    if matches!(option, SET_SECCOMP | SET_NO_NEW_PRIVS) {
+        super::patching::expect_seccomp_filter();
+        if let Some(region) = process::region().filter(|_| process::has_hooks()) {
+            super::paging::map_ahead(region);
+        }
     }
     // SAFETY: the real function reads four arguments after the first, whatever the option.
     let result =

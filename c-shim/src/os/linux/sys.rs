@@ -14,6 +14,7 @@ pub struct Errno(pub i32);
 pub const ENOENT: Errno = Errno(2);
 pub const ESRCH: Errno = Errno(3);
 pub const ENOMEM: Errno = Errno(12);
+pub const EFAULT: Errno = Errno(14);
 pub const EEXIST: Errno = Errno(17);
 pub const ENOTDIR: Errno = Errno(20);
 pub const EINVAL: Errno = Errno(22);
@@ -384,6 +385,19 @@ pub fn is_readable(address: usize, len: usize) -> bool {
     // SAFETY: no such action exists, so the call changes nothing.
     (address >> 12..=last >> 12)
         .all(|page| unsafe { raw!(RT_SIGPROCMASK, -1isize, page << 12, 0, 8) } == Err(EINVAL))
+}
+
+/// Has the kernel copy memory of the process that `tid` is a thread of. Returns how much that was.
+pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> Result<usize> {
+    let [to, from] =
+        [[buffer.as_mut_ptr().expose_provenance(), buffer.len()], [address as usize, buffer.len()]];
+    // SAFETY: two `iovec`s, of which the first is the buffer. The kernel checks the second.
+    unsafe { raw!(PROCESS_VM_READV, tid, to.as_ptr(), 1, from.as_ptr(), 1, 0) }
+}
+
+pub fn has_seccomp_filter() -> bool {
+    // SAFETY: PR_GET_SECCOMP takes no pointer.
+    !matches!(unsafe { raw!(PRCTL, 21) }, Ok(0) | Err(EINVAL))
 }
 
 /// For a mapping that the caller has just made, and of which nothing is in use.

@@ -1,6 +1,8 @@
 //! A binary's DWARF, with the files that `dwz` or `-gsplit-dwarf` have moved parts of it to.
 
+mod entry;
 mod parameters;
+mod shapes;
 
 use std::borrow::Cow;
 use std::cell::OnceCell;

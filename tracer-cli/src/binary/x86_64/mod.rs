@@ -1,6 +1,7 @@
 //! Reading x86-64 code.
 
 pub mod exits;
+pub mod spills;
 
 use std::ops::Range;
 

@@ -1,7 +1,8 @@
 //! What is behind an address in a ring: its module, its function's id, and what the code there does.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_rt::entries::{self, Mapping};
@@ -15,6 +16,7 @@ use super::{Verdicts, logged_name};
 use crate::binary::{Binaries, Binary, Search};
 use crate::collect::jit::{FunctionTable, JitNames};
 use crate::stacks::{CodeKind, EventOrigin, FunctionCode};
+use crate::text::demangle::Spellings;
 use crate::trace::{Crash, CrashFrame, Function, FunctionId, Module, Place, Record, Trace};
 
 /// Past this many, layouts and inline chains are forgotten and worked out again when needed.
@@ -45,6 +47,10 @@ pub struct Functions<'a> {
     pub(super) observed: ObservedIds,
     pub(super) next_function: FunctionId,
     inline_chains: FxHashMap<Place, Vec<String>>,
+    /// The log ids of the signatures of probed functions, by their files' ids and their offsets; and the header's count of
+    /// additions when they were last looked for.
+    signatures: FxHashMap<(u32, u64), u32>,
+    signature_additions: u32,
     /// The log's ids of the crashes that have their records.
     crashes: FxHashSet<u32>,
     pub jit_names: JitNames<'a>,
@@ -77,6 +83,8 @@ impl<'a> Functions<'a> {
             observed: ObservedIds::default(),
             next_function: trace.functions.len() as FunctionId,
             inline_chains: FxHashMap::default(),
+            signatures: FxHashMap::default(),
+            signature_additions: 0,
             crashes: FxHashSet::default(),
             jit_names: JitNames::new(region, &trace.functions),
             verdicts: None,
@@ -117,10 +125,14 @@ impl<'a> Functions<'a> {
         })
     }
 
-    fn place(&mut self, layout: u32, address: u64) -> Place {
+    fn loaded_at(&mut self, layout: u32, address: u64) -> Option<&Loaded> {
         let loaded = self.loaded(layout);
         let before = loaded[..loaded.partition_point(|module| module.addresses.start <= address)].last();
-        if let Some(&Loaded { bias, file, .. }) = before.filter(|module| module.addresses.contains(&address))
+        before.filter(|module| module.addresses.contains(&address))
+    }
+
+    fn place(&mut self, layout: u32, address: u64) -> Place {
+        if let Some(&Loaded { bias, file, .. }) = self.loaded_at(layout, address)
             && let Some(module) = self.module(file)
         {
             return Place::Module { module, offset: address.wrapping_sub(bias) };
@@ -205,7 +217,32 @@ impl<'a> Functions<'a> {
         if matches!(place, Place::Address(_)) || self.with_binary(place, Binary::is_data) == Some(true) {
             return FunctionCode { kind: CodeKind::Generated, ..FunctionCode::default() };
         }
-        self.at_place(place, address)
+        let known = self.at_place(place, address);
+        let Some(signature) = self.signature_at(layout, address) else { return known };
+        self.never_throttle(known.id);
+        let may_have_hooks = self.with_binary(place, |binary, _| binary.image.has_hooks()).unwrap_or(true);
+        FunctionCode { signature, may_have_hooks, ..known }
+    }
+
+    /// A process logs a function's signature before it patches that.
+    fn signature_at(&mut self, layout: u32, address: u64) -> Option<u32> {
+        // Pairs with the release in the shim's `probes::prepare`.
+        let additions = self.region.header().signature_additions.load(Acquire);
+        if std::mem::replace(&mut self.signature_additions, additions) != additions {
+            let logged = self.region.log().all(Kind::Signature);
+            self.signatures.extend(logged.map(|it| ((it.word(0) as u32, it.word(1)), it.id)));
+        }
+        let (file, bias) = self.loaded_at(layout, address).map(|module| (module.file, module.bias))?;
+        self.signatures.get(&(file, address.wrapping_sub(bias))).copied()
+    }
+
+    /// The short name of the function that a pointer in a traced process leads to.
+    pub fn name_of_pointer(&mut self, layout: u32, address: u64) -> Option<String> {
+        let address = self.past_plt(layout, address).unwrap_or(address);
+        let place = self.place(layout, address);
+        self.with_binary(place, |binary, offset| {
+            binary.names(offset, true).first().map(|name| Spellings::short_of(name))
+        })?
     }
 
     /// A program at a fixed address lends its own PLT entry to a library's function whose address it takes.
@@ -234,6 +271,7 @@ impl<'a> Functions<'a> {
                         kind: CodeKind::Prologue,
                         frame_bytes: prologue.frame_bytes,
                         is_library_call: binary.is_import(offset),
+                        ..FunctionCode::default()
                     })
                 };
                 let known = self

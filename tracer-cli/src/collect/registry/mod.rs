@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
-use tracer_rt::log::Kind;
+use tracer_rt::log::{Kind, Log};
 use tracer_rt::region::Region;
 
 pub use functions::Functions;
@@ -109,6 +109,10 @@ impl<'a> Registry<'a> {
 
     pub fn mutings(&self) -> usize {
         self.mutings.load(Acquire)
+    }
+
+    pub fn log(&self) -> Log<'a> {
+        self.region.log()
     }
 
     /// The name of a mark or a span.

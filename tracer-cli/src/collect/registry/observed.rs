@@ -47,8 +47,8 @@ impl FunctionIds for Registry<'_> {
 }
 
 impl Functions<'_> {
-    /// Muting takes slots out of rings, and these events are in none.
-    fn never_throttle(&mut self, function: FunctionId) {
+    /// Muting takes slots out of rings, and the kernel's events are in none. And what is probed was asked for by name.
+    pub(super) fn never_throttle(&mut self, function: FunctionId) {
         if let Some(verdicts) = &mut self.verdicts {
             verdicts.never_throttle(function);
         }

@@ -37,6 +37,7 @@ pub fn describe_note(note: &Note) -> String {
         Note::StrayExit => "return from a call that was not seen".into(),
         Note::OffCpu { ns, why } => format!("{} for {}", Wait::word(*why), duration(*ns)),
         Note::Arguments(arguments) => format!("arguments {}", Argument::list(arguments)),
+        Note::Outputs(outputs) => format!("returns with {}", Argument::list(outputs)),
         Note::Result(value) => format!("returns {}", Value::to_string(value)),
         Note::Hit(registers) => format!("hit with {}", Argument::list(registers)),
         Note::Sample(_) => "sample".into(),

@@ -31,7 +31,7 @@ impl Visitor for Calls<'_> {
             "origin": call.frame.origin.label(), "ending": call.ending.label(),
             "blocked_ns": waiting.map(|it| it.blocked_ns), "preempted_ns": waiting.map(|it| it.preempted_ns),
             "arguments": probed.arguments.as_deref().map(Argument::list),
-            "result": probed.result.map(|value| value.to_string()),
+            "result": probed.outcome(), "values": probed.to_json(),
         }));
     }
 

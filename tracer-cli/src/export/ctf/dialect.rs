@@ -1,6 +1,7 @@
 //! The words that our CTF exports add to LTTng's, for the export to write and the import to read back.
 
-use crate::trace::{Argument, Note, Outcome, Place, Value, Wait};
+use crate::text::parse_string_literal;
+use crate::trace::{Argument, Extent, Note, Outcome, Place, Value, Wait};
 
 /// Keys of the environment that only our exports have: the time at which the run began, the run's id, the
 /// lost events that no note accounts for, and those that triggers left out.
@@ -21,6 +22,7 @@ pub fn note_label(note: &Note) -> (&str, u64) {
         Note::StrayExit => ("stray_exit", 0),
         Note::OffCpu { ns, why } => (why.word(), *ns),
         Note::Arguments(_) => ("arguments", 0),
+        Note::Outputs(_) => ("outputs", 0),
         Note::Result(_) => ("result", 0),
         Note::Hit(_) => ("hit", 0),
         Note::Sample(sample) => ("sample", sample.ns),
@@ -37,6 +39,7 @@ pub fn note_from_label(kind: &str, value: u64, mut values: Vec<Argument>) -> Opt
         "blocked" => Note::OffCpu { ns: value, why: Wait::Blocked },
         "preempted" => Note::OffCpu { ns: value, why: Wait::Preempted },
         "arguments" => Note::Arguments(values),
+        "outputs" => Note::Outputs(values),
         "result" => Note::Result(values.pop()?.value),
         "hit" => Note::Hit(values),
         _ => return None,
@@ -53,9 +56,17 @@ pub fn value_label(value: &Value) -> (&'static str, u64) {
         Value::Bool(truth) => ("bool", truth.into()),
         Value::Named(_) => ("named", 0),
         Value::Unread => ("unread", 0),
+        Value::Single(bits) => ("float", bits.into()),
+        Value::Double(bits) => ("double", bits),
+        Value::Text(_, extent) => ("string", extent as u64),
+        Value::List(..) | Value::Structure(_) => ("composite", 0),
+        Value::Null => ("null", 0),
+        Value::NullOnTheWay => ("null_on_the_way", 0),
+        Value::Unreadable(address) => ("unreadable", address),
     }
 }
 
+/// A structure or a list comes back as its text.
 pub fn value_from_label(kind: &str, bits: u64, text: String) -> Value {
     match kind {
         "raw" => Value::Raw(bits),
@@ -63,7 +74,16 @@ pub fn value_from_label(kind: &str, bits: u64, text: String) -> Value {
         "unsigned" => Value::Unsigned(bits),
         "pointer" => Value::Pointer(bits),
         "bool" => Value::Bool(bits != 0),
-        "named" => Value::Named(text),
+        "named" | "composite" => Value::Named(text),
+        "float" => Value::Single(bits as u32),
+        "double" => Value::Double(bits),
+        "string" => match (parse_string_literal(&text), Extent::ALL.get(bits as usize)) {
+            (Some((bytes, _)), Some(&extent)) => Value::Text(bytes, extent),
+            _ => Value::Unread,
+        },
+        "null" => Value::Null,
+        "null_on_the_way" => Value::NullOnTheWay,
+        "unreadable" => Value::Unreadable(bits),
         _ => Value::Unread,
     }
 }

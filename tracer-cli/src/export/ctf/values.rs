@@ -12,7 +12,9 @@ fn of_value(name: &str, value: &Value) -> Fields {
 /// The fields of each `tracer:value` event that is written ahead of `note`.
 pub fn fields(note: &Note) -> Vec<Fields> {
     match note {
-        Note::Arguments(all) | Note::Hit(all) => all.iter().map(|it| of_value(&it.name, &it.value)).collect(),
+        Note::Arguments(all) | Note::Outputs(all) | Note::Hit(all) => {
+            all.iter().map(|it| of_value(&it.name, &it.value)).collect()
+        }
         Note::Result(value) => vec![of_value("return", value)],
         _ => Vec::new(),
     }

@@ -201,7 +201,7 @@ impl Reader<'_, '_> {
             }
             Kind::Exported(ExportEvent::Value) if thread.values.len() < MAX_VALUES => {
                 let value = value_from_label(&kind(), value, event.text(Field::Path));
-                thread.values.push(Argument { name: event.text(Field::Name), value });
+                thread.values.push(Argument { name: event.text(Field::Name).into(), value });
             }
             _ => {}
         }

@@ -28,7 +28,9 @@ pub fn plan(
         return (output, verdicts);
     }
     let bodies: Vec<_> = functions.iter().map(|function| Body::of(code, survey, function)).collect();
-    let mut placements: Vec<_> = bodies.iter().flatten().map(|body| Placement::new(code, body)).collect();
+    let signature = |body: &Body| selection.probes.get(&body.address);
+    let mut placements: Vec<_> =
+        bodies.iter().flatten().map(|body| Placement::new(code, body, signature(body))).collect();
     // Every function has the first claim to its own padding.
     let mut short_of_room = Vec::new();
     for (index, placement) in placements.iter_mut().enumerate() {
@@ -56,7 +58,7 @@ pub fn plan(
             output.header.refused += u32::from(refusal.is_some());
             verdicts.push((function.address, refusal));
         }
-        if selection.functions.contains(&function.address) {
+        if selection.names(function.address) {
             output.notes.verdicts.insert(function.address, refusal);
         }
         output.header.unread += u32::from(selection.library_calls && body.is_err());

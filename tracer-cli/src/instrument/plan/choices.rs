@@ -25,13 +25,14 @@ pub fn name_at(image: &Image, address: u64) -> String {
     }
 }
 
-/// What `--patch` and `--library-calls` have selected in a module.
+/// What was selected in a module. A probed function counts as a patched one, without its values.
 pub fn of_selection(module: &Module, image: &Image, selection: &Selection) -> Choices {
+    let named = selection.functions.iter().chain(selection.probes.keys());
     Choices {
         module: Module { problem: None, ..module.clone() },
         all_functions: selection.all_functions,
         library_calls: selection.library_calls,
-        functions: selection.functions.iter().map(|&address| (address, name_at(image, address))).collect(),
+        functions: named.map(|&address| (address, name_at(image, address))).collect(),
         muted: BTreeMap::new(),
     }
 }

@@ -85,6 +85,9 @@ pub fn explain(module: &str, failure: Failure, number: u64) -> String {
         }
         Failure::TooManyModules => "it has loaded too many modules".into(),
         Failure::TooManyMuted => "its buffer is too small for the list of muted functions".into(),
+        Failure::TooManySignatures => {
+            "its buffer is too small for the list of probed functions; probe fewer, or raise --flight".into()
+        }
         Failure::TextRelocations => "the loader writes to its code; build it with -fPIC".into(),
         Failure::NoAnswer => "the plan did not come in time".into(),
         Failure::CodeDiffers => {

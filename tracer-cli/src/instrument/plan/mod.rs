@@ -17,6 +17,7 @@ mod instruction;
 mod outcomes;
 mod output;
 mod placement;
+pub mod probes;
 mod refusal;
 pub mod selection;
 pub mod service;

@@ -50,12 +50,8 @@ impl Outcomes {
         warnings
     }
 
-    fn of_unmatched(&self, patterns: &[Pattern], search: &Search) -> Vec<String> {
-        let mut unmatched = patterns.iter().filter(|pattern| !pattern.matched).peekable();
-        if unmatched.peek().is_none() {
-            return Vec::new();
-        }
-        // The names are read again, so that a run whose patterns all match does not hold them.
+    /// They are read again, so that a run whose patterns all match does not hold them.
+    pub fn searched_names(&self, search: &Search) -> Trace {
         let mut names = Trace::new();
         for image in self.searched.iter().filter_map(|module| Image::open(module, search).ok()) {
             let defined = image.symbols().iter().filter(|symbol| symbol.is_defined);
@@ -64,6 +60,15 @@ impl Outcomes {
                     .map(|symbol| Function { symbol: Some(symbol.name.to_string()), ..Function::default() }),
             );
         }
+        names
+    }
+
+    fn of_unmatched(&self, patterns: &[Pattern], search: &Search) -> Vec<String> {
+        let mut unmatched = patterns.iter().filter(|pattern| !pattern.matched).peekable();
+        if unmatched.peek().is_none() {
+            return Vec::new();
+        }
+        let names = self.searched_names(search);
         let warn = |pattern: &Pattern| {
             let nearest =
                 nearest_names(pattern, &names).map(|names| format!("; {names}")).unwrap_or_default();

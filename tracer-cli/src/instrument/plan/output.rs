@@ -33,7 +33,7 @@ pub struct Unwind {
 pub struct Notes {
     /// The entries of the offset table through which some calls are counted and not timed.
     pub untimed_slots: BTreeSet<u64>,
-    /// The address of each function that a pattern matches, and why it is left alone if it is.
+    /// The address of each function that a pattern or a probe matches, and why it is left alone if it is.
     pub verdicts: BTreeMap<u64, Option<Refusal>>,
 }
 
@@ -58,6 +58,8 @@ pub struct Output {
     functions: Vec<Function>,
     edits: Vec<Edit>,
     originals: Vec<u8>,
+    /// As [`Header::signatures`].
+    signatures: Vec<u8>,
     /// Only its counts are filled in.
     pub header: Header,
     pub notes: Notes,
@@ -96,6 +98,13 @@ impl Output {
         });
         self.library_returns
             .extend(placement.library_returns.iter().map(|pair| pair.map(|address| address as u32)));
+        if let Some(signature) = placement.signature.filter(|_| placement.is_traced) {
+            let bytes = signature.to_bytes();
+            self.signatures.extend(
+                [placement.body.address as u32, bytes.len() as u32].map(u32::to_le_bytes).as_flattened(),
+            );
+            self.signatures.extend(bytes);
+        }
         self.header.traced += u32::from(placement.is_traced);
         self.header.timed_calls += placement.timed_calls;
         self.header.untimed_calls += placement.untimed_calls;
@@ -147,6 +156,7 @@ impl Output {
             ..*edit
         }));
         self.originals.extend(other.originals);
+        self.signatures.extend(other.signatures);
         self.header.traced += other.header.traced;
         self.header.unread += other.header.unread;
         self.header.refused += other.header.refused;
@@ -188,6 +198,7 @@ impl Output {
             trampolines: add(Plain::as_bytes(&trampolines)),
             copies: add(Plain::as_bytes(&self.copies)),
             library_returns: add(Plain::as_bytes(&self.library_returns)),
+            signatures: add(&self.signatures),
             originals: add(&self.originals),
             ..self.header
         };

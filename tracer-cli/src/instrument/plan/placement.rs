@@ -17,6 +17,7 @@ use super::code::{Code, Import};
 use super::cpu::{self, JUMP_BYTES, SHORT_JUMP_BYTES};
 use super::instruction::{Flow, Instruction};
 use super::space::{Byte, Space};
+use crate::values::Signature;
 
 /// A window starts at most this many bytes before the instruction that it is for.
 const MAX_LEAD: u64 = 40;
@@ -74,6 +75,8 @@ pub struct Checkpoint([usize; 3]);
 pub struct Placement<'a> {
     code: &'a Code<'a>,
     pub body: &'a Body,
+    /// For a function whose values are read.
+    pub signature: Option<&'a Signature>,
     pub space: Space,
     /// Whether the function's own entry and exits are events.
     pub is_traced: bool,
@@ -98,10 +101,11 @@ pub struct Placement<'a> {
 }
 
 impl<'a> Placement<'a> {
-    pub fn new(code: &'a Code<'a>, body: &'a Body) -> Placement<'a> {
+    pub fn new(code: &'a Code<'a>, body: &'a Body, signature: Option<&'a Signature>) -> Placement<'a> {
         Placement {
             code,
             body,
+            signature,
             space: Space::new(body),
             is_traced: false,
             is_lender: false,
@@ -274,7 +278,9 @@ impl<'a> Placement<'a> {
             if !matches!(instruction.flow, Flow::Next | Flow::Padding) || !instruction.is_movable {
                 return None;
             }
-            growth += cpu::stack_growth(self.code.bytes_of(instruction))?;
+            // Any instruction that does not grow the stack may change an argument before that is read.
+            let keeps_arguments = |&bytes: &i32| bytes > 0 || self.signature.is_none() || first != body.entry;
+            growth += cpu::stack_growth(self.code.bytes_of(instruction)).filter(keeps_arguments)?;
         }
         None
     }

@@ -1,20 +1,22 @@
 //! What the user wants patched, and which functions of a module that is.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::ModuleRefusal;
 use crate::binary::{Binary, Image, Search, module_at};
 use crate::select::{Pattern, Patterns};
-use crate::trace::{Function, Module, Place, Trace};
+use crate::trace::{Function, Module, Place};
+use crate::values::{Probe, Signature};
 
-/// What `--patch` and `--library-calls` ask for.
+/// What `--patch` and `--library-calls` ask for, and the probes that are to be patches.
 #[derive(Clone, Default)]
 pub struct Wanted {
     /// Every function of each process's executable.
     pub program: bool,
     pub patterns: Patterns,
     pub library_calls: bool,
+    pub probes: Vec<Probe>,
 }
 
 /// What to trace in one module.
@@ -26,14 +28,18 @@ pub struct Selection {
     pub library_calls: bool,
     /// Functions, and slots of imported ones, that are not traced after all.
     pub left_out: BTreeSet<u64>,
+    /// The functions whose values are read. They are patched even if they have hooks.
+    pub probes: BTreeMap<u64, Signature>,
 }
 
 /// A function that a pattern matches.
+#[derive(Clone, Copy)]
 pub struct Match {
     /// The pattern's index.
     pub pattern: usize,
     /// `None` for an ifunc whose implementations are not known, such as one that leads to the vDSO.
     pub function: Option<u64>,
+    pub is_indirect: bool,
 }
 
 impl Selection {
@@ -42,7 +48,12 @@ impl Selection {
     }
 
     pub fn has(&self, function: u64) -> bool {
-        (self.all_functions || self.functions.contains(&function)) && !self.left_out.contains(&function)
+        (self.all_functions || self.names(function)) && !self.left_out.contains(&function)
+    }
+
+    /// Whether a pattern or a probe has asked for this very function.
+    pub fn names(&self, function: u64) -> bool {
+        self.functions.contains(&function) || self.probes.contains_key(&function)
     }
 
     pub fn has_functions(&self) -> bool {
@@ -52,11 +63,19 @@ impl Selection {
 
 impl Wanted {
     pub fn is_nothing(&self) -> bool {
-        !self.program && !self.library_calls && self.patterns.is_empty()
+        !self.program && !self.library_calls && !self.has_names()
+    }
+
+    /// Whether it asks for functions of any module.
+    pub fn has_names(&self) -> bool {
+        !self.patterns.is_empty() || !self.probes.is_empty()
     }
 
     /// For a run in which no process had hooks or patches. `None` if the usual advice holds.
     pub fn why_nothing_is_traced(&self, program: &Path) -> Option<String> {
+        if !self.probes.is_empty() {
+            return Some("no probe was hit, as nothing was patched".into());
+        }
         if !self.is_nothing() {
             return Some("nothing was patched".into());
         }
@@ -69,58 +88,52 @@ impl Wanted {
 
     /// Whether a module needs to be opened at all.
     pub fn may_apply(&self, is_program: bool) -> bool {
-        is_program || !self.patterns.is_empty()
+        is_program || self.has_names()
     }
 
-    /// A function matches by any of its names. The patterns note that they have matched.
+    /// What `--patch` and `--library-calls` select in a module.
     pub fn select(&mut self, module: &Module, binary: &Binary, is_program: bool) -> (Selection, Vec<Match>) {
-        let mut selection = Selection {
+        let matches = matching_functions(&mut self.patterns, module, binary);
+        let selection = Selection {
             all_functions: self.program && is_program,
+            functions: matches.iter().filter_map(|found| found.function).collect(),
             library_calls: self.library_calls && is_program,
             ..Selection::default()
         };
-        if self.patterns.is_empty() {
-            return (selection, Vec::new());
-        }
-        let mut trace = Trace::new();
-        trace.modules.push(module.clone());
-        let (first, needs_files) =
-            (trace.functions.len(), self.patterns.iter().any(Pattern::may_match_files));
-        for address in binary.image.parts().iter().map(|part| part.range.start) {
-            let described = if needs_files { binary.describe(address, true) } else { Function::default() };
-            let function = Function { place: Place::Module { module: 0, offset: address }, ..described };
-            let symbols = binary.image.symbols_at(address);
-            let names =
-                symbols.iter().filter(|symbol| !symbol.is_indirect).map(|symbol| symbol.name.to_string());
-            trace.functions.extend(names.map(|name| Function { symbol: Some(name), ..function.clone() }));
-            if symbols.is_empty() {
-                trace.functions.push(function);
-            }
-        }
-        let mut unresolved = BTreeSet::new();
-        for symbol in binary.image.symbols().iter().filter(|symbol| symbol.is_indirect && symbol.is_defined) {
-            let Some(ifunc) = binary.image.ifunc_at(symbol.address) else { continue };
-            let mut offsets = &ifunc.implementations[..];
-            if offsets.is_empty() {
-                unresolved.insert(trace.functions.len());
-                offsets = std::slice::from_ref(&ifunc.resolver);
-            }
-            trace.functions.extend(offsets.iter().map(|&offset| Function {
-                symbol: Some(symbol.base_name().into()),
-                place: Place::Module { module: 0, offset },
-                ..Function::default()
-            }));
-        }
-        let needs_long_names = self.patterns.iter().any(Pattern::needs_long_names);
-        let mut matches = Vec::new();
-        for (index, candidate) in (first..).zip(Pattern::candidates(&trace, first, needs_long_names)) {
-            let Place::Module { offset, .. } = trace.functions[index].place else { continue };
-            let function = (!unresolved.contains(&index)).then_some(offset);
-            for pattern in self.patterns.matching(&candidate) {
-                selection.functions.extend(function);
-                matches.push(Match { pattern, function });
-            }
-        }
         (selection, matches)
     }
+}
+
+/// A function matches by any of its names. The patterns note that they have matched.
+pub fn matching_functions(patterns: &mut Patterns, module: &Module, binary: &Binary) -> Vec<Match> {
+    if patterns.is_empty() {
+        return Vec::new();
+    }
+    let (image, needs_files) = (&binary.image, patterns.iter().any(Pattern::may_match_files));
+    // Each function that patterns are tried on has a match here, which only lacks its pattern.
+    let (mut functions, mut matches) = (Vec::new(), Vec::new());
+    for address in image.parts().iter().map(|part| part.range.start) {
+        let described = if needs_files { binary.describe(address, true) } else { Function::default() };
+        let function = Function { place: Place::Module { module: 0, offset: address }, ..described };
+        let symbols = image.symbols_at(address);
+        let names = symbols.iter().filter(|symbol| !symbol.is_indirect).map(|symbol| symbol.name.to_string());
+        functions.extend(names.map(|name| Function { symbol: Some(name), ..function.clone() }));
+        functions.extend(symbols.is_empty().then_some(function));
+        matches.resize(functions.len(), Match { pattern: 0, function: Some(address), is_indirect: false });
+    }
+    for symbol in image.symbols().iter().filter(|symbol| symbol.is_indirect && symbol.is_defined) {
+        let Some(ifunc) = image.ifunc_at(symbol.address) else { continue };
+        let unknown = ifunc.implementations.is_empty().then_some(None);
+        for function in ifunc.implementations.iter().copied().map(Some).chain(unknown) {
+            let place = Place::Module { module: 0, offset: function.unwrap_or(ifunc.resolver) };
+            functions.push(Function {
+                symbol: Some(symbol.base_name().into()),
+                place,
+                ..Function::default()
+            });
+            matches.push(Match { pattern: 0, function, is_indirect: true });
+        }
+    }
+    let found = patterns.match_in_module(module, functions);
+    found.into_iter().map(|(function, pattern)| Match { pattern, ..matches[function] }).collect()
 }

@@ -13,14 +13,15 @@ use tracer_rt::log::Kind;
 use tracer_rt::plan::{Answer, Header, Request};
 use tracer_rt::region::Region;
 
-use super::ModuleRefusal;
 use super::cache::Cache;
 use super::outcomes::{Outcome, Outcomes};
+use super::probes::ProbeFinder;
 use super::selection::Wanted;
+use super::{ModuleRefusal, Refusal};
 use crate::binary::{self, Binary, Image, Search};
 use crate::os::System;
 use crate::text::{count, counted, printable};
-use crate::trace::{Choices, Module, Status};
+use crate::trace::{Choices, Module, Status, Trace};
 
 /// The thread is woken for each request and at the end, so this is only a precaution.
 const WAIT_NS: u64 = 1_000_000_000;
@@ -62,6 +63,7 @@ pub struct Planner {
     /// The counts of each plan that was handed out, by its module's path.
     plans: BTreeMap<String, Header>,
     outcomes: Outcomes,
+    probe_finder: ProbeFinder,
     report: Report,
 }
 
@@ -91,7 +93,35 @@ impl Planner {
         ensure!(cfg!(target_arch = "x86_64"), "--patch and --library-calls only work on x86-64");
         let (wanted, search, cache) = (wanted.clone(), search.clone(), Cache::open()?);
         let (answered, prepared, plans, outcomes, report) = Default::default();
-        Ok(Planner { wanted, search, cache, answered, ring_file, prepared, plans, outcomes, report })
+        let probe_finder = ProbeFinder::new(&wanted.probes);
+        Ok(Planner {
+            wanted,
+            search,
+            cache,
+            answered,
+            ring_file,
+            prepared,
+            plans,
+            outcomes,
+            probe_finder,
+            report,
+        })
+    }
+
+    /// Plans modules that no process has asked about, to learn what becomes of the probes.
+    pub fn rehearse(wanted: &Wanted, search: &Search, modules: &[(Module, bool)]) -> Result<Planner> {
+        let mut planner = Planner::with(wanted, &search.with_debuginfod(), None)?;
+        planner.prepare(modules);
+        Ok(planner)
+    }
+
+    pub fn probe_finder(&self) -> &ProbeFinder {
+        &self.probe_finder
+    }
+
+    /// The functions that patterns have been tried on.
+    pub fn searched_names(&self) -> Trace {
+        self.outcomes.searched_names(&self.search)
     }
 
     /// Plans the modules that a running process has, so that it does not wait for that while it is stopped. Each comes
@@ -101,7 +131,7 @@ impl Planner {
             let answer = self.answer(module, *is_program);
             self.prepared.push((module.clone(), *is_program, answer));
         }
-        !self.wanted.patterns.is_empty() || self.prepared.iter().any(|(.., answer)| !answer.is_empty())
+        self.wanted.has_names() || self.prepared.iter().any(|(.., answer)| !answer.is_empty())
     }
 
     /// Call it before the first process starts, with a search that can find the files of running processes.
@@ -178,7 +208,8 @@ impl Planner {
             selection.all_functions = false;
             selection.functions.clear();
         }
-        if !selection.has_functions() && !selection.library_calls {
+        let probed = self.probe_finder.select(module, &binary, is_program, &mut selection);
+        if !selection.has_functions() && !selection.library_calls && probed.is_empty() {
             return Ok(None);
         }
         let path = self.cache.path(module, image, &selection);
@@ -186,15 +217,20 @@ impl Planner {
             Some(found) => found,
             None => match super::make(image, &selection) {
                 Ok(planned) => self.cache.store(&path, &planned.file)?,
-                // A wide pattern reaches these in every process.
-                Err(refusal @ (ModuleRefusal::Loader | ModuleRefusal::Unwinder)) => {
+                Err(refusal) => {
+                    self.probe_finder.note_verdicts(&probed, &binary, |_| Some(refusal.to_string()));
+                    // A wide pattern reaches these in every process.
+                    ensure!(matches!(refusal, ModuleRefusal::Loader | ModuleRefusal::Unwinder), "{refusal}");
                     let name = printable(&module.file_name()).into_owned();
                     self.report.unpatched.push(format!("{name} is not patched: {refusal}"));
                     return Ok(None);
                 }
-                Err(refusal) => return Err(anyhow!("{refusal}")),
             },
         };
+        self.probe_finder.note_verdicts(&probed, &binary, |address| {
+            let refusal = notes.verdicts.get(&address).copied().unwrap_or(Some(Refusal::SharedCode));
+            refusal.map(|refusal| refusal.explanation().into())
+        });
         for found in matches {
             if let Some(verdict) = found.function.and_then(|address| notes.verdicts.get(&address)) {
                 self.outcomes.add(found.pattern, verdict.map_or(Outcome::Traced, Outcome::Refused));
@@ -217,6 +253,9 @@ impl Planner {
     fn into_report(mut self, region: &Region) -> Report {
         if !self.answered.is_empty() || !self.prepared.is_empty() {
             self.report.warnings.extend(self.outcomes.warnings(&self.wanted.patterns, &self.search));
+            self.report
+                .warnings
+                .extend(self.probe_finder.warnings(|| self.outcomes.searched_names(&self.search)));
         }
         summarize(&self.plans, region.header().restored_functions.load(Relaxed), &mut self.report);
         self.report

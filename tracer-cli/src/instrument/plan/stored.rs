@@ -52,6 +52,7 @@ impl Builder {
             functions: choices.functions.keys().copied().filter(|_| !image.has_hooks()).collect(),
             library_calls: choices.library_calls,
             left_out: choices.muted.keys().copied().collect(),
+            ..Selection::default()
         };
         if selection.has_functions() || selection.library_calls {
             let file = super::make(image, &selection).map_err(|refusal| anyhow!("{refusal}"))?.file;

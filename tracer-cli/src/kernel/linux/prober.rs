@@ -20,7 +20,7 @@ use crate::kernel::{Method, Notice, ObserverConfig, Tracee};
 use crate::os::process::{self, Mapping};
 use crate::text::counted;
 
-const IS_PATCHED: &str = "--patch or --library-calls has replaced or moved that code in the process; probe a function that they have left alone, or run the program without them";
+const IS_PATCHED: &str = "--patch, --library-calls or another probe has replaced or moved that code in the process; probe a function that they have left alone, or run the program without them";
 
 #[derive(Default)]
 struct Process {
@@ -71,10 +71,13 @@ impl<'a> Prober<'a> {
     ) -> Result<Prober<'a>> {
         code::check_machine()?;
         let uprobes = match config.method {
+            Some(Method::Patch) => bail!(
+                "a process that was started with the shim cannot be patched later; leave out --probe-method"
+            ),
             Some(Method::Breakpoints) => Err("uprobes have no such limit".into()),
             _ => Uprobes::new(&shared.rings, code::REGISTER_MASK, uprobes::has_links()),
         };
-        let method = match &uprobes {
+        let method: String = match &uprobes {
             Ok(_) => "probing with uprobes, at a few microseconds a hit".into(),
             Err(why) if config.method == Some(Method::Uprobes) => bail!("{why}; leave out --probe-method"),
             Err(why) => format!(
@@ -98,7 +101,8 @@ impl<'a> Prober<'a> {
             lacks_shim,
         };
         prober.check(tracee)?;
-        shared.notices().push(Notice::Info(method));
+        let nor_patches = config.why_not_patched.as_ref().map(|why| format!("; a patch will not do ({why})"));
+        shared.notices().push(Notice::Info(method + &nor_patches.unwrap_or_default()));
         if let Tracee::Process(pid) = tracee {
             prober.has_reported_unmatched = true;
             prober.update_process(pid);

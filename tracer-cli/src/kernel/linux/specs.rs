@@ -7,11 +7,11 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::binding::{self, Binding, Reached};
-use super::code::{Code, Probe, unqualified};
+use super::code::{Code, Probe, in_registers, unqualified};
 use crate::binary::Search;
-use crate::kernel::Spec;
 use crate::os::process::Mapping;
 use crate::text::{printable, quoted};
+use crate::values::{self, Spec};
 
 /// No process maps anything outside these.
 const USER_ADDRESSES: std::ops::Range<u64> = 0x1_0000..1 << 56;
@@ -71,6 +71,8 @@ pub struct Loaded {
 }
 
 pub struct Specs {
+    /// These two are by rank.
+    requests: Vec<values::Probe>,
     wanted: Vec<Wanted>,
     search: Search,
     /// Whether exception handlers get a probe.
@@ -91,13 +93,15 @@ fn id_of(path: &Path) -> Option<FileId> {
 
 impl Specs {
     /// Checks all that can be checked without a process.
-    pub fn new(specs: &[Spec], search: Search, catches: bool) -> Specs {
-        let wanted = specs.iter().map(|spec| {
+    pub fn new(requests: &[values::Probe], search: Search, catches: bool) -> Specs {
+        let specs = || requests.iter().map(|request| &request.spec);
+        let wanted = specs().map(|spec| {
             let file = if let Spec::InFile(path, _) = spec { id_of(path) } else { None };
             Wanted { spec: spec.clone(), file, state: State::Waiting(None), loose: None }
         });
         let (files, mapped) = Default::default();
         let mut all = Specs {
+            requests: requests.to_vec(),
             wanted: wanted.collect(),
             search,
             catches,
@@ -106,7 +110,7 @@ impl Specs {
             refusals: Vec::new(),
             warnings: Vec::new(),
         };
-        for (rank, spec) in specs.iter().enumerate() {
+        for (rank, spec) in specs().enumerate() {
             match spec {
                 Spec::InFile(path, _) if all.wanted[rank].file.is_some() => {
                     if let Err(why) = all.open(path, &path.canonicalize().unwrap_or_default()) {
@@ -134,7 +138,13 @@ impl Specs {
         wanted.state = State::Settled;
     }
 
-    fn place(&mut self, rank: usize, file: &mut File, address: u64, binding: Binding) {
+    /// The ranks that have the same spec as `rank`, as a probe and its captures do.
+    fn ranks_like(&self, rank: usize) -> Vec<usize> {
+        (0..self.wanted.len()).filter(|&other| self.wanted[other].spec == self.wanted[rank].spec).collect()
+    }
+
+    /// `ranks` are all that want this address. They share one probe.
+    fn place(&mut self, rank: usize, ranks: &[usize], file: &mut File, address: u64, binding: Binding) {
         let is_same = |placed: &&mut Placed| placed.rank != OWN && placed.probe.target.address == address;
         if let Some(placed) = file.probes.iter_mut().find(is_same) {
             placed.bindings.push(binding);
@@ -143,7 +153,7 @@ impl Specs {
             }
             return;
         }
-        match file.code.probe(address) {
+        match file.code.probe(address, &self.requests, ranks) {
             Ok(probe) => {
                 file.probes.push(Placed { rank, probe: Rc::new(probe), bindings: vec![binding] });
                 self.wanted[rank].state = State::Found;
@@ -176,6 +186,10 @@ impl Specs {
             self.files.insert(id, None);
             return Ok(id);
         }
+        let (mut patterns, pattern_ranks) = values::Probe::patterns(&self.requests);
+        let matched: FxHashMap<_, _> =
+            pattern_ranks.into_iter().zip(file.code.functions_matching(&mut patterns)).collect();
+        let (mut all_targets, mut ranks_at) = (Vec::new(), FxHashMap::<u64, Vec<usize>>::default());
         for rank in 0..self.wanted.len() {
             let Wanted { spec, file: wanted_file, state, .. } = &mut self.wanted[rank];
             let targets = match spec {
@@ -183,9 +197,9 @@ impl Specs {
                 Spec::Function(name) if !name.starts_with('_') && file.code.is_called(LOADER.as_ref()) => {
                     Vec::new()
                 }
-                Spec::Function(name) => {
-                    let symbols = file.code.functions_named(name);
-                    let targets = binding::targets(file.code.image(), &symbols);
+                Spec::Function(_) => {
+                    let symbols = matched.get(&rank).map_or(&[][..], Vec::as_slice);
+                    let targets = binding::targets(file.code.image(), symbols);
                     if targets.is_empty() && !symbols.is_empty() && matches!(state, State::Waiting(_)) {
                         let why = "it is an indirect function, and the code that its resolver chooses cannot be told or is in the vDSO; probe a caller, or that code by its address";
                         *state = State::Waiting(Some(why.into()));
@@ -199,12 +213,16 @@ impl Specs {
                 _ => Vec::new(),
             };
             for (address, binding) in targets {
-                self.place(rank, &mut file, address, binding);
+                ranks_at.entry(address).or_default().push(rank);
+                all_targets.push((rank, address, binding));
             }
         }
+        for (rank, address, binding) in all_targets {
+            self.place(rank, &ranks_at[&address], &mut file, address, binding);
+        }
         if self.catches {
-            let catches =
-                file.code.functions_named(CATCH).into_iter().map(|found| file.code.catch(found.address));
+            let symbols = file.code.image().symbols().iter().filter(|it| it.is_defined && *it.name == *CATCH);
+            let catches = symbols.take(1).map(|found| file.code.catch(found.address));
             file.probes.extend(catches.map(|probe| Placed::new(OWN, Rc::new(probe))).collect::<Vec<_>>());
         }
         self.files.insert(id, Some(file));
@@ -232,7 +250,7 @@ impl Specs {
 
     fn place_in(&mut self, rank: usize, id: FileId, address: u64) {
         if let Some(mut file) = self.files.remove(&id).flatten() {
-            self.place(rank, &mut file, address, Binding::Always);
+            self.place(rank, &self.ranks_like(rank), &mut file, address, Binding::Always);
             self.files.insert(id, Some(file));
         }
     }
@@ -261,13 +279,26 @@ impl Specs {
             let Some(mapping) = mappings.iter().find(|it| is_open && it.addresses.contains(&address)) else {
                 continue;
             };
+            let ranks = self.ranks_like(rank);
+            let signature =
+                in_registers(values::describe_instant(&self.requests, &ranks), &self.requests, &ranks);
             match (self.module(pid, mapping), &mut self.wanted[rank]) {
                 (Some((id, bias)), Wanted { loose: None, .. }) => {
                     self.place_in(rank, id, address.wrapping_sub(bias))
                 }
+                (None, wanted) if ranks[0] != rank => wanted.state = State::Settled,
                 (None, wanted) if mapping.is_code => {
-                    let probe =
-                        wanted.loose.get_or_insert_with(|| Rc::new(Probe::in_memory(address))).clone();
+                    let signature = match signature {
+                        Ok(signature) => signature,
+                        Err(why) => {
+                            self.refuse(rank, &why);
+                            continue;
+                        }
+                    };
+                    let probe = wanted
+                        .loose
+                        .get_or_insert_with(|| Rc::new(Probe::in_memory(address, signature)))
+                        .clone();
                     wanted.state = State::Found;
                     loaded.push(Loaded {
                         placed: Placed::new(rank, probe),

@@ -10,6 +10,7 @@ mod memory;
 pub mod process;
 #[cfg(target_arch = "x86_64")]
 pub mod ptrace;
+mod seccomp;
 mod signals;
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -34,6 +35,7 @@ pub use launch::{
 pub use lttng::lttng_variables;
 pub use memory::{Memory, has_memory};
 pub use process::{check_is_process, command_line, is_running, program_of, thread_cpu_ns};
+pub use seccomp::trusted_seccomp_filters;
 pub use signals::{Signals, refuse_suspension, survive_file_size_limit};
 
 /// Refuses an option on other systems.

@@ -10,6 +10,10 @@ pub fn require_linux(option: &str) -> Result<()> {
     bail!("{option} only works on Linux")
 }
 
+pub fn trusted_seccomp_filters() -> u32 {
+    0
+}
+
 pub fn install_static_library() -> Result<PathBuf> {
     bail!("--static only works on Linux; here, link with the file that --import-library prints")
 }

@@ -11,6 +11,8 @@ pub fn patch_after_load() {}
 
 pub fn forget_unloaded_modules() {}
 
+pub fn expect_seccomp_filter() {}
+
 pub fn is_in_stub(_address: u64) -> bool {
     false
 }

@@ -47,6 +47,7 @@ pub fn apply(entry: &Entry, module: &Module, source: Source) -> Outcome<()> {
     }
     entry.set_plan(mapping.clone());
     let Some(plan) = entry.plan() else { return Ok(()) };
+    super::probes::prepare(&plan, entry.request().file)?;
     let object = plan.header.debug_object;
     entry.debug_object.register(mapping.start + object.offset as usize, object.bytes as usize);
     match with_writable_code(module, || edit_all(&plan, module, mapping.start))? {

@@ -5,7 +5,9 @@
 
 mod apply;
 mod debugger;
+mod probes;
 mod restore;
+mod safe_reading;
 mod stopped;
 mod stored;
 mod table;
@@ -15,7 +17,9 @@ use tracer_rt::log::Kind;
 use tracer_rt::plan::{Answer, Failure, Request};
 use tracer_rt::region::Region;
 
+pub use probes::{Remembered, hit_probe};
 pub use restore::restore_muted;
+pub use safe_reading::expect_seccomp_filter;
 pub use stopped::{new_address_of, remove_all, traced_calls};
 pub use unwinding::{find_unwinders, is_in_stub, unwinder_rebindings};
 

@@ -9,17 +9,21 @@
 //! lea  rdi, [rip + function]
 //! call [rip + hook]
 //! ```
+//!
+//! For an event with values, `rdi` gets the address of its recipe, which stands before the function's stubs.
 
 use std::mem::offset_of;
 
 use rustc_hash::FxHashMap;
 use tracer_rt::plan::{Edit, Header, RED_ZONE};
+use tracer_rt::recipe;
 
 use crate::instrument::plan::body::Exit;
 use crate::instrument::plan::code::Code;
 use crate::instrument::plan::instruction::{Flow, Instruction};
 use crate::instrument::plan::output::{Output, Row};
 use crate::instrument::plan::placement::{Event, Hook, Link, Placement};
+use crate::values::{Moment, Signature};
 
 const JUMP: u8 = 0xe9;
 const SHORT_JUMP: u8 = 0xeb;
@@ -27,6 +31,7 @@ const CALL: u8 = 0xe8;
 /// It has no effect on a direct call but to make it a byte longer.
 const ADDRESS_SIZE_PREFIX: u8 = 0x67;
 const BELOW: u8 = 2;
+const LOAD_ADDRESS_INTO_RDI: [u8; 3] = [0x48, 0x8d, 0x3d];
 
 struct Emitter<'a> {
     code: &'a Code<'a>,
@@ -36,11 +41,20 @@ struct Emitter<'a> {
     copies: FxHashMap<usize, u32>,
     /// Displacements that are to lead to the copy of a node.
     pending: Vec<(usize, usize)>,
+    /// The offsets of the recipes of a probed function.
+    entry_recipe: Option<u32>,
+    return_recipe: Option<u32>,
 }
 
 /// Adds the function's stubs and edits to `out`.
 pub fn emit(code: &Code, placement: &Placement, out: &mut Output) {
-    let mut emitter = Emitter { code, placement, out, copies: FxHashMap::default(), pending: Vec::new() };
+    let (copies, pending, entry_recipe, return_recipe) = Default::default();
+    let mut emitter = Emitter { code, placement, out, copies, pending, entry_recipe, return_recipe };
+    if let Some(signature) = placement.signature.filter(|_| placement.is_traced) {
+        emitter.entry_recipe = Some(emitter.put_recipe(signature, Moment::Entry));
+        let has_result = !signature.steps(Moment::Return).is_empty();
+        emitter.return_recipe = has_result.then(|| emitter.put_recipe(signature, Moment::Return));
+    }
     let linked = emitter.copy_windows();
     for (field, node) in std::mem::take(&mut emitter.pending) {
         emitter.point(field, emitter.copies[&node]);
@@ -122,8 +136,25 @@ impl Emitter<'_> {
         }
     }
 
+    /// Writes a [`recipe::Head`] and its steps, and returns where that is.
+    fn put_recipe(&mut self, signature: &Signature, moment: Moment) -> u32 {
+        let (start, function, steps) = (self.offset(), self.placement.body.address, signature.steps(moment));
+        self.put_to_binary(&[], function);
+        self.put(&Signature::check(function, &signature.to_bytes(), moment).to_le_bytes());
+        self.put(&(steps.len() as u16).to_le_bytes());
+        self.put(&[moment == Moment::Return, signature.is_long(moment)].map(u8::from));
+        debug_assert_eq!((self.offset() - start) as usize, size_of::<recipe::Head>());
+        self.put(steps.as_flattened());
+        start
+    }
+
     /// `depth` is how much is on the stack that was not there at `original`.
     fn event(&mut self, event: Event, original: u64, depth: i32) {
+        let is_own_entry = event.hook == Hook::Entry && event.function == self.placement.body.address;
+        self.event_with(self.entry_recipe.filter(|_| is_own_entry), event, original, depth);
+    }
+
+    fn event_with(&mut self, recipe: Option<u32>, event: Event, original: u64, depth: i32) {
         // The hook takes the place of the return address to be a red zone above what is pushed.
         let skipped = RED_ZONE as i32 - event.frame;
         self.stand_for(original, depth);
@@ -131,8 +162,15 @@ impl Emitter<'_> {
         self.stand_for(original, depth + skipped);
         self.put(&[0x57]);
         self.stand_for(original, depth + skipped + 8);
-        self.put_to_binary(&[0x48, 0x8d, 0x3d], event.function);
+        match recipe {
+            Some(recipe) => {
+                let field = self.put_open_jump(&LOAD_ADDRESS_INTO_RDI);
+                self.point(field, recipe);
+            }
+            None => self.put_to_binary(&LOAD_ADDRESS_INTO_RDI, event.function),
+        }
         let hook = match event.hook {
+            _ if recipe.is_some() => offset_of!(Header, probe_hook),
             Hook::Entry => offset_of!(Header, entry_hook),
             Hook::Exit => offset_of!(Header, exit_hook),
         };
@@ -154,7 +192,14 @@ impl Emitter<'_> {
     fn exit_events(&mut self, node: usize, original: u64) {
         let Placement { is_traced, body, departures, .. } = self.placement;
         if *is_traced {
-            self.event(Event { hook: Hook::Exit, function: body.address, frame: 0 }, original, 0);
+            // At a tail call, the result is yet to be made.
+            let recipe = self.return_recipe.filter(|_| body.nodes[node].instruction.flow == Flow::Return);
+            self.event_with(
+                recipe,
+                Event { hook: Hook::Exit, function: body.address, frame: 0 },
+                original,
+                0,
+            );
         }
         for &event in departures.get(&node).into_iter().flatten() {
             self.event(event, original, 0);

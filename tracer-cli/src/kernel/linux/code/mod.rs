@@ -7,14 +7,16 @@ use std::path::{Path, PathBuf};
 
 use object::{Architecture, Object, ObjectKind};
 
-pub use probe::{Probe, Site};
+pub use probe::{Probe, Site, in_registers};
 pub use x86_64::{BREAKPOINTS, REGISTER_MASK, Registers};
 
 use crate::binary::image::Symbol;
 use crate::binary::{Binary, Image, ObjectFile, Search};
+use crate::select::{Pattern, Patterns};
 use crate::text::demangle::Spellings;
 use crate::text::quoted;
-use crate::trace::Module;
+use crate::trace::{Function, Module, Place};
+use crate::values::Spec;
 
 pub struct Code {
     /// Uprobes are attached through it, whatever becomes of its path.
@@ -67,40 +69,26 @@ impl Code {
         &self.binary.image
     }
 
-    /// Whether `name` is that of the file, with or without the last of its version numbers.
     pub fn is_called(&self, name: &Path) -> bool {
-        let own = self.name.file_name().unwrap_or_default().as_encoded_bytes();
-        own.strip_prefix(name.as_os_str().as_encoded_bytes())
-            .is_some_and(|rest| matches!(rest, [] | [b'.', b'0'..=b'9', ..]))
+        Spec::names_module(name, &self.name)
     }
 
-    /// With their overloads, and the copies that the compiler has specialized.
-    pub fn functions_named(&self, name: &str) -> Vec<&Symbol> {
-        // Demangling is slow, and most symbols show without it that they are of other functions.
-        let last = unqualified(name).trim_start_matches('~');
-        let word = Some(last).filter(|it| {
-            !it.starts_with("operator") && it.chars().all(|it| it.is_alphanumeric() || it == '_')
-        });
-        let is_in_scope = |spelling: &str| match spelling.strip_suffix(name) {
-            Some(scope) => scope.is_empty() || (name.contains("::") && scope.ends_with("::")),
-            None => false,
+    /// For each pattern, the functions that it matches, with the copies that the compiler has specialized.
+    pub fn functions_matching(&self, patterns: &mut Patterns) -> Vec<Vec<&Symbol>> {
+        let is_tried = |symbol: &&Symbol| symbol.is_defined && !symbol.is_cold() && !patterns.is_empty();
+        let symbols: Vec<_> = self.image().symbols().iter().filter(is_tried).collect();
+        let needs_files = patterns.iter().any(Pattern::may_match_files);
+        let function = |symbol: &&Symbol| Function {
+            symbol: Some(symbol.name.to_string()),
+            place: Place::Module { module: 0, offset: symbol.address },
+            ..if needs_files { self.binary.describe(symbol.address, true) } else { Function::default() }
         };
-        let is_named = |symbol: &str| {
-            let original = symbol.split('.').next().unwrap_or(symbol);
-            if symbol == name || original == name {
-                return true;
-            }
-            let is_mangled = symbol.starts_with("_Z") || symbol.starts_with("_R");
-            if !is_mangled || !symbol.contains(word.unwrap_or_default()) {
-                return false;
-            }
-            let Spellings { short, with_parameters, full } = Spellings::of(original);
-            is_in_scope(&short) || is_in_scope(&with_parameters) || full == name
-        };
-        let symbols = self.image().symbols().iter();
-        let mut found: Vec<_> =
-            symbols.filter(|it| it.is_defined && is_named(&it.name) && !it.is_cold()).collect();
-        found.dedup_by_key(|symbol| symbol.address);
+        let mut found = vec![Vec::new(); patterns.len()];
+        for (index, pattern) in patterns.match_in_module(&self.module, symbols.iter().map(function).collect())
+        {
+            found[pattern].push(symbols[index]);
+        }
+        found.iter_mut().for_each(|symbols| symbols.dedup_by_key(|symbol| symbol.address));
         found
     }
 

@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use object::{Object, ObjectSection};
 
 use super::{Code, Registers};
-use crate::binary::signature::Signature;
 use crate::binary::x86_64::decode;
 use crate::binary::x86_64::exits::{self, Exit, Shape};
 use crate::kernel::{Action, EventKind, Target};
 use crate::text::demangle::{OR, Spellings};
 use crate::text::{self, printable, quoted};
 use crate::trace::Function;
+use crate::values::{self, Described, Moment, Signature};
 
 #[derive(Clone)]
 enum Role {
@@ -56,16 +56,18 @@ impl Site {
     }
 
     /// `None` for a jump that is not taken, or that stays in the function.
-    pub fn hit(&self, registers: &Registers) -> Option<EventKind> {
+    pub fn hit(&self, mut registers: &Registers) -> Option<EventKind> {
         let function = self.target.address.wrapping_add(self.bias);
-        let read = &|register| registers.get(register);
+        let (signature, no_names) = (&self.signature, &mut |_| None);
+        let mut arguments = || signature.arguments(&signature.run(Moment::Entry, &mut registers), no_names);
         let action = match &self.role {
-            Role::Entry { loops } => {
-                Action::Enter { function, loops: *loops, arguments: self.signature.arguments(read) }
-            }
-            Role::Instant => Action::Instant(self.signature.arguments(read)),
+            Role::Entry { loops } => Action::Enter { function, loops: *loops, arguments: arguments() },
+            Role::Instant => Action::Instant(arguments()),
             Role::Catch => Action::Catch,
-            Role::Exit(Exit::Return, _) => Action::Return { function, result: self.signature.result(read) },
+            Role::Exit(Exit::Return, _) => {
+                let notes = signature.return_notes(&signature.run(Moment::Return, &mut registers), no_names);
+                Action::Return { function, notes: notes.into() }
+            }
             Role::Exit(jump, body) => {
                 let is_inside =
                     |address: u64| body.iter().any(|part| part.contains(&address.wrapping_sub(self.bias)));
@@ -92,9 +94,9 @@ impl Probe {
     }
 
     /// For code that has no file.
-    pub fn in_memory(address: u64) -> Probe {
+    pub fn in_memory(address: u64, signature: Signature) -> Probe {
         let description = Function { symbol: Some(format!("{address:#x}")), ..Function::default() };
-        Probe::new(None, address, description, Signature::of_instant(), vec![(address, Role::Instant)])
+        Probe::new(None, address, description, signature, vec![(address, Role::Instant)])
     }
 
     /// Each once.
@@ -112,17 +114,42 @@ impl Probe {
     }
 }
 
+/// The error is for a capture that the kernel's probes cannot give.
+pub fn in_registers(
+    described: Described,
+    requests: &[values::Probe],
+    wanted: &[usize],
+) -> Result<Signature, String> {
+    for (index, capture) in
+        wanted.iter().filter_map(|&index| Some((index, requests[index].capture.as_ref()?)))
+    {
+        let expression = text::shell_word(&capture.text);
+        if let Some((_, why)) = described.failures.iter().find(|(failed, _)| *failed == index) {
+            return Err(format!("{expression} cannot be captured: {why}"));
+        }
+        if !described.signature.is_in_registers(&capture.name) {
+            return Err(format!(
+                "{expression} takes a patch, as uprobes and breakpoints only see the integer registers"
+            ));
+        }
+    }
+    Ok(described.signature)
+}
+
 impl Code {
-    /// The error says why there can be no probe at `address`.
-    pub fn probe(&self, address: u64) -> Result<Probe, String> {
+    /// `wanted` has the indices of the `requests` that are for it. The error says why there can be no probe at `address`.
+    pub fn probe(&self, address: u64, requests: &[values::Probe], wanted: &[usize]) -> Result<Probe, String> {
         self.check_boundary(address)?;
         let image = self.image();
         let Some(main) = image.function_at(address).filter(|_| !exits::has_frame(image, address)) else {
-            return Ok(self.instant(address, address, Signature::of_instant()));
+            let signature = in_registers(values::describe_instant(requests, wanted), requests, wanted)?;
+            return Ok(self.instant(address, address, signature));
         };
         let shape = Shape::of(image, main)?;
         let description = self.binary.describe(address, true);
-        let signature = self.signature(address).unwrap_or_else(Signature::unknown);
+        let described =
+            values::describe(&self.binary, requests, &[(address, wanted.into())].into()).remove(&address);
+        let signature = in_registers(described.ok_or("it cannot be described")?, requests, wanted)?;
         let body: Arc<[_]> = shape.body.into();
         let exits = shape.exits.into_iter().map(|(address, exit)| (address, Role::Exit(exit, body.clone())));
         let roles = [(shape.entry, Role::Entry { loops: shape.loops })].into_iter().chain(exits).collect();
@@ -130,20 +157,8 @@ impl Code {
         Ok(Probe { entry_alone, ..Probe::new(Some(self), address, description, signature, roles) })
     }
 
-    fn signature(&self, address: u64) -> Option<Signature> {
-        // Functions that share their code need not share the names or types of their parameters.
-        if self.binary.names(address, true).len() > 1 {
-            return None;
-        }
-        let is_copy =
-            self.image().symbols_at(address).first().is_some_and(|symbol| symbol.name.contains('.'));
-        self.binary.dwarf()?.signature(address, is_copy)
-    }
-
-    /// Tells of debug information that the probes so far have lacked.
     pub fn missing_debug_file(&self) -> Option<String> {
-        let why = self.binary.dwarf()?.missing_split_file()?;
-        Some(format!("probes in {} show registers in place of parameters: {why}", quoted(&self.name)))
+        values::missing_debug_file(&self.binary, &self.module)
     }
 
     /// A uprobe in mid-instruction changes what the program does, and a breakpoint there is never hit.
@@ -198,6 +213,12 @@ impl Code {
     /// For the function that every exception handler starts by calling.
     pub fn catch(&self, address: u64) -> Probe {
         let roles = vec![(exits::first_instruction(self.image(), address), Role::Catch)];
-        Probe::new(Some(self), address, Function::default(), Signature::unknown(), roles)
+        Probe::new(
+            Some(self),
+            address,
+            Function::default(),
+            values::describe_instant(&[], &[]).signature,
+            roles,
+        )
     }
 }

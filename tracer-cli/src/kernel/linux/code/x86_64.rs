@@ -1,6 +1,7 @@
 //! The registers of x86-64, as the kernel samples them.
 
 use iced_x86::{ConditionCode, Register};
+use tracer_rt::recipe::Machine;
 
 use crate::binary::unwinder;
 use crate::binary::x86_64::exits::Exit;
@@ -15,6 +16,13 @@ const PLACES: [usize; 16] = [0, 2, 3, 1, 7, 6, 4, 5, 10, 11, 12, 13, 14, 15, 16,
 const DWARF_PLACES: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 10, 11, 12, 13, 14, 15, 16, 17, 8];
 
 pub struct Registers([u64; REGISTER_MASK.count_ones() as usize]);
+
+/// A sample has neither the vector registers nor any memory.
+impl Machine for &Registers {
+    fn register(&self, number: u8) -> Option<u64> {
+        DWARF_PLACES[..16].get(usize::from(number)).map(|&place| self.0[place])
+    }
+}
 
 impl Registers {
     /// `values` are in the order of the kernel's register numbers.

@@ -1,66 +1,20 @@
-//! `--probe`. What holds for both methods is a function of the method, which the table at the end runs with each.
+//! What only uprobes and hardware breakpoints can do, or can get wrong.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use super::{HOOKED, PLAIN, address, as_nobody, assert_has, built, options, record, replayed};
 use crate::harness::*;
 
-const PLAIN: &[&str] = &["-O2", "-g"];
-const HOOKED: &[&str] = &["-O2", "-g", HOOKS];
-
-fn built(flags: &[&str]) -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.build("gcc", "tests/programs/probed.c", flags);
-    sandbox
-}
-
-fn options<'a>(method: &'a str, probes: &[&'a str]) -> Vec<&'a str> {
-    ["--probe-method", method].into_iter().chain(probes.iter().flat_map(|probe| ["--probe", probe])).collect()
-}
-
-fn record(sandbox: &Sandbox, method: &str, probes: &[&str], arguments: &[&str]) -> Ran {
-    sandbox.cli(&[&["record"], &options(method, probes)[..], &["--", "./program"], arguments].concat())
-}
-
-/// The calls of `replay`, without their times and indentation.
-pub fn replayed(sandbox: &Sandbox, arguments: &[&str]) -> Vec<String> {
-    let text = sandbox.cli(&[&["replay"], arguments].concat()).ok().stdout;
-    let column = text.lines().find_map(|line| line.find("CALL")).unwrap();
-    let calls = text.lines().filter(|line| line.starts_with(' ') && !line.ends_with("CALL"));
-    calls.map(|line| line[column..].trim().into()).collect()
-}
-
-#[track_caller]
-fn assert_has(lines: &[String], start: &str, end: &str) {
-    assert!(
-        lines.iter().any(|line| line.starts_with(start) && line.ends_with(end)),
-        "{start}...{end} in {lines:#?}"
+fn attach(sandbox: &Sandbox, method: &str, pid: u32, probes: &[&str]) -> Background {
+    let pid = pid.to_string();
+    let attached = Background::start(
+        &mut sandbox.cli_command(&[&["attach", &pid], &options(method, probes)[..]].concat()),
     );
-}
-
-fn address(sandbox: &Sandbox, file: &str, symbol: &str) -> u64 {
-    let symbols = run(sandbox.command("nm").arg(file)).ok().stdout;
-    let line = symbols.lines().find(|line| line.ends_with(&format!(" {symbol}"))).unwrap();
-    u64::from_str_radix(&line[..16], 16).unwrap()
-}
-
-fn calls_nest_among_instrumented_ones(method: &str) {
-    let sandbox = built(HOOKED);
-    record(&sandbox, method, &["middle", "leaf"], &["nest"]).clean().says(method);
-    let paths = [("main", 1), ("main;outer", 3), ("main;outer;middle", 3), ("main;outer;middle;leaf", 6)];
-    assert_eq!(sandbox.stacks(&[]), counts(&paths));
-    let lines = replayed(&sandbox, &[]);
-    assert_eq!(lines[1..6], ["outer {", "middle(n=1) = 97 {", "leaf(n=1) = -1", "leaf(n=2) = -2", "}"]);
-    let middle = &sandbox.json(&["replay"])["threads"][0]["calls"][2];
-    assert_eq!(["name", "arguments", "result"].map(|key| &middle[key]), ["middle", "n=1", "97"]);
-    sandbox.read_every_way("tracer.data");
-
-    record(&sandbox, method, &["recurse"], &["recurse"]).clean();
-    let lines = replayed(&sandbox, &[]);
-    assert_eq!(
-        lines[1..5],
-        ["recurse(n=3) = 3 {", "recurse(n=2) = 2 {", "recurse(n=1) = 1 {", "recurse(n=0) = 0"]
-    );
+    wait_until("it has attached", || {
+        attached.stderr().contains("Ctrl-C") || attached.stderr().contains("error")
+    });
+    attached
 }
 
 fn a_program_with_the_static_library_is_probed(method: &str) {
@@ -68,6 +22,34 @@ fn a_program_with_the_static_library_is_probed(method: &str) {
     let sandbox = built(&[HOOKED, &["-static", library.trim()]].concat());
     record(&sandbox, method, &["middle"], &["nest"]).clean();
     assert_eq!(sandbox.stacks(&[])["main;outer;middle;leaf"], 6);
+}
+
+fn stripped_programs_are_probed_by_address(method: &str) {
+    for linking in ["-pie", "-no-pie", "-static", "-static-pie"] {
+        let sandbox = built(&["-O2", "-fPIE", "-fcf-protection", linking]);
+        let [middle, leaf] = ["middle", "leaf"].map(|symbol| address(&sandbox, "program", symbol));
+        run(sandbox.command("strip").arg("program")).ok();
+        let [middle_name, leaf_name] = [middle, leaf].map(|address| format!("program+{address:#x}"));
+        let leaf_spec = if linking.ends_with("-pie") && linking != "-no-pie" {
+            leaf_name.clone()
+        } else {
+            format!("{leaf:#x}")
+        };
+        record(&sandbox, method, &[&middle_name, &leaf_spec], &["nest"]).ok();
+        let inner = format!("{middle_name};{leaf_name}");
+        assert_eq!(sandbox.stacks(&[]), counts(&[(&middle_name, 3), (&inner, 6)]), "{linking}");
+        assert_has(&replayed(&sandbox, &[]), &format!("{middle_name}(rdi=3, rsi="), ") = 93 {");
+    }
+}
+
+fn any_other_instruction_gives_instants(method: &str) {
+    let sandbox = built(HOOKED);
+    let at = address(&sandbox, "program", "last_return");
+    record(&sandbox, method, &[&format!("./program+{at:#x}")], &["branches"]).clean();
+    let name = format!("branches+{:#x}", at - address(&sandbox, "program", "branches"));
+    assert_eq!(sandbox.stacks(&[]), counts(&[("main", 1), ("main;leaf", 1), (&format!("main;{name}"), 1)]));
+    assert_has(&replayed(&sandbox, &[]), &format!("{name} hit with rdi=4, "), "rax=40");
+    assert_eq!(sandbox.json(&["info"])["probe_hits"], 1);
 }
 
 fn a_name_leads_to_the_code_that_the_loader_has_chosen(method: &str) {
@@ -99,153 +81,7 @@ fn a_name_leads_to_the_code_that_the_loader_has_chosen(method: &str) {
     let ran = record(&sandbox, method, &["memcpy"], &[]).ok();
     assert!(!ran.stderr.contains("is not probed"), "{}", ran.stderr);
     let replay = sandbox.json(&["replay"]).to_string();
-    assert!(replay.contains("memcpy") && replay.matches("rdx=77,").count() == 50, "{replay}");
-}
-
-fn split_dwarf_gives_parameters(method: &str) {
-    let sandbox = Sandbox::new();
-    sandbox.write("main.c", "__attribute__((noipa)) int leaf(int count) { return -count; } int main(void) { return leaf(2) + 2; }");
-    let probe = || {
-        let ran = record(&sandbox, method, &["leaf"], &[]).ok();
-        (replayed(&sandbox, &[]).remove(0), ran)
-    };
-    for version in ["-gdwarf-5", "-gdwarf-4"] {
-        sandbox.shell(&format!("gcc -O2 {version} -gsplit-dwarf -c main.c && gcc main.o -o program")).ok();
-        assert_eq!(probe().0, "leaf(count=2) = -2");
-    }
-    sandbox.shell("dwp -o program.dwp main.dwo && rm main.dwo").ok();
-    assert_eq!(probe().0, "leaf(count=2) = -2");
-    sandbox.shell("rm program.dwp").ok();
-    let (call, ran) = probe();
-    assert!(call.starts_with("leaf(rdi=2,"), "{call}");
-    ran.says("main.dwo");
-}
-
-fn stripped_programs_are_probed_by_address(method: &str) {
-    for linking in ["-pie", "-no-pie", "-static", "-static-pie"] {
-        let sandbox = built(&["-O2", "-fPIE", "-fcf-protection", linking]);
-        let [middle, leaf] = ["middle", "leaf"].map(|symbol| address(&sandbox, "program", symbol));
-        run(sandbox.command("strip").arg("program")).ok();
-        let [middle_name, leaf_name] = [middle, leaf].map(|address| format!("program+{address:#x}"));
-        let leaf_spec = if linking.ends_with("-pie") && linking != "-no-pie" {
-            leaf_name.clone()
-        } else {
-            format!("{leaf:#x}")
-        };
-        record(&sandbox, method, &[&middle_name, &leaf_spec], &["nest"]).ok();
-        let inner = format!("{middle_name};{leaf_name}");
-        assert_eq!(sandbox.stacks(&[]), counts(&[(&middle_name, 3), (&inner, 6)]), "{linking}");
-        assert_has(&replayed(&sandbox, &[]), &format!("{middle_name}(rdi=3, rsi="), ") = 93 {");
-    }
-}
-
-fn any_other_instruction_gives_instants(method: &str) {
-    let sandbox = built(HOOKED);
-    let at = address(&sandbox, "program", "last_return");
-    record(&sandbox, method, &[&format!("./program+{at:#x}")], &["branches"]).clean();
-    let name = format!("branches+{:#x}", at - address(&sandbox, "program", "branches"));
-    assert_eq!(sandbox.stacks(&[]), counts(&[("main", 1), ("main;leaf", 1), (&format!("main;{name}"), 1)]));
-    assert_has(&replayed(&sandbox, &[]), &format!("{name} hit with rdi=4, "), "rax=40");
-    assert_eq!(sandbox.json(&["info"])["probe_hits"], 1);
-}
-
-fn tail_calls_and_loops_end_where_they_leave(method: &str) {
-    let sandbox = built(HOOKED);
-    for probes in [["hands_over", "spins"], ["through_pointer", "spins"]] {
-        record(&sandbox, method, &probes, &["exits"]).clean();
-        let tail = format!("main;{}", probes[0]);
-        assert_eq!(
-            sandbox.stacks(&[]),
-            counts(&[("main", 1), (&tail, 1), ("main;leaf", 2), ("main;spins", 1)])
-        );
-        assert_has(&replayed(&sandbox, &[]), "spins(rdi=5, ", ") = 7");
-    }
-}
-
-fn libraries_are_probed_whenever_they_are_loaded(method: &str) {
-    let sandbox = built(PLAIN);
-    for library in ["liba.so", "libb.so"] {
-        let soname = format!("-Wl,-soname,{library}");
-        sandbox.build(
-            "gcc",
-            "tests/programs/probed_plugin.c",
-            &["-O2", "-g", "-shared", "-fPIC", &soname, "-o", library],
-        );
-    }
-    let loads = ["load", "./liba.so", "./libb.so", "./liba.so"];
-    record(&sandbox, method, &["in_plugin"], &loads).clean();
-    let results = ["0) = 0", "2) = 2", "0) = 0", "3) = 3", "0) = 0", "4) = 4"];
-    assert_eq!(replayed(&sandbox, &[]), results.map(|rest| format!("in_plugin(n={rest}")));
-
-    let spec = format!("libb.so+{:#x}", address(&sandbox, "libb.so", "in_plugin"));
-    record(&sandbox, method, &[&spec], &loads).clean();
-    assert_eq!(replayed(&sandbox, &[]), ["in_plugin(n=0) = 0", "in_plugin(n=3) = 3"]);
-    record(&sandbox, method, &[&spec], &["nest"]).ok().says("its file was never loaded");
-}
-
-fn all_threads_and_children_are_probed(method: &str) {
-    let sandbox = built(PLAIN);
-    record(&sandbox, method, &["middle"], &["family"]).clean();
-    assert_eq!(sandbox.stacks(&[]), counts(&[("middle", 80 + 1 + 3)]));
-
-    let sandbox = built(HOOKED);
-    record(&sandbox, method, &["middle"], &["family"]).clean();
-    let stacks = sandbox.stacks(&[]);
-    let paths = ["in_thread;middle", "main;threads_and_children;middle", "main;outer;middle"];
-    assert_eq!(paths.map(|path| stacks[path]), [80, 1, 3]);
-    assert_eq!(sandbox.json(&["info"])["threads"].as_array().unwrap().len(), 1 + 8 + 2 + 1);
-}
-
-fn exceptions_and_unwinding_are_unharmed(method: &str) {
-    let sandbox = Sandbox::new();
-    for (flags, first, second) in [
-        (HOOKED, "main;passes;thrower", "main;afterwards;thrower"),
-        (PLAIN, "thrower", "thrower"),
-        (&["-O2", "-static"], "thrower", "thrower"),
-    ] {
-        sandbox.build("gcc", "tests/programs/probed_types.cpp", flags);
-        assert_eq!(record(&sandbox, method, &["thrower"], &[]).clean().stdout, "no\nno\nno\n");
-        let stacks = sandbox.stacks(&["--focus", "thrower"]);
-        let paths = if first == second { counts(&[(first, 6)]) } else { counts(&[(first, 3), (second, 3)]) };
-        assert_eq!((stacks, sandbox.column("unwound", &[])["thrower"]), (paths, 3), "{flags:?}");
-    }
-
-    let sandbox = built(PLAIN);
-    let untraced = run(sandbox.command("./program").arg("backtrace")).ok().stdout;
-    assert_eq!(record(&sandbox, method, &["frames"], &["backtrace"]).clean().stdout, untraced);
-    assert_eq!(sandbox.calls(&[]), counts(&[("frames", 1)]));
-    record(&sandbox, method, &["jumps", "leaf"], &["jump"]).clean();
-    assert_eq!(sandbox.stacks(&[]), counts(&[("jumps", 1), ("leaf", 2)]));
-}
-
-fn assert_typed(compiler: &str, method: &str) {
-    let sandbox = Sandbox::new();
-    for level in ["-O0", "-O2"] {
-        sandbox.build(compiler, "tests/programs/probed_types.cpp", &[level, "-g"]);
-        record(&sandbox, method, &["scalars", "aggregates"], &[]).clean();
-        let scalars = "scalars(tiny=-5, small=65535, real=?, mode=Write, letter='x', text=0x0, flag=true, seventh=?) = true";
-        let aggregates = "aggregates(first=-1, pair=?, large=?, owner=?, last=18446744073709551615)";
-        assert_eq!(replayed(&sandbox, &[]), [scalars, aggregates], "{level}");
-        record(&sandbox, method, &["Box::put"], &[]).clean();
-        let lines = replayed(&sandbox, &[]);
-        assert_has(&lines, "shop::Box::put(int)(this=0x", ", item=9) = -9");
-        assert_has(&lines, "shop::Box::put(long, int)(this=0x", ", item=8, arg3=1)");
-    }
-}
-
-fn arguments_have_their_names_and_types(method: &str) {
-    assert_typed("gcc", method);
-}
-
-fn attach(sandbox: &Sandbox, method: &str, pid: u32, probes: &[&str]) -> Background {
-    let pid = pid.to_string();
-    let attached = Background::start(
-        &mut sandbox.cli_command(&[&["attach", &pid], &options(method, probes)[..]].concat()),
-    );
-    wait_until("it has attached", || {
-        attached.stderr().contains("Ctrl-C") || attached.stderr().contains("error")
-    });
-    attached
+    assert!(replay.contains("memcpy") && replay.matches("count=77").count() == 50, "{replay}");
 }
 
 fn a_running_process_is_probed_and_let_go(method: &str) {
@@ -281,56 +117,6 @@ fn a_process_with_the_shim_gets_probes_among_its_calls(method: &str) {
     program.ask("c");
     assert_eq!((program.wait(), attached.wait()), (0, 0));
     assert_eq!(sandbox.stacks(&[])["main;serve;outer;middle;leaf"], 2);
-}
-
-fn the_program_outlives_its_recorder(method: &str) {
-    let sandbox = built(PLAIN);
-    let unprobed = Background::start(sandbox.command("./program").arg("serve")).ask("c");
-    let arguments = [&["record"], &options(method, &["middle"])[..], &["--", "./program", "serve"]].concat();
-    let mut recorder = Background::start(&mut sandbox.cli_command(&arguments));
-    recorder.ask("c");
-    recorder.signal(libc::SIGKILL);
-    let first_byte = |answer: String| answer.split(' ').nth(1).unwrap().to_owned();
-    wait_until("the probe is gone", || first_byte(recorder.ask("c")) == first_byte(unprobed.clone()));
-    assert_eq!(first_byte(recorder.ask("t")), first_byte(unprobed));
-}
-
-fn hits_that_find_no_room_are_counted(method: &str) {
-    let sandbox = built(PLAIN);
-    let arguments = [&["record"], &options(method, &["middle"])[..], &["--", "./program", "serve"]].concat();
-    let mut recorder = Background::start(&mut sandbox.cli_command(&arguments));
-    recorder.ask("");
-    recorder.signal(libc::SIGSTOP);
-    let stopped = format!("/proc/{}/stat", recorder.pid());
-    wait_until("it has stopped", || std::fs::read_to_string(&stopped).unwrap().contains(") T "));
-    // Each CPU's ring holds fewer hits than this.
-    let calls = 12_000 * std::thread::available_parallelism().unwrap().get() as u64;
-    recorder.ask(&format!("b{calls}"));
-    recorder.signal(libc::SIGCONT);
-    assert_eq!(recorder.wait(), 0);
-    assert!(recorder.stderr().contains("kernel records of probes and context switches had no room"));
-    let info = sandbox.json(&["info"]);
-    let (kept, lost) = (number(&info["events"]), number(&info["lost_kernel_records"]));
-    assert!(lost > 0 && (2 * calls..2 * calls + 10).contains(&(kept + lost)), "{info}");
-    assert_eq!(sandbox.stacks(&[]).len(), 1);
-}
-
-fn a_flight_recorder_keeps_the_latest_hits(method: &str) {
-    let sandbox = built(HOOKED);
-    let record = |more: &[&str]| {
-        let program = ["--", "./program", "busy", "5000"];
-        sandbox
-            .cli(
-                &[&["record", "--flight", "64K"], more, &options(method, &["middle"])[..], &program].concat(),
-            )
-            .ok()
-    };
-    record(&[]);
-    let stacks = sandbox.stacks(&["--from", "-100us"]);
-    assert!(stacks.keys().all(|path| "main;outer;middle;leaf".starts_with(path)), "{stacks:?}");
-    assert!((10..5000).contains(&sandbox.calls(&[])["middle"]));
-    record(&["--trigger", "middle>1ns"]);
-    assert!(sandbox.calls(&[])["middle"] > 0);
 }
 
 fn patched_code_is_not_probed(method: &str) {
@@ -387,50 +173,50 @@ fn a_function_is_not_both_probed_and_patched(method: &str) {
     assert_eq!(sandbox.json(&["info"])["stray_exits"], 0);
 }
 
-macro_rules! with_each_method {
-    ($($test:ident),* $(,)?) => {$(
-        mod $test {
-            #[test]
-            #[ignore = "needs hardware breakpoints"]
-            fn works_with_breakpoints() {
-                super::$test("breakpoints");
-            }
+fn the_program_outlives_its_recorder(method: &str) {
+    let sandbox = built(PLAIN);
+    let unprobed = Background::start(sandbox.command("./program").arg("serve")).ask("c");
+    let arguments = [&["record"], &options(method, &["middle"])[..], &["--", "./program", "serve"]].concat();
+    let mut recorder = Background::start(&mut sandbox.cli_command(&arguments));
+    recorder.ask("c");
+    recorder.signal(libc::SIGKILL);
+    let first_byte = |answer: String| answer.split(' ').nth(1).unwrap().to_owned();
+    wait_until("the probe is gone", || first_byte(recorder.ask("c")) == first_byte(unprobed.clone()));
+    assert_eq!(first_byte(recorder.ask("t")), first_byte(unprobed));
+}
 
-            #[test]
-            #[ignore = "needs uprobes"]
-            fn works_with_uprobes() {
-                super::$test("uprobes");
-            }
-        }
-    )*};
+fn hits_that_find_no_room_are_counted(method: &str) {
+    let sandbox = built(PLAIN);
+    let arguments = [&["record"], &options(method, &["middle"])[..], &["--", "./program", "serve"]].concat();
+    let mut recorder = Background::start(&mut sandbox.cli_command(&arguments));
+    recorder.ask("");
+    recorder.signal(libc::SIGSTOP);
+    let stopped = format!("/proc/{}/stat", recorder.pid());
+    wait_until("it has stopped", || std::fs::read_to_string(&stopped).unwrap().contains(") T "));
+    // Each CPU's ring holds fewer hits than this.
+    let calls = 12_000 * std::thread::available_parallelism().unwrap().get() as u64;
+    recorder.ask(&format!("b{calls}"));
+    recorder.signal(libc::SIGCONT);
+    assert_eq!(recorder.wait(), 0);
+    assert!(recorder.stderr().contains("kernel records of probes and context switches had no room"));
+    let info = sandbox.json(&["info"]);
+    let (kept, lost) = (number(&info["events"]), number(&info["lost_kernel_records"]));
+    assert!(lost > 0 && (2 * calls..2 * calls + 10).contains(&(kept + lost)), "{info}");
+    assert_eq!(sandbox.stacks(&[]).len(), 1);
 }
 
 with_each_method!(
-    calls_nest_among_instrumented_ones,
     a_program_with_the_static_library_is_probed,
     stripped_programs_are_probed_by_address,
     any_other_instruction_gives_instants,
-    tail_calls_and_loops_end_where_they_leave,
-    libraries_are_probed_whenever_they_are_loaded,
-    all_threads_and_children_are_probed,
-    exceptions_and_unwinding_are_unharmed,
-    arguments_have_their_names_and_types,
     a_name_leads_to_the_code_that_the_loader_has_chosen,
-    split_dwarf_gives_parameters,
     a_running_process_is_probed_and_let_go,
     a_process_with_the_shim_gets_probes_among_its_calls,
     patched_code_is_not_probed,
     a_function_is_not_both_probed_and_patched,
     the_program_outlives_its_recorder,
     hits_that_find_no_room_are_counted,
-    a_flight_recorder_keeps_the_latest_hits,
 );
-
-#[test]
-#[ignore = "needs clang and hardware breakpoints"]
-fn clang_gives_the_same_arguments_with_breakpoints() {
-    assert_typed("clang", "breakpoints");
-}
 
 #[test]
 #[ignore = "needs uprobes"]
@@ -450,7 +236,7 @@ fn every_exit_is_found_with_uprobes() {
 fn older_kernels_get_an_event_for_each_address_with_uprobes() {
     let sandbox = built(PLAIN);
     sandbox
-        .shell("setarch --uname-2.6 $CLI record --probe middle -- ./program family")
+        .shell("setarch --uname-2.6 $CLI record --probe middle --no-patch -- ./program family")
         .clean()
         .says("with uprobes");
     assert_eq!(sandbox.stacks(&[]), counts(&[("middle", 80 + 1 + 3)]));
@@ -532,20 +318,11 @@ fn bad_places_are_refused_with_breakpoints() {
     attach("middle").refuses("there is no process");
 }
 
-/// Runs a copy of the tracer as a user with no rights.
-pub fn as_nobody(sandbox: &Sandbox, arguments: &str) -> Ran {
-    let user =
-        "setpriv --reuid 65534 --regid 65534 --clear-groups env HOME=$PWD/home XDG_CACHE_HOME=$PWD/home";
-    sandbox.shell(&format!(
-        "cp -n $CLI cli; install -d -o 65534 home; {user} ./cli record -o home/trace {arguments}"
-    ))
-}
-
 #[test]
 #[ignore = "needs root, to give it up"]
 fn breakpoints_need_no_privilege_as_root_with_unprivileged_perf() {
     let sandbox = built(HOOKED);
-    as_nobody(&sandbox, "--probe middle -- ./program nest")
+    as_nobody(&sandbox, "--no-patch --probe middle -- ./program nest")
         .clean()
         .says("breakpoints")
         .says("uprobes need CAP_SYS_ADMIN");
@@ -627,4 +404,22 @@ fn the_times_at_which_nobody_watched_are_said_with_breakpoints() {
             .stderr
             .contains("from up to 10 s before the recorder ended, probed calls and samples are missing")
     });
+}
+
+#[test]
+#[ignore = "needs hardware breakpoints"]
+fn what_no_patch_can_take_goes_to_the_kernel_with_breakpoints() {
+    let sandbox = built(PLAIN);
+    let instant = format!("program+{:#x}", address(&sandbox, "program", "last_return"));
+    let ran = sandbox.cli(&["record", "--probe", "lea*", "--probe", &instant, "--", "./program", "branches"]);
+    ran.clean().says("probing with patches").says("it is not the start of a function");
+    assert_eq!((sandbox.calls(&[])["leaf"], number(&sandbox.json(&["info"])["probe_hits"])), (1, 1));
+
+    let sandbox = built(&["-O2", "-g", "-static"]);
+    sandbox
+        .shell("$CLI record --probe 'middl*' --capture middle 'twice = n * 2' -- ./program nest")
+        .clean()
+        .says("linked statically");
+    assert_eq!(replayed(&sandbox, &[])[0], "middle(n=1, twice=2) = 97");
+    sandbox.shell("$CLI record --capture main 'arg2[0]' -- ./program nest").refuses("takes a patch");
 }

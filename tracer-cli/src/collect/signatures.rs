@@ -1,0 +1,81 @@
+//! A worker's own copies of the signatures that processes have logged, which turn a ring's bytes into values.
+
+use rustc_hash::FxHashMap;
+use tracer_rt::log::Kind;
+
+use super::registry::Registry;
+use crate::stacks::ValueBytes;
+use crate::trace::Note;
+use crate::values::{Moment, Signature};
+
+/// Past this many, the names of function pointers are forgotten and looked up again.
+const REMEMBERED_NAMES: usize = 1 << 14;
+
+struct Logged {
+    signature: Signature,
+    /// By moment.
+    checks: [u16; 2],
+}
+
+#[derive(Default)]
+pub struct Signatures {
+    /// By their ids in the log. One that is damaged is `None`.
+    logged: FxHashMap<u32, Option<Logged>>,
+    /// By layout and address.
+    function_names: FxHashMap<(u32, u64), Option<String>>,
+}
+
+impl Signatures {
+    /// Values that are missing, or are of another recipe, show as `?`.
+    pub fn arguments(
+        &mut self,
+        id: u32,
+        values: &ValueBytes,
+        layout: u32,
+        registry: &Registry,
+    ) -> Option<Note> {
+        self.decode(id, Moment::Entry, values, layout, registry, |signature, bytes, names| {
+            Note::Arguments(signature.arguments(bytes, names))
+        })
+    }
+
+    pub fn return_notes(
+        &mut self,
+        id: u32,
+        values: &ValueBytes,
+        layout: u32,
+        registry: &Registry,
+    ) -> [Option<Note>; 2] {
+        self.decode(id, Moment::Return, values, layout, registry, Signature::return_notes).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn decode<T>(
+        &mut self,
+        id: u32,
+        moment: Moment,
+        values: &ValueBytes,
+        layout: u32,
+        registry: &Registry,
+        action: impl FnOnce(&Signature, &[u8], &mut dyn FnMut(u64) -> Option<String>) -> T,
+    ) -> Option<T> {
+        let Signatures { logged, function_names } = self;
+        let logged = logged.entry(id).or_insert_with(|| read(id, registry)).as_ref()?;
+        let bytes = if values.check == logged.checks[moment as usize] { &values.bytes[..] } else { &[] };
+        let mut name_of = |address| {
+            if function_names.len() > REMEMBERED_NAMES {
+                function_names.clear();
+            }
+            let look_up = || registry.with(|functions| functions.name_of_pointer(layout, address));
+            function_names.entry((layout, address)).or_insert_with(look_up).clone()
+        };
+        Some(action(&logged.signature, bytes, &mut name_of))
+    }
+}
+
+fn read(id: u32, registry: &Registry) -> Option<Logged> {
+    let entry = registry.log().get(Kind::Signature, id)?;
+    let (function, bytes) = (entry.word(1), Vec::from_iter(entry.bytes().skip(16)));
+    let checks = [Moment::Entry, Moment::Return].map(|moment| Signature::check(function, &bytes, moment));
+    Some(Logged { signature: Signature::from_bytes(&bytes)?, checks })
+}
