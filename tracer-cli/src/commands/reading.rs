@@ -13,7 +13,7 @@ use crate::analysis::weight::Weight;
 use crate::binary::Search;
 use crate::select::{Condition, MatchedCalls, Query, suggestions, unmatched};
 use crate::text::{self, counted, quoted};
-use crate::trace::{NameStyle, Names, Trace, caveats, omissions};
+use crate::trace::{NameStyle, Names, ThreadInfo, Trace, caveats, omissions};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Names")]
@@ -104,16 +104,22 @@ impl Selectors {
         Ok(())
     }
 
+    pub fn selects(&self, thread: &ThreadInfo) -> bool {
+        let is_thread = |wanted: &String| {
+            wanted.parse() == Ok(thread.tid) || crate::select::glob_matches(wanted, &thread.name)
+        };
+        (self.pid.is_empty() || self.pid.contains(&thread.pid))
+            && (self.thread.is_empty() || self.thread.iter().any(is_thread))
+    }
+
+    /// Whether they choose no times and no calls.
+    pub fn choose_only_threads(&self) -> bool {
+        self.from.is_none() && self.to.is_none() && !self.compensate && self.calls.rules().keeps_all()
+    }
+
     pub fn query<'a>(&self, trace: &'a Trace) -> Result<Query<'a>> {
         let mut query = Query::all(trace);
-        query.threads.retain(|thread| {
-            let is_thread = |wanted: &String| {
-                wanted.parse() == Ok(thread.info.tid)
-                    || crate::select::glob_matches(wanted, &thread.info.name)
-            };
-            (self.pid.is_empty() || self.pid.contains(&thread.info.pid))
-                && (self.thread.is_empty() || self.thread.iter().any(is_thread))
-        });
+        query.threads.retain(|thread| self.selects(&thread.info));
         if query.threads.is_empty() && !(self.pid.is_empty() && self.thread.is_empty()) {
             bail!("no thread matches --pid and --thread; `tracer-cli info` lists them");
         }
