@@ -47,6 +47,8 @@ mod sampling;
 mod scale;
 mod selecting;
 mod stack_maps;
+#[cfg(target_arch = "x86_64")]
+mod stuck;
 mod system_calls;
 mod throttling;
 mod trace_compass;

@@ -17,6 +17,7 @@ pub mod fuzzing;
 mod import;
 mod instrument;
 mod kernel;
+mod live;
 mod open;
 mod os;
 mod record;

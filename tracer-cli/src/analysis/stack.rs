@@ -136,14 +136,28 @@ pub fn moment_or_fault(query: &Query, thread: &Thread, wanted: usize) -> Moment 
     Moment { handler, recent: VecDeque::new(), ..last }
 }
 
+/// Finds each of `calls` among `frames`, in order, and returns their indices. `None` unless there is exactly one way,
+/// which there is not if some calls of a recursive function are missing.
+pub fn align<C, F>(calls: &[C], frames: &[F], is_same: impl Fn(&C, &F) -> bool) -> Option<Vec<usize>> {
+    let (mut forwards, mut backwards) = (0..frames.len(), 0..frames.len());
+    let earliest = calls.iter().map(|call| forwards.find(|&index| is_same(call, &frames[index])));
+    let earliest: Vec<_> = earliest.collect::<Option<_>>()?;
+    let latest = calls.iter().rev().map(|call| backwards.rfind(|&index| is_same(call, &frames[index])));
+    latest.eq(earliest.iter().rev().copied().map(Some)).then_some(earliest)
+}
+
 /// Splits a stack into runs, each as the length of a cycle of functions and how often it repeats. A run that repeats
 /// more than once is recursion.
 pub fn fold_recursion(frames: &[Frame]) -> Vec<(usize, usize)> {
+    fold_recursion_by(frames, |a, b| a.function == b.function)
+}
+
+/// As [`fold_recursion`], for frames of any kind.
+pub fn fold_recursion_by<T>(frames: &[T], is_same: impl Fn(&T, &T) -> bool) -> Vec<(usize, usize)> {
     let (mut runs, mut rest) = (Vec::new(), frames);
     while !rest.is_empty() {
         let repeats = |cycle: usize| {
-            1 + rest.iter().zip(rest.iter().skip(cycle)).take_while(|(a, b)| a.function == b.function).count()
-                / cycle
+            1 + rest.iter().zip(rest.iter().skip(cycle)).take_while(|(a, b)| is_same(a, b)).count() / cycle
         };
         let folds = (1..=MAX_CYCLE).map(|cycle| (cycle, repeats(cycle))).filter(|&(_, repeats)| repeats >= 4);
         let (cycle, repeats) =
@@ -152,4 +166,12 @@ pub fn fold_recursion(frames: &[Frame]) -> Vec<(usize, usize)> {
         rest = &rest[cycle * repeats..];
     }
     runs
+}
+
+#[cfg(test)]
+#[test]
+fn calls_are_only_aligned_where_that_is_unambiguous() {
+    assert_eq!(align(b"wm", b"lwsm_", u8::eq), Some(vec![1, 3]));
+    assert_eq!(align(b"rm", b"rrm", u8::eq), None);
+    assert_eq!(align(b"mw", b"wm", u8::eq), None);
 }

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::Image;
 
 /// Deeper frames are left out, as from a stack that ends too soon.
-const MAX_FRAMES: usize = 2048;
+pub const MAX_FRAMES: usize = 2048;
 /// An expression that takes more steps is taken for a loop.
 const MAX_EXPRESSION_STEPS: u32 = 1000;
 
@@ -27,7 +27,7 @@ impl Registers {
         *self.0.get(usize::from(register.0))?
     }
 
-    fn set(&mut self, register: Register, value: Option<u64>) {
+    pub fn set(&mut self, register: Register, value: Option<u64>) {
         if let Some(place) = self.0.get_mut(usize::from(register.0)) {
             *place = value;
         }
@@ -132,8 +132,10 @@ pub fn unwind(mut registers: Registers, mut step: impl FnMut(u64, &Registers) ->
         backtrace.is_guess |= is_guess;
         is_return_address = found.found_by != FoundBy::SignalContext;
         is_guess = found.found_by == FoundBy::FramePointer;
+        // `vfork` keeps its return address in a register, so its frame is empty.
+        let is_empty_leaf = backtrace.frames.len() == 1 && found.cfa == Some(sp);
         // A handler may run on an alternate stack, which can lie above the one that it has interrupted.
-        let caller_sp = if is_return_address { cfa } else { found.cfa };
+        let caller_sp = if is_return_address && !is_empty_leaf { cfa } else { found.cfa };
         let (Some(caller), Some(_)) = (found.caller, caller_sp) else { break };
         registers = caller;
         registers.set(X86_64::RSP, caller_sp);

@@ -1,3 +1,7 @@
+mod json;
+mod process;
+mod text;
+
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
@@ -11,13 +15,17 @@ use crate::text::{counted, moment};
 use crate::trace::caveats;
 use crate::trace::{Crash, Function, Names, Note, Thread};
 
-/// Show what each thread was in the middle of, and its last calls
+const TARGET_HELP: &str = "A process id, a trace, or a folder of CTF [default: tracer.data]";
+
+/// Show where each thread is and what it waits for, in a running process or in a trace
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  tracer-cli stack                         # after a crash, or while the program hangs
+#[command(mut_arg("trace", |it| it.value_name("TRACE|PID").help(TARGET_HELP)), after_help = "Examples:
+  tracer-cli stack 1234                    # any running process: waits, lock owners and deadlocks
+  tracer-cli stack                         # the trace in tracer.data, as after a crash
   tracer-cli stack --at 1.25s --last 50 --thread 'worker*'
 
-A running program is not stopped. The file and line are where each function begins.")]
+With a process id, lines are those that each frame has reached, and a thread may be stopped for a moment.
+With a trace, they are where each function begins, and nothing is stopped.")]
 pub struct Arguments {
     /// The moment, such as 1.5s; -2s counts back from the end [default: the last]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, conflicts_with = "to")]
@@ -34,6 +42,14 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
+        let path = self.reading.path();
+        match path.to_str().and_then(|text| text.parse().ok()).filter(|_| !path.is_dir()) {
+            Some(pid) => self.show_process(pid),
+            None => self.show_trace(),
+        }
+    }
+
+    fn show_trace(&self) -> Result<()> {
         self.reading.run(|query, names| {
             caveats::why_no_calls(query.trace).into_iter().for_each(output::say);
             let (trace, span) = (query.trace, query.trace.span());

@@ -1,4 +1,4 @@
-//! The function symbols of a binary and of its debug file.
+//! The symbols of a binary and of its debug file.
 
 use std::ops::Range;
 
@@ -162,6 +162,21 @@ impl Image {
         let symbols = self.symbols_at(before.address);
         let holds = before.address == address || symbols.iter().any(|it| it.range().contains(&address));
         if holds { symbols } else { &[] }
+    }
+
+    /// The symbol of the global or static variable that holds `address`, and how far into it that is. It goes through
+    /// all symbols, so it is for a few addresses only.
+    pub fn variable_around(&self, address: u64) -> Option<(String, u64)> {
+        [Some(&self.file), self.debug_file()].into_iter().flatten().find_map(|file| {
+            let object = file.object();
+            let symbol = object.symbols().chain(object.dynamic_symbols()).find(|symbol| {
+                symbol.kind() == SymbolKind::Data
+                    && !symbol.is_undefined()
+                    && address.checked_sub(symbol.address()).is_some_and(|offset| offset < symbol.size())
+            })?;
+            let name = symbol.name_bytes().ok()?.split(|&byte| byte == b'@').next()?;
+            Some((decode(name), address - symbol.address()))
+        })
     }
 
     pub fn defines(&self, name: &str) -> bool {

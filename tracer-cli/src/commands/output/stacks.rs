@@ -66,9 +66,20 @@ fn source(function: &Function) -> String {
     }
 }
 
+/// How long a call has been open, with `>` if that is a lower bound.
+pub fn age(call: &Frame, now: u64) -> String {
+    format!("{}{}", if call.older { ">" } else { "" }, duration(call.age(now)))
+}
+
 impl Printer<'_> {
     pub fn thread(&self, out: &mut dyn Write, thread: &Thread, at: &Moment) -> io::Result<()> {
         writeln!(out, "{HEADING}{}{HEADING:#} at {}", thread.info.describe(), moment(at.time))?;
+        self.open_calls(out, at)?;
+        self.last_calls(out, at)?;
+        writeln!(out)
+    }
+
+    pub fn open_calls(&self, out: &mut dyn Write, at: &Moment) -> io::Result<()> {
         if !at.handler.is_empty() {
             writeln!(out, "  {NOTICE}as it was when it entered a handler for faults{NOTICE:#}")?;
         }
@@ -81,7 +92,7 @@ impl Printer<'_> {
         let mut number = 0;
         for (cycle, turns) in stack::fold_recursion(&frames) {
             for (number, frame) in frames.iter().enumerate().skip(number).take(cycle) {
-                let age = format!("{}{}", if frame.older { ">" } else { "" }, duration(frame.age(at.time)));
+                let age = age(frame, at.time);
                 let (name, function) =
                     (printable(&self.names[frame.function]), &self.trace.functions[frame.function as usize]);
                 writeln!(
@@ -106,6 +117,10 @@ impl Printer<'_> {
             }
             number += cycle * turns;
         }
+        Ok(())
+    }
+
+    pub fn last_calls(&self, out: &mut dyn Write, at: &Moment) -> io::Result<()> {
         if !at.recent.is_empty() {
             writeln!(out, "  last calls:")?;
         }
@@ -144,7 +159,7 @@ impl Printer<'_> {
                 inside.unwrap_or_default()
             )?;
         }
-        writeln!(out)
+        Ok(())
     }
 
     pub fn crash(&self, out: &mut dyn Write, crash: &Crash) -> io::Result<()> {

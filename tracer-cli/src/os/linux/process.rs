@@ -193,7 +193,31 @@ pub fn of_thread(tid: u32) -> Option<u32> {
 
 /// The id by which a thread in a nested PID namespace knows itself.
 pub fn nested_id(tid: u32) -> Option<u32> {
-    status_field(tid, "NSpid")?.split_whitespace().skip(1).last()?.parse().ok()
+    namespace_ids(tid).into_iter().skip(1).next_back()
+}
+
+/// A thread's id in our PID namespace, and then in each that is nested in that, down to its own.
+pub fn namespace_ids(tid: u32) -> Vec<u32> {
+    status_field(tid, "NSpid")
+        .unwrap_or_default()
+        .split_whitespace()
+        .filter_map(|id| id.parse().ok())
+        .collect()
+}
+
+/// How often a thread has left a CPU.
+pub fn context_switches(pid: u32, tid: u32) -> Option<u64> {
+    let status = std::fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let counts = status.lines().filter_map(|line| line.split_once("voluntary_ctxt_switches:"));
+    counts.map(|(_, count)| count.trim().parse::<u64>().ok()).sum()
+}
+
+/// Those of all its threads. Empty if the kernel does not list them.
+pub fn children(pid: u32) -> Vec<u32> {
+    let read = |tid| std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).ok();
+    let lists: String = threads(pid).into_iter().filter_map(read).collect();
+    lists.split_whitespace().filter_map(|id| id.parse().ok()).collect()
 }
 
 pub fn check_is_process(pid: u32) -> Result<()> {

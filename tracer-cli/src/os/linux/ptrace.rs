@@ -84,6 +84,14 @@ pub fn after_restart(registers: &Registers) -> Registers {
     Registers { rax, rip: registers.rip - 2, ..*registers }
 }
 
+/// Runs `work` on a thread of its own, since only the end of its tracer lets go of a thread that has not stopped.
+pub fn as_tracer<T: Send>(work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
+    std::thread::scope(|scope| {
+        let tracer = std::thread::Builder::new().name("tracer-cli".into()).spawn_scoped(scope, work)?;
+        tracer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
 /// Calls `done` until it has an answer, soon at first and then less often.
 pub fn poll_until<T>(mut done: impl FnMut(Duration) -> io::Result<Option<T>>) -> io::Result<T> {
     let start = Instant::now();

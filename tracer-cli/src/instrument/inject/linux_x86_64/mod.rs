@@ -4,8 +4,6 @@
 //! step leaves the process able to go on by itself, so being killed at any moment does it no harm.
 
 mod area;
-mod code;
-mod memory;
 mod refusals;
 mod request;
 mod seccomp;
@@ -24,12 +22,14 @@ use tracer_rt::region::{Header, Region};
 
 use crate::binary::Search;
 use crate::binary::unwinder::Backtrace;
-use crate::os::{self, process, ptrace};
+use crate::live::code::{Code, Loaded, is_c_library};
+use crate::live::denial::denial;
+use crate::live::memory::Memory;
+use crate::os::ptrace::{self, as_tracer};
+use crate::os::{self, process};
 use crate::text::{file_name, quoted};
 use crate::trace::Module;
 use area::{Area, Shim};
-use code::{Code, Loaded};
-use memory::Memory;
 use stopped::{Stopped, StoppedThread};
 
 /// The other threads wait while some are brought to rest. After this long all are let go, and that is tried again.
@@ -81,27 +81,15 @@ pub struct Target {
     slack: Range<u64>,
 }
 
-fn is_c_library(name: &str) -> bool {
-    ["libc.so", "libc-2.", "libpthread"].iter().any(|start| name.starts_with(start))
-}
-
 fn is_loader(name: &str) -> bool {
     name.starts_with("ld-linux") || name.starts_with("ld-2.")
-}
-
-/// Runs `work` on a thread of its own, since only the end of its tracer lets go of a thread that has not stopped.
-fn as_tracer<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| {
-        let tracer = std::thread::Builder::new().name("tracer-cli".into()).spawn_scoped(scope, work)?;
-        tracer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
 }
 
 impl Target {
     /// It changes nothing. The error says why the process cannot be patched.
     pub fn open(pid: u32, search: &Search) -> Result<Target> {
         refusals::check(pid)?;
-        let memory = Memory::open(pid).map_err(|error| refusals::denial(pid, error))?;
+        let memory = Memory::open(pid).map_err(|error| denial(pid, error))?;
         let (code, shim) = (Code::new(pid, search)?, Shim::new()?);
         let is_essential = |name: &str| is_c_library(name) || is_loader(name);
         if let Some(path) = code.unreadable().find(|path| is_essential(file_name(&path.to_string_lossy()))) {

@@ -12,11 +12,11 @@ use tracer_rt::injection::{self, Failure, Request, Span, Status, THREAD_ID_OFFSE
 use tracer_rt::plan::Plain;
 
 use super::area::{Area, TABLES_BYTES};
-use super::code::Code;
-use super::memory::Memory;
 use super::stopped::{Parking, Stopped, StoppedThread};
 use super::{Busy, Target};
 use crate::binary::unwinder::{Backtrace, FoundBy};
+use crate::live::code::Code;
+use crate::live::memory::Memory;
 use crate::os::process;
 use crate::os::ptrace::{self, Thread};
 

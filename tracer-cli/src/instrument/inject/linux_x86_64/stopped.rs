@@ -9,8 +9,9 @@ use rustc_hash::FxHashSet;
 use tracer_rt::injection::Parked;
 use tracer_rt::plan::RED_ZONE;
 
-use super::memory::Memory;
-use super::{Busy, refusals};
+use super::Busy;
+use crate::live::denial::denial;
+use crate::live::memory::Memory;
 use crate::os::process;
 use crate::os::ptrace::{self, Registers, Thread};
 
@@ -60,7 +61,7 @@ impl Stopped {
                 _ if tracer.and_then(process::of_thread) == Some(std::process::id()) => {
                     Err(Busy::NO_STOP.into())
                 }
-                _ => Err(refusals::denial(tid, error)),
+                _ => Err(denial(tid, error)),
             }
         })
     }

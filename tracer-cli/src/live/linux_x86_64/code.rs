@@ -1,4 +1,4 @@
-//! The files whose code a process has mapped, and the stacks of its stopped threads.
+//! The files whose code a process has mapped, and the stacks of its threads while those stand still.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -39,6 +39,10 @@ pub struct Code {
     code: Vec<Mapping>,
     /// By inode and path. `None` cannot be read, or is no binary.
     files: FxHashMap<(u64, Box<Path>), Option<CodeFile>>,
+}
+
+pub fn is_c_library(name: &str) -> bool {
+    ["libc.so", "libc-2.", "libpthread"].iter().any(|start| name.starts_with(start))
 }
 
 fn key(mapping: &Mapping) -> (u64, Box<Path>) {
@@ -114,6 +118,11 @@ impl Code {
         self.loaded(self.mapping_at(address)?)
     }
 
+    /// The module that has `address` among its code or its variables.
+    pub fn module_around(&self, address: u64) -> Option<Loaded<'_>> {
+        self.all().find(|loaded| loaded.file.image.segment(address.wrapping_sub(loaded.bias)).is_some())
+    }
+
     /// The paths of the files that cannot be read.
     pub fn unreadable(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().filter(|(_, file)| file.is_none()).map(|((_, path), _)| &**path)
@@ -141,8 +150,13 @@ impl Code {
             ..
         } = *registers;
         let in_order = [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip];
+        self.unwind_from(Registers(in_order.map(Some)), memory)
+    }
+
+    /// It ends at the first frame that needs a register which is not known.
+    pub fn unwind_from(&self, registers: Registers, memory: &Memory) -> Backtrace {
         let stack = LiveStack { memory, pages: RefCell::default() };
-        unwinder::unwind(Registers(in_order.map(Some)), |address, registers| {
+        unwinder::unwind(registers, |address, registers| {
             Some(match self.loaded(self.mapping_at(address)?) {
                 Some(Loaded { bias, file, .. }) => {
                     file.unwinder.borrow_mut().step(address.wrapping_sub(bias), registers, &stack)

@@ -15,6 +15,11 @@ impl Memory {
         File::options().read(true).write(true).open(format!("/proc/{pid}/mem")).map(Memory)
     }
 
+    /// Nothing can be written through it.
+    pub fn open_to_read(pid: u32) -> io::Result<Memory> {
+        File::open(format!("/proc/{pid}/mem")).map(Memory)
+    }
+
     pub fn read_all<T: Plain + Default>(&self, address: u64, count: usize) -> io::Result<Vec<T>> {
         let mut items = vec![T::default(); count];
         // SAFETY: the same memory, and the trait promises that any bytes are valid there.
@@ -26,6 +31,11 @@ impl Memory {
 
     pub fn read<T: Plain + Default>(&self, address: u64) -> io::Result<T> {
         Ok(self.read_all(address, 1)?[0])
+    }
+
+    /// `None` unless all of them are mapped.
+    pub fn read_array<T: Plain + Default, const N: usize>(&self, address: u64) -> Option<[T; N]> {
+        self.read_all(address, N).ok()?.try_into().ok()
     }
 
     pub fn write<T: Plain>(&self, address: u64, items: &[T]) -> io::Result<()> {
