@@ -155,21 +155,22 @@ fn check(compiler: &str, flags: &str, percent: usize) {
         compare(&call["values"], arguments, &mut counts, &call.to_string());
         compare(&call["values"]["return"], result, &mut counts, &call.to_string());
     }
-    println!("{compiler} {flags}: {} of {} values are known", counts.0, counts.1);
     assert!(counts.0 * 100 >= counts.1 * percent, "{compiler} {flags}: {counts:?}");
 }
 
 #[test]
 fn values_are_those_that_the_program_printed_under_gcc() {
-    for flags in ["-O0", "-O2", "-O3 -gdwarf-4", "-O2 -finstrument-functions"] {
-        check("gcc", flags, 1);
+    for (flags, percent) in
+        [("-O0", 90), ("-O2", 70), ("-O3 -gdwarf-4", 70), ("-O2 -finstrument-functions", 90)]
+    {
+        check("gcc", flags, percent);
     }
 }
 
 #[test]
 #[ignore = "needs clang"]
 fn values_are_those_that_the_program_printed_under_clang() {
-    for flags in ["-O0", "-O2", "-O2 -finstrument-functions"] {
-        check("clang-19", flags, 1);
+    for (flags, percent) in [("-O0", 90), ("-O2", 60), ("-O2 -finstrument-functions", 70)] {
+        check("clang-19", flags, percent);
     }
 }

@@ -155,7 +155,9 @@ fn all_threads_and_children_are_probed(method: &str) {
     let stacks = sandbox.stacks(&[]);
     let paths = ["in_thread;middle", "main;threads_and_children;middle", "main;outer;middle"];
     assert_eq!(paths.map(|path| stacks[path]), [80, 1, 3]);
-    assert_eq!(sandbox.json(&["info"])["threads"].as_array().unwrap().len(), 1 + 8 + 2 + 1);
+    // Only the kernel sees the child that makes no call before its `exec`.
+    let threads = 1 + 8 + 2 + usize::from(method != "patch");
+    assert_eq!(sandbox.json(&["info"])["threads"].as_array().unwrap().len(), threads);
 }
 
 fn exceptions_and_unwinding_are_unharmed(method: &str) {

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::values::requests;
 use super::{HOOKED, PLAIN, assert_has, replayed};
+use crate::exports::{duckdb, export, perfetto};
 use crate::harness::*;
 
 const KEY: &str = "--capture call 'key = c->argv[1]->ptr as string'";
@@ -30,7 +31,7 @@ fn where_keeps_the_calls_that_match_with_what_is_under_them() {
         assert_eq!(stacks["main;call;lookup;step"], 3);
         sandbox.cli(&["report", "--where", "kee == 1"]).refuses("the names are key, return, shard, steps");
         sandbox.cli(&["report", "--where", "key == user:9"]).refuses("no call matches");
-        sandbox.cli(&["report", "--where", "key"]).refuses("a condition is a name");
+        sandbox.cli(&["report", "--where", "key"]).says("a condition is a name");
     }
 }
 
@@ -108,9 +109,11 @@ fn a_trigger_keeps_the_values_of_the_slow_call() {
 fn a_stack_has_the_values_of_calls_that_began_many_blocks_ago() {
     let sandbox = requests(HOOKED);
     assert_eq!(sandbox.shell(&format!("$CLI record {KEY} -- ./program boom 1000000")).status, 134);
-    assert!(sandbox.cli(&["stack"]).ok().stdout.contains(r#"call(key="boom")"#));
-    let late = sandbox.calls(&["--where", "key == boom", "--from", "-1ms"]);
-    assert!(late["step"] > 0, "{late:?}");
+    let thread = &sandbox.json(&["stack"])["threads"][0];
+    assert_eq!(thread["frames"][1]["values"], json!({ "key": "boom" }));
+    let from = format!("{}ns", thread["last_calls"][9]["start_ns"]);
+    assert_eq!(sandbox.calls(&["--where", "key == boom", "--from", &from])["step"], 1);
+    assert_has(&replayed(&sandbox, &["--from", &from]), r#"call(key="boom") {"#, "");
 }
 
 #[test]
@@ -164,4 +167,32 @@ fn a_running_process_gives_its_values_with_ptrace() {
         assert_has(&lines, r#"write(fd=1, buf="done\n", count=5)"#, "");
     }
     assert_eq!((program.ask("late"), program.wait()), ("done".into(), 0));
+}
+
+#[test]
+#[ignore = "needs DuckDB and Perfetto's trace processor"]
+fn perfetto_has_typed_values_and_parquet_their_text() {
+    let sandbox = Sandbox::new();
+    sandbox.build("gcc", "tests/programs/probed_types.cpp", PLAIN);
+    sandbox
+        .shell(
+            "$CLI record --probe scalars --capture scalars 'name = text as string' --probe puts -- ./program",
+        )
+        .ok();
+    for format in ["perfetto", "chrome"] {
+        export(&sandbox, format, "out", &[]).ok();
+        let value = |column, key| format!("select distinct {column} from args where key like '%.{key}'");
+        let queries = [
+            value("real_value", "real"),
+            value("int_value", "tiny"),
+            value("string_value", "text") + " order by 1",
+        ];
+        assert_eq!(
+            perfetto(&sandbox, "out", &queries.each_ref().map(String::as_str)),
+            json!([[[1.5]], [[-5]], [["NULL"], ["no"]]])
+        );
+    }
+    export(&sandbox, "parquet", "out.parquet", &[]).ok();
+    let rows = duckdb(&sandbox, "select distinct arguments from 'out.parquet' where function like '%puts'");
+    assert_eq!(rows, json!([[r#"text="no""#]]));
 }

@@ -1,9 +1,9 @@
 //! What a thread was doing at one moment.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::select::{Call, Query, Visitor};
-use crate::trace::{Ending, Frame, Note, Origin, Place, Thread, Trace};
+use crate::trace::{Ending, Frame, Note, Origin, Place, Probed, Thread, Trace};
 
 /// The longest cycle of functions that is folded.
 const MAX_CYCLE: usize = 16;
@@ -14,6 +14,8 @@ pub struct Moment {
     pub time: u64,
     /// Outermost first.
     pub open: Vec<Frame>,
+    /// The arguments of those that have any, by their indices.
+    pub arguments: BTreeMap<usize, Probed>,
     /// The latest entries and marks, oldest first.
     pub recent: VecDeque<Recent>,
     /// When it last entered or left a function.
@@ -23,10 +25,20 @@ pub struct Moment {
     pub handler: Vec<Frame>,
 }
 
+impl Moment {
+    /// What a probe has read of the open call with this index, which may be nothing.
+    pub fn probed(&self, index: usize) -> &Probed {
+        static NOTHING: Probed = Probed { arguments: None, result: None, outputs: Vec::new(), is_hit: false };
+        self.arguments.get(&index).unwrap_or(&NOTHING)
+    }
+}
+
 pub struct Recent {
     pub time: u64,
     pub depth: usize,
     pub what: RecentEvent,
+    /// Of a call.
+    pub probed: Probed,
 }
 
 pub enum RecentEvent {
@@ -45,12 +57,23 @@ struct MomentBuilder {
 
 impl MomentBuilder {
     fn list(&mut self, time: u64, what: RecentEvent) -> usize {
-        self.moment.recent.push_back(Recent { time, depth: self.stack.len(), what });
+        self.moment.recent.push_back(Recent {
+            time,
+            depth: self.stack.len(),
+            what,
+            probed: Probed::default(),
+        });
         if self.moment.recent.len() > self.wanted {
             self.moment.recent.pop_front();
         }
         self.listed += 1;
         self.listed
+    }
+
+    /// The entry of `recent` that has this number, unless it has been dropped.
+    fn recent(&mut self, number: Option<usize>) -> Option<&mut Recent> {
+        let index = (number? + self.moment.recent.len()).checked_sub(self.listed + 1)?;
+        self.moment.recent.get_mut(index)
     }
 }
 
@@ -58,6 +81,9 @@ impl Visitor for MomentBuilder {
     fn enter(&mut self, frame: &Frame) {
         self.moment.open.clear();
         self.moment.paused = false;
+        while self.moment.arguments.last_key_value().is_some_and(|(&index, _)| index >= self.stack.len()) {
+            self.moment.arguments.pop_last();
+        }
         let number = (frame.origin == Origin::Called).then(|| {
             self.moment.last_active = frame.start;
             self.list(frame.start, RecentEvent::Call(*frame, None))
@@ -73,14 +99,18 @@ impl Visitor for MomentBuilder {
             return self.moment.open.push(call.frame);
         }
         self.moment.last_active = call.end;
-        let index =
-            number.and_then(|number| (number + self.moment.recent.len()).checked_sub(self.listed + 1));
-        if let Some(RecentEvent::Call(_, end)) = index.map(|index| &mut self.moment.recent[index].what) {
+        if let Some(Recent { what: RecentEvent::Call(_, end), .. }) = self.recent(number) {
             *end = Some((call.frame.age(call.end), call.ending));
         }
     }
 
     fn note(&mut self, time: u64, note: Note) {
+        if let Some(&number) = self.stack.last().filter(|_| note.is_of_call()) {
+            if matches!(note, Note::Arguments(_)) {
+                self.moment.arguments.entry(self.stack.len() - 1).or_default().take(note.clone());
+            }
+            return self.recent(number).into_iter().for_each(|recent| _ = recent.probed.take(note.clone()));
+        }
         if note == Note::Paused {
             self.moment.paused = true;
             self.moment.open.clear();

@@ -95,15 +95,19 @@ impl Arguments {
 }
 
 fn thread_json(printer: &Printer, thread: &Thread, at: &Moment) -> Value {
-    let frames = at.open.iter().rev().map(|frame| {
+    let frames = at.open.iter().enumerate().rev().map(|(index, frame)| {
         let Function { file, line, .. } = &printer.trace.functions[frame.function as usize];
-        json!({ "name": &printer.names[frame.function], "file": file, "line": line, "open_ns": frame.age(at.time), "is_lower_bound": frame.older })
+        json!({
+            "name": &printer.names[frame.function], "file": file, "line": line, "open_ns": frame.age(at.time),
+            "is_lower_bound": frame.older, "values": at.probed(index).to_json(),
+        })
     });
     let handler: Vec<_> = at.handler.iter().rev().map(|frame| &printer.names[frame.function]).collect();
     let calls = at.recent.iter().filter_map(|recent| match &recent.what {
         RecentEvent::Call(frame, end) => Some(json!({
             "name": &printer.names[frame.function], "depth": recent.depth, "start_ns": frame.start,
             "duration_ns": end.map(|(ns, _)| ns), "ending": end.map(|(_, ending)| ending.label()),
+            "values": recent.probed.to_json(),
         })),
         RecentEvent::Note(_) => None,
     });

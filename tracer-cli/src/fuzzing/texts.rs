@@ -10,8 +10,8 @@ use crate::collect::JitFiles;
 use crate::select::{Pattern, PatternArgument, Patterns, glob_matches, suggestions};
 use crate::text::demangle::Spellings;
 use crate::text::{self, MAX_NAME_BYTES};
-use crate::trace::{Function, Module, Place, Record, StackMaps, Trace};
-use crate::values::Spec;
+use crate::trace::{Argument, Extent, Function, Module, Place, Record, StackMaps, Trace, Value};
+use crate::values::{Probe, Signature, Spec, describe_instant};
 
 pub fn tsdl(input: &[u8]) {
     let _ = crate::import::ctf::compile_metadata(input);
@@ -124,11 +124,24 @@ pub fn names(input: &[u8]) {
     }
 }
 
-/// The values of options: probes, triggers, durations and sizes.
+/// The values of options: probes, captures, conditions, triggers, durations and sizes. A logged signature goes here too.
 pub fn options(input: &[u8]) {
     assert!(parse_buffer(input).is_none_or(|bytes| (MIN_BUFFER..=MAX_BUFFER).contains(&bytes)));
+    if let Some(signature) = Signature::from_bytes(input) {
+        let bytes = &input[input.len() / 2..];
+        signature.return_notes(bytes, &mut |_| None);
+        assert!(!Argument::list(&signature.arguments(bytes, &mut |_| None)).contains(char::is_control));
+    }
     let Ok(value) = str::from_utf8(input) else { return };
     let _ = value.parse::<crate::record::Condition>();
+    if let Ok(condition) = value.parse::<crate::select::Condition>() {
+        let text = Value::Text(input.into(), Extent::Cut);
+        condition.alternatives.iter().flatten().for_each(|comparison| _ = comparison.holds_for(&text));
+    }
+    if let Ok(capture) = value.parse() {
+        let probes = [Probe { spec: Spec::Address(0), capture: Some(capture) }];
+        describe_instant(&probes, &[0]).signature.is_in_registers(value);
+    }
     if let Ok(spec) = value.parse::<Spec>() {
         assert!(!spec.to_string().contains(char::is_control));
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -52,6 +53,8 @@ pub fn attach_without_shim(
         // This is how a process says that the files which engines write for `perf` are wanted.
         rings.region().intern(&rings.system, Kind::JitFolder, &[format!("/proc/{pid}/cwd").as_bytes()]);
     }
+    let trusted_filters = target.as_ref().map_or(0, Target::trusted_seccomp_filters);
+    rings.region().header().trusted_seccomp_filters.store(trusted_filters, Relaxed);
     let mut planner = None;
     if let Some(modules) = target.as_ref().map(Target::modules) {
         let mut new = Planner::for_running(&options.patches, &options.search, open_rings(&path)?)?;

@@ -38,6 +38,28 @@ pub struct Spills {
     stores: Vec<Store>,
 }
 
+/// The registers that a function reads before it writes them, on its way to the first call or jump, as bits by DWARF's
+/// numbers. Its callers must have put something there.
+pub fn registers_read_first(image: &Image, address: u64) -> u64 {
+    let (mut factory, mut read, mut written) = (InstructionInfoFactory::new(), 0, 0);
+    for instruction in decode(image, &image.function_at(address).unwrap_or_default()).take(MAX_INSTRUCTIONS) {
+        let mut newly_written = 0;
+        for used in factory.info(&instruction).used_registers() {
+            let Some(bit) = number_of(used.register()).map(|number| 1 << number) else { continue };
+            // An instruction that fills part of a vector keeps the rest, without any use for it. A push may only align the stack.
+            let is_use = used.access() == OpAccess::Read
+                || (used.access() == OpAccess::ReadWrite && used.register().is_gpr());
+            read |= if is_use && instruction.mnemonic() != Mnemonic::Push { bit & !written } else { 0 };
+            newly_written |= if used.access() == OpAccess::Read { 0 } else { bit };
+        }
+        written |= newly_written;
+        if !matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch) {
+            break;
+        }
+    }
+    read
+}
+
 fn number_of(register: Register) -> Option<usize> {
     // iced counts rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi.
     const LOW: [usize; 8] = [0, 2, 1, 3, 7, 6, 4, 5];

@@ -97,8 +97,9 @@ impl Printer<'_> {
                     (printable(&self.names[frame.function]), &self.trace.functions[frame.function as usize]);
                 writeln!(
                     out,
-                    "  {:>6} {age:>12}  {NAME}{name}{NAME:#}{}",
+                    "  {:>6} {age:>12}  {NAME}{name}{NAME:#}{}{}",
                     format!("#{number}"),
+                    at.probed(frames.len() - 1 - number).arguments_text(),
                     source(function)
                 )?;
             }
@@ -138,7 +139,11 @@ impl Printer<'_> {
                     let name = printable(&self.names[frame.function]);
                     (
                         end.map_or_else(|| "open".into(), |(ns, _)| duration(ns)),
-                        format!("{NAME}{name}{NAME:#}{remark}"),
+                        format!(
+                            "{NAME}{name}{NAME:#}{}{}{remark}",
+                            recent.probed.arguments_text(),
+                            recent.probed.result_text()
+                        ),
                     )
                 }
             };

@@ -39,12 +39,14 @@ fn thread(Shown { thread, traced }: &Shown) -> Value {
         }),
     };
     let frames = thread.frames.iter().enumerate().map(|(index, frame)| {
-        let call = traced.as_ref().and_then(|it| Some((it.calls.get(&index)?, it.moment.time)));
+        let open = traced.as_ref().and_then(|it| Some((&it.moment, *it.calls.get(&index)?)));
+        let call = open.map(|(moment, call)| (moment.open[call], moment.time));
         let (module, offset) = frame.module.clone().unzip();
         json!({
             "name": frame.name, "file": frame.file, "line": frame.line, "open_ns": call.map(|(call, now)| call.age(now)),
             "is_lower_bound": call.is_some_and(|(call, _)| call.older), "inlined": frame.is_inlined,
             "guessed": frame.is_guess, "address": frame.address, "module": module, "offset": offset,
+            "values": open.and_then(|(moment, call)| moment.probed(call).to_json()),
         })
     });
     object["open_calls"] = std::mem::replace(&mut object["frames"], frames.collect());

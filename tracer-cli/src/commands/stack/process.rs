@@ -25,8 +25,8 @@ pub struct Traced<'a> {
     pub printer: &'a Printer<'a>,
     pub thread: &'a trace::Thread,
     pub moment: Moment,
-    /// The open call of each native frame that has one, by the frame's index.
-    pub calls: HashMap<usize, trace::Frame>,
+    /// For the index of each native frame that has an open call, that call's index.
+    pub calls: HashMap<usize, usize>,
     /// Whether every open call is among those.
     pub is_joined: bool,
 }
@@ -39,12 +39,13 @@ impl<'a> Traced<'a> {
         native: &live::Thread,
     ) -> Traced<'a> {
         let function = |call: &trace::Frame| &printer.trace.functions[call.function as usize];
-        let is_same = |call: &trace::Frame, frame: &live::Frame| {
+        let is_same = |&index: &usize, frame: &live::Frame| {
+            let call = &moment.open[index];
             frame.name == printer.names[call.function]
                 || (frame.symbol.is_some() && frame.symbol == function(call).symbol)
         };
-        let has_frame = |call: &&trace::Frame| function(call).place != Place::Span;
-        let open: Vec<_> = moment.open.iter().rev().filter(has_frame).copied().collect();
+        let has_frame = |&index: &usize| function(&moment.open[index]).place != Place::Span;
+        let open: Vec<_> = (0..moment.open.len()).rev().filter(has_frame).collect();
         // The trace is read a moment after the stacks, by when a running thread is in other calls.
         let indices = stack::align(&open, &native.frames, is_same).filter(|_| native.state != State::Running);
         let calls: HashMap<_, _> = indices.into_iter().flatten().zip(open).collect();

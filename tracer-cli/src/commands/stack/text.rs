@@ -9,6 +9,7 @@ use crate::commands::output::stacks::age;
 use crate::commands::output::{FAINT, HEADING, NAME, NOTICE};
 use crate::live::{Descriptor, Frame, Lock, LockKind, Owner, Process, State, Thread, Wait};
 use crate::text::{count, counted, duration, file_name, moment, printable};
+use crate::trace::Probed;
 
 /// Longer lists of threads, descriptors and children are cut. JSON has them whole.
 const MAX_LISTED: usize = 8;
@@ -95,7 +96,10 @@ fn stack(out: &mut dyn Write, Shown { thread, traced }: &Shown) -> io::Result<()
     let (frames, with_ages) = (&thread.frames, traced.as_ref().filter(|traced| !traced.calls.is_empty()));
     let age_column = |index: usize| match with_ages {
         Some(Traced { calls, moment, .. }) => {
-            format!(" {:>12}", calls.get(&index).map(|call| age(call, moment.time)).unwrap_or_default())
+            format!(
+                " {:>12}",
+                calls.get(&index).map(|&call| age(&moment.open[call], moment.time)).unwrap_or_default()
+            )
         }
         None => String::new(),
     };
@@ -112,7 +116,9 @@ fn stack(out: &mut dyn Write, Shown { thread, traced }: &Shown) -> io::Result<()
                     ""
                 )?;
             }
-            writeln!(out, "  {:>6}{}  {}", format!("#{index}"), age_column(index), describe_frame(frame))?;
+            let probed = with_ages.and_then(|traced| Some(traced.moment.probed(*traced.calls.get(&index)?)));
+            let described = describe_frame(frame, &probed.map(Probed::arguments_text).unwrap_or_default());
+            writeln!(out, "  {:>6}{}  {described}", format!("#{index}"), age_column(index))?;
         }
         start += cycle * turns;
         if turns > 1 {
@@ -132,7 +138,7 @@ fn stack(out: &mut dyn Write, Shown { thread, traced }: &Shown) -> io::Result<()
     printer.last_calls(out, moment)
 }
 
-fn describe_frame(frame: &Frame) -> String {
+fn describe_frame(frame: &Frame, arguments: &str) -> String {
     let place = match (&frame.file, frame.line, &frame.module) {
         (Some(file), Some(line), _) => format!("{file}:{line}"),
         (_, _, Some((module, offset))) if frame.symbol.is_some() => {
@@ -142,7 +148,7 @@ fn describe_frame(frame: &Frame) -> String {
     };
     let place = if place.is_empty() { place } else { format!("  {FAINT}{}{FAINT:#}", printable(&place)) };
     format!(
-        "{NAME}{}{NAME:#}{place}{}",
+        "{NAME}{}{NAME:#}{arguments}{place}{}",
         printable(&frame.name),
         if frame.is_inlined { "  (inlined)" } else { "" }
     )

@@ -16,6 +16,10 @@ impl Target {
         bail!("that only works on x86-64 Linux")
     }
 
+    pub fn trusted_seccomp_filters(&self) -> u32 {
+        match *self {}
+    }
+
     pub fn modules(&self) -> Vec<(Module, bool)> {
         match *self {}
     }

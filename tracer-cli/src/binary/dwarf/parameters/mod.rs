@@ -16,7 +16,7 @@ use super::Dwarf;
 use super::entry::{Entry, Units};
 use crate::binary::Image;
 use crate::binary::types::{Declaration, Home, Meaning, Piece, Scalar, Shape, Type, Variable};
-use crate::binary::x86_64::spills::Spills;
+use crate::binary::x86_64::spills::{Spills, registers_read_first};
 use crate::trace::RESULT_NAME;
 use convention::{Allocation, Passing};
 use location::{Frame, Location};
@@ -113,7 +113,7 @@ fn place_parameters<'d, 'a: 'd>(
     let frame = Frame::of(function, (!is_optimized).then(|| Spills::of(image, address)));
     let (is_from_gcc, is_external) =
         (function.unit.contents().is_from_gcc, function.inherited(dw::DW_AT_external).is_some());
-    let mut variables = Vec::new();
+    let (mut variables, read_first) = (Vec::new(), registers_read_first(image, address));
     for (index, (parameter, location)) in (1..).zip(parameters.iter().zip(&locations)) {
         let kind = shown_type(parameter);
         let (shape, bytes) = (kind.shape(), kind.shape().bytes().unwrap_or(0));
@@ -133,8 +133,13 @@ fn place_parameters<'d, 'a: 'd>(
                     conventional.len(),
                     matches!(shape, Shape::Scalar(_) | Shape::Pointer(_) | Shape::Reference(_)),
                 );
-                conventional
-                    .retain(|piece| location.as_ref().is_some_and(|it| it.shows_use_of(piece, is_scalar)));
+                // Where a static function's parameter has no location, its register may be that of the next.
+                let read = if is_external || location.is_some() { read_first } else { 0 };
+                let is_read =
+                    |piece: &Piece| matches!(piece.home, Home::Register(number) if read >> number & 1 != 0);
+                conventional.retain(|piece| {
+                    is_read(piece) || location.as_ref().is_some_and(|it| it.shows_use_of(piece, is_scalar))
+                });
                 // LLVM may have split such a parameter of a static function, or taken it out.
                 allocation = allocation.filter(|_| is_from_gcc || is_external || conventional.len() == count);
                 conventional

@@ -63,7 +63,7 @@ impl std::error::Error for Busy {}
 fn code_refusal(error: anyhow::Error) -> anyhow::Error {
     anyhow!(
         "the system refuses to change its code ({error}), as it does under MemoryDenyWriteExecute or SELinux; --sample \
-         and --probe work without"
+         and --probe with --no-patch work without"
     )
 }
 
@@ -79,6 +79,8 @@ pub struct Target {
     loader: Vec<Range<u64>>,
     /// Bytes after the end of some module's code, where a routine of ours fits.
     slack: Range<u64>,
+    /// As the ring file's header has it.
+    trusted_seccomp_filters: u32,
 }
 
 fn is_loader(name: &str) -> bool {
@@ -117,8 +119,12 @@ impl Target {
         );
         let slack = find_slack(&code, shim.remote_call()?.len() as u64)
             .context("it has no unused bytes in its code")?;
-        as_tracer(|| refusals::check_seccomp(pid))?;
-        Ok(Target { pid, memory, code, shim, imports, loader, slack })
+        let trusted_seccomp_filters = as_tracer(|| refusals::check_seccomp(pid))?;
+        Ok(Target { pid, memory, code, shim, imports, loader, slack, trusted_seccomp_filters })
+    }
+
+    pub fn trusted_seccomp_filters(&self) -> u32 {
+        self.trusted_seccomp_filters
     }
 
     /// Those that may be patched, and whether each is the program.

@@ -38,8 +38,10 @@ fn check_kernel(release: &str) -> Result<()> {
     Ok(())
 }
 
-/// Each thread that has a filter is stopped for a moment, by itself.
-pub fn check_seccomp(pid: u32) -> Result<()> {
+/// Each thread that has a filter is stopped for a moment, by itself. Returns the number of filters that the threads have
+/// at most, or 0 if any may harm them for reading their memory.
+pub fn check_seccomp(pid: u32) -> Result<u32> {
+    let (mut most, mut may_read) = (0, true);
     for tid in process::threads(pid) {
         if process::status_field(tid, "Seccomp").is_none_or(|mode| mode == "0") {
             continue;
@@ -54,7 +56,9 @@ pub fn check_seccomp(pid: u32) -> Result<()> {
                  container can read that; attach as root on the host, or {PRELOADING}"
             )
         })?;
-        let calls = seccomp::harmful_calls(&filters.unwrap_or_default());
+        let filters = filters.unwrap_or_default();
+        (most, may_read) = (most.max(filters.len() as u32), may_read && seccomp::may_read_memory(&filters));
+        let calls = seccomp::harmful_calls(&filters);
         if !calls.is_empty() {
             bail!(
                 "its seccomp filter may kill it for calling {}; allow those, or make them fail instead",
@@ -62,7 +66,7 @@ pub fn check_seccomp(pid: u32) -> Result<()> {
             );
         }
     }
-    Ok(())
+    Ok(if may_read { most } else { 0 })
 }
 
 #[cfg(test)]

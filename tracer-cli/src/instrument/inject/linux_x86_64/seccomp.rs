@@ -20,6 +20,11 @@ pub fn harmful_calls(filters: &[Vec<sock_filter>]) -> Vec<&'static str> {
     CALLS.iter().filter(|(number, _)| is_harmful(*number)).map(|(_, name)| &name["SYS_".len()..]).collect()
 }
 
+/// Probes do without this system call if they must.
+pub fn may_read_memory(filters: &[Vec<sock_filter>]) -> bool {
+    !filters.iter().any(|filter| may_harm(filter, libc::SYS_process_vm_readv as u32))
+}
+
 /// Follows every way through the program that some arguments could take. Only the accumulator is tracked, and is `None`
 /// where it is not known.
 fn may_harm(filter: &[sock_filter], number: u32) -> bool {
