@@ -31,7 +31,7 @@ pub struct ThreadMemory {
     next_retired: AtomicPtr<ThreadMemory>,
     pub system: UnsafeCell<os::PerThread>,
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-    pub remembered: os::patching::Remembered,
+    pub open_probes: os::patching::OpenProbes,
     pub writer: UnsafeCell<Writer>,
 }
 

@@ -35,9 +35,11 @@ pub enum Step {
     /// It has 48 bits.
     Constant(i64),
     Errno,
-    /// Keeps a word of an entry, for `Recall` to give at that call's return.
-    Remember,
-    Recall,
+    /// Keeps the first or second word of an entry, for `Recall` to give at that call's return.
+    Remember(u8),
+    Recall(u8),
+    /// The lesser of two signed words.
+    Minimum,
     Add,
     Multiply,
     ShiftRight(u8),
@@ -67,8 +69,8 @@ impl Step {
             Step::Register(number) => (0, number, 0),
             Step::Constant(value) => (1, 0, value),
             Step::Errno => (2, 0, 0),
-            Step::Remember => (3, 0, 0),
-            Step::Recall => (4, 0, 0),
+            Step::Remember(index) => (3, index, 0),
+            Step::Recall(index) => (4, index, 0),
             Step::Add => (5, 0, 0),
             Step::Multiply => (6, 0, 0),
             Step::ShiftRight(bits) => (7, bits, 0),
@@ -79,6 +81,7 @@ impl Step {
             Step::Write(bytes) => (12, bytes, 0),
             Step::WriteString(max_bytes) => (13, 0, max_bytes.into()),
             Step::WriteArray { element_bytes, max_bytes } => (14, element_bytes, max_bytes.into()),
+            Step::Minimum => (15, 0, 0),
         };
         (large << 16 | i64::from(small) << 8 | code).to_le_bytes()
     }
@@ -90,8 +93,8 @@ impl Step {
             0 => Step::Register(small),
             1 => Step::Constant(large),
             2 => Step::Errno,
-            3 => Step::Remember,
-            4 => Step::Recall,
+            3 => Step::Remember(small),
+            4 => Step::Recall(small),
             5 => Step::Add,
             6 => Step::Multiply,
             7 => Step::ShiftRight(small),
@@ -102,6 +105,7 @@ impl Step {
             12 => Step::Write(small),
             13 => Step::WriteString(large as u16),
             14 => Step::WriteArray { element_bytes: small, max_bytes: large as u16 },
+            15 => Step::Minimum,
             _ => return None,
         })
     }
@@ -163,9 +167,9 @@ pub trait Machine {
         None
     }
 
-    fn remember(&self, _word: u64) {}
+    fn remember(&self, _index: u8, _word: u64) {}
 
-    fn recall(&self) -> Option<u64> {
+    fn recall(&mut self, _index: u8) -> Option<u64> {
         None
     }
 }
@@ -202,7 +206,11 @@ impl<M: Machine> Run<'_, M> {
             Step::Register(number) => self.known(self.machine.register(number)),
             Step::Constant(value) => value as u64,
             Step::Errno => self.known(self.machine.errno()),
-            Step::Recall => self.known(self.machine.recall()),
+            Step::Recall(index) => {
+                let word = self.machine.recall(index);
+                self.known(word)
+            }
+            Step::Minimum => (self.pop()? as i64).min(self.pop()? as i64) as u64,
             Step::Add => self.pop()?.wrapping_add(self.pop()?),
             Step::Multiply => self.pop()?.wrapping_mul(self.pop()?),
             Step::ShiftRight(bits) => self.pop()?.wrapping_shr(bits.into()),
@@ -219,9 +227,9 @@ impl<M: Machine> Run<'_, M> {
                 let address = self.pop()?;
                 self.load(address, bytes)?
             }
-            Step::Remember => {
+            Step::Remember(index) => {
                 let word = self.pop()?;
-                self.machine.remember(word);
+                self.machine.remember(index, word);
                 return Some(());
             }
             Step::Write(bytes) => {
@@ -373,8 +381,18 @@ pub struct Head {
     /// See [`Part::check`](crate::values::Part::check).
     pub check: u16,
     pub step_count: u16,
-    /// 1 for a return, and 0 for an entry.
-    pub is_return: u8,
-    /// 1 if it may write more than [`SHORT_BYTES`].
-    pub is_long: u8,
+    pub flags: u8,
+}
+
+impl Head {
+    /// Otherwise it is for an entry.
+    pub const RETURN: u8 = 1;
+    /// It may write more than [`SHORT_BYTES`].
+    pub const LONG: u8 = 2;
+    /// It is for a tail call, after which the call goes on until an event with the next flag.
+    pub const HANDS_OVER: u8 = 4;
+    /// It is for an exit of another function, and only counts if the call has gone on there.
+    pub const IF_HANDED_OVER: u8 = 8;
+    /// The function is one with which a `vfork` child leaves its parent's thread.
+    pub const REPLACES_PROCESS: u8 = 16;
 }

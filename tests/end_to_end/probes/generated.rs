@@ -170,7 +170,7 @@ fn values_are_those_that_the_program_printed_under_gcc() {
 #[test]
 #[ignore = "needs clang"]
 fn values_are_those_that_the_program_printed_under_clang() {
-    for (flags, percent) in [("-O0", 90), ("-O2", 60), ("-O2 -finstrument-functions", 70)] {
+    for (flags, percent) in [("-O0", 90), ("-O2", 60), ("-O3", 60), ("-O2 -finstrument-functions", 70)] {
         check("clang-19", flags, percent);
     }
 }

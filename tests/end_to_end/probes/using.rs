@@ -183,13 +183,13 @@ fn perfetto_has_typed_values_and_parquet_their_text() {
         export(&sandbox, format, "out", &[]).ok();
         let value = |column, key| format!("select distinct {column} from args where key like '%.{key}'");
         let queries = [
-            value("real_value", "real"),
+            value("cast(real_value as text)", "real"),
             value("int_value", "tiny"),
             value("string_value", "text") + " order by 1",
         ];
         assert_eq!(
             perfetto(&sandbox, "out", &queries.each_ref().map(String::as_str)),
-            json!([[[1.5]], [[-5]], [["NULL"], ["no"]]])
+            json!([[["1.5"]], [["-5"]], [["NULL"], ["no"]]])
         );
     }
     export(&sandbox, "parquet", "out.parquet", &[]).ok();

@@ -51,9 +51,10 @@ fn rusts_strings_and_slices_are_read() {
     for level in [0, 3] {
         let source = repository("tests/programs/values/slices.rs");
         sandbox.shell(&format!("rustc --edition 2024 -g -C opt-level={level} {source} -o program")).ok();
-        let probes = "--probe slices::find --probe slices::rate --capture slices::handle request.path --capture slices::handle request.id";
+        let probes = "--probe slices::shout --probe slices::find --probe slices::rate --capture slices::handle request.path --capture slices::handle request.id";
         sandbox.shell(&format!("$CLI record {probes} -- ./program")).clean();
         let expected = [
+            r#"slices::shout(prefix="a", owned="b", count=2) = "abb""#,
             r#"slices::find(text="größe", numbers=[1, -2, 3], bytes="ab\x00", ratio=0.5) = "röße""#,
             r#"slices::rate(level=High, is_new=true, letter='ß', owned="owned", count=9) = -9"#,
             r#"slices::handle(request.path="/index", request.id=7)"#,
@@ -65,16 +66,80 @@ fn rusts_strings_and_slices_are_read() {
 #[test]
 fn the_c_library_reads_like_strace() {
     let sandbox = requests(&["-O2", "-U_FORTIFY_SOURCE"]);
-    sandbox.write("probes", "open\r\nread # and write\r\n\r\nwrite\r\nmalloc");
+    sandbox.write(
+        "probes",
+        "open\r\nread # and write\r\n\r\nwrite\r\nmalloc\r\nstat\r\nfopen\r\nrecv\r\nsend\r\nmmap",
+    );
     sandbox.shell("$CLI record --probe @probes -- ./program files").clean().says("missing: No such file");
     let lines = replayed(&sandbox, &[]);
-    assert_has(&lines, r#"open(path="made", flags=O_WRONLY|O_CREAT|O_TRUNC) = "#, "");
+    assert_has(&lines, r#"open(path="made", flags=O_WRONLY|O_CREAT|O_TRUNC, mode=0600) = "#, "");
     assert_has(&lines, "write(fd=", r#", buf="hello\n", count=6) = 6"#);
     assert_has(&lines, r#"open(path="missing", flags=O_RDONLY|O_CLOEXEC) = -1 ENOENT"#, "");
     assert_has(&lines, "read(fd=", r#", buf="hello\n", count=100) = 6"#);
     assert_has(&lines, "read(fd=-1, buf=0x", ", count=1) = -1 EBADF");
     assert_has(&lines, "malloc(size=12345) = 0x", "");
-    assert_eq!(sandbox.calls(&["--where", "errno == ENOENT"]), counts(&[("open", 1)]));
+    assert_has(&lines, r#"stat(path="missing", status=0x"#, ") = -1 ENOENT");
+    assert_has(&lines, r#"fopen(path="missing", mode="r") = 0x0 ENOENT"#, "");
+    assert_has(&lines, "send(fd=", r#", buf="hello", length=5, flags=MSG_NOSIGNAL) = 5"#);
+    assert_has(&lines, "recv(fd=", r#", buf="he", length=2, flags=MSG_TRUNC) = 5"#);
+    assert_has(&lines, "mmap(", "PROT_READ, flags=MAP_PRIVATE|MAP_ANONYMOUS, fd=-1, offset=0) = -1 EINVAL");
+    let missing = sandbox.calls(&["--where", r#"errno == ENOENT && path == "missing""#, "--hide", "malloc"]);
+    assert_eq!(missing, counts(&[("fopen", 1), ("open", 2), ("stat", 1)]));
+}
+
+#[test]
+fn a_spawned_childs_exec_does_not_swallow_its_parents_calls() {
+    let sandbox = requests(&["-O2", "-U_FORTIFY_SOURCE"]);
+    sandbox.shell("$CLI record --probe system --probe execve --probe recv -- ./program files").clean();
+    let lines = replayed(&sandbox, &["--thread", "program"]);
+    assert_eq!(lines[0], r#"system(command="sleep 0.05; exit 3") = 768 {"#);
+    assert!(
+        lines[1].starts_with(r#"execve(path="/bin/sh", argv=0x"#) && lines[1].ends_with(')'),
+        "{lines:#?}"
+    );
+    assert!(lines[2] == "}" && lines[3].starts_with("recv("), "{lines:#?}");
+}
+
+#[test]
+fn a_call_goes_on_through_its_tail_calls() {
+    let sandbox = Sandbox::new();
+    sandbox.build("gcc", "tests/programs/values/tail_calls.c", PLAIN);
+    let record = |probes: &str| sandbox.shell(&format!("$CLI record {probes} -- ./program")).clean();
+    record("--probe first --probe other --probe leaf")
+        .says("first can end in a tail call that is not followed");
+    let nested = |call: &str, leaf: &str| [format!("{call} {{"), leaf.into(), "}".into()];
+    let expected = [
+        &nested("first(n=1) = 13", "leaf(n=12) = 12")[..],
+        &nested("other(n=1) = 102", "leaf(n=101) = 101"),
+        // The successor is called by itself, also after a call that it never returned from.
+        &["leaf(n=5) = 5".into(), "first(n=-11) (unwound)".into(), "leaf(n=6) = 6".into()],
+        &["first(n=0) = ?".into(), "leaf(n=0) = 0".into()],
+    ];
+    assert_eq!(replayed(&sandbox, &[]), expected.concat());
+    record("--probe other --probe last");
+    assert_eq!(replayed(&sandbox, &[])[1..3], ["other(n=1) = ?", "last(n=101) = 102"]);
+
+    // Only so many calls can go on at once. The others end at their jumps.
+    sandbox.shell("$CLI record --probe descend -- ./program deep").clean();
+    let results: Vec<_> =
+        replayed(&sandbox, &[]).iter().filter_map(|it| Some(it.split(' ').nth(2)?.to_owned())).collect();
+    let expected = (0..=20).rev().map(|n| if n > 4 || n == 0 { n.to_string() } else { "?".into() });
+    assert_eq!(results, expected.collect::<Vec<_>>());
+}
+
+#[test]
+fn other_conventions_show_no_wrong_value() {
+    let sandbox = Sandbox::new();
+    let source = "__attribute__((ms_abi, noipa)) int foreign(int a, double b, int c) { return a + b + c; }
+        __attribute__((noipa)) int old(f, n) float f; int n; { return f + n; }
+        __attribute__((noipa)) long double wide(void) { return 1; }
+        int main(int one, char **) { return foreign(one, 2.5, 3) + old(1.5f * one, 2) + wide() != 10; }";
+    sandbox.write("main.c", source);
+    for (level, foreign) in [("-O0", "foreign(a=?, b=?, c=?) = ?"), ("-O2", "foreign(a=?, b=2.5, c=3) = 6")] {
+        sandbox.shell(&format!("gcc -w -g {level} main.c -o program")).ok();
+        sandbox.shell("$CLI record --probe foreign --probe old --probe wide -- ./program").clean();
+        assert_eq!(replayed(&sandbox, &[]), [foreign, "old(f=?, n=2) = 3", "wide() = ?"], "{level}");
+    }
 }
 
 #[test]
@@ -130,7 +195,7 @@ fn a_bad_capture_is_refused_before_the_program_starts() {
         ("call", "c->argv[1", "`]` is missing"),
         ("call", "steps as f64", "does not convert"),
         ("on_alarm", "return", "it has no result"),
-        ("open", "name", "its parameters are path, flags"),
+        ("open", "name", "its parameters are path, flags, mode"),
     ] {
         sandbox
             .cli(&["record", "--capture", function, expression, "--", "./program", "files"])

@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 #include <tracer.h>
 #include <unistd.h>
@@ -70,6 +73,8 @@ static void on_alarm(int number) {
 
 static void use_files(void) {
     char buffer[100];
+    struct stat status;
+    int ends[2];
     int fd = open("made", O_WRONLY | O_CREAT | O_TRUNC, 0600);
     sink = write(fd, "hello\n", 6);
     close(fd);
@@ -78,6 +83,14 @@ static void use_files(void) {
     fd = open("made", O_RDONLY);
     sink = read(fd, buffer, sizeof buffer);
     sink = read(-1, buffer, 1);
+    sink = stat("missing", &status);
+    sink = fopen("missing", "r") != NULL;
+    sink = system("sleep 0.05; exit 3");
+    memset(buffer, '#', sizeof buffer);
+    sink = socketpair(AF_UNIX, SOCK_DGRAM, 0, ends);
+    sink = send(ends[0], "hello", 5, MSG_NOSIGNAL);
+    sink = recv(ends[1], buffer, 2, MSG_TRUNC);
+    sink = mmap(NULL, 0, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != NULL;
     void *volatile block = malloc(12345);
     free(block);
 }

@@ -30,7 +30,13 @@ fn handle(request: &Request) {
     black_box(request);
 }
 
+#[inline(never)]
+fn shout(prefix: &str, owned: String, count: usize) -> String {
+    black_box(prefix).to_owned() + &black_box(&owned).repeat(black_box(count))
+}
+
 fn main() {
+    black_box(shout(black_box("a"), black_box("b".into()), black_box(2)));
     black_box(find(black_box("größe"), black_box(&[1, -2, 3]), black_box(b"ab\0"), black_box(0.5)));
     let owned = black_box(String::from("owned"));
     black_box(Level::Low);

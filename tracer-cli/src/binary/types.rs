@@ -106,6 +106,8 @@ pub enum Meaning {
     Errno,
     OpenFlags,
     FileMode,
+    /// The names of its bits. One with no bits names the number 0.
+    Flags(Vec<(u64, String)>),
 }
 
 impl Scalar {
@@ -134,6 +136,8 @@ pub enum Home {
     Memory(u8, i64),
     /// At the address that is stored at such a place.
     Indirect(u8, i64),
+    /// For a result: at the address that the call was given as a hidden first argument.
+    BehindFirstArgument,
     Constant(i64),
 }
 
@@ -161,6 +165,6 @@ pub struct Variable<'a> {
 
 pub struct Declaration<'a> {
     pub parameters: Vec<Variable<'a>>,
-    /// `None` for a function without one, or where there is no telling where it is.
+    /// `None` for a function without one.
     pub result: Option<Variable<'a>>,
 }

@@ -220,7 +220,7 @@ impl Probed {
         let (errno, others): (Vec<_>, Vec<_>) =
             self.outputs.iter().cloned().partition(|it| &*it.name == ERRNO_NAME);
         let mut words: Vec<_> = self.result.iter().map(Value::to_string).collect();
-        words.extend(errno.iter().map(|errno| errno.value.to_string()));
+        words.extend(errno.iter().filter(|it| it.value != Value::Unread).map(|it| it.value.to_string()));
         words.extend((!others.is_empty()).then(|| format!("({})", Argument::list(&others))));
         (!words.is_empty()).then(|| words.join(" "))
     }

@@ -301,7 +301,9 @@ impl<'a> Scope<'_, 'a> {
             return Ok(Operand::raw(Place::of(&in_register(name, register))));
         }
         match (self.declaration, position_in(name)) {
-            (Some(Declaration { result: Some(result), .. }), _) if name == RESULT_NAME => {
+            (Some(Declaration { result: Some(result), .. }), _)
+                if name == RESULT_NAME && !result.pieces.is_empty() =>
+            {
                 Ok(Operand::of(result))
             }
             (Some(_), _) if name == RESULT_NAME => {

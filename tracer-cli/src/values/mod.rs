@@ -51,10 +51,11 @@ pub fn describe(
         let declaration = declaration.filter(|_| binary.names(address, true).len() <= 1);
         let prototype = Prototype::of(binary, address, declaration.is_some());
         let probes = wanted[&address].iter().map(|&index| (index, &probes[index]));
-        let found = match &prototype {
+        let mut found = match &prototype {
             Some(prototype) => build(Some(&prototype.declaration()), Some(prototype), probes, &ARGUMENTS),
             None => build(declaration.as_ref(), None, probes, &ARGUMENTS),
         };
+        found.signature.replaces_process = prototypes::replaces_process(binary, address);
         described.insert(address, found);
     };
     let addresses: Vec<_> = wanted.keys().copied().collect();
@@ -121,6 +122,11 @@ fn build<'p>(
             failures.push((index, why));
         }
     }
+    let result = declaration.and_then(|declaration| declaration.result.as_ref());
+    if result.is_some_and(|result| result.pieces.iter().any(|piece| piece.home == Home::BehindFirstArgument))
+    {
+        entry.remember(&ARGUMENTS[..1]);
+    }
     let fails_with = prototype.filter(|_| shows_all).and_then(|prototype| prototype.fails_with);
     Described { signature: Signature::new(entry.finish(), exit.finish(), fails_with), failures }
 }
@@ -131,8 +137,10 @@ fn add_outputs(prototype: &Prototype, entry: &mut Builder, exit: &mut Builder) {
         let errno = Shape::Scalar(Scalar { bytes: 4, meaning: Meaning::Errno });
         exit.add(ERRNO_NAME, &Place::Word(vec![Step::Errno]), &errno);
     }
-    if let Some((name, register)) = prototype.filled_buffer() {
-        entry.remember(register);
-        exit.add_bytes(name, &[Step::Recall], &[Step::Register(RAX)], prototypes::MAX_BUFFER_BYTES);
+    if let Some((name, position)) = prototype.filled_buffer() {
+        entry.remember(&ARGUMENTS[position..][..2]);
+        // With `MSG_TRUNC`, the result can be more than there was room for.
+        let count = [Step::Register(RAX), Step::Recall(1), Step::Minimum];
+        exit.add_bytes(name, &[Step::Recall(0)], &count, prototypes::MAX_BUFFER_BYTES);
     }
 }

@@ -77,6 +77,7 @@ impl Place {
             Home::Indirect(register, offset) => {
                 then(plus(&[Step::Register(register)], offset)?, &[Step::Load(8)])
             }
+            Home::BehindFirstArgument => vec![Step::Recall(0)],
             Home::Register(_) | Home::Constant(_) => return None,
         };
         plus(&start, within.try_into().ok()?)

@@ -2,6 +2,7 @@
 
 use tracer_rt::recipe::register::{ARGUMENTS, RAX};
 
+use super::libc_names;
 use crate::binary::Binary;
 use crate::binary::types::{Declaration, Home, Meaning, Piece, Scalar, Shape, Structure, Type, Variable};
 use crate::trace::RESULT_NAME;
@@ -11,7 +12,7 @@ pub const MAX_BUFFER_BYTES: u16 = 64;
 
 /// Each line has names, parameters and a result, and `!` if that result tells of a failure.
 ///
-/// A `data` pointer is followed by its length. A `filled` one gets as many bytes as the result says.
+/// A `data` pointer is followed by its length. So is a `filled` one, which gets as many bytes as the result says.
 const PROTOTYPES: &str = "
     malloc valloc(size: size) pointer!
     calloc(count: size, size: size) pointer!
@@ -20,12 +21,12 @@ const PROTOTYPES: &str = "
     aligned_alloc memalign(alignment: size, size: size) pointer!
     posix_memalign(result: pointer, alignment: size, size: size) error
     free(pointer: pointer)
-    mmap(address: pointer, length: size, protection: int, flags: int, fd: int, offset: long) mapping!
+    mmap(address: pointer, length: size, protection: protection, flags: map_flags, fd: int, offset: long) mapping!
     munmap(address: pointer, length: size) int!
-    mprotect(address: pointer, length: size, protection: int) int!
-    madvise(address: pointer, length: size, advice: int) int!
-    open(path: string, flags: open_flags) int!
-    openat(dirfd: dirfd, path: string, flags: open_flags) int!
+    mprotect(address: pointer, length: size, protection: protection) int!
+    madvise(address: pointer, length: size, advice: advice) int!
+    open(path: string, flags: open_flags, mode: mode) int!
+    openat(dirfd: dirfd, path: string, flags: open_flags, mode: mode) int!
     creat mkdir chmod(path: string, mode: mode) int!
     close dup fsync fdatasync syncfs(fd: int) int!
     dup2(fd: int, new_fd: int) int!
@@ -37,18 +38,19 @@ const PROTOTYPES: &str = "
     sendfile(out_fd: int, in_fd: int, offset: pointer, count: size) long!
     lseek(fd: int, offset: long, whence: whence) long!
     ftruncate(fd: int, length: long) int!
-    fcntl(fd: int, command: int) int!
+    fcntl(fd: int, command: fcntl) int!
     ioctl(fd: int, request: size) int!
     flock(fd: int, operation: int) int!
     stat lstat(path: string, status: pointer) int!
     fstat(fd: int, status: pointer) int!
     fstatat(dirfd: dirfd, path: string, status: pointer, flags: int) int!
-    access(path: string, mode: int) int!
+    access(path: string, mode: access) int!
     unlink rmdir chdir remove(path: string) int!
     unlinkat(dirfd: dirfd, path: string, flags: int) int!
     rename link symlink(from: string, to: string) int!
     readlink(path: string, buf: filled, size: size) long!
     realpath(path: string, resolved: pointer) string!
+    getcwd(buf: pointer, size: size) string!
     opendir(path: string) pointer!
     fopen(path: string, mode: string) pointer!
     fclose fflush(stream: pointer) int!
@@ -59,28 +61,31 @@ const PROTOTYPES: &str = "
     printf(format: string) int
     fprintf(stream: pointer, format: string) int
     snprintf(buf: pointer, size: size, format: string) int
-    socket(domain: int, type: int, protocol: int) int!
+    pipe(fds: pointer) int!
+    socket(domain: domain, type: socket_type, protocol: int) int!
+    socketpair(domain: domain, type: socket_type, protocol: int, fds: pointer) int!
     connect bind(fd: int, address: pointer, length: int) int!
     listen(fd: int, backlog: int) int!
     accept(fd: int, address: pointer, length: pointer) int!
     accept4(fd: int, address: pointer, length: pointer, flags: int) int!
-    shutdown(fd: int, how: int) int!
-    send sendto(fd: int, buf: data, length: size, flags: int) long!
-    recv recvfrom(fd: int, buf: filled, length: size, flags: int) long!
-    sendmsg recvmsg(fd: int, message: pointer, flags: int) long!
+    shutdown(fd: int, how: shutdown) int!
+    send sendto(fd: int, buf: data, length: size, flags: message_flags) long!
+    recv recvfrom(fd: int, buf: filled, length: size, flags: message_flags) long!
+    sendmsg recvmsg(fd: int, message: pointer, flags: message_flags) long!
     getaddrinfo(node: string, service: string, hints: pointer, result: pointer) int
     poll(fds: pointer, count: size, timeout_ms: int) int!
     select(count: int, readable: pointer, writable: pointer, exceptional: pointer, timeout: pointer) int!
     epoll_wait(epfd: int, events: pointer, max_events: int, timeout_ms: int) int!
-    epoll_ctl(epfd: int, operation: int, fd: int, event: pointer) int!
+    epoll_ctl(epfd: int, operation: epoll_operation, fd: int, event: pointer) int!
     sleep(seconds: uint) uint
     usleep(microseconds: uint) int!
     nanosleep(duration: pointer, remaining: pointer) int!
     fork() int!
     execve execv execvp(path: string, argv: pointer) int!
     system(command: string) int
-    waitpid(pid: int, status: pointer, options: int) int!
-    kill(pid: int, signal: int) int!
+    wait(status: pointer) int!
+    waitpid(pid: int, status: pointer, options: wait_options) int!
+    kill(pid: int, signal: signal) int!
     exit _exit(status: int)
     getenv(name: string) string
     setenv(name: string, value: string, overwrite: int) int!
@@ -152,23 +157,23 @@ impl Prototype {
         }
     }
 
-    /// Its name and its register.
-    pub fn filled_buffer(&self) -> Option<(&'static str, u8)> {
-        self.parameters
-            .iter()
-            .zip(ARGUMENTS)
-            .find(|((_, kind), _)| *kind == "filled")
-            .map(|((name, _), register)| (*name, register))
+    /// Its name and its position.
+    pub fn filled_buffer(&self) -> Option<(&'static str, usize)> {
+        let position = self.parameters.iter().position(|(_, kind)| *kind == "filled")?;
+        Some((self.parameters[position].0, position))
     }
+}
+
+/// Whether the function at `address` is one that a `vfork` child ends with.
+pub fn replaces_process(binary: &Binary, address: u64) -> bool {
+    const NAMES: [&str; 9] =
+        ["_exit", "execl", "execle", "execlp", "execv", "execve", "execveat", "execvp", "execvpe"];
+    binary.image.symbols_at(address).iter().any(|symbol| NAMES.contains(&&*symbol.name))
 }
 
 fn shape_of(kind: &str) -> Shape<'static> {
     let character = Type::of(Shape::Scalar(Scalar::CHAR));
     let special = |meaning| Shape::Scalar(Scalar { bytes: 4, meaning });
-    let named = |names: &[(i64, &str)]| {
-        let names = names.iter().map(|&(value, name)| (value as u64, name.into())).collect();
-        special(Meaning::Integer { is_signed: true, names })
-    };
     match kind {
         "int" => Shape::Scalar(Scalar::integer(4, true)),
         "uint" => Shape::Scalar(Scalar::integer(4, false)),
@@ -184,9 +189,7 @@ fn shape_of(kind: &str) -> Shape<'static> {
         "error" => special(Meaning::Errno),
         "mode" => special(Meaning::FileMode),
         "open_flags" => special(Meaning::OpenFlags),
-        "dirfd" => named(&[(-100, "AT_FDCWD")]),
-        "whence" => named(&[(0, "SEEK_SET"), (1, "SEEK_CUR"), (2, "SEEK_END")]),
-        _ => Shape::Opaque,
+        _ => libc_names::meaning(kind).map_or(Shape::Opaque, special),
     }
 }
 
@@ -201,5 +204,5 @@ fn every_prototype_has_known_types() {
             "{names}"
         );
     }
-    assert_eq!(Prototype::named("read").unwrap().filled_buffer(), Some(("buf", ARGUMENTS[1])));
+    assert_eq!(Prototype::named("read").unwrap().filled_buffer(), Some(("buf", 1)));
 }

@@ -56,8 +56,10 @@ impl Builder {
         self.fields.push(Field::new(name, Format::Unknown));
     }
 
-    pub fn remember(&mut self, register: u8) {
-        self.steps.extend([Step::Register(register), Step::Remember]);
+    pub fn remember(&mut self, registers: &[u8]) {
+        for (index, &register) in (0..).zip(registers) {
+            self.steps.extend([Step::Register(register), Step::Remember(index)]);
+        }
     }
 
     /// The C string that `pointer` leads to.
@@ -129,7 +131,7 @@ impl Builder {
                 target if is_string(&target) => {
                     self.try_add(name, &place.pointed_to(), &target, nesting, budget)
                 }
-                target @ (Shape::Scalar(_) | Shape::Sequence { .. })
+                target @ (Shape::Scalar(_) | Shape::Sequence { .. } | Shape::Array { .. })
                     if matches!(shape, Shape::Reference(_)) =>
                 {
                     self.try_add(name, &place.pointed_to(), &target, nesting, budget)

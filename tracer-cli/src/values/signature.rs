@@ -23,6 +23,9 @@ pub struct Signature {
     exit: Reading,
     /// The result with which a function of the C library says that it has set `errno`.
     fails_with: Option<i64>,
+    /// It is `execve`, `_exit` or their like.
+    #[serde(skip)]
+    pub replaces_process: bool,
 }
 
 #[derive(Clone, Hash, Serialize, Deserialize)]
@@ -59,6 +62,10 @@ impl Field {
     pub fn new(name: &str, format: Format) -> Field {
         Field { name: name[..name.floor_char_boundary(120)].into(), format }
     }
+
+    fn has_meaning(&self, meaning: &Meaning) -> bool {
+        matches!(&self.format, Format::Scalar(scalar) if scalar.meaning == *meaning)
+    }
 }
 
 impl From<(String, Format)> for Field {
@@ -78,7 +85,7 @@ pub type FunctionNames<'a> = &'a mut dyn FnMut(u64) -> Option<String>;
 
 impl Signature {
     pub(super) fn new(entry: Reading, exit: Reading, fails_with: Option<i64>) -> Signature {
-        Signature { entry, exit, fails_with }
+        Signature { entry, exit, fails_with, replaces_process: false }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -98,6 +105,11 @@ impl Signature {
 
     pub fn steps(&self, moment: Moment) -> &[[u8; 8]] {
         if moment == Moment::Entry { &self.entry.steps } else { &self.exit.steps }
+    }
+
+    /// Whether there is anything to say at its return, if only that its result is not known.
+    pub fn has_outputs(&self) -> bool {
+        !self.exit.fields.is_empty() || self.replaces_process
     }
 
     /// Whether a recipe needs more than [`recipe::SHORT_BYTES`].
@@ -133,7 +145,17 @@ impl Signature {
 
     /// What `bytes` lack shows as `?`.
     pub fn arguments(&self, bytes: &[u8], names: FunctionNames) -> Vec<Argument> {
-        self.entry.decode(bytes, names)
+        let mut arguments = self.entry.decode(bytes, names);
+        // `open` is only passed a mode if it may create a file.
+        if let [.., flags, mode] = &self.entry.fields[..]
+            && flags.has_meaning(&Meaning::OpenFlags)
+            && mode.has_meaning(&Meaning::FileMode)
+            && let [.., Argument { value: Value::Named(flags), .. }, _] = &arguments[..]
+            && !libc_names::may_create(flags)
+        {
+            arguments.pop();
+        }
+        arguments
     }
 
     /// The notes that go before a call's return.
@@ -141,25 +163,21 @@ impl Signature {
         let mut decoder = Decoder { fields: &self.exit.fields, bytes, names };
         let has_result = decoder.fields.first().is_some_and(|field| *field.name == *RESULT_NAME);
         let result = has_result.then(|| decoder.next(0)).flatten().map(|result| result.1);
-        let has_failed = match result {
-            Some(Value::Signed(number)) => Some(number) == self.fails_with,
-            Some(Value::Pointer(address)) => Some(address as i64) == self.fails_with,
-            Some(Value::Null) => self.fails_with == Some(0),
-            _ => false,
+        let (result, may_have_failed) = match (result, self.fails_with) {
+            (Some(Value::Signed(-1) | Value::Pointer(u64::MAX)), Some(-1)) => (Some(Value::Signed(-1)), true),
+            (result @ Some(Value::Pointer(0) | Value::Null), Some(0)) => (result, true),
+            (result @ Some(Value::Unread), _) => (result, true),
+            (result, _) => (result, false),
         };
         let mut outputs = Vec::new();
         while let Some((name, value)) = decoder.next(0) {
             // A function that has failed has filled no buffer, and one that has not has left an old `errno`.
-            let is_of_prototype = self.fails_with.is_some()
-                && (value == Value::Unread || (**name == *ERRNO_NAME && !has_failed));
-            if !is_of_prototype {
+            let is_meant = if **name == *ERRNO_NAME { may_have_failed } else { value != Value::Unread };
+            if is_meant || self.fails_with.is_none() {
                 outputs.push(Argument { name: name.clone(), value });
             }
         }
-        [
-            (!outputs.is_empty()).then_some(Note::Outputs(outputs)),
-            result.filter(|it| *it != Value::Unread).map(Note::Result),
-        ]
+        [(!outputs.is_empty()).then_some(Note::Outputs(outputs)), result.map(Note::Result)]
     }
 }
 
@@ -277,6 +295,7 @@ impl<'a> Decoder<'a, '_> {
             }
             Meaning::Errno => libc_names::errno(bits).map_or_else(number, |name| Value::Named(name.into())),
             Meaning::OpenFlags => Value::Named(libc_names::open_flags(bits)),
+            Meaning::Flags(names) => Value::Named(libc_names::flags(bits, names)),
             Meaning::FileMode => Value::Named(format!("0{bits:o}")),
         }
     }

@@ -2,12 +2,13 @@
 
 use super::body::Body;
 use super::code::Code;
-use super::output::Output;
+use super::output::{Output, Probes};
 use super::placement::{Placement, SearchLevel};
 use super::selection::Selection;
 use super::space::Byte;
 use super::survey::{Function, Survey};
-use super::{Refusal, cpu};
+use super::tail_calls::TailCalls;
+use super::{Refusal, Verdicts, cpu};
 
 /// How many functions on either side are asked for room.
 const NEIGHBOURS: usize = 12;
@@ -16,15 +17,16 @@ const MAX_LOANS: usize = 8;
 /// A window may start this far from the instruction that it is for, and must still reach what was borrowed for that.
 const SLACK: u64 = 8;
 
-/// Also returns the address of each selected function, and why it is left alone if it is.
 pub fn plan(
     code: &Code,
     survey: &Survey,
     functions: &[Function],
     selection: &Selection,
-) -> (Output, Vec<(u64, Option<Refusal>)>) {
+    tail_calls: &TailCalls,
+) -> (Output, Verdicts) {
     let (mut output, mut verdicts) = (Output::default(), Vec::new());
-    if !selection.library_calls && !functions.iter().any(|function| selection.has(function.address)) {
+    let is_successor = |function: &Function| !tail_calls.predecessors_of(function.address).is_empty();
+    if !selection.library_calls && !functions.iter().any(|it| selection.has(it.address) || is_successor(it)) {
         return (output, verdicts);
     }
     let bodies: Vec<_> = functions.iter().map(|function| Body::of(code, survey, function)).collect();
@@ -48,10 +50,13 @@ pub fn plan(
     for (function, body) in functions.iter().zip(&bodies) {
         let mut refusal = body.as_ref().err().copied();
         if let Some(placement) = body.as_ref().ok().and_then(|_| placements.next()) {
+            if is_successor(function) && !placement.place_exits_of_successor() {
+                output.unfit_successors.push(function.address);
+            }
             if selection.library_calls {
                 placement.trace_library_calls(&selection.left_out);
             }
-            output.add_function(code, placement);
+            output.add_function(code, placement, Probes { selection, tail_calls });
             refusal = (!placement.is_traced).then_some(Refusal::NoRoom);
         }
         if selection.has(function.address) {

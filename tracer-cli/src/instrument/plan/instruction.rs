@@ -57,6 +57,10 @@ impl Instruction {
         self.address + u64::from(self.len)
     }
 
+    pub fn is_return(&self) -> bool {
+        self.flow == Flow::Return
+    }
+
     pub fn is_direct_jump(&self) -> bool {
         matches!(self.flow, Flow::Jump | Flow::Branch)
     }

@@ -24,7 +24,10 @@ pub mod service;
 mod space;
 pub mod stored;
 mod survey;
+mod tail_calls;
 mod x86_64;
+
+use std::collections::BTreeSet;
 
 use object::Architecture;
 use rayon::prelude::*;
@@ -37,6 +40,7 @@ use code::Code;
 use output::Output;
 use selection::Selection;
 use survey::Survey;
+use tail_calls::TailCalls;
 use x86_64 as cpu;
 
 /// The functions that one core takes at a time. They lend each other room, so the plan depends on this number.
@@ -44,10 +48,12 @@ const BATCH: usize = 256;
 /// Stubs must be within 2 GiB of all of a binary, and need room themselves.
 const MAX_SPAN: u64 = 1 << 30;
 
+/// The address of each selected function, in order, and why it is left alone if it is.
+type Verdicts = Vec<(u64, Option<Refusal>)>;
+
 pub struct Planned {
     pub file: Vec<u8>,
-    /// The address of each selected function, in order, and why it is left alone if it is.
-    pub verdicts: Vec<(u64, Option<Refusal>)>,
+    pub verdicts: Verdicts,
 }
 
 /// Whether anything of a binary may be patched. This only reads its headers and symbols.
@@ -87,12 +93,35 @@ pub fn make(image: &Image, selection: &Selection) -> Result<Planned, ModuleRefus
     if survey.functions.iter().all(|function| function.refusal == Some(Refusal::NoUnwindData)) {
         return Err(ModuleRefusal::NoUnwindData);
     }
+    // Whether a successor has room is only known once it is planned. Without it, others may be reached.
+    let mut unfit = BTreeSet::new();
+    loop {
+        // A function that has hooks is a frame of its own, and the exit hook is all that it jumps to.
+        let tail_calls = match image.has_hooks() {
+            true => TailCalls::default(),
+            false => TailCalls::find(&code, &survey, selection, &unfit),
+        };
+        let (mut output, verdicts) = plan_batches(&code, &survey, selection, &tail_calls)?;
+        if output.unfit_successors.is_empty() {
+            output.notes.cut_short = tail_calls.cut_short;
+            return Ok(Planned { file: output.into_file(), verdicts });
+        }
+        unfit.extend(output.unfit_successors);
+    }
+}
+
+fn plan_batches(
+    code: &Code,
+    survey: &Survey,
+    selection: &Selection,
+    tail_calls: &TailCalls,
+) -> Result<(Output, Verdicts), ModuleRefusal> {
     let (mut output, mut verdicts) = (Output::for_file(), Vec::new());
     let batches: Vec<_> = survey.functions.chunks(BATCH).collect();
     // A few rounds, so that the batches' own outputs are not all in memory beside the whole.
     for round in batches.chunks(128) {
         let planned: Vec<_> =
-            round.par_iter().map(|batch| batch::plan(&code, &survey, batch, selection)).collect();
+            round.par_iter().map(|batch| batch::plan(code, survey, batch, selection, tail_calls)).collect();
         for (batch, its_verdicts) in planned {
             output.append(batch);
             verdicts.extend(its_verdicts);
@@ -101,5 +130,5 @@ pub fn make(image: &Image, selection: &Selection) -> Result<Planned, ModuleRefus
             return Err(ModuleRefusal::TooLarge);
         }
     }
-    Ok(Planned { file: output.into_file(), verdicts })
+    Ok((output, verdicts))
 }

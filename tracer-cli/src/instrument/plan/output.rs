@@ -8,6 +8,8 @@ use tracer_rt::plan::{Edit, Function, Header, MAGIC, Plain, Table};
 
 use super::code::Code;
 use super::placement::Placement;
+use super::selection::Selection;
+use super::tail_calls::TailCalls;
 use super::{Refusal, cpu, debug_object};
 
 const PAGE: u32 = 4096;
@@ -20,6 +22,13 @@ pub struct Row {
     pub offset: u32,
     pub original: u32,
     pub depth: i32,
+}
+
+/// The probed functions of the whole module, whose calls may end in any function's stubs.
+#[derive(Clone, Copy)]
+pub struct Probes<'a> {
+    pub selection: &'a Selection,
+    pub tail_calls: &'a TailCalls,
 }
 
 pub struct Unwind {
@@ -35,6 +44,8 @@ pub struct Notes {
     pub untimed_slots: BTreeSet<u64>,
     /// The address of each function that a pattern or a probe matches, and why it is left alone if it is.
     pub verdicts: BTreeMap<u64, Option<Refusal>>,
+    /// See [`TailCalls::cut_short`].
+    pub cut_short: BTreeSet<u64>,
 }
 
 impl Notes {
@@ -63,6 +74,8 @@ pub struct Output {
     /// Only its counts are filled in.
     pub header: Header,
     pub notes: Notes,
+    /// The successors of tail calls that have no room for their events. The plan is of no use unless this is empty.
+    pub unfit_successors: Vec<u64>,
 }
 
 impl Output {
@@ -71,9 +84,9 @@ impl Output {
         Output { stubs: vec![0; size_of::<Header>().next_multiple_of(STUB_ALIGNMENT)], ..Output::default() }
     }
 
-    pub fn add_function(&mut self, code: &Code, placement: &Placement) {
+    pub fn add_function(&mut self, code: &Code, placement: &Placement, probes: Probes) {
         let first_edit = self.edits.len();
-        cpu::emit(code, placement, self);
+        cpu::emit(code, placement, probes, self);
         self.stubs.resize(self.stubs.len().next_multiple_of(STUB_ALIGNMENT), cpu::FILLER);
         let edits = &self.edits[first_edit..];
         if edits.is_empty() {
@@ -84,9 +97,10 @@ impl Output {
             let next = nodes[nodes.partition_point(|node| node.instruction.end() <= start)..].first();
             next.is_some_and(|node| node.instruction.address < start + cpu::JUMP_BYTES)
         };
-        // A thread may rest on a trampoline. And a function's library calls are traced whatever becomes of it.
+        // A thread may rest on a trampoline. And the events of other functions stay whatever becomes of this one.
         let is_permanent = edits.iter().any(|edit| edit.flags & Edit::TRAMPOLINE != 0 && replaces_code(edit))
             || placement.is_lender
+            || placement.is_successor
             || placement.timed_calls + placement.untimed_calls > 0;
         self.functions.push(Function {
             address: placement.body.address as u32,
@@ -147,6 +161,7 @@ impl Output {
         self.fixups.extend(other.fixups.iter().map(|field| field + shift));
         self.copies.extend(other.copies.iter().map(|&[address, offset]| [address, offset + shift]));
         self.library_returns.extend(other.library_returns);
+        self.unfit_successors.extend(other.unfit_successors);
         self.rows.extend(other.rows.iter().map(|row| Row { offset: row.offset + shift, ..*row }));
         self.functions
             .extend(other.functions.iter().map(|it| Function { first_edit: it.first_edit + edits, ..*it }));

@@ -80,6 +80,8 @@ pub struct Placement<'a> {
     pub space: Space,
     /// Whether the function's own entry and exits are events.
     pub is_traced: bool,
+    /// Whether its exits end the calls of probed functions that have jumped to it.
+    pub is_successor: bool,
     /// Whether a neighbour has a trampoline in its vacated bytes, and whether it has one in a neighbour's.
     pub is_lender: bool,
     pub is_borrower: bool,
@@ -108,6 +110,7 @@ impl<'a> Placement<'a> {
             signature,
             space: Space::new(body),
             is_traced: false,
+            is_successor: false,
             is_lender: false,
             is_borrower: false,
             windows: Vec::new(),
@@ -145,6 +148,17 @@ impl<'a> Placement<'a> {
         }
         self.is_traced = true;
         Ok(())
+    }
+
+    /// Makes room for events at all exits, or changes nothing.
+    pub fn place_exits_of_successor(&mut self) -> bool {
+        let body = self.body;
+        let exits = (0..body.nodes.len()).filter(|&node| body.nodes[node].exit != Exit::Never);
+        self.is_successor = self.attempt(|this| {
+            let hard: Vec<_> = exits.filter(|&node| !this.place_exit(node, SearchLevel::Direct)).collect();
+            hard.into_iter().all(|node| this.place_exit(node, SearchLevel::Vacated))
+        });
+        self.is_successor
     }
 
     /// Whether the window of an exit could take instructions that the entry cannot do without.

@@ -47,6 +47,8 @@ pub struct ProbeFinder {
     /// For each probe.
     pub findings: Vec<Findings>,
     missing_debug_files: BTreeSet<String>,
+    /// The names of the functions with a tail call that is not followed.
+    cut_short: BTreeSet<String>,
 }
 
 /// The indices of the probes that match each function of a module, by its address.
@@ -174,11 +176,28 @@ impl ProbeFinder {
         }
     }
 
+    pub fn note_cut_short(&mut self, binary: &Binary, addresses: &BTreeSet<u64>) {
+        self.cut_short.extend(addresses.iter().map(|&address| name_at(binary, address)));
+    }
+
+    pub fn remark_on_tail_calls(&self) -> Option<String> {
+        let which = match (self.cut_short.first()?, self.cut_short.len()) {
+            (name, 1) => name.clone(),
+            (name, count) => format!("{}, such as {name},", counted(count as u64, "probed function")),
+        };
+        Some(format!(
+            "{which} can end in a tail call that is not followed: such a call is timed up to that jump, and has no result"
+        ))
+    }
+
     /// Why a capture can be had in none of the functions that it matches, if that is so.
     pub fn capture_refusal(&self, index: usize) -> Option<String> {
         let findings = &self.findings[index];
-        let (_, why) = findings.failures.first().filter(|_| !findings.is_captured)?;
-        Some(self.probes[index].refusal(why))
+        let (name, why) = findings.failures.first().filter(|_| !findings.is_captured)?;
+        Some(self.probes[index].refusal(&match findings.failures.len() {
+            1 => why.clone(),
+            count => format!("none of its {count} functions has that; as for {name}, {why}"),
+        }))
     }
 
     /// `names` has the functions that were searched.

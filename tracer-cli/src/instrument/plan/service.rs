@@ -231,6 +231,7 @@ impl Planner {
             let refusal = notes.verdicts.get(&address).copied().unwrap_or(Some(Refusal::SharedCode));
             refusal.map(|refusal| refusal.explanation().into())
         });
+        self.probe_finder.note_cut_short(&binary, &notes.cut_short);
         for found in matches {
             if let Some(verdict) = found.function.and_then(|address| notes.verdicts.get(&address)) {
                 self.outcomes.add(found.pattern, verdict.map_or(Outcome::Traced, Outcome::Refused));
@@ -257,6 +258,7 @@ impl Planner {
                 .warnings
                 .extend(self.probe_finder.warnings(|| self.outcomes.searched_names(&self.search)));
         }
+        self.report.remarks.extend(self.probe_finder.remark_on_tail_calls());
         summarize(&self.plans, region.header().restored_functions.load(Relaxed), &mut self.report);
         self.report
     }

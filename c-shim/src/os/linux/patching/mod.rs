@@ -5,6 +5,7 @@
 
 mod apply;
 mod debugger;
+mod open_probes;
 mod probes;
 mod restore;
 mod safe_reading;
@@ -17,7 +18,8 @@ use tracer_rt::log::Kind;
 use tracer_rt::plan::{Answer, Failure, Request};
 use tracer_rt::region::Region;
 
-pub use probes::{Remembered, hit_probe};
+pub use open_probes::OpenProbes;
+pub use probes::hit_probe;
 pub use restore::restore_muted;
 pub use safe_reading::expect_seccomp_filter;
 pub use stopped::{new_address_of, remove_all, traced_calls};

@@ -1,7 +1,7 @@
 //! Runs the recipes of probed functions, and logs the signatures that give their bytes a meaning.
 
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, Release};
-use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use tracer_rt::log::Kind;
 use tracer_rt::mark::Mark;
@@ -15,23 +15,12 @@ use super::apply::Outcome;
 use super::safe_reading::{self, SafeReader};
 use crate::cpu::SavedRegisters;
 use crate::os::linux::c_library;
-use crate::os::{System, injected};
+use crate::os::{self, System, injected};
 use crate::thread_memory::ThreadMemory;
 use crate::{cpu, gate, hooks, process};
 
 /// How far each thread's `errno` is from its [`cpu::local`]. The function that would tell may be probed itself.
 static ERRNO_DISTANCE: AtomicUsize = AtomicUsize::new(0);
-
-/// The words that entries have left for their returns, each with a key that says whose it is. Valid when zeroed.
-///
-/// A cell can be overwritten by a deeper call or a signal handler. The key is mixed with the word, so that this shows.
-pub struct Remembered([[AtomicU64; 2]; 16]);
-
-impl Remembered {
-    fn cell(&self, key: u64) -> &[AtomicU64; 2] {
-        &self.0[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60) as usize]
-    }
-}
 
 /// To be called before any stub of the plan can run. `file` is its module's id in the log.
 pub fn prepare(plan: &Plan, file: u32) -> Outcome<()> {
@@ -66,29 +55,49 @@ pub unsafe extern "C" fn hit_probe(head: &Head, registers: &SavedRegisters) {
     }
     let (head_address, sp) = (core::ptr::from_ref(head).addr(), registers.get(RSP).unwrap_or(0));
     let function = (head_address as u64 + 4).wrapping_add_signed(head.function.into());
-    let gate = gate::read();
-    if gate & (gate::OFF | gate::PAUSED) == 0
-        && let Some(memory) = hooks::begin_values()
+    // SAFETY: the place of the function's return address.
+    let caller = unsafe { core::ptr::with_exposed_provenance::<u64>(sp as usize).read_unaligned() };
+    let (key, has) = (function.rotate_left(32) ^ caller.rotate_left(16) ^ sp, |flag| head.flags & flag != 0);
+    let open_probes = || cpu::local().memory().map(|memory| &memory.open_probes);
+    if (has(Head::HANDS_OVER) && open_probes().is_some_and(|open| open.hand_over(key, sp)))
+        || (has(Head::IF_HANDED_OVER) && !open_probes().is_some_and(|open| open.take_over(key)))
     {
+        return;
+    }
+    let gate = gate::read();
+    let memory = if gate & (gate::OFF | gate::PAUSED) == 0 { hooks::begin_values() } else { None };
+    // Such a child runs on its parent's thread, where a call that never returns would swallow the parent's next ones.
+    let is_vfork_child =
+        has(Head::REPLACES_PROCESS) && memory.is_some() && os::current_thread().pid != process::pid();
+    if is_vfork_child && has(Head::RETURN) {
+        return;
+    }
+    if let Some(memory) = memory {
         let steps = core::ptr::with_exposed_provenance(head_address + size_of::<Head>());
         // SAFETY: the caller's promise. A plan is never unmapped or changed.
         let steps = unsafe { core::slice::from_raw_parts(steps, head.step_count.into()) };
-        let reader = SafeReader::new(memory.owner().tid, sp);
-        let thread = &mut ProbedThread { registers, reader, memory, key: function.rotate_left(32) ^ sp };
-        if head.is_long == 0 {
-            write_values::<{ recipe::SHORT_BYTES }>(steps, thread, head.check);
-        } else {
+        let thread = &mut ProbedThread {
+            registers,
+            reader: SafeReader::new(memory.owner().tid, sp),
+            memory,
+            key,
+            recalled: [None; 2],
+        };
+        if has(Head::LONG) {
             write_values::<{ recipe::MAX_BYTES }>(steps, thread, head.check);
+        } else {
+            write_values::<{ recipe::SHORT_BYTES }>(steps, thread, head.check);
         }
     }
-    // SAFETY: the place of the function's return address.
-    let caller = unsafe { core::ptr::with_exposed_provenance::<u64>(sp as usize).read_unaligned() };
     let site = function + (sp & u64::from(ALIGNED_SITE));
-    match (head.is_return != 0, gate) {
+    match (has(Head::RETURN), gate) {
         (false, 0) => hooks::unwritten::<ENTRY>(function, caller, site, sp),
         (true, 0) => hooks::unwritten::<EXIT>(function, caller, site, sp),
         (false, _) => hooks::gated::<ENTRY>(function, caller, site, sp, gate),
         (true, _) => hooks::gated::<EXIT>(function, caller, site, sp, gate),
+    }
+    if is_vfork_child {
+        hooks::gated::<EXIT>(function, caller, site, sp, gate);
     }
     super::restore_muted(function as usize);
 }
@@ -112,6 +121,7 @@ struct ProbedThread<'a> {
     memory: &'a ThreadMemory,
     /// It is the same at a call's entry and at its return.
     key: u64,
+    recalled: [Option<u64>; 2],
 }
 
 impl Machine for ProbedThread<'_> {
@@ -130,20 +140,13 @@ impl Machine for ProbedThread<'_> {
         Some(unsafe { *core::ptr::with_exposed_provenance::<u32>(address) }.into())
     }
 
-    fn remember(&self, word: u64) {
-        let [mixed_key, kept] = self.memory.remembered.cell(self.key);
-        kept.store(word, Relaxed);
-        mixed_key.store(self.key ^ word.rotate_left(17), Relaxed);
+    fn remember(&self, index: u8, word: u64) {
+        self.memory.open_probes.remember(self.key, index, word);
     }
 
-    fn recall(&self) -> Option<u64> {
-        let [mixed_key, kept] = self.memory.remembered.cell(self.key);
-        let word = kept.load(Relaxed);
-        if mixed_key.load(Relaxed) != self.key ^ word.rotate_left(17) {
-            return None;
-        }
-        // A later call from the same place may miss its entry, as during a pause.
-        mixed_key.store(0, Relaxed);
-        Some(word)
+    fn recall(&mut self, index: u8) -> Option<u64> {
+        let recalled = self.recalled.get_mut(usize::from(index))?;
+        *recalled = recalled.or_else(|| self.memory.open_probes.take_word(self.key, index));
+        *recalled
     }
 }

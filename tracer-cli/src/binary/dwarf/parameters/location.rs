@@ -19,6 +19,8 @@ pub struct Location<'a> {
     /// A list says where the value is at each instruction. A single location only holds after the prologue.
     pub is_list: bool,
     at_entry: Vec<Segment<'a>>,
+    /// The register and offset of a pointer to the value in the frame, if the list has one at any time.
+    stored_pointer: Option<(u8, i64)>,
     /// The offsets of the pieces that are anywhere, at any time.
     ever: Vec<std::ops::Range<u64>>,
 }
@@ -28,7 +30,8 @@ impl<'a> Location<'a> {
     pub fn of(parameter: &Entry<'_, 'a>, address: u64) -> Option<Location<'a>> {
         let (attribute, encoding) =
             (parameter.entry.attr_value(dw::DW_AT_location)?, parameter.unit.unit.encoding());
-        let mut location = Location { is_list: false, at_entry: Vec::new(), ever: Vec::new() };
+        let mut location =
+            Location { is_list: false, at_entry: Vec::new(), stored_pointer: None, ever: Vec::new() };
         let mut expressions = Vec::new();
         if let Some(expression) = attribute.exprloc_value() {
             expressions.push((true, expression));
@@ -44,11 +47,22 @@ impl<'a> Location<'a> {
         for (holds_at_entry, expression) in expressions {
             let segments = segments(expression, encoding);
             location.ever.extend(segments.iter().map(|it| it.offset..it.offset.saturating_add(it.bytes)));
+            if let [Segment { operations, .. }] = &segments[..]
+                && let [Operation::RegisterOffset { register, offset, .. }, Operation::Deref { .. }] =
+                    operations[..]
+            {
+                location.stored_pointer = location.stored_pointer.or(Some((register.0 as u8, offset)));
+            }
             if holds_at_entry && location.at_entry.is_empty() {
                 location.at_entry = segments;
             }
         }
         Some(location)
+    }
+
+    /// Whether nothing is said of the entry, and the value is later found through a pointer in the frame.
+    pub fn is_behind_stored_pointer(&self) -> bool {
+        self.at_entry.is_empty() && self.stored_pointer.is_some()
     }
 
     /// Whether the function has any use for the value that it is passed in `piece`. If not, LLVM lets callers pass anything.
@@ -63,6 +77,10 @@ impl<'a> Location<'a> {
 
     /// Only plain forms count. One that computes the value is of a variable that the first statement has changed already.
     pub fn pieces(&self, frame: &Frame) -> Vec<Piece> {
+        if let Some((register, offset)) = self.stored_pointer.filter(|_| self.at_entry.is_empty()) {
+            let is_base = frame.spills.as_ref().is_some_and(|it| it.stack_offset_in(register) == frame.base);
+            return frame.pointed_to(offset).filter(|_| is_base).into_iter().collect();
+        }
         let mut pieces = Vec::new();
         for &Segment { offset, bytes, ref operations } in &self.at_entry {
             let found = match operations[..] {

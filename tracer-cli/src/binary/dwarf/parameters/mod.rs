@@ -10,7 +10,7 @@ mod location;
 use std::rc::Rc;
 
 use addr2line::gimli::{self, AttributeValue, constants as dw};
-use tracer_rt::recipe::register::{RAX, RDX};
+use tracer_rt::recipe::register::{RAX, RDX, RSP};
 
 use super::Dwarf;
 use super::entry::{Entry, Units};
@@ -78,18 +78,43 @@ fn declare<'d, 'a: 'd>(function: &Entry<'d, 'a>, image: &Image, address: u64) ->
         Language::Rust if !is_changed => rust_result(function, result_passing),
         _ => None,
     };
-    let result = result_pieces.filter(|pieces| !pieces.is_empty());
-    let result =
-        result.map(|pieces| Variable { name: RESULT_NAME.into(), kind: function.its_type(), pieces });
+    let mut result_pieces = result_pieces.unwrap_or_default();
+    // The convention returns that address too, but LLVM saves itself the trouble in a function that is not exported.
+    if let [Piece { home: home @ Home::Memory(RAX, 0), .. }] = &mut result_pieces[..]
+        && !function.unit.contents().is_from_gcc
+    {
+        *home = Home::BehindFirstArgument;
+    }
+    let mut result = (!matches!(function.its_type().shape(), Shape::Void)).then(|| Variable {
+        name: RESULT_NAME.into(),
+        kind: function.its_type(),
+        pieces: result_pieces,
+    });
 
-    // Without a prototype, callers pass a `float` as a `double`.
-    let has_prototype = function.inherited(dw::DW_AT_prototyped).is_some();
-    let is_conventional = language == Language::CPlusPlus || (language == Language::C && has_prototype);
+    let lacks_prototype = language == Language::C && function.inherited(dw::DW_AT_prototyped).is_none();
+    let is_conventional = [Language::C, Language::CPlusPlus].contains(&language) && !lacks_prototype;
     let allocation = result_passing.filter(|_| is_conventional).map(Allocation::new);
-    Declaration { parameters: place_parameters(function, image, address, allocation), result }
+    let (mut parameters, is_foreign) = place_parameters(function, image, address, allocation);
+    for variable in parameters.iter_mut().chain(result.as_mut().filter(|_| is_foreign)) {
+        // Without a prototype, callers pass a `float` as a `double`.
+        let is_float =
+            matches!(variable.kind.shape(), Shape::Scalar(Scalar { bytes: 4, meaning: Meaning::Float }));
+        if is_foreign || (lacks_prototype && is_float) {
+            variable.pieces.clear();
+        }
+    }
+    number_repeated_names(&mut parameters);
+    Declaration { parameters, result }
 }
 
-/// Rust has no fixed convention, but returns a scalar as C does, and a slice in two registers.
+/// All the parameters of a pack have its name.
+fn number_repeated_names(parameters: &mut [Variable]) {
+    for same in parameters.chunk_by_mut(|a, b| a.name == b.name).filter(|same| same.len() > 1) {
+        (1..).zip(same).for_each(|(number, parameter)| parameter.name += &format!("_{number}"));
+    }
+}
+
+/// Rust has no fixed convention, but returns a scalar or a `String` as C does, and a slice in two registers.
 fn rust_result(function: &Entry, passing: Option<Passing>) -> Option<Vec<Piece>> {
     let in_register = |offset, register| Piece { offset, bytes: 8, home: Home::Register(register) };
     match function.its_type().shape() {
@@ -97,23 +122,27 @@ fn rust_result(function: &Entry, passing: Option<Passing>) -> Option<Vec<Piece>>
         Shape::Sequence { whole, .. } if whole.bytes == 16 => {
             Some(vec![in_register(0, RAX), in_register(8, RDX)])
         }
+        Shape::Sequence { whole, .. } => Some(Passing::Memory(whole.bytes).result_pieces()),
         _ => None,
     }
 }
 
+/// Also returns whether the function turns out to have another convention, such as `ms_abi`.
 fn place_parameters<'d, 'a: 'd>(
     function: &Entry<'d, 'a>,
     image: &Image,
     address: u64,
     mut allocation: Option<Allocation>,
-) -> Vec<Variable<'d>> {
+) -> (Vec<Variable<'d>>, bool) {
     let parameters: Vec<_> = parameters_of(function).into_iter().take(MAX_PARAMETERS).collect();
     let locations: Vec<_> = parameters.iter().map(|parameter| Location::of(parameter, address)).collect();
-    let is_optimized = locations.iter().flatten().any(|location| location.is_list);
+    // Even unoptimized code has a list for a parameter that is passed by its address.
+    let is_optimized = locations.iter().flatten().any(|it| it.is_list && !it.is_behind_stored_pointer());
     let frame = Frame::of(function, (!is_optimized).then(|| Spills::of(image, address)));
     let (is_from_gcc, is_external) =
         (function.unit.contents().is_from_gcc, function.inherited(dw::DW_AT_external).is_some());
-    let (mut variables, read_first) = (Vec::new(), registers_read_first(image, address));
+    let (mut variables, mut is_foreign, read_first) =
+        (Vec::new(), false, registers_read_first(image, address));
     for (index, (parameter, location)) in (1..).zip(parameters.iter().zip(&locations)) {
         let kind = shown_type(parameter);
         let (shape, bytes) = (kind.shape(), kind.shape().bytes().unwrap_or(0));
@@ -121,6 +150,10 @@ fn place_parameters<'d, 'a: 'd>(
         described.retain(|piece| piece.offset < bytes);
         let conventional =
             allocation.as_mut().and_then(|allocation| allocation.place(Passing::of(parameter)?));
+        // Microsoft's convention has room for register arguments above the return address.
+        is_foreign |= !is_optimized
+            && conventional.iter().flatten().any(|piece| matches!(piece.home, Home::Register(_)))
+            && described.iter().any(|piece| matches!(piece.home, Home::Memory(RSP, _)));
         let pieces = match conventional {
             Some(conventional) if disagree(&conventional, &described) => {
                 allocation = None;
@@ -164,7 +197,7 @@ fn place_parameters<'d, 'a: 'd>(
         });
     }
     forget_shared_registers(&mut variables);
-    variables
+    (variables, is_foreign)
 }
 
 /// The object behind `this` may not have been constructed yet, so it is not looked into unless a capture asks.

@@ -16,12 +16,12 @@ use std::mem::offset_of;
 
 use rustc_hash::FxHashMap;
 use tracer_rt::plan::{Edit, Header, RED_ZONE};
-use tracer_rt::recipe;
+use tracer_rt::recipe::Head;
 
 use crate::instrument::plan::body::Exit;
 use crate::instrument::plan::code::Code;
 use crate::instrument::plan::instruction::{Flow, Instruction};
-use crate::instrument::plan::output::{Output, Row};
+use crate::instrument::plan::output::{Output, Probes, Row};
 use crate::instrument::plan::placement::{Event, Hook, Link, Placement};
 use crate::values::{Moment, Signature};
 
@@ -41,19 +41,29 @@ struct Emitter<'a> {
     copies: FxHashMap<usize, u32>,
     /// Displacements that are to lead to the copy of a node.
     pending: Vec<(usize, usize)>,
-    /// The offsets of the recipes of a probed function.
-    entry_recipe: Option<u32>,
-    return_recipe: Option<u32>,
+    probes: Probes<'a>,
+    /// Where each is in the stubs.
+    recipes: FxHashMap<Recipe, u32>,
+}
+
+/// What the probe hook is to do for a probed function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Recipe {
+    function: u64,
+    /// Those of a [`Head`] that do not follow from the function's signature.
+    flags: u8,
+    /// At a tail call, the result is yet to be made.
+    reads_values: bool,
 }
 
 /// Adds the function's stubs and edits to `out`.
-pub fn emit(code: &Code, placement: &Placement, out: &mut Output) {
-    let (copies, pending, entry_recipe, return_recipe) = Default::default();
-    let mut emitter = Emitter { code, placement, out, copies, pending, entry_recipe, return_recipe };
-    if let Some(signature) = placement.signature.filter(|_| placement.is_traced) {
-        emitter.entry_recipe = Some(emitter.put_recipe(signature, Moment::Entry));
-        let has_result = !signature.steps(Moment::Return).is_empty();
-        emitter.return_recipe = has_result.then(|| emitter.put_recipe(signature, Moment::Return));
+pub fn emit(code: &Code, placement: &Placement, probes: Probes, out: &mut Output) {
+    let (copies, pending, recipes) = Default::default();
+    let mut emitter = Emitter { code, placement, out, copies, pending, probes, recipes };
+    if placement.signature.is_some() || placement.is_successor {
+        let at_exits = (0..placement.body.nodes.len()).flat_map(|node| emitter.exit_recipes(node));
+        let all: Vec<_> = emitter.entry_recipe().into_iter().chain(at_exits).collect();
+        all.into_iter().for_each(|recipe| emitter.put_recipe(recipe));
     }
     let linked = emitter.copy_windows();
     for (field, node) in std::mem::take(&mut emitter.pending) {
@@ -136,25 +146,63 @@ impl Emitter<'_> {
         }
     }
 
-    /// Writes a [`recipe::Head`] and its steps, and returns where that is.
-    fn put_recipe(&mut self, signature: &Signature, moment: Moment) -> u32 {
-        let (start, function, steps) = (self.offset(), self.placement.body.address, signature.steps(moment));
+    fn entry_recipe(&self) -> Option<Recipe> {
+        let Placement { is_traced, signature, body, .. } = self.placement;
+        (*is_traced && signature.is_some()).then_some(Recipe {
+            function: body.address,
+            flags: 0,
+            reads_values: true,
+        })
+    }
+
+    /// Those of the function's own probe, or of the probes whose tail calls lead to it.
+    fn exit_recipes(&self, node: usize) -> Vec<Recipe> {
+        let Placement { body, is_successor, .. } = self.placement;
+        let (jump, tail_calls) = (&body.nodes[node].instruction, self.probes.tail_calls);
+        let goes_on = |function| jump.is_direct_jump() && tail_calls.leads_to(function, jump.operand);
+        let recipe = |function, flags| Recipe {
+            function,
+            flags: Head::RETURN | flags,
+            reads_values: jump.is_return(),
+        };
+        match self.placement.signature.filter(|_| self.placement.is_traced) {
+            _ if body.nodes[node].exit == Exit::Never => Vec::new(),
+            Some(_) if goes_on(body.address) => vec![recipe(body.address, Head::HANDS_OVER)],
+            Some(signature) if signature.has_outputs() => vec![recipe(body.address, 0)],
+            None if *is_successor => {
+                let ending = tail_calls.predecessors_of(body.address).iter().filter(|&&it| !goes_on(it));
+                ending.map(|&function| recipe(function, Head::IF_HANDED_OVER)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Writes a [`Head`] and its steps, unless it has done so already.
+    fn put_recipe(&mut self, recipe @ Recipe { function, mut flags, reads_values }: Recipe) {
+        if self.recipes.contains_key(&recipe) {
+            return;
+        }
+        let (start, signature) = (self.offset(), &self.probes.selection.probes[&function]);
+        let moment = if flags & Head::RETURN == 0 { Moment::Entry } else { Moment::Return };
+        let steps = if reads_values { signature.steps(moment) } else { &[] };
+        flags |= if signature.is_long(moment) { Head::LONG } else { 0 };
+        flags |= if signature.replaces_process { Head::REPLACES_PROCESS } else { 0 };
+        self.recipes.insert(recipe, start);
         self.put_to_binary(&[], function);
         self.put(&Signature::check(function, &signature.to_bytes(), moment).to_le_bytes());
         self.put(&(steps.len() as u16).to_le_bytes());
-        self.put(&[moment == Moment::Return, signature.is_long(moment)].map(u8::from));
-        debug_assert_eq!((self.offset() - start) as usize, size_of::<recipe::Head>());
+        self.put(&[flags]);
+        debug_assert_eq!((self.offset() - start) as usize, size_of::<Head>());
         self.put(steps.as_flattened());
-        start
     }
 
     /// `depth` is how much is on the stack that was not there at `original`.
     fn event(&mut self, event: Event, original: u64, depth: i32) {
         let is_own_entry = event.hook == Hook::Entry && event.function == self.placement.body.address;
-        self.event_with(self.entry_recipe.filter(|_| is_own_entry), event, original, depth);
+        self.event_with(self.entry_recipe().filter(|_| is_own_entry), event, original, depth);
     }
 
-    fn event_with(&mut self, recipe: Option<u32>, event: Event, original: u64, depth: i32) {
+    fn event_with(&mut self, recipe: Option<Recipe>, event: Event, original: u64, depth: i32) {
         // The hook takes the place of the return address to be a red zone above what is pushed.
         let skipped = RED_ZONE as i32 - event.frame;
         self.stand_for(original, depth);
@@ -165,7 +213,7 @@ impl Emitter<'_> {
         match recipe {
             Some(recipe) => {
                 let field = self.put_open_jump(&LOAD_ADDRESS_INTO_RDI);
-                self.point(field, recipe);
+                self.point(field, self.recipes[&recipe]);
             }
             None => self.put_to_binary(&LOAD_ADDRESS_INTO_RDI, event.function),
         }
@@ -185,22 +233,19 @@ impl Emitter<'_> {
     }
 
     fn has_exit_events(&self, node: usize) -> bool {
-        let Placement { is_traced, body, departures, .. } = self.placement;
-        (*is_traced && body.nodes[node].exit != Exit::Never) || departures.contains_key(&node)
+        let Placement { is_traced, is_successor, body, departures, .. } = self.placement;
+        ((*is_traced || *is_successor) && body.nodes[node].exit != Exit::Never)
+            || departures.contains_key(&node)
     }
 
     fn exit_events(&mut self, node: usize, original: u64) {
         let Placement { is_traced, body, departures, .. } = self.placement;
-        if *is_traced {
-            // At a tail call, the result is yet to be made.
-            let recipe = self.return_recipe.filter(|_| body.nodes[node].instruction.flow == Flow::Return);
-            self.event_with(
-                recipe,
-                Event { hook: Hook::Exit, function: body.address, frame: 0 },
-                original,
-                0,
-            );
+        let (exit, recipes) =
+            (Event { hook: Hook::Exit, function: body.address, frame: 0 }, self.exit_recipes(node));
+        if *is_traced && recipes.is_empty() {
+            self.event(exit, original, 0);
         }
+        recipes.into_iter().for_each(|recipe| self.event_with(Some(recipe), exit, original, 0));
         for &event in departures.get(&node).into_iter().flatten() {
             self.event(event, original, 0);
         }
