@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 use core::fmt;
 
-use tracer_rt::settings::{BLOCKS_FILE, BLOCKS_MAGIC, RINGS_FILE, RINGS_MAGIC};
+use tracer_rt::settings::{RINGS_FILE, magic_of};
 
 use crate::os::sys::{self, Errno, File};
 use crate::text::{Path, Text};
@@ -39,38 +39,37 @@ pub fn open_rings(trace: &Path, flags: usize) -> sys::Result<File> {
         .open_inside(Text::<16>::of(&[RINGS_FILE.as_bytes()]).c_str(), flags)
 }
 
-/// The folder, if it holds a finished trace; `None` if nothing or an empty folder is there.
-fn earlier_trace(path: &CStr) -> Result<Option<File>, Refusal> {
+/// False if nothing or an empty folder is there.
+fn has_finished_trace(path: &CStr) -> Result<bool, Refusal> {
     let folder = match File::open(path, sys::FOLDER) {
-        Err(sys::ENOENT) => return Ok(None),
+        Err(sys::ENOENT) => return Ok(false),
         Err(sys::ENOTDIR) if sys::status(path).is_ok() => return Err(Refusal::NotATrace),
         other => other?,
     };
     let (mut files, mut foreign, mut live) = (0, false, false);
     folder.list(|name| {
-        let known = [(RINGS_FILE, RINGS_MAGIC), (BLOCKS_FILE, BLOCKS_MAGIC)];
-        let magic =
-            known.iter().find(|(known, _)| known.as_bytes() == name.to_bytes()).map(|(_, magic)| *magic);
+        let magic = magic_of(name.to_bytes());
         let (file, mut start) = (magic.and_then(|_| folder.open_inside(name, sys::READ).ok()), [0; 8]);
         files += 1;
         live |= file.as_ref().is_some_and(File::is_locked);
-        foreign |= file.is_none_or(|file| file.read(&mut start).is_err() || Some(start) != magic);
+        foreign |= file.is_none_or(|file| {
+            file.read(&mut start).is_err() || magic.is_none_or(|magic| !start.starts_with(magic))
+        });
     })?;
     match (live, foreign) {
         (true, _) => Err(Refusal::Live),
         (_, true) => Err(Refusal::NotATrace),
-        _ => Ok((files > 0).then_some(folder)),
+        _ => Ok(files > 0),
     }
 }
 
 /// Leaves an empty folder at `trace`. An earlier trace there becomes `.old`.
 pub fn make_room(trace: &Path) -> Result<(), Refusal> {
-    if earlier_trace(trace.c_str())?.is_some() {
+    if has_finished_trace(trace.c_str())? {
         let old = Path::of(&[trace.bytes(), b".old"]);
-        if let Some(folder) = earlier_trace(old.c_str()).map_err(|_| Refusal::OldIsNotATrace)? {
-            for name in [RINGS_FILE, BLOCKS_FILE] {
-                folder.remove_inside(Text::<16>::of(&[name.as_bytes()]).c_str());
-            }
+        if has_finished_trace(old.c_str()).map_err(|_| Refusal::OldIsNotATrace)? {
+            let folder = File::open(old.c_str(), sys::FOLDER)?;
+            folder.list(|name| _ = magic_of(name.to_bytes()).map(|_| folder.remove_inside(name)))?;
         }
         sys::rename(trace.c_str(), old.c_str())?;
     }

@@ -8,6 +8,25 @@ pub const BLOCKS_FILE: &str = "blocks";
 pub const RINGS_MAGIC: [u8; 8] = *b"TRACERrg";
 pub const BLOCKS_MAGIC: [u8; 8] = *b"TRACERbk";
 
+/// The name of the file that a Windows process with this id leaves in a trace directory when it crashes.
+pub struct MinidumpName(pub u32);
+
+impl core::fmt::Display for MinidumpName {
+    fn fmt(&self, out: &mut core::fmt::Formatter) -> core::fmt::Result {
+        write!(out, "crash-{}.dmp", self.0)
+    }
+}
+
+/// How a file starts that has this name in a trace directory. `None` for a name that is none of ours.
+pub fn magic_of(name: &[u8]) -> Option<&'static [u8]> {
+    let is_pid = |digits: &[u8]| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit);
+    match name.strip_prefix(b"crash-").and_then(|rest| rest.strip_suffix(b".dmp")) {
+        Some(pid) => is_pid(pid).then_some(b"MDMP"),
+        None if name == RINGS_FILE.as_bytes() => Some(&RINGS_MAGIC),
+        None => (name == BLOCKS_FILE.as_bytes()).then_some(&BLOCKS_MAGIC),
+    }
+}
+
 /// Every process that has the ring file mapped holds a shared lock on this byte of it.
 pub const WRITERS_LOCK: u64 = 0;
 /// The collector holds an exclusive lock on this one.
@@ -77,6 +96,7 @@ pub fn signal_name(signal: u32) -> Option<&'static str> {
         0xc000_013a => "Ctrl-C",
         0xc000_0374 => "heap corruption",
         0xc000_0409 => "abort or a failed security check",
+        0xc000_0602 => "a fail-fast exception",
         0xe06d_7363 => "an unhandled C++ exception",
         _ => NAMES.split(' ').nth(signal.checked_sub(1)? as usize)?,
     })

@@ -70,7 +70,11 @@ fn the_c_library_reads_like_strace() {
         "probes",
         "open\r\nread # and write\r\n\r\nwrite\r\nmalloc\r\nstat\r\nfopen\r\nrecv\r\nsend\r\nmmap",
     );
-    sandbox.shell("$CLI record --probe @probes -- ./program files").clean().says("missing: No such file");
+    sandbox
+        .shell("$CLI record --probe @probes -- ./program files")
+        .clean()
+        .says("missing: No such file")
+        .says("without the cost of the probes");
     let lines = replayed(&sandbox, &[]);
     assert_has(&lines, r#"open(path="made", flags=O_WRONLY|O_CREAT|O_TRUNC, mode=0600) = "#, "");
     assert_has(&lines, "write(fd=", r#", buf="hello\n", count=6) = 6"#);

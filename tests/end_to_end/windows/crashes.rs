@@ -58,6 +58,79 @@ fn a_crash_trace_has_untraced_frames_and_lines() {
     assert_eq!(deep["frames"][1]["repeats"], 4999);
 }
 
+#[test]
+#[ignore = "needs wine"]
+fn every_ordinary_way_to_die_gives_one_crash_trace_and_the_same_status() {
+    const ABORT: u64 = 6;
+    let sandbox = Windows::with("aborts.cpp", &[]);
+    for (how, signal, innermost) in [
+        ("abort", ABORT, "die"),
+        ("assert", ABORT, "_wassert"),
+        ("terminate", ABORT, "terminate"),
+        ("pure", ABORT, "_amsg_exit"),
+        ("raise", ABORT, "die"),
+        ("handled", ABORT, "die"),
+        ("throw", 0xe06d_7363, "RaiseException"),
+        ("twice", ACCESS_VIOLATION, "die"),
+        ("fast", 0xc000_0409, "fail_fast"),
+        ("fail-fast-exception", 0xc000_0602, "die"),
+        ("heap", 0xc000_0374, "RaiseException"),
+    ] {
+        let plain = run(sandbox.alone(&[how]).env("TRACER_BUFFER", "1M"));
+        let traced = run(sandbox.alone(&[how]).env("TRACER_BUFFER", "1M").env("TRACER_CRASH", "1"));
+        assert!(plain.status != 0 && traced.status == plain.status, "{plain:?} {traced:?}");
+        let stack = sandbox.json(&["stack", "--debug-dir=."]);
+        let [crash] = &stack["crashes"].as_array().unwrap()[..] else { panic!("{how}: {stack}") };
+        let names = frame_names(crash);
+        assert_eq!((number(&crash["signal"]), &*names[0]), (signal, innermost), "{how}: {names:?}");
+        assert!(names.windows(2).any(|pair| pair == ["die", "main"]), "{how}: {names:?}");
+        assert_eq!(sandbox.minidumps().len(), 1, "{how}");
+    }
+    for how in ["exit", "term", "ask"] {
+        run(sandbox.alone(&[how]).env("TRACER_BUFFER", "1M").env("TRACER_CRASH", "1"));
+        assert_eq!(sandbox.list("tracer.data"), ["rings"], "{how}");
+    }
+}
+
+#[test]
+#[ignore = "needs wine"]
+fn rust_minidump_finds_the_same_crash_in_the_minidump() {
+    let sandbox = Windows::with("aborts.cpp", &[]);
+    // Our offsets of calls are those of their last bytes.
+    for (how, reason, to_return_address) in [
+        ("twice", "EXCEPTION_ACCESS_VIOLATION_WRITE\naddress 0x10", 0),
+        ("abort", "STATUS_FATAL_APP_EXIT", 1),
+    ] {
+        let ran = sandbox.exe(&["record", "--crash-trace", "--", "program", how]).says("its minidump is");
+        let offset = |frame: &str| {
+            let digits = ran.stderr.split(&format!("#{frame} program.exe+0x")).nth(1).unwrap();
+            u64::from_str_radix(digits.split_whitespace().next().unwrap(), 16).unwrap()
+        };
+        let (crash, found) = (sandbox.json(&["stack"])["crashes"][0].clone(), sandbox.read_minidump());
+        let (pid, tid) = (&crash["pid"], &crash["tid"]);
+        assert_eq!(crash["minidump"], format!("tracer.data/crash-{pid}.dmp"));
+        assert!(
+            found.starts_with(&format!("system windows amd64\nprocess {pid}\nreason {reason}\n")),
+            "{found}"
+        );
+        assert!(
+            found.contains(&format!("crashed {tid} at program.exe+{:#x}\n", offset("0") + to_return_address)),
+            "{found}"
+        );
+        let threads: Vec<_> = found.lines().filter(|line| line.starts_with("thread ")).collect();
+        let into_main = format!("program.exe+{:#x} ", offset("1") + 1);
+        assert!(
+            threads.len() == 2 && threads[0].contains(&into_main) && !threads[1].contains(&into_main),
+            "{found}"
+        );
+    }
+    // A trace that has one is still a trace, which makes way for the next and then goes.
+    for _ in 0..2 {
+        sandbox.record(&["ask"]).ok();
+    }
+    assert!(!sandbox.list("tracer.data.old").iter().any(|name| name.ends_with(".dmp")));
+}
+
 /// Wine 8 has too little stack left to raise the exception, so there is no crash trace to check.
 #[test]
 #[ignore = "needs wine"]

@@ -4,6 +4,7 @@ mod commands;
 mod crashes;
 mod hooks;
 mod names;
+mod services;
 
 use std::ops::Deref;
 use std::process::Command;
@@ -96,6 +97,17 @@ impl Windows {
         parse_folded(
             &self.exe(&[&["export", "--format=folded", "--weight=calls"], arguments].concat()).ok().stdout,
         )
+    }
+
+    fn minidumps(&self) -> Vec<String> {
+        self.list("tracer.data").into_iter().filter(|name| name.ends_with(".dmp")).collect()
+    }
+
+    /// What rust-minidump finds in the trace's only minidump. See `tests/readers/minidump`.
+    fn read_minidump(&self) -> String {
+        let [name] = &self.minidumps()[..] else { panic!("{:?}", self.minidumps()) };
+        let reader = repository("target/windows/readers/debug/read-minidump");
+        run(self.command(reader).arg(format!("tracer.data/{name}"))).ok().stdout
     }
 
     /// The open calls of the first thread, innermost first.

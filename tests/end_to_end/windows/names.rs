@@ -67,6 +67,67 @@ fn a_missing_stale_or_damaged_pdb_is_named_as_the_cause() {
 
 #[test]
 #[ignore = "needs wine"]
+fn a_symbol_store_has_the_module_or_just_its_pdb() {
+    let sandbox = Windows::with("ends.c", &[]);
+    run(sandbox.alone(&["fault"]).env("TRACER_CRASH", "1").env("TRACER_BUFFER", "1M"));
+    let found = sandbox.read_minidump();
+    let keys = found.lines().find_map(|line| line.strip_prefix("keys ")?.split_once(' ')).unwrap();
+    let (module, pdb) = (format!("program.exe/{}", keys.0), format!("program.pdb/{}", keys.1));
+    let script = format!(
+        "mkdir -p one/{pdb} two/pr/{pdb} pointers/{pdb} pointers/{module} packed/{pdb} packed/{module} builds
+         mv program.exe program.pdb builds
+         cp builds/program.pdb one/{pdb}; cp builds/program.pdb two/pr/{pdb}/PROGRAM.PDB; touch two/index2.txt
+         printf 'PATH:%s\\r\\n' $PWD/builds/program.pdb >pointers/{pdb}/file.ptr
+         cp builds/program.exe packed/{module}; echo MSCF >packed/{pdb}/program.pd_"
+    );
+    sandbox.shell(&script).ok();
+    let stack = |variable: &str, options: &[&str]| {
+        let mut command = sandbox.command(CLI);
+        let ran = run(command.env("_NT_SYMBOL_PATH", variable).args(["stack", "--json"]).args(options)).ok();
+        (serde_json::from_str::<serde_json::Value>(&ran.stdout).unwrap(), ran)
+    };
+    for (variable, options) in [
+        ("", &["--debug-dir=one"][..]),
+        ("two", &[]),
+        ("missing;SRV*cache*pointers*https://example.invalid/symbols", &[]),
+        ("packed", &["--debug-dir=two"]),
+    ] {
+        let (stack, ran) = stack(variable, options);
+        assert_eq!(frame_names(&stack["threads"][0]), ["die", "outer", "main"], "{ran:?}");
+        assert_eq!(frame_names(&stack["crashes"][0])[..4], ["untraced", "die", "outer", "main"]);
+        assert_eq!(stack["crashes"][0]["frames"][1]["line"], 22);
+    }
+    stack("packed", &[]).1.says("program.pd_ is compressed");
+}
+
+/// lld makes neither kind. A PDB of objects without debug information has as little, and gets their marks.
+#[test]
+#[ignore = "needs wine"]
+fn a_stripped_or_fastlink_pdb_gives_public_names_and_says_why_no_others() {
+    let sandbox = Windows::with("names.cpp", &[]);
+    let (library, folder) = (&*IMPORT_LIBRARY, repository("target/windows/lib"));
+    let link = format!("lld-link-19 /debug /nodefaultlib /libpath:{folder} /out:program.exe");
+    sandbox
+        .shell(&format!("llvm-objcopy-19 -g names.obj && {link} names.obj {library} msvcrt.lib kernel32.lib"))
+        .ok();
+    let plain = fs::read(sandbox.path("program.pdb")).unwrap();
+    let position = |bytes: &[u8]| plain.windows(bytes.len()).position(|window| window == bytes).unwrap();
+    // The last feature of the first stream, and the flags in the header of the debug information's.
+    let feature = position(&20140508u32.to_le_bytes());
+    let flags = position(&[u32::MAX, 19990903].map(u32::to_le_bytes).concat()) + 56;
+    for (at, mark, reason) in
+        [(feature, &b"MINI"[..], "/DEBUG:FASTLINK"), (flags, &[2], "its PDB is stripped")]
+    {
+        sandbox.write("program.pdb", [&plain[..at], mark, &plain[at + mark.len()..]].concat());
+        sandbox.record(&[]).ok().says(reason);
+        let (unnamed, named): (Vec<_>, Vec<_>) =
+            names(&sandbox, &[]).into_iter().partition(|it| it.contains("+0x"));
+        assert_eq!((unnamed.len(), named), (1, NAMES[1..].iter().map(|it| it.to_string()).collect()));
+    }
+}
+
+#[test]
+#[ignore = "needs wine"]
 fn a_rebuilt_or_stripped_program_gives_no_wrong_names() {
     let sandbox = Windows::new();
     sandbox.mingw("tests/windows/programs/names.cpp", &["-s"]);

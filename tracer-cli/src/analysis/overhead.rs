@@ -27,7 +27,7 @@ pub struct Overhead {
     share: f64,
     /// The share of the time of the thread that has most events.
     busiest_share: f64,
-    /// A probe costs far more than a hook, and is not measured.
+    /// A probe costs more than a hook, and is not measured.
     has_probes: bool,
 }
 
@@ -162,7 +162,7 @@ impl Overhead {
             tracing_ns,
             share: (share * tracing_ns / of_threads_ns.max(1.0)).min(1.0),
             busiest_share: load(busiest).share,
-            has_probes: trace.status.probed,
+            has_probes: trace.status.probed || trace.status.has_patched_probes,
         })
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use object::{Object, ObjectSegment};
 
 use super::live::LiveFiles;
-use super::{ObjectFile, debuginfod};
+use super::{ObjectFile, debuginfod, symbol_store};
 use crate::os;
 use crate::text::{hex, quoted};
 use crate::trace::Module;
@@ -16,6 +16,8 @@ use crate::trace::Module;
 pub struct Search {
     sysroot: Option<PathBuf>,
     debug_dirs: Vec<PathBuf>,
+    /// The folders of `_NT_SYMBOL_PATH`. Like `debug_dirs`, each may be a symbol store.
+    symbol_path: Vec<PathBuf>,
     uses_debuginfod: bool,
     live: Option<Arc<LiveFiles>>,
 }
@@ -27,7 +29,7 @@ pub fn open_each(places: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Ite
 
 impl Search {
     pub fn new(sysroot: Option<PathBuf>, debug_dirs: Vec<PathBuf>) -> Search {
-        Search { sysroot, debug_dirs, ..Search::default() }
+        Search { sysroot, debug_dirs, symbol_path: symbol_store::from_environment(), ..Search::default() }
     }
 
     /// Also asks the user's debuginfod servers, if there are any. Nothing that a running program waits for may
@@ -42,7 +44,10 @@ impl Search {
     }
 
     pub fn is_default(&self) -> bool {
-        self.sysroot.is_none() && self.debug_dirs.is_empty() && !self.uses_debuginfod
+        self.sysroot.is_none()
+            && self.debug_dirs.is_empty()
+            && self.symbol_path.is_empty()
+            && !self.uses_debuginfod
     }
 
     /// `None` if no server is to be asked.
@@ -71,6 +76,8 @@ impl Search {
         let copies = self.debug_dirs.iter().flat_map(|dir| [in_any_case(dir, name), below(dir, &path)]);
         let places: Vec<_> = self.rooted(&path).into_iter().chain(copies).collect();
         let said = places.iter().map(|place| quoted(place)).collect::<Vec<_>>().join(", ");
+        let stored = symbol_store::module_key(module).into_iter().flat_map(|key| self.in_stores(name, key));
+        let places = places.into_iter().chain(stored);
         let of_process = std::iter::once_with(|| Some(self.live.as_ref()?.find(module)?.binary)).flatten();
         let mut other_build = None;
         for found in open_each(places).chain(of_process).chain(open_each(self.debug_places(module, None))) {
@@ -175,19 +182,19 @@ impl Search {
         unfit.or(missing).map_or(Ok(None), Err)
     }
 
-    /// Where the PDB may be that the linker wrote to `linked`: there, beside the module, or in a symbol store.
-    pub fn pdb_places(&self, module: &Module, binary: &ObjectFile, linked: &[u8]) -> Vec<PathBuf> {
-        let linked = local_path(linked);
+    /// Where a build of a Windows file may be, in the folders that the user has named.
+    fn in_stores<'a>(&'a self, name: &'a Path, key: String) -> impl Iterator<Item = PathBuf> + 'a {
+        let in_folder =
+            move |folder: &PathBuf| [symbol_store::find(folder, name, &key), Some(in_any_case(folder, name))];
+        self.debug_dirs.iter().chain(&self.symbol_path).flat_map(in_folder).flatten()
+    }
+
+    /// Where the PDB may be that the linker wrote to `linked`: there, beside the module's `file`, or in a symbol store.
+    pub fn pdb_places(&self, module: &Module, file: &Path, linked: &Path) -> Vec<PathBuf> {
         let name = Path::new(linked.file_name().unwrap_or_default());
-        let stored = module.build_id.split_first_chunk::<16>().and_then(|(guid, age)| {
-            let guid = [3, 2, 1, 0, 5, 4, 7, 6, 8, 9, 10, 11, 12, 13, 14, 15].map(|index| guid[index]);
-            let key = format!("{}{:X}", hex(&guid).to_uppercase(), u32::from_le_bytes(*age.first_chunk()?));
-            Some(name.join(key).join(name))
-        });
-        let folders = binary.path.parent().into_iter().chain(self.debug_dirs.iter().map(PathBuf::as_path));
-        let in_folders = folders
-            .flat_map(|folder| [Some(in_any_case(folder, name)), stored.as_ref().map(|it| folder.join(it))]);
-        in_folders.flatten().chain(self.rooted(&linked)).collect()
+        let beside = file.parent().map(|folder| in_any_case(folder, name));
+        let stored = symbol_store::pdb_key(module).into_iter().flat_map(|key| self.in_stores(name, key));
+        beside.into_iter().chain(stored).chain(self.rooted(linked)).collect()
     }
 
     /// The file that `dwz` has moved shared debug information to.
@@ -225,13 +232,13 @@ fn below(root: &Path, path: &Path) -> PathBuf {
 }
 
 /// A path from any system, with this one's separators.
-fn local_path(bytes: &[u8]) -> PathBuf {
+pub fn local_path(bytes: &[u8]) -> PathBuf {
     let separator = |&byte: &u8| if byte == b'\\' && bytes[0] != b'/' { MAIN_SEPARATOR as u8 } else { byte };
     os::path_from_bytes(&bytes.iter().map(separator).collect::<Vec<_>>())
 }
 
 /// Windows knows a module by the spelling that it was asked for.
-fn in_any_case(folder: &Path, name: &Path) -> PathBuf {
+pub fn in_any_case(folder: &Path, name: &Path) -> PathBuf {
     let exact = folder.join(name);
     let mut entries =
         (!exact.exists()).then(|| folder.read_dir().ok()).flatten().into_iter().flatten().flatten();

@@ -22,6 +22,7 @@ mod reader;
 pub mod resolvers;
 pub mod sites;
 pub mod stackmaps;
+mod symbol_store;
 pub mod types;
 pub mod unwinder;
 mod windows;
@@ -38,12 +39,15 @@ pub use prologue::Prologue;
 pub use reader::Binary;
 
 use crate::trace::{Function, Module, Place, Trace};
+use windows::Windows;
 
 /// Opens each module's files at most once.
 #[derive(Default)]
 pub struct Binaries {
     search: Search,
     opened: FxHashMap<u32, Result<Binary, String>>,
+    /// For the modules whose own files are missing.
+    lone_pdbs: FxHashMap<u32, Option<Windows>>,
 }
 
 const _: () = {
@@ -54,11 +58,36 @@ const _: () = {
 
 impl Binaries {
     pub fn new(search: Search) -> Binaries {
-        Binaries { search, opened: FxHashMap::default() }
+        Binaries { search, ..Binaries::default() }
     }
 
     pub fn get(&mut self, id: u32, module: &Module) -> Result<&Binary, &String> {
         self.opened.entry(id).or_insert_with(|| Binary::open(module, &self.search)).as_ref()
+    }
+
+    fn lone_pdb(&mut self, id: u32, module: &Module) -> Option<&Windows> {
+        self.lone_pdbs.entry(id).or_insert_with(|| Windows::of_pdb_alone(module, &self.search)).as_ref()
+    }
+
+    fn has_files(&mut self, id: u32, module: &Module) -> bool {
+        self.get(id, module).is_ok() || self.lone_pdb(id, module).is_some()
+    }
+
+    /// See [`Binary::with_inlined`].
+    pub fn with_inlined(
+        &mut self,
+        id: u32,
+        module: &Module,
+        offset: u64,
+        function: Function,
+    ) -> Vec<Function> {
+        if let Ok(binary) = self.get(id, module) {
+            return binary.with_inlined(offset, function);
+        }
+        match self.lone_pdb(id, module).and_then(|pdb| pdb.frames(offset)) {
+            Some(frames) => reader::with_inlined(function, frames),
+            None => vec![function],
+        }
     }
 
     /// Takes the image that another thread has opened, unless it has the module already.
@@ -75,7 +104,7 @@ impl Binaries {
     /// `module` why it has no name.
     pub fn describe(&mut self, id: u32, module: &mut Module, offset: u64, at_start: bool) -> Function {
         let place = Place::Module { module: id, offset };
-        let (function, problem) = match self.get(id, module) {
+        let (function, problem) = match self.get(id, module).map_err(String::clone) {
             Ok(binary) => {
                 let function = Function { place, ..binary.describe(offset, at_start) };
                 let mut problem = binary.problem(function.symbol.is_none() && at_start);
@@ -84,7 +113,15 @@ impl Binaries {
                 }
                 (function, problem)
             }
-            Err(problem) => (Function { place, ..Function::default() }, Some(problem.clone())),
+            Err(problem) => match self.lone_pdb(id, module) {
+                Some(pdb) => {
+                    let function =
+                        Function { place, ..pdb.describe(&[], offset, at_start, |_| Function::default()) };
+                    let problem = pdb.problem(function.symbol.is_none() && at_start);
+                    (function, problem)
+                }
+                None => (Function { place, ..Function::default() }, Some(problem)),
+            },
         };
         module.problem = module.problem.take().or(problem);
         function
@@ -105,14 +142,13 @@ pub fn complete(trace: &mut Trace, search: &Search) {
         let wanted =
             function.symbol.is_none() || (function.line.is_none() && !search.is_default() && !is_instant);
         // A binary that is gone is no news to a trace that has its names.
-        if wanted && (binaries.get(id, module).is_ok() || (function.symbol.is_none() && !search.is_default()))
-        {
+        if wanted && (binaries.has_files(id, module) || (function.symbol.is_none() && !search.is_default())) {
             let module = revised.entry(id).or_insert_with(|| Module { problem: None, ..module.clone() });
             let found = binaries.describe(id, module, offset, at_start);
             if found.symbol.is_some() && at_start {
                 return Some(vec![found]);
             } else if found.symbol.is_some() {
-                return Some(binaries.get(id, module).ok()?.with_inlined(offset, found));
+                return Some(binaries.with_inlined(id, module, offset, found));
             }
         }
         None

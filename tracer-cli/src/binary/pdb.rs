@@ -24,6 +24,25 @@ pub struct Pdb {
     opened: Opened,
     /// Decorated names, by offset. Static functions have none.
     publics: Vec<(u32, String)>,
+    /// Why it has little more than those, and the cure.
+    pub shortcoming: Option<&'static str>,
+}
+
+fn shortcoming(pdb: &mut PDB<File>) -> pdb::Result<Option<&'static str>> {
+    // The first stream ends with a few words for its features.
+    let stream = pdb.raw_stream(pdb::StreamIndex(1))?;
+    let mut features = stream.iter().flat_map(|stream| stream.as_slice().rchunks_exact(4).take(4));
+    Ok(if features.any(|feature| feature == b"MINI") {
+        Some(
+            "its PDB is from /DEBUG:FASTLINK, which leaves static functions and lines in the object files; link with /DEBUG:FULL",
+        )
+    } else if pdb.debug_information()?.is_stripped() {
+        Some(
+            "its PDB is stripped, and only has public functions; give the folder of the full one with --debug-dir",
+        )
+    } else {
+        None
+    })
 }
 
 /// As a module has it: the GUID, then the age. The age in the first stream also counts edits by other tools.
@@ -60,6 +79,9 @@ impl Pdb {
         let mut problem = None;
         for place in places.iter().filter(|place| place.is_file()) {
             let why = match guarded(|| Pdb::open(place, id)) {
+                _ if place.extension().is_some_and(|it| it.eq_ignore_ascii_case("pd_")) => {
+                    "is compressed; unpack it there with `expand -r` or `cabextract`".into()
+                }
                 Some(Ok(Some(pdb))) => return Ok(pdb),
                 Some(Ok(None)) => "is of another build: its GUID or age does not match".into(),
                 Some(Err(error)) => format!("cannot be read: {error}"),
@@ -67,7 +89,8 @@ impl Pdb {
             };
             problem.get_or_insert(format!("the PDB {} {why}", quoted(place)));
         }
-        Err(problem.unwrap_or_else(|| format!("its PDB {name} was not found, there or beside it")))
+        Err(problem
+            .unwrap_or_else(|| format!("its PDB {name} was not found there, beside it or in a symbol store")))
     }
 
     fn open(path: &Path, id: &[u8]) -> anyhow::Result<Option<Pdb>> {
@@ -75,17 +98,26 @@ impl Pdb {
         if id_of(&mut pdb)? != id {
             return Ok(None);
         }
-        let publics = publics(&mut pdb)?;
+        let (publics, shortcoming) = (publics(&mut pdb)?, shortcoming(&mut pdb)?);
         Ok(Some(Pdb {
             opened: Opened::try_new(ContextPdbData::try_from_pdb(pdb)?, |data| data.make_context())?,
             publics,
+            shortcoming,
         }))
     }
 
-    /// The function that holds `offset`, and whether the linker has folded several into it.
-    pub fn describe(&self, offset: u64) -> Option<(Function, bool)> {
+    /// The function that holds `offset`, and whether the linker has folded several into it. `start` is where that
+    /// function starts, if the module tells.
+    pub fn describe(&self, offset: u64, start: Option<u64>) -> Option<(Function, bool)> {
         self.opened.with_dependent(|_, lookup| {
             let found = guarded(|| lookup.find_frames(offset.try_into().ok()?).ok()?)??;
+            // Code without lines goes by the nearest public symbol, which may be that of another function.
+            let start = start.or(self.shortcoming.map(|_| offset));
+            if found.frames.iter().all(|it| it.file.is_none())
+                && start.is_some_and(|it| it != found.start_rva.into())
+            {
+                return None;
+            }
             let first = self.publics.partition_point(|(start, _)| *start < found.start_rva);
             let publics = self.publics[first..].iter().take_while(|(start, _)| *start == found.start_rva);
             let names: Vec<_> = publics.map(|(_, name)| name.as_str()).collect();

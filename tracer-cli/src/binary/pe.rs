@@ -83,8 +83,9 @@ impl<'a> Pe<'a> {
         None
     }
 
-    pub fn function_start(&self, offset: u64) -> u64 {
-        self.frame_at(offset).map_or(offset, |(start, _)| start)
+    /// `None` for a leaf, which `.pdata` does not list.
+    pub fn function_start(&self, offset: u64) -> Option<u64> {
+        self.entry_at(offset).and(self.frame_at(offset)).map(|(start, _)| start)
     }
 
     pub fn export_at(&self, offset: u64) -> Option<String> {

@@ -86,17 +86,9 @@ impl Binary {
     /// Given the description of the instruction at `offset`, returns a frame for each function that was inlined
     /// there, innermost first, and then one for `function` itself. Each has a line of its own code.
     pub fn with_inlined(&self, offset: u64, function: Function) -> Vec<Function> {
-        // That is so for folded functions too, whose debug information describes only one of them.
-        if function.file.is_none() {
-            return vec![function];
-        }
         let from_pdb = self.windows.as_ref().and_then(|windows| windows.frames(offset));
         let from_dwarf = || Some(self.dwarf()?.frames(offset.wrapping_add(self.base)));
-        let mut frames = from_pdb.or_else(from_dwarf).unwrap_or_default();
-        let Function { file, line, .. } = frames.pop().unwrap_or_default();
-        frames.iter_mut().for_each(|frame| frame.place = function.place);
-        frames.push(Function { file, line, ..function });
-        frames
+        with_inlined(function, from_pdb.or_else(from_dwarf).unwrap_or_default())
     }
 
     pub fn function_addresses(&self) -> impl Iterator<Item = u64> {
@@ -208,4 +200,16 @@ impl Binary {
     pub fn may_be_from_clang(&self) -> bool {
         self.built_by_clang
     }
+}
+
+/// `frames` are those that the debug information has at an instruction of `function`, innermost first.
+pub fn with_inlined(function: Function, mut frames: Vec<Function>) -> Vec<Function> {
+    // That is so for folded functions too, whose debug information describes only one of them.
+    if function.file.is_none() {
+        return vec![function];
+    }
+    let Function { file, line, .. } = frames.pop().unwrap_or_default();
+    frames.iter_mut().for_each(|frame| frame.place = function.place);
+    frames.push(Function { file, line, ..function });
+    frames
 }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use super::locate::local_path;
 use super::pdb::Pdb;
 use super::pe::Pe;
 use super::prologue::Prologue;
@@ -21,13 +22,22 @@ impl Windows {
     pub fn open(module: &Module, file: &ObjectFile, search: &Search) -> Option<Windows> {
         let pe = Pe::parse(&file.bytes)?;
         let pdb = pe.pdb_path().map(|path| {
-            Pdb::find(&search.pdb_places(module, file, &path), &printable(&decode(&path)), &module.build_id)
+            let places = search.pdb_places(module, &file.path, &local_path(&path));
+            Pdb::find(&places, &printable(&decode(&path)), &module.build_id)
         });
         Some(Windows {
             pdb: pdb.transpose(),
             hook_imports: pe.hook_imports(),
             met_folded_function: Cell::new(false),
         })
+    }
+
+    /// For a module whose own file is missing. That would name its PDB, which mostly has the same name.
+    pub fn of_pdb_alone(module: &Module, search: &Search) -> Option<Windows> {
+        let path = Some(local_path(&module.path)).filter(|_| module.is_from_windows())?;
+        let places = search.pdb_places(module, &path, &path.with_extension("pdb"));
+        let pdb = Pdb::find(&places, "", &module.build_id).ok()?;
+        Some(Windows { pdb: Ok(Some(pdb)), hook_imports: Vec::new(), met_folded_function: Cell::new(false) })
     }
 
     fn pdb(&self) -> Option<&Pdb> {
@@ -42,14 +52,15 @@ impl Windows {
         at_start: bool,
         without_pdb: impl Fn(u64) -> Function,
     ) -> Function {
-        let Some(pe) = Pe::parse(bytes) else { return Function::default() };
-        let offset = if at_start { pe.past_thunk(offset) } else { offset };
-        if let Some((function, folded)) = self.pdb().and_then(|pdb| pdb.describe(offset)) {
+        let pe = Pe::parse(bytes);
+        let offset = pe.as_ref().filter(|_| at_start).map_or(offset, |pe| pe.past_thunk(offset));
+        let start = pe.as_ref().and_then(|pe| pe.function_start(offset));
+        if let Some((function, folded)) = self.pdb().and_then(|pdb| pdb.describe(offset, start)) {
             self.met_folded_function.set(self.met_folded_function.get() || folded);
             return function;
         }
-        let (function, start) = (without_pdb(offset), pe.function_start(offset));
-        let symbol = function.symbol.or_else(|| without_pdb(start).symbol).or_else(|| pe.export_at(start));
+        let (function, start) = (without_pdb(offset), start.unwrap_or(offset));
+        let symbol = function.symbol.or_else(|| without_pdb(start).symbol).or_else(|| pe?.export_at(start));
         Function { symbol, ..function }
     }
 
@@ -75,7 +86,9 @@ impl Windows {
             Err(cause) if !self.hook_imports.is_empty() || name_is_missing => {
                 Some(format!("{cause}; give the folder of the traced build's PDB with --debug-dir"))
             }
-            Ok(Some(_)) if name_is_missing => Some("its PDB does not have them; compile with /Zi, and link with /DEBUG:FULL".into()),
+            Ok(Some(pdb)) if name_is_missing => {
+                Some(pdb.shortcoming.unwrap_or("its PDB does not have them; compile with /Zi").into())
+            }
             _ if name_is_missing => Some(
                 "it names no PDB and has no symbols; build it with /Zi and /DEBUG or, with MinGW, do not strip it".into(),
             ),

@@ -2,6 +2,8 @@ mod json;
 mod process;
 mod text;
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
@@ -133,6 +135,6 @@ fn crash_json(printer: &Printer, crash: &Crash) -> Value {
     });
     json!({
         "pid": crash.pid, "tid": crash.tid, "signal": crash.signal, "time_ns": crash.time, "address": crash.address,
-        "frames": frames.collect::<Vec<_>>(),
+        "frames": frames.collect::<Vec<_>>(), "minidump": printer.trace.minidump_of(crash).map(Path::to_string_lossy),
     })
 }

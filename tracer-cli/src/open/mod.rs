@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use tracer_rt::settings::{BLOCKS_FILE, DEFAULT_TRACE, RINGS_FILE};
+use tracer_rt::settings::{BLOCKS_FILE, DEFAULT_TRACE, MinidumpName, RINGS_FILE};
 
 pub use inlines::add_inlines;
 pub use live::watch_processes;
@@ -25,6 +25,9 @@ pub fn open(path: &Path, search: &Search) -> Result<Trace> {
     live::search_processes(path, search);
     let mut trace = read(path, search).with_context(|| format!("cannot read {}", quoted(path)))?;
     binary::complete(&mut trace, search);
+    let minidumps =
+        trace.crashes.iter().map(|crash| (crash.pid, path.join(MinidumpName(crash.pid).to_string())));
+    trace.minidumps = minidumps.filter(|(_, file)| file.is_file()).collect();
     Ok(trace)
 }
 

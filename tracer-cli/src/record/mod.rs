@@ -112,6 +112,7 @@ impl Options {
         let mut so_far = Trace::new();
         so_far.selection = self.rules.to_record();
         so_far.status.choices = choices;
+        so_far.status.has_patched_probes = !self.patches.probes.is_empty();
         let mode = match self.flight {
             None => Mode::Everything { drops: self.drops },
             Some(_) if self.triggers.is_empty() => Mode::Flight,

@@ -7,13 +7,11 @@ use std::io::{BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use tracer_rt::settings::{BLOCKS_FILE, BLOCKS_MAGIC, RINGS_FILE, RINGS_MAGIC};
+use tracer_rt::settings::{BLOCKS_FILE, magic_of};
 
 use super::{Record, file};
 use crate::os;
 use crate::text::quoted;
-
-const FILES: [(&str, [u8; 8]); 2] = [(RINGS_FILE, RINGS_MAGIC), (BLOCKS_FILE, BLOCKS_MAGIC)];
 
 #[derive(PartialEq)]
 enum PathContents {
@@ -35,14 +33,13 @@ fn contents_of(path: &Path) -> Result<PathContents> {
     let mut found = PathContents::Nothing;
     for entry in entries {
         let entry = entry?;
-        let magic =
-            FILES.iter().find(|(name, _)| entry.file_name() == *name).filter(|_| entry.path().is_file());
-        let Some((_, magic)) = magic else { return Ok(PathContents::Other) };
+        let magic = magic_of(entry.file_name().as_encoded_bytes()).filter(|_| entry.path().is_file());
+        let Some(magic) = magic else { return Ok(PathContents::Other) };
         let (mut file, mut start) = (File::open(entry.path())?, [0; 8]);
         if os::is_locked(&file, None) {
             return Ok(PathContents::LiveTrace);
         }
-        if file.read_exact(&mut start).is_err() || start != *magic {
+        if file.read_exact(&mut start).is_err() || !start.starts_with(magic) {
             return Ok(PathContents::Other);
         }
         found = PathContents::Trace;
@@ -82,7 +79,10 @@ fn keep_as_old(path: &Path) -> Result<()> {
     let old = path.with_added_extension("old");
     match contents_of(&old)? {
         PathContents::Nothing => {}
-        PathContents::Trace => FILES.iter().for_each(|(name, _)| _ = fs::remove_file(old.join(name))),
+        PathContents::Trace => {
+            let is_ours = |entry: &fs::DirEntry| magic_of(entry.file_name().as_encoded_bytes()).is_some();
+            fs::read_dir(&old)?.flatten().filter(is_ours).for_each(|entry| _ = fs::remove_file(entry.path()));
+        }
         _ => bail!(
             "the trace there would become {}, which is not a finished trace; move that away",
             quoted(&old)

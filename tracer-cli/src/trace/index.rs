@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -46,6 +47,8 @@ pub struct Trace {
     /// By id, which is the order in which they were first drained.
     pub threads: BTreeMap<u32, Thread>,
     pub crashes: Vec<Crash>,
+    /// By process id. Each is of that process's last crash.
+    pub minidumps: BTreeMap<u32, PathBuf>,
     /// By time, process and address.
     pub stack_maps: BTreeMap<(u64, u32, u64), StackMaps>,
     pub selection: Selection,
@@ -191,6 +194,11 @@ fn limit_names(function: &mut Function) {
 }
 
 impl Trace {
+    pub fn minidump_of(&self, crash: &Crash) -> Option<&Path> {
+        let is_last = || self.crashes.iter().all(|other| other.pid != crash.pid || other.time <= crash.time);
+        self.minidumps.get(&crash.pid).filter(|_| is_last()).map(PathBuf::as_path)
+    }
+
     pub fn new() -> Trace {
         Trace { functions: vec![Function::default()], ..Trace::default() }
     }

@@ -48,7 +48,8 @@ pub struct Run {
 pub struct Module {
     pub path: Vec<u8>,
     pub build_id: Vec<u8>,
-    /// The file's size and time of change, where it has no build id.
+    /// The file's size and time of change, where it has no build id. On Windows, the size in memory and the time
+    /// stamp of its header.
     pub size: u64,
     pub modified_ns: u64,
     /// Why some of its functions have no name or source line.
@@ -65,6 +66,10 @@ impl Module {
         let module =
             Module { path: path.into(), build_id: build_id.into(), size, modified_ns, problem: None };
         Some((module, fields.start..fields.end))
+    }
+
+    pub fn is_from_windows(&self) -> bool {
+        matches!(self.path[..], [_, b':', b'\\', ..] | [b'\\', b'\\', ..])
     }
 
     pub fn display_path(&self) -> String {
@@ -313,6 +318,9 @@ pub struct Status {
     /// Events of hooks that are in no block, since the stub of a probe has reported the same entry or exit.
     #[serde(skip)]
     pub joined_events: u64,
+    /// Whether any probes were patches, whose events cost more than those of hooks.
+    #[serde(skip)]
+    pub has_patched_probes: bool,
 }
 
 impl Status {

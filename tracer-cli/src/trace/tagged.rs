@@ -47,6 +47,7 @@ tagged_fields! {
     44: Record::Status(status) => status.budget.event_ps,
     50: Record::Status(status) => status.choices,
     51: Record::Status(status) => status.joined_events,
+    52: Record::Status(status) => status.has_patched_probes,
 }
 
 fn append_field<T>(tag: u32, value: &T, head: &mut Vec<u8>) -> postcard::Result<()>

@@ -178,11 +178,13 @@ pub fn is_locked(file: Handle, byte: Option<u64>) -> bool {
     !free
 }
 
-/// Makes a folder whose files only this user can read. `path` ends in a zero. The error is the system's.
+/// Makes a folder whose files only this user, administrators and the system can read. `path` ends in a zero. The error is the system's.
 pub fn make_private_folder(path: &[u16]) -> Result<(), u32> {
     const ACCESS_DENIED: u32 = 5;
     let (query, token_user, revision, inherited_by_all, full_access) = (8, 1, 2, 3, 0x1f_01ff);
-    let (mut token, mut user, mut list) = (0, [0usize; 12], [0usize; 16]);
+    let (mut token, mut user, mut list) = (0, [0usize; 12], [0usize; 32]);
+    // `S-1-5-32-544` and `S-1-5-18`. Each is a revision, a count, an authority in big-endian order, and that many parts.
+    let (administrators, system) = ([0x201u32, 5 << 24, 32, 544], [0x101u32, 5 << 24, 18]);
     NtOpenProcessToken(THIS_PROCESS, query, &mut token);
     // SAFETY: a new handle, and buffers of the lengths given. The first word of a `TOKEN_USER` points to its id.
     let listed = unsafe {
@@ -190,8 +192,12 @@ pub fn make_private_folder(path: &[u16]) -> Result<(), u32> {
         NtQueryInformationToken(token.0, token_user, user.as_mut_ptr(), size_of_val(&user) as u32, &mut 0)
             >= 0
             && RtlCreateAcl(list.as_mut_ptr(), size_of_val(&list) as u32, revision) >= 0
-            && RtlAddAccessAllowedAceEx(list.as_mut_ptr(), revision, inherited_by_all, full_access, user[0])
-                >= 0
+            && [user[0], administrators.as_ptr().expose_provenance(), system.as_ptr().expose_provenance()]
+                .into_iter()
+                .all(|id| {
+                    RtlAddAccessAllowedAceEx(list.as_mut_ptr(), revision, inherited_by_all, full_access, id)
+                        >= 0
+                })
     };
     if !listed || path.last() != Some(&0) {
         return Err(ACCESS_DENIED);

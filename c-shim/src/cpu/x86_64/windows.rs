@@ -64,6 +64,35 @@ pub struct Context {
     rest: [u64; 122],
 }
 
+impl Context {
+    const EMPTY: Context = Context { before_sp: [0; _], sp: 0, rbp_to_r15: [0; _], pc: 0, rest: [0; _] };
+
+    /// One that asks `GetThreadContext` for the control, integer, segment and floating-point registers.
+    pub fn to_fill() -> Context {
+        let mut context = Context::EMPTY;
+        context.before_sp[6] = 0x10_000f;
+        context
+    }
+
+    /// That of this thread's innermost frame at or above `lowest_sp`.
+    #[inline(never)]
+    pub fn of_caller(lowest_sp: u64) -> Context {
+        let mut context = Context::EMPTY;
+        RtlCaptureContext(&mut context);
+        unwind(&mut context, |frame| frame.caller_sp < lowest_sp);
+        context
+    }
+
+    /// By its number in instructions and unwind tables.
+    fn register(&self, number: usize) -> u64 {
+        match number {
+            0..4 => self.before_sp[15 + number],
+            4 => self.sp,
+            _ => self.rbp_to_r15[number - 5],
+        }
+    }
+}
+
 /// A `RUNTIME_FUNCTION`. Its addresses are relative to the module.
 #[repr(C)]
 struct TableEntry {
@@ -122,6 +151,11 @@ pub unsafe fn call_before(site: u64) -> u64 {
     site - if unsafe { *((site - 5) as *const u8) } == 0xe8 { 5 } else { 6 }
 }
 
+/// Whether these instructions, which follow a test for it, have the interrupt of `__fastfail`.
+pub fn fails_fast(code: [u8; 24]) -> bool {
+    code.windows(2).any(|pair| pair == [0xcd, 0x29])
+}
+
 /// A `jmp_buf`.
 #[repr(C)]
 pub struct JumpBuffer {
@@ -135,6 +169,7 @@ pub struct JumpBuffer {
 pub struct Frame {
     pub pc: u64,
     pub sp: u64,
+    pub caller_sp: u64,
     /// What the unwinder knows it by.
     pub establisher: u64,
     /// Whether unwinding it may run destructors or `__finally` blocks.
@@ -143,38 +178,53 @@ pub struct Frame {
 
 /// Calls `each` with this thread's frames from `start`, or from here, until it returns false.
 /// Returns whether the outermost was reached.
-pub fn walk(start: Option<&Context>, mut each: impl FnMut(Frame) -> bool) -> bool {
-    const UNWIND_HANDLER: u32 = 2;
-    let mut context = Context { before_sp: [0; _], sp: 0, rbp_to_r15: [0; _], pc: 0, rest: [0; _] };
+pub fn walk(start: Option<&Context>, each: impl FnMut(Frame) -> bool) -> bool {
+    let mut context = Context::EMPTY;
     match start {
         Some(start) => context = *start,
         None => RtlCaptureContext(&mut context),
     }
+    unwind(&mut context, each)
+}
+
+/// Whether the function's frame pointer, if it has set one up, is in the stack. The system's unwinder follows it
+/// unchecked, and an overrun may have replaced it.
+///
+/// # Safety
+/// The entry is that of the context's instruction, in the module at `base`.
+unsafe fn has_sound_frame_pointer(context: &Context, base: u64, entry: &TableEntry) -> bool {
+    // SAFETY: the caller's promise.
+    let [_, prologue, _, frame] = unsafe { *((base + u64::from(entry.unwind_info & !1)) as *const [u8; 4]) };
+    let has_none = entry.unwind_info & 1 != 0
+        || frame & 0xf == 0
+        || context.pc - base - u64::from(entry.start) < prologue.into();
+    has_none || stack_range().contains(&context.register(usize::from(frame & 0xf)))
+}
+
+/// As `walk`. It leaves `context` at the caller of the last frame that `each` was given.
+fn unwind(context: &mut Context, mut each: impl FnMut(Frame) -> bool) -> bool {
+    const UNWIND_HANDLER: u32 = 2;
     let (stack, mut is_first) = (stack_range(), true);
     while stack.contains(&context.sp) && (context.pc != 0 || is_first) {
-        let (mut frame, mut base) =
-            (Frame { pc: context.pc, sp: context.sp, establisher: 0, has_cleanup: false }, 0);
+        let mut frame =
+            Frame { pc: context.pc, sp: context.sp, caller_sp: 0, establisher: 0, has_cleanup: false };
+        let mut base = 0;
         // SAFETY: the entry is that of the address, and the stack pointer is in this thread's stack.
         unsafe {
             match RtlLookupFunctionEntry(frame.pc, &mut base, 0) {
+                Some(entry) if !is_first && !has_sound_frame_pointer(context, base, entry) => context.sp = 0,
                 Some(entry) => {
                     let (pc, establisher) = (frame.pc, &mut frame.establisher);
-                    frame.has_cleanup = RtlVirtualUnwind(
-                        UNWIND_HANDLER,
-                        base,
-                        pc,
-                        entry,
-                        &mut context,
-                        &mut 0,
-                        establisher,
-                        0,
-                    ) != 0;
+                    frame.has_cleanup =
+                        RtlVirtualUnwind(UNWIND_HANDLER, base, pc, entry, context, &mut 0, establisher, 0)
+                            != 0;
                 }
                 // A leaf, or a call of an address with no code. Further out, it is code with no tables.
                 None if is_first => (context.pc, context.sp) = (*(frame.sp as *const u64), frame.sp + 8),
                 None => context.sp = 0,
             }
         }
+        frame.caller_sp = context.sp;
         let goes_outward = context.sp > frame.sp;
         if !each(frame) || !goes_outward {
             return false;

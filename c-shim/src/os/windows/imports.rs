@@ -2,13 +2,14 @@
 //!
 //! Their entries in a module's import table are pointed at stubs. No code is changed.
 
+use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use tracer_rt::mark::Mark;
 
 use super::pe::Image;
-use super::{crash, sys, unwinding, wide};
+use super::{aborts, crash, sys, unwinding, wide};
 use crate::cpu::windows::{self as machine, Call, STUBS};
 use crate::{hooks, jumps, thread};
 
@@ -22,7 +23,7 @@ unsafe extern "system" {
 /// What runs before the real function. It is unsafe since it reads the call's arguments as that function would.
 type Note = unsafe fn(&Call);
 
-const NOTES: [(&[&str], Note); 11] = [
+const NOTES: [(&[&str], Note); 15] = [
     (&["__CxxFrameHandler3", "__CxxFrameHandler4", "__C_specific_handler"], unwinding::before_handler),
     (&["RtlUnwindEx", "RtlUnwind"], unwinding::before_unwind),
     (&["longjmp"], unwinding::before_longjmp),
@@ -43,9 +44,18 @@ const NOTES: [(&[&str], Note); 11] = [
         let name = sys::short_name(unsafe { wide::until_zero(call.arguments[1] as _) });
         thread::renamed(GetThreadId(call.arguments[0]), name);
     }),
-    (&["abort"], crash::before_abort),
     (&[SET_FILTER], |_| {}),
+    (&["raise"], aborts::before_raise),
+    (&["RaiseFailFastException"], aborts::before_fail_fast_exception),
+    (&["ExitProcess"], aborts::before_exit),
+    (&["TerminateProcess"], aborts::before_terminate),
+    (&["IsProcessorFeaturePresent"], aborts::before_feature_test),
 ];
+
+/// The parts of `NOTES` that keep stacks right, that crash traces add, and that they need in the C runtime too.
+const FOR_STACKS: Range<usize> = 0..9;
+const FOR_STACKS_AND_CRASHES: Range<usize> = 0..NOTES.len();
+const FOR_C_RUNTIME: Range<usize> = 12..NOTES.len();
 
 const SET_FILTER: &str = "SetUnhandledExceptionFilter";
 
@@ -69,15 +79,25 @@ fn stub_for(note: usize, real: usize) -> Option<usize> {
 }
 
 pub fn redirect(image: Image) {
+    redirect_some(image, if crash::is_installed() { FOR_STACKS_AND_CRASHES } else { FOR_STACKS });
+}
+
+pub fn redirect_c_runtime(image: Image) {
+    // SAFETY: an image is of a loaded module.
+    unsafe { aborts::learn_runtime(image.base()) };
+    redirect_some(image, FOR_C_RUNTIME);
+}
+
+fn redirect_some(image: Image, notes: Range<usize>) {
     const READ_WRITE: u32 = 4;
     const RUN_READ_WRITE: u32 = 0x40;
     for (name, place) in image.imports() {
-        let Some(note) = NOTES.iter().position(|(names, _)| names.iter().any(|it| it.as_bytes() == name))
+        let Some(note) = notes.clone().find(|&note| NOTES[note].0.iter().any(|it| it.as_bytes() == name))
         else {
             continue;
         };
         let replacement = match name == SET_FILTER.as_bytes() {
-            true => crash::filter_setter(),
+            true => Some(crash::set_next_filter as *const () as usize),
             false => stub_for(note, place.load(Relaxed)),
         };
         let Some(replacement) = replacement else { continue };

@@ -1,9 +1,11 @@
 //! Windows. Nothing is preloaded here: programs link the DLL, and it needs only kernel32 and ntdll itself.
 
+mod aborts;
 mod crash;
 pub mod environment;
 mod imports;
 mod linux_only;
+mod minidump;
 mod modules;
 mod pe;
 pub mod sites;
@@ -42,6 +44,7 @@ extern "system" fn entry(_module: usize, reason: u32) -> i32 {
         PROCESS_ATTACH => {
             process::ensure_started();
             run::export_to_descendants();
+            crash::open_trace_folder();
         }
         PROCESS_DETACH => _ = process::region().map(process::note_alive),
         THREAD_DETACH if cpu::local().has_writer() => thread::retire(),

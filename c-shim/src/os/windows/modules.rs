@@ -3,7 +3,7 @@
 //! Only the loader's notifications change the table here, one at a time. Hooks read it without a lock.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
 use tracer_rt::entries::{File, Mapping};
 use tracer_rt::log::Kind;
@@ -11,7 +11,7 @@ use tracer_rt::region::{Region, Trouble};
 
 use super::pe::Image;
 use super::wide::{self, Counted};
-use super::{System, environment, imports, sites};
+use super::{System, crash, environment, imports, sites};
 use crate::text::Path;
 use crate::{cpu, process};
 
@@ -24,6 +24,15 @@ struct Loaded {
     /// Whether a hook has been called from it.
     has_run: AtomicBool,
     is_redirected: AtomicBool,
+    is_c_runtime: AtomicBool,
+    /// The loader's own string.
+    path: AtomicPtr<u16>,
+    path_len: AtomicUsize,
+}
+
+pub struct Module {
+    pub image: Image,
+    pub path: &'static [u16],
 }
 
 static MODULES: [Loaded; 4096] = [const {
@@ -33,6 +42,9 @@ static MODULES: [Loaded; 4096] = [const {
         file: AtomicU32::new(0),
         has_run: AtomicBool::new(false),
         is_redirected: AtomicBool::new(false),
+        is_c_runtime: AtomicBool::new(false),
+        path: AtomicPtr::new(core::ptr::null_mut()),
+        path_len: AtomicUsize::new(0),
     }
 }; _];
 /// The entries from here on have never been used.
@@ -90,24 +102,29 @@ pub fn watch() {
         let head = (*cpu::windows::process_block().add(3) + 16) as *const Listed;
         let mut listed = *head.cast::<*const Listed>();
         while listed != head {
-            let (Listed { next, base, size, path: units, .. }, mut path) = (&*listed, Path::new());
-            wide::push(&mut path, units.units());
-            let module = add(region, *base, *size as usize, path.bytes());
-            // Untraced code can unwind traced frames too. The system's own and the C runtimes are left alone.
-            if let Some(module) = module.filter(|_| !is_runtime(path.bytes(), windows)) {
-                redirect(module, *base);
-            }
+            let Listed { next, base, size, path, .. } = &*listed;
+            add(region, *base, *size as usize, path.units());
             listed = *next;
+        }
+    }
+    // Untraced code can unwind traced frames too. The system's own is left alone.
+    for (module, base) in in_use().filter(|(module, _)| !module.is_c_runtime.load(Relaxed)) {
+        let mut path = Path::new();
+        wide::push(&mut path, module.at(base).path);
+        if !starts_with(path.bytes(), windows) {
+            redirect(module, base);
         }
     }
     LdrRegisterDllNotification(0, notified, 0, &mut 0);
 }
 
-fn is_runtime(path: &[u8], windows: &[u8]) -> bool {
-    let starts =
-        |text: &[u8], start: &[u8]| text.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
+fn starts_with(text: &[u8], start: &[u8]) -> bool {
+    text.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start))
+}
+
+fn is_c_runtime(path: &[u8]) -> bool {
     let name = path.rsplit(|&byte| byte == b'\\').next().unwrap_or(path);
-    starts(path, windows) || ["vcruntime", "ucrtbase", "msvcr"].iter().any(|it| starts(name, it.as_bytes()))
+    ["vcruntime", "ucrtbase", "msvcr"].iter().any(|it| starts_with(name, it.as_bytes()))
 }
 
 /// This comes before a new module's imports are filled in, so those wait for its first hook.
@@ -115,10 +132,8 @@ extern "system" fn notified(reason: u32, notice: &Notice) {
     const LOADED: u32 = 1;
     let Some(region) = process::region() else { return };
     if reason == LOADED {
-        let mut path = Path::new();
         // SAFETY: the loader's own string.
-        wide::push(&mut path, unsafe { notice.path.units() });
-        add(region, notice.base, notice.size as usize, path.bytes());
+        add(region, notice.base, notice.size as usize, unsafe { notice.path.units() });
     } else if let Some((module, base)) = holding(notice.base as u64) {
         module.base.store(0, Release);
         if module.has_run.load(Relaxed) {
@@ -128,26 +143,32 @@ extern "system" fn notified(reason: u32, notice: &Notice) {
     }
 }
 
-fn add(region: &Region, base: usize, size: usize, path: &[u8]) -> Option<&'static Loaded> {
+/// `units` is the loader's copy of the path, which stays as long as the module does.
+fn add(region: &Region, base: usize, size: usize, units: &[u16]) {
     if holding(base as u64).is_some() {
-        return None;
+        return;
     }
     let Some(index) = MODULES.iter().position(|module| module.base.load(Relaxed) == 0) else {
-        region.header().report(Trouble::LogFull);
-        return None;
+        return region.header().report(Trouble::LogFull);
     };
     // SAFETY: the loader has mapped it, and is waiting for us.
-    let (module, id) = (&MODULES[index], unsafe { Image::new(base, size) }.build_id());
-    let file = File { end: size as u64, build_id_len: id.bytes().len() as u64, ..File::default() };
-    let file = region.intern(&System, Kind::File, &[file.encode().as_flattened(), id.bytes(), path]);
+    let (module, image, mut path) = (&MODULES[index], unsafe { Image::new(base, size) }, Path::new());
+    wide::push(&mut path, units);
+    let (id, time_stamp) = (image.build_id(), u64::from(image.stamps()[0]));
+    let (size_in_memory, build_id_len) = (size as u64, id.bytes().len() as u64);
+    let modified = time_stamp * 1_000_000_000;
+    let file = File { start: 0, end: size_in_memory, size: size_in_memory, modified, build_id_len };
+    let file = region.intern(&System, Kind::File, &[file.encode().as_flattened(), id.bytes(), path.bytes()]);
     module.file.store(file.unwrap_or(0), Relaxed);
     module.size.store(size, Relaxed);
     module.has_run.store(false, Relaxed);
     module.is_redirected.store(false, Relaxed);
+    module.is_c_runtime.store(is_c_runtime(path.bytes()), Relaxed);
+    module.path.store(units.as_ptr().cast_mut(), Relaxed);
+    module.path_len.store(units.len(), Relaxed);
     module.base.store(base, Release);
     USED.fetch_max(index + 1, Release);
     process::set_layout(extend(region, process::layout(), module, base));
-    Some(module)
 }
 
 /// If the log is full, the layout is the modules that did fit.
@@ -158,10 +179,41 @@ fn extend(region: &Region, layout: u32, module: &Loaded, base: usize) -> u32 {
 }
 
 fn redirect(module: &Loaded, base: usize) {
-    if !module.is_redirected.swap(true, Relaxed) {
-        // SAFETY: the callers hold the loader's lock, or were called from this module.
-        imports::redirect(unsafe { Image::new(base, module.size.load(Relaxed)) });
+    if module.is_redirected.swap(true, Relaxed) {
+        return;
     }
+    let image = module.at(base).image;
+    // A C runtime that this module imports from has its own imports filled in by now.
+    for (_, place) in image.imports().filter(|_| crash::is_installed()) {
+        if let Some((imported, base)) = holding(place.load(Relaxed) as u64)
+            && imported.is_c_runtime.load(Relaxed)
+            && !imported.is_redirected.swap(true, Relaxed)
+        {
+            imports::redirect_c_runtime(imported.at(base).image);
+        }
+    }
+    imports::redirect(image);
+}
+
+impl Loaded {
+    fn at(&self, base: usize) -> Module {
+        // SAFETY: both stay until the module is unloaded. Callers hold the loader's lock, or run in the module or
+        // in one that imports it, or else report a crash, where the risk is taken.
+        unsafe {
+            let path = core::slice::from_raw_parts(self.path.load(Relaxed), self.path_len.load(Relaxed));
+            Module { image: Image::new(base, self.size.load(Relaxed)), path }
+        }
+    }
+}
+
+pub fn loaded() -> impl Iterator<Item = Module> {
+    in_use().map(|(module, base)| module.at(base))
+}
+
+/// The next few instructions of a function that is running.
+pub fn code_at(address: u64) -> Option<[u8; 24]> {
+    let (module, base) = holding(address)?;
+    module.at(base).image.read(address as usize - base)
 }
 
 /// A hook has been called from `address`.

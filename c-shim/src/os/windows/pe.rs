@@ -21,8 +21,12 @@ impl Image {
         Image { base, size }
     }
 
+    pub fn base(self) -> usize {
+        self.base
+    }
+
     /// For integers and arrays of them.
-    fn read<T: Copy>(self, offset: usize) -> Option<T> {
+    pub fn read<T: Copy>(self, offset: usize) -> Option<T> {
         // SAFETY: it lies in the module, in a part that the headers point to.
         (offset + size_of::<T>() <= self.size)
             .then(|| unsafe { ((self.base + offset) as *const T).read_unaligned() })
@@ -46,16 +50,28 @@ impl Image {
         (0..len / entry_size).map(move |index| start + index * entry_size)
     }
 
-    /// The GUID and age of its PDB. Failing that, its time stamp, size and checksum.
+    /// Its time stamp, size in memory and checksum.
+    pub fn stamps(self) -> [u32; 3] {
+        [8, 80, 88].map(|field| self.headers().and_then(|at| self.read(at + field)).unwrap_or(0))
+    }
+
+    /// The record that names its PDB: `RSDS`, a GUID, an age and a path.
+    pub fn codeview(self) -> Option<&'static [u8]> {
+        self.entries(DEBUG, 28).find_map(|entry| {
+            let [kind, len, start] = self.read::<[u32; 3]>(entry + 12)?.map(|field| field as usize);
+            let fits =
+                kind == 2 && len >= 24 && start + len <= self.size && self.read(start) == Some(*b"RSDS");
+            // SAFETY: it lies in the module, in a part that the headers point to.
+            fits.then(|| unsafe { core::slice::from_raw_parts((self.base + start) as *const u8, len) })
+        })
+    }
+
+    /// The GUID and age of its PDB or, failing that, its stamps.
     pub fn build_id(self) -> Text<24> {
-        let codeview = self.entries(DEBUG, 28).find_map(|entry| {
-            let record = self.field(entry + 20).filter(|_| self.field(entry + 12) == Some(2))?;
-            self.read::<[u8; 20]>(record + 4).filter(|_| self.read(record) == Some(*b"RSDS"))
-        });
-        let stamps = || {
-            [8, 80, 88].map(|field| self.headers().and_then(|at| self.read(at + field)).unwrap_or([0u8; 4]))
-        };
-        codeview.map_or_else(|| Text::of(&[stamps().as_flattened()]), |id| Text::of(&[&id]))
+        match self.codeview() {
+            Some(record) => Text::of(&[&record[4..24]]),
+            None => Text::of(&[self.stamps().map(u32::to_le_bytes).as_flattened()]),
+        }
     }
 
     /// The functions that it imports by name, each with its place in the import table.

@@ -51,6 +51,7 @@ unsafe extern "system" {
     fn VirtualAlloc(address: usize, len: usize, how: u32, protection: u32) -> *mut u8;
     fn VirtualFree(address: *mut u8, len: usize, how: u32) -> i32;
     fn UnmapViewOfFile(address: *mut u8) -> i32;
+    fn ReadProcessMemory(process: Handle, address: u64, out: *mut u8, len: usize, _: usize) -> i32;
 }
 
 #[link(name = "ntdll", kind = "raw-dylib")]
@@ -394,12 +395,36 @@ pub fn note_program_name() {
     }
 }
 
+pub const THIS_THREAD: Handle = usize::MAX - 1;
+
+#[derive(Clone, Copy)]
+pub struct ThreadBasics {
+    pub tid: u32,
+    /// The address of its environment block.
+    pub block: u64,
+}
+
+pub fn thread_basics(thread: Handle) -> Option<ThreadBasics> {
+    let mut fields = [0u64; 6];
+    // SAFETY: a `THREAD_BASIC_INFORMATION` has that length.
+    let found = unsafe { NtQueryInformationThread(thread, 0, fields.as_mut_ptr(), 48, 0) } >= 0;
+    found.then_some(ThreadBasics { tid: fields[3] as u32, block: fields[1] })
+}
+
+/// Words of this process that may not be mapped.
+pub fn read_words<const N: usize>(address: u64) -> Option<[u64; N]> {
+    let mut words = [0; N];
+    // SAFETY: a buffer of that length. The kernel checks the address.
+    let read = unsafe { ReadProcessMemory(THIS_PROCESS, address, words.as_mut_ptr().cast(), 8 * N, 0) };
+    (read != 0).then_some(words)
+}
+
 /// The thread's description or, as on Linux, the program's name.
 pub fn thread_name() -> [u8; 16] {
-    let (this_thread, name_class, mut buffer) = (usize::MAX - 1, 38, [0u64; 64]);
+    let (name_class, mut buffer) = (38, [0u64; 64]);
     // SAFETY: a buffer of that length, which then starts with a counted string. See `note_program_name`.
     unsafe {
-        let found = NtQueryInformationThread(this_thread, name_class, buffer.as_mut_ptr(), 512, 0) >= 0;
+        let found = NtQueryInformationThread(THIS_THREAD, name_class, buffer.as_mut_ptr(), 512, 0) >= 0;
         let units = if found { (*buffer.as_ptr().cast::<Counted>()).units() } else { &[] };
         if units.is_empty() { PROGRAM_NAME } else { short_name(units) }
     }

@@ -11,15 +11,16 @@ use crate::cpu::windows::{Call, Context, JumpBuffer, stack_range, walk};
 use crate::jumps::{self, Target};
 use crate::{hooks, process};
 
-/// The start of an `EXCEPTION_RECORD`.
+/// An `EXCEPTION_RECORD`.
+#[derive(Default)]
 #[repr(C)]
 pub struct Exception {
     pub code: u32,
-    flags: u32,
-    cause: usize,
-    address: u64,
-    parameter_count: u32,
-    pub parameters: [u64; 2],
+    pub flags: u32,
+    pub cause: usize,
+    pub address: u64,
+    pub parameter_count: u32,
+    pub parameters: [u64; 15],
 }
 
 /// The start of a `DISPATCHER_CONTEXT`.

@@ -332,10 +332,11 @@ impl<'a> Functions<'a> {
         let (frames, time) = (frames.collect(), time.saturating_sub(self.region.preface().start_ns));
         if entry.is_intact() {
             let mut crash = Crash { pid, tid, signal, time, address, frames, guessed_from };
-            crash.expand_frames(|_, at| {
-                let frames =
-                    self.with_binary(at.place, |binary, offset| binary.with_inlined(offset, at.clone()));
-                frames.unwrap_or_else(|| vec![at])
+            crash.expand_frames(|_, at| match at.place {
+                Place::Module { module, offset } => {
+                    self.binaries.with_inlined(module, &self.modules[module as usize], offset, at)
+                }
+                _ => vec![at],
             });
             self.records.push(Record::Crash(crash));
         }

@@ -212,6 +212,9 @@ impl Printer<'_> {
                 calls = 0;
             }
         }
+        if let Some(file) = self.trace.minidump_of(crash) {
+            writeln!(out, "  its minidump is {}", text::quoted(file))?;
+        }
         writeln!(out)
     }
 }
