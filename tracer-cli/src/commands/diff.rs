@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Value, json};
 
+use super::drawing;
 use super::output::words::describe_outcome;
 use super::output::{self, FAINT, HEADING, NAME, say, warn};
 use super::reading::{self, DebugFiles, Naming, Selectors};
@@ -125,10 +126,10 @@ impl Arguments {
                 [only] => quoted(only),
                 _ => format!("{} and {} more", quoted(paths[0]), paths.len() - 1),
             });
+            let selection = drawing::describe_selection(&runs[runs.len() - 1].query);
+            let title = [vec![format!("{before} to {after}")], selection].concat().join(", ");
             output::write_file(path, |out| {
-                flamegraph::difference(&diff, &format!("{before} to {after}"), out)?
-                    .into_iter()
-                    .for_each(warn);
+                flamegraph::difference(&diff, &title, out)?.into_iter().for_each(warn);
                 Ok(())
             })?;
             (!svg_to_stdout).then(|| say(format!("wrote {}; open it in a browser", quoted(path))));
@@ -206,7 +207,7 @@ fn warnings(traces: &[Trace], paths: &[&PathBuf]) -> Vec<String> {
 }
 
 /// The weight that all traces have, and in the same way.
-fn common_weight(wanted: Weight, traces: &[Trace], paths: &[&PathBuf]) -> Result<Weight> {
+pub fn common_weight(wanted: Weight, traces: &[Trace], paths: &[&PathBuf]) -> Result<Weight> {
     let mut weight = wanted;
     for (trace, path) in traces.iter().zip(paths) {
         if let Some(why) = caveats::why_empty(trace) {

@@ -40,6 +40,35 @@ pub struct Drawing {
     pub reading: Reading,
 }
 
+/// What a picture's heading says of the selectors of time and calls.
+pub fn describe_selection(query: &Query) -> Vec<String> {
+    const MAX_FOCUS_BYTES: usize = 80;
+    let (span, rules, mut facts) = (query.span(), &query.rules, Vec::new());
+    if (query.from, query.to) != (0, u64::MAX) {
+        facts.push(format!("only from {} to {}", text::moment(span.start), text::moment(span.end)));
+    }
+    if !rules.focus.is_empty() {
+        let mut focus =
+            Vec::from_iter(rules.focus.iter().map(|pattern| text::printable(&pattern.text))).join(" or ");
+        if focus.len() > MAX_FOCUS_BYTES {
+            focus.replace_range(focus.floor_char_boundary(MAX_FOCUS_BYTES).., "...");
+        }
+        facts.push(format!("only paths through {focus}"));
+    }
+    // These are only counted, so that a search of the file does not find what is not in the picture.
+    for (patterns, fate) in [(&rules.hide, "hidden"), (&rules.prune, "pruned")] {
+        facts.extend(
+            (!patterns.is_empty()).then(|| format!("{} {fate}", counted(patterns.len() as u64, "pattern"))),
+        );
+    }
+    facts.extend(rules.depth.map(|depth| format!("to depth {depth}")));
+    facts.extend(
+        (rules.min_duration > 0)
+            .then(|| format!("only calls of {} or more", text::duration(rules.min_duration))),
+    );
+    facts
+}
+
 impl Drawing {
     /// How to record `command` so that the trace has what the picture is weighed by.
     pub fn options(&self, recording: Recording, command: Vec<OsString>) -> Result<Options> {
@@ -85,11 +114,12 @@ impl Drawing {
         let weight = reading::choose_weight(self.paths.weight, trace)?;
         let mut command = trace.run.command.join(" ");
         command.truncate(command.floor_char_boundary(120));
-        let mut facts = vec![format!(
-            "{} over {}",
-            counted(query.threads.len() as u64, "thread"),
-            text::duration(span.end - span.start)
-        )];
+        let threads = counted(query.threads.len() as u64, "thread");
+        let summed =
+            if query.threads.len() > 1 && !self.chart && !self.paths.per_thread { " summed" } else { "" };
+        let mut facts = vec![format!("{threads}{summed} over {}", text::duration(span.end - span.start))];
+        facts.extend(describe_selection(query));
+        facts.extend(self.reverse.then(|| "reversed: each function is above its callers".into()));
         facts.extend((trace.lost() > 0).then(|| format!("{} lost", counted(trace.lost(), "event"))));
         let throttled = omissions::throttled(trace).len() as u64;
         facts.extend((throttled > 0).then(|| format!("{} throttled", counted(throttled, "function"))));

@@ -12,8 +12,8 @@ use crate::analysis::inverted;
 use crate::analysis::tree::{Labels, Tree};
 use crate::analysis::weight::Weight;
 use crate::select::{Pattern, Query, suggestions};
-use crate::text::{count, counted, printable};
-use crate::trace::Names;
+use crate::text::{count, counted, names_for_table, printable};
+use crate::trace::{NameStyle, Names};
 
 /// Show the call tree, or the callers of a function
 #[derive(clap::Args)]
@@ -75,6 +75,20 @@ impl Row<'_> {
     }
 }
 
+fn why_no_callers(query: &Query, weight: Weight, has_calls: bool) -> String {
+    if has_calls {
+        return format!(
+            "the selected calls of that function have no {}; try --weight time",
+            weight.meaning()
+        );
+    }
+    let sampled = "; --weight cpu also has the functions that were only sampled";
+    format!(
+        "the selectors leave no call of that function; note that --depth counts from the outermost caller{}",
+        if query.trace.has_samples() && weight != Weight::Cpu { sampled } else { "" }
+    )
+}
+
 impl Arguments {
     pub fn run(mut self) -> Result<()> {
         let mut callers = self.callers.take();
@@ -91,9 +105,11 @@ impl Arguments {
                 return Ok(());
             };
             let callers = inverted::callers(&tree, &wanted, |node| weight.of(node));
+            // A path without any of the weight is not listed.
+            let has_weight = callers.tree.nodes.iter().any(|node| node.self_ns > 0);
             ensure!(
-                callers.tree.nodes.len() > 1,
-                "the selectors leave no call of that function; note that --depth counts from the outermost caller"
+                callers.tree.nodes.len() > 1 && (has_weight || weight == Weight::Time),
+                why_no_callers(query, weight, callers.tree.nodes.len() > 1)
             );
             if let Some(depth) = callers.cut_at {
                 output::warn(format!("there are so many paths that callers stop at depth {}", count(depth)));
@@ -149,7 +165,12 @@ impl Arguments {
                 output::json::with_caveats(json!({ "weight": weight, "sampled": is_sampled }), query, names);
             return output::json::print_lists([("nodes", &mut rows.by_ref().map(Row::json))], &rest);
         }
-        let cells: Vec<_> = rows.map(|row| row.cells(totals[0], is_sampled)).collect();
+        let mut rows: Vec<_> = rows.collect();
+        if self.reading.naming.names == NameStyle::Short {
+            let shown = names_for_table(&Vec::from_iter(rows.iter().map(|row| &*row.name)));
+            rows.iter_mut().zip(shown).for_each(|(row, name)| row.name = name.into());
+        }
+        let cells: Vec<_> = rows.into_iter().map(|row| row.cells(totals[0], is_sampled)).collect();
         let [total, share, own] = match weight {
             Weight::Cpu => ["TOTAL-CPU", "CPU%", "SELF-CPU"],
             Weight::Wait => ["TOTAL-WAIT", "WAIT%", "SELF-WAIT"],

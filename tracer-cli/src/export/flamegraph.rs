@@ -3,15 +3,17 @@
 use std::io::{self, Write};
 
 use inferno::flamegraph::{self, Direction, Options};
+use rustc_hash::FxHashMap;
 
 use super::folded;
-use super::shades::Shades;
+use super::shades::{self, Shades};
+use super::svg_frames::Svg;
 use crate::analysis::diff::Diff;
 use crate::analysis::inverted;
 use crate::analysis::tree::{Label, Labels, Node, ROOT, Tree};
 use crate::analysis::weight::Weight;
 use crate::select::{Call, Query, Visitor};
-use crate::text::{count, printable};
+use crate::text::{count, duration, printable};
 use crate::trace::Frame;
 
 /// Frames narrower than one part in this many are not drawn.
@@ -34,19 +36,41 @@ pub struct Picture<'a> {
 }
 
 impl Picture<'_> {
-    fn draw(&self, mut options: Options, lines: &[u8], cut_at: Option<u64>, out: &mut dyn Write) -> Drawn {
+    fn amount(&self, weight: u64) -> String {
+        if self.weight == Weight::Calls { format!("{} calls", count(weight)) } else { duration(weight) }
+    }
+
+    /// `revise` may give the frames other hover texts and colours.
+    fn draw(
+        &self,
+        mut options: Options,
+        lines: &[u8],
+        cut_at: Option<u64>,
+        revise: impl FnOnce(&mut Svg),
+        out: &mut dyn Write,
+    ) -> Drawn {
         let remark = cut_at.map(|depth| format!("the picture stops at depth {}", count(depth)));
         options.title = printable(self.title).into();
         options.subtitle =
             Some([&self.subtitle].into_iter().chain(&remark).cloned().collect::<Vec<_>>().join("; "));
-        options.count_name = if self.weight == Weight::Calls { "calls" } else { "ns" }.into();
         options.min_width = 100.0 / RESOLUTION as f64;
         if self.weight == Weight::Wait {
             options.colors = flamegraph::Palette::Basic(flamegraph::color::BasicPalette::Io);
         }
         options.deterministic = true;
-        options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
-        flamegraph::from_lines(&mut options, String::from_utf8_lossy(lines).lines(), out)?;
+        let mut drawn = Vec::new();
+        flamegraph::from_lines(&mut options, String::from_utf8_lossy(lines).lines(), &mut drawn)?;
+        let drawn = String::from_utf8_lossy(&drawn);
+        let mut svg = Svg::read(&drawn, &options).ok_or_else(|| {
+            io::Error::other("inferno has drawn what tracer-cli cannot label; install it with --locked")
+        })?;
+        let all = svg.frames[0].weight as f64;
+        for frame in &mut svg.frames {
+            frame.figures =
+                format!("{}, {:.2}%", self.amount(frame.weight), frame.weight as f64 * 100.0 / all);
+        }
+        revise(&mut svg);
+        svg.write(out)?;
         Ok(remark.map(|remark| format!("{remark}, as it would be too large to draw; try --focus or --hide")))
     }
 
@@ -64,7 +88,7 @@ impl Picture<'_> {
         let (kept, cut_at) = fit(tree, self.labels, weight);
         let line = |_, path: &str, weight| folded::write_line(path, weight, &mut lines);
         folded::each_path(tree, self.labels, weight, |node| kept[node as usize], line)?;
-        picture.draw(options, &lines, cut_at.or(reversed.and_then(|it| it.cut_at)), out)
+        picture.draw(options, &lines, cut_at.or(reversed.and_then(|it| it.cut_at)), |_| {}, out)
     }
 
     /// Calls shorter than this are counted in their callers in a chart.
@@ -109,7 +133,7 @@ impl Picture<'_> {
         }
         let mut options = Options::default();
         options.flame_chart = true;
-        (!lines.is_empty()).then(|| self.draw(options, lines.as_bytes(), cut_at, out))
+        (!lines.is_empty()).then(|| self.draw(options, lines.as_bytes(), cut_at, |_| {}, out))
     }
 }
 
@@ -147,25 +171,65 @@ fn depth_that_fits(tree: &Tree, labels: &Labels, lines: impl Iterator<Item = u32
     too_deep.map(|depth| (depth as u64).max(2) - 1)
 }
 
-/// Draws the later of two runs. A frame's colour is the change of its own weight.
+/// Draws the later of two runs, in the colours of each path's [trend](Diff::trend).
 pub fn difference(diff: &Diff, title: &str, out: &mut dyn Write) -> Drawn {
     let names = diff.functions.iter().map(|function| function.name.clone()).collect();
     let (tree, labels, mut lines) = (&diff.paths.paths, Labels::of_functions(&names), Vec::new());
     let (kept, cut_at) = fit(tree, &labels, Weight::Time);
-    let line = |node: usize, path: &str, ns: u64| {
-        let [before, after] = diff.own_weights(node);
-        let earlier = if diff.is_beyond_noise(node) { (ns - after).saturating_add(before) } else { ns };
-        writeln!(lines, "{path} {earlier} {ns}")
-    };
+    let line = |_, path: &str, weight| folded::write_line(path, weight, &mut lines);
     folded::each_path(tree, &labels, Weight::Time, |node| kept[node as usize], line)?;
     let colors = match diff.weight {
         Weight::Calls => "red is more, blue is fewer",
         _ => "red is slower, blue is faster",
     };
-    let subtitle =
-        format!("width is {} in the later run; {colors}, white is within noise", diff.weight.meaning());
+    let subtitle = format!(
+        "width is {} in the later run; {colors}, pale if in callees; grey changed too little to judge; white is within {:.0}%",
+        diff.weight.meaning(),
+        diff.noise.fraction * 100.0
+    );
     let picture = Picture { title, subtitle, weight: diff.weight, labels: &labels };
-    picture.draw(Options::default(), &lines, cut_at, out)
+    picture.draw(Options::default(), &lines, cut_at, |svg| picture.show_changes(diff, &kept, svg), out)
+}
+
+impl Picture<'_> {
+    /// Such as `2.00 ms to 3.00 ms; +50%`.
+    fn change(&self, [before, after]: [u64; 2]) -> String {
+        let growth = match (before, after) {
+            (0, 0) => String::new(),
+            (0, _) => "; new".into(),
+            _ => format!("; {:+.0}%", (after as f64 / before as f64 - 1.0) * 100.0),
+        };
+        format!("{} to {}{growth}", self.amount(before), self.amount(after))
+    }
+
+    fn show_changes(&self, diff: &Diff, kept: &[bool], svg: &mut Svg) {
+        let drawn = || diff.paths.paths.nodes.iter().enumerate().skip(1).filter(|(index, _)| kept[*index]);
+        let key = |node: &Node| {
+            (node.parent as usize, folded::frame(&self.labels.text(node.label)).trim_end().to_owned())
+        };
+        let nodes: FxHashMap<_, _> = drawn().map(|(index, node)| (key(node), index)).collect();
+        let own_change = |node: usize| diff.own_weights(node)[0].abs_diff(diff.own_weights(node)[1]) as f64;
+        let largest = drawn().map(|(index, _)| own_change(index)).fold(1.0, f64::max);
+        let mut path: Vec<Option<usize>> = Vec::new();
+        for frame in &mut svg.frames {
+            path.truncate(frame.depth);
+            let node = match path.last() {
+                None => Some(ROOT as usize),
+                Some(parent) => {
+                    parent.and_then(|parent| nodes.get(&(parent, frame.name.trim_end().into())).copied())
+                }
+            };
+            path.push(node);
+            let Some(node) = node else { continue };
+            let (total, trend) = (self.change(diff.total_weights(node)), diff.trend(node));
+            frame.figures = format!(
+                "{total}. In itself {}. That is {}",
+                self.change(diff.own_weights(node)),
+                trend.remark()
+            );
+            frame.fill = shades::of_trend(trend, own_change(node) / largest);
+        }
+    }
 }
 
 #[derive(Default)]

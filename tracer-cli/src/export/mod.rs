@@ -11,5 +11,6 @@ mod protobuf;
 mod sample_stacks;
 mod shades;
 pub mod slowest;
+mod svg_frames;
 mod timeline;
 pub mod viewers;

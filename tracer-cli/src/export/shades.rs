@@ -1,4 +1,4 @@
-//! The colours that tell sampled functions from traced ones in a flamegraph of CPU time.
+//! The colours that mean something in a flamegraph: they tell sampled functions from traced ones, or show a change.
 
 use std::hash::BuildHasher;
 
@@ -6,6 +6,7 @@ use inferno::flamegraph::color::{Color, PaletteMap};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::folded;
+use crate::analysis::diff::Trend;
 use crate::analysis::tree::{Label, Labels, Tree};
 
 const GREY: Color = Color { r: 200, g: 200, b: 200 };
@@ -20,6 +21,20 @@ pub struct Shades {
 fn blue(name: &str) -> Color {
     let step = (FxBuildHasher.hash_one(name) % 56) as u8;
     Color { r: 115 + step, g: 165 + step, b: 240 }
+}
+
+/// `strength` is a frame's own change as a part of the largest in the picture.
+pub fn of_trend(trend: Trend, strength: f64) -> String {
+    let rest = 180 - (strength.min(1.0) * 80.0) as u8;
+    let (red, green, blue) = match trend {
+        Trend::Grew => (255, rest, rest),
+        Trend::Shrank => (rest, rest, 255),
+        Trend::CalleesGrew => (255, 222, 222),
+        Trend::CalleesShrank => (222, 222, 255),
+        Trend::TooSmall | Trend::Unclear => (205, 205, 205),
+        Trend::Same => (250, 250, 250),
+    };
+    format!("rgb({red},{green},{blue})")
 }
 
 impl Shades {

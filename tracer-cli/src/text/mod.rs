@@ -3,8 +3,10 @@
 pub mod demangle;
 mod escape;
 mod numbers;
+mod shorten;
 mod time;
 
 pub use escape::*;
 pub use numbers::*;
+pub use shorten::*;
 pub use time::*;

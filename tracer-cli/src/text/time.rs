@@ -2,16 +2,17 @@
 
 /// Shows three or four digits, in the unit that fits.
 pub fn duration(ns: u64) -> String {
+    // A unit ends where rounding would carry it over into the next.
     let (scale, unit) = match ns {
         0..1_000 => return format!("{ns} ns"),
-        1_000..1_000_000 => (1e3, "us"),
-        1_000_000..1_000_000_000 => (1e6, "ms"),
-        1_000_000_000..600_000_000_000 => (1e9, "s"),
+        1_000..999_950 => (1e3, "us"),
+        999_950..999_950_000 => (1e6, "ms"),
+        999_950_000..600_000_000_000 => (1e9, "s"),
         600_000_000_000..36_000_000_000_000 => (6e10, "min"),
         _ => (3.6e12, "h"),
     };
     let value = ns as f64 / scale;
-    format!("{value:.*} {unit}", if value < 100.0 { 2 } else { 1 })
+    format!("{value:.*} {unit}", if value < 99.995 { 2 } else { 1 })
 }
 
 /// A moment of the trace, exactly, in the form that `--from` and `--at` take.
@@ -52,6 +53,13 @@ fn nanoseconds(text: &str) -> Option<u128> {
         }
         _ => Some(humantime::parse_duration(text).ok()?.as_nanos()),
     }
+}
+
+#[cfg(test)]
+#[test]
+fn rounding_carries_over_into_the_next_unit() {
+    let shown = [999, 99_996, 999_949, 999_960, 999_960_000].map(duration);
+    assert_eq!(shown, ["999 ns", "100.0 us", "999.9 us", "1.00 ms", "1.00 s"]);
 }
 
 #[cfg(test)]

@@ -13,11 +13,13 @@ mod pair;
 mod stalls;
 #[cfg(test)]
 mod tests;
+mod trend;
 
 use std::cmp::Reverse;
 
 pub use estimate::{ENOUGH_RUNS, Estimate};
 pub use gate::{Finding, Outcome, Verdict};
+pub use trend::Trend;
 
 use super::compare::{Comparison, Figures, change};
 use super::tree::Tree;
