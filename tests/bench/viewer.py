@@ -46,19 +46,30 @@ def started(folder: Path) -> Iterator[tuple[str, int]]:
             viewer.terminate()
 
 
-def ask_for_first_picture(address: str) -> Any:
-    """Returns what the viewer says of the trace."""
-    trace, _ = ask(address, "trace")
-    ask(address, "timeline?cells=900&threads=0")
-    ask(address, "profile")
+def ask_for_picture(address: str) -> Any:
+    """Asks what the page does for one picture of what has been read. Returns what is said of the trace."""
+    trace, _ = ask(address, "trace?partial=true")
+    ask(address, "timeline?cells=900&threads=0&partial=true")
+    ask(address, "profile?partial=true")
     return trace
+
+
+def stepping(address: str, trace: Any) -> list[float]:
+    """The milliseconds that it takes to find the next call of a frequent function, from all over the trace."""
+    names = ask(address, "profile?search=sqlite3_step")[0]["names"]
+    function = next(key for key, name in names.items() if name == "sqlite3_step")
+    times = range(trace["start_ns"], trace["end_ns"], (trace["end_ns"] - trace["start_ns"]) // 50)
+    return [ask(address, f"call?function={function}&step=next&from={start}")[1] for start in times]
 
 
 def viewing(folder: Path) -> list[list[str]]:
     start = time.perf_counter()
     with started(folder) as (address, pid):
-        trace = ask_for_first_picture(address)
+        trace = ask_for_picture(address)
         first_picture = time.perf_counter() - start
+        while trace["read"] < 1:
+            trace = ask_for_picture(address)
+        last_picture = time.perf_counter() - start
 
         chance, whole = random.Random(1), trace["end_ns"] - trace["start_ns"]
         timelines, profiles = [], []
@@ -67,12 +78,15 @@ def viewing(folder: Path) -> list[list[str]]:
             left = trace["start_ns"] + chance.randint(0, whole - width)
             timelines.append(ask(address, f"timeline?from={left}&to={left + width}&cells=900")[1])
             profiles.append(ask(address, f"profile?from={left}&to={left + width}")[1])
+        steps = stepping(address, trace)
         peak = timing.peak_so_far(pid)
     return [
         ["Events", f"{trace['events'] / 1e6:,.0f}M"],
         ["From starting `view` to the answers for the first picture", f"{first_picture:.1f} s"],
+        ["And to those for the whole trace", f"{last_picture:.1f} s"],
         ["Timeline of 200 random zooms: median; slowest", spread(timelines)],
         ["Flamegraph and table of the same ranges", spread(profiles)],
+        ["A step to a function's next call", spread(steps)],
         ["Peak memory", f"{peak:.0f} MB"],
     ]
 

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-static void write_bytes(void) { usleep(2000); }
+static void write_bytes(void) { usleep(10000); }
 
 static void rebuild_index(void) {
     for (int page = 0; page < 40; page++) write_bytes();

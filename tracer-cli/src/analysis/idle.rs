@@ -1,4 +1,4 @@
-//! Notices a wall-clock picture that is mostly of threads which did nothing.
+//! Notices threads which did nothing, and a wall-clock picture that is mostly of those.
 
 use std::collections::BTreeSet;
 
@@ -42,19 +42,46 @@ impl<'a> Activity<'a> {
     }
 }
 
+/// For each of `threads`, whether it is idle.
+fn judge(threads: &[Activity], has_cpu_time: bool) -> Vec<bool> {
+    let busiest = threads.iter().filter(|it| !it.is_quiet()).map(|it| it.events).max().unwrap_or(0);
+    let is_idle = |it: &Activity| match has_cpu_time {
+        _ if it.pictured_ns < LEAST_IDLE_NS => false,
+        true => it.cpu_ns < it.pictured_ns / IDLE_PARTS,
+        false => it.is_quiet() && it.events < busiest / BUSIER,
+    };
+    threads.iter().map(is_idle).collect()
+}
+
+/// When a thread was last seen. One that is left in a call lasts as long as the trace.
+fn last_seen(query: &Query, thread: &Thread) -> u64 {
+    let Counts { calls, returns, unwound, guessed, unfinished, .. } = thread.counts();
+    let ended = [returns, unwound, guessed, unfinished].into_iter().fold(0, u64::saturating_add);
+    if calls > ended { query.end } else { thread.end() }
+}
+
+/// For each of the query's threads, whether it is idle in the selected time and makes few of the calls. A server's
+/// workers can wait for most of the time, and still do all of its work.
+pub fn threads(query: &Query) -> Vec<bool> {
+    let has_samples = query.trace.has_samples();
+    let threads = query.threads.iter().map(|thread| {
+        let ns = last_seen(query, thread).min(query.to).saturating_sub(thread.start().max(query.from));
+        Activity::of(query, thread, ns, has_samples)
+    });
+    let threads: Vec<_> = threads.collect();
+    let most = threads.iter().map(|it| it.events).max().unwrap_or(0);
+    let verdicts = threads.iter().zip(judge(&threads, query.trace.has_cpu_time()));
+    verdicts.map(|(it, is_idle)| is_idle && it.events <= most / BUSIER).collect()
+}
+
 /// What to tell the user of `tree`, which was built from `query`, if most of its time is that of idle threads.
 pub fn remark(query: &Query, tree: &Tree) -> Option<String> {
     let (has_samples, has_cpu_time) = (query.trace.has_samples(), query.trace.has_cpu_time());
     let threads = tree.thread_ns.iter();
     let threads: Vec<_> =
         threads.map(|(&index, &ns)| Activity::of(query, query.threads[index], ns, has_samples)).collect();
-    let busiest = threads.iter().filter(|it| !it.is_quiet()).map(|it| it.events).max().unwrap_or(0);
-    let is_idle = |it: &&Activity| match has_cpu_time {
-        _ if it.pictured_ns < LEAST_IDLE_NS => false,
-        true => it.cpu_ns < it.pictured_ns / IDLE_PARTS,
-        false => it.is_quiet() && it.events < busiest / BUSIER,
-    };
-    let idle: Vec<_> = threads.iter().filter(is_idle).collect();
+    let verdicts = threads.iter().zip(judge(&threads, has_cpu_time));
+    let idle: Vec<_> = verdicts.filter(|(_, is_idle)| *is_idle).map(|(thread, _)| thread).collect();
     let all_ns: f64 = threads.iter().map(|it| it.pictured_ns as f64).sum();
     let share = idle.iter().map(|it| it.pictured_ns as f64).sum::<f64>() / all_ns.max(1.0);
     if share <= 0.5 {

@@ -3,10 +3,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::diff::common_weight;
 use super::output::{self, Progress, say};
 use super::reading::Reading;
+use crate::analysis::weight::Weight;
 use crate::text::quoted;
-use crate::view::{Routes, Server};
+use crate::trace::{Names, Trace};
+use crate::view::{Routes, Server, Traces};
 
 /// Explore a trace in the browser: a timeline, a flamegraph, functions and their source
 #[derive(clap::Args)]
@@ -14,6 +17,7 @@ use crate::view::{Routes, Server};
 #[command(after_help = "Examples:
   tracer-cli view
   tracer-cli view --source-dir ~/project --hide 'std::*'
+  tracer-cli view tracer.data.old tracer.data                      # what changed between two runs
   ssh -tL 8000:localhost:8000 host tracer-cli view --port 8000     # a trace on another machine
 
 It prints the page's address, which has a secret token in it, and serves this machine alone until Ctrl-C.")]
@@ -29,6 +33,9 @@ pub struct Arguments {
     no_open: bool,
     #[command(flatten)]
     reading: Reading,
+    /// A later trace, to compare the first with
+    #[arg(help_heading = None)]
+    after: Option<PathBuf>,
 }
 
 impl Arguments {
@@ -39,12 +46,9 @@ impl Arguments {
             format!("{} is not a folder; --source-dir takes one", quoted(&self.source_dir))
         })?;
         let server = Server::bind(self.port)?;
-        // The server runs until the process ends, so these are needed for ever.
-        let trace = &*Box::leak(Box::new(self.reading.open()?));
-        let names = &*Box::leak(Box::new(self.reading.names(trace)));
-        let query = self.reading.selectors.query(trace)?;
-        let progress = Progress::new(query.work());
-        let routes = Routes::new(query, &|events| progress.advance(events), names, sources);
+        let traces = self.open(&sources)?;
+        // The reading goes on while the browser starts. Without this thread, the first requests do it.
+        let _ = std::thread::Builder::new().spawn(|| traces.read_ahead());
 
         output::write_file(Path::new("-"), |out| Ok(writeln!(out, "{}", server.address())?))?;
         say("serving that page; Ctrl-C stops");
@@ -52,7 +56,30 @@ impl Arguments {
         if at_the_machine && !self.no_open && start_browser(&server.address()).is_err() {
             say("no browser could be started; open the address yourself");
         }
-        server.run(routes)
+        server.run(traces)
+    }
+
+    /// The server runs until the process ends, so all that it borrows is needed for ever.
+    fn open(&self, sources: &Path) -> Result<&'static Traces<'static>> {
+        let mut readings = vec![self.reading.clone()];
+        readings
+            .extend(self.after.clone().map(|after| Reading { trace: Some(after), ..self.reading.clone() }));
+        let traces: &[Trace] = readings.iter().map(Reading::open).collect::<Result<Vec<_>>>()?.leak();
+        let paths: Vec<_> = readings.iter().map(|reading| reading.path().to_owned()).collect();
+        if traces.len() > 1 {
+            common_weight(Weight::Time, traces, &Vec::from_iter(&paths))?;
+        }
+        let names: &[Names] = Names::across(&Vec::from_iter(traces), self.reading.naming.names).leak();
+        let mut sides = Vec::new();
+        for ((trace, names), path) in traces.iter().zip(names).zip(&paths) {
+            let query = self.reading.selectors.query(trace);
+            let query = if traces.len() > 1 { query.with_context(|| quoted(path))? } else { query? };
+            let progress = Progress::new(query.work());
+            let progress = Box::leak(Box::new(move |events| progress.advance(events)));
+            let routes = Routes::new(query, progress, names, sources.to_owned());
+            sides.push((quoted(path), routes.finding_binaries_with(self.reading.debug_files.search()?)));
+        }
+        Ok(Box::leak(Box::new(Traces::new(sides, self.reading.naming.names))))
     }
 }
 

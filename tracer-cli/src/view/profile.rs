@@ -1,16 +1,21 @@
-//! The flamegraph and the function table of a range, cut down to what fits a screen.
+//! The flamegraphs and the function table of a range.
 
 use std::cmp::Reverse;
+use std::sync::OnceLock;
 
+use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::analysis::tree::{Label, Labels, ROOT, Tree};
+use super::ended::Ended;
+use super::flame::{self, Flame, FlameFrame};
+use crate::analysis::inverted;
+use crate::analysis::tree::{Label, Labels, Tree};
 use crate::analysis::weight::Weight;
-use crate::trace::FunctionId;
+use crate::trace::{FunctionId, Names};
 
-/// Frames that are narrower than one part in this many are merged.
-const RESOLUTION: u64 = 1500;
+/// The inverted graph has all the callers that show at this magnification.
+const INVERTED_ZOOM: u64 = 200;
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct FunctionRow {
@@ -20,118 +25,109 @@ pub struct FunctionRow {
     pub total_ns: u64,
     pub self_ns: u64,
     pub wait_ns: u64,
+    pub total_wait_ns: u64,
     pub total_cpu_ns: u64,
     pub self_cpu_ns: u64,
+    /// The mean of the whole calls that ended in the range.
+    pub mean_ns: Option<u64>,
     /// Its calls and wall-clock times are lower bounds.
     pub throttled: bool,
 }
 
-/// Its times are of the profile's weight.
-#[derive(Default, Serialize)]
-pub struct FlameFrame {
-    pub depth: usize,
-    /// The frame's distance from the left edge of the graph.
-    pub offset_ns: u64,
-    pub total_ns: u64,
-    pub self_ns: u64,
-    /// A frame without a function stands for several that are too narrow to draw, and this is their number.
-    /// A path that only samples have taken has none.
-    pub calls: Option<u64>,
-    pub function: Option<FunctionId>,
-    pub throttled: bool,
-    /// It stands for the samples in the tracer's own code, and has no function either.
-    pub overhead: bool,
+impl FunctionRow {
+    /// Its own time of that kind, and its total.
+    pub fn times(&self, weight: Weight) -> (u64, u64) {
+        match weight {
+            Weight::Cpu => (self.self_cpu_ns, self.total_cpu_ns),
+            Weight::Wait => (self.wait_ns, self.total_wait_ns),
+            Weight::Time | Weight::Calls => (self.self_ns, self.total_ns),
+        }
+    }
 }
 
 pub struct Profile {
-    tree: Tree,
-    weight: Weight,
-    totals: Vec<u64>,
-    /// Each node's children, widest first.
-    children: Vec<Vec<u32>>,
+    pub tree: Tree,
+    pub weight: Weight,
+    pub flame: Flame,
+    inverted: OnceLock<(Tree, Flame)>,
     pub functions: Vec<FunctionRow>,
 }
 
 impl Profile {
-    pub fn new(tree: Tree, weight: Weight, labels: &Labels) -> Profile {
-        let totals = tree.totals(|node| weight.of(node));
-        let (wall, cpu) = (tree.totals(|node| node.self_ns), tree.totals(|node| node.cpu_ns));
-        let is_only_sampled =
-            |node: u32| cpu[node as usize] > 0 && tree.nodes[node as usize].is_only_sampled();
-        let mut children = vec![Vec::new(); tree.nodes.len()];
+    pub fn new(tree: Tree, ended: &FxHashMap<FunctionId, Ended>, weight: Weight, labels: &Labels) -> Profile {
+        let [wall, cpu, wait] =
+            [Weight::Time, Weight::Cpu, Weight::Wait].map(|it| tree.totals(|node| it.of(node)));
         let (mut rows, outermost) = (FxHashMap::<FunctionId, FunctionRow>::default(), tree.outermost());
-        for (index, _) in tree.in_order(
-            |node| weight == Weight::Cpu || wall[node as usize] > 0 || !is_only_sampled(node),
-            |node| Reverse(totals[node as usize]),
-        ) {
-            let node = &tree.nodes[index as usize];
-            children[node.parent as usize].push(index);
+        for (index, node) in tree.nodes.iter().enumerate() {
             let Some(id) = node.label.function() else { continue };
-            let row = rows.entry(id).or_default();
-            if outermost[index as usize] {
-                row.total_ns = row.total_ns.saturating_add(wall[index as usize]);
-                row.total_cpu_ns = row.total_cpu_ns.saturating_add(cpu[index as usize]);
+            let is_only_sampled = cpu[index] > 0 && node.is_only_sampled();
+            if weight != Weight::Cpu && wall[index] == 0 && is_only_sampled {
+                continue;
             }
-            if !is_only_sampled(index) {
+            let row = rows.entry(id).or_insert_with(|| FunctionRow {
+                id,
+                mean_ns: ended.get(&id).and_then(|calls| calls.mean_ns()),
+                throttled: labels.is_throttled(node.label),
+                ..FunctionRow::default()
+            });
+            if outermost[index] {
+                row.total_ns = row.total_ns.saturating_add(wall[index]);
+                row.total_cpu_ns = row.total_cpu_ns.saturating_add(cpu[index]);
+                row.total_wait_ns = row.total_wait_ns.saturating_add(wait[index]);
+            }
+            if !is_only_sampled {
                 row.calls = Some(row.calls.unwrap_or(0) + node.calls);
             }
-            (row.id, row.throttled) = (id, labels.is_throttled(node.label));
+            row.self_ns = row.self_ns.saturating_add(node.self_ns);
             row.self_cpu_ns = row.self_cpu_ns.saturating_add(node.cpu_ns);
-            (row.self_ns, row.wait_ns) =
-                (row.self_ns.saturating_add(node.self_ns), row.wait_ns.saturating_add(node.wait_ns));
+            row.wait_ns = row.wait_ns.saturating_add(node.wait_ns);
         }
-        Profile { tree, weight, totals, children, functions: rows.into_values().collect() }
+        let flame = Flame::new(&tree, |node| weight.of(node));
+        Profile { tree, weight, flame, inverted: OnceLock::new(), functions: rows.into_values().collect() }
     }
 
     pub fn total_ns(&self) -> u64 {
-        self.totals[0]
+        self.flame.totals[0]
     }
 
-    /// The frames along `path` as far as the tree has it, and all below the last of them. Callers come first.
-    pub fn flame(&self, path: &[FunctionId], labels: &Labels) -> Vec<FlameFrame> {
-        let frame = |node: u32, depth, offset_ns| {
-            let (total_ns, node) = (self.totals[node as usize], &self.tree.nodes[node as usize]);
-            FlameFrame {
-                depth,
-                offset_ns,
-                total_ns,
-                self_ns: self.weight.of(node),
-                calls: Some(node.calls).filter(|_| self.weight != Weight::Cpu || !node.is_only_sampled()),
-                function: node.label.function(),
-                throttled: labels.is_throttled(node.label),
-                overhead: node.label == Label::Overhead,
-            }
+    /// The flamegraph, zoomed in through `path`.
+    pub fn frames(&self, path: &[FunctionId], is_inverted: bool, labels: &Labels) -> Vec<FlameFrame> {
+        let invert = || {
+            let least = self.total_ns() / (flame::RESOLUTION * INVERTED_ZOOM);
+            let tree = inverted::reversed(&self.tree, |node| self.weight.of(node), least).tree;
+            let flame = Flame::new(&tree, |node| node.self_ns);
+            (tree, flame)
         };
-        let (mut frames, mut root) = (Vec::new(), ROOT);
-        for &function in path {
-            let is_next = |child: &&u32| self.tree.nodes[**child as usize].label.function() == Some(function);
-            let Some(&next) = self.children[root as usize].iter().find(is_next) else { break };
-            frames.push(frame(next, frames.len(), 0));
-            root = next;
-        }
-        let (least, mut pending) =
-            ((self.totals[root as usize] / RESOLUTION).max(1), vec![(root, frames.len(), 0)]);
-        while let Some((parent, depth, mut offset_ns)) = pending.pop() {
-            let children = &self.children[parent as usize];
-            let (wide, narrow) =
-                children.split_at(children.partition_point(|&child| self.totals[child as usize] >= least));
-            for &child in wide {
-                frames.push(frame(child, depth, offset_ns));
-                pending.push((child, depth + 1, offset_ns));
-                offset_ns = offset_ns.saturating_add(self.totals[child as usize]);
-            }
-            let total_ns = narrow.iter().map(|&child| self.totals[child as usize]).sum();
-            let rest = FlameFrame {
-                depth,
-                offset_ns,
-                total_ns,
-                calls: Some(narrow.len() as u64),
-                ..FlameFrame::default()
-            };
-            if total_ns > 0 {
-                frames.push(rest);
+        let (tree, flame) = match is_inverted.then(|| self.inverted.get_or_init(invert)) {
+            Some((tree, flame)) => (tree, flame),
+            None => (&self.tree, &self.flame),
+        };
+        let mut frames = flame.frames(tree, path);
+        for frame in &mut frames {
+            let Some(node) = frame.node.map(|node| &tree.nodes[node as usize]) else { continue };
+            (frame.throttled, frame.overhead) =
+                (labels.is_throttled(node.label), node.label == Label::Overhead);
+            if !is_inverted {
+                frame.self_ns = self.weight.of(node);
+                frame.calls =
+                    Some(node.calls).filter(|_| self.weight != Weight::Cpu || !node.is_only_sampled());
             }
         }
         frames
+    }
+
+    /// Puts the greatest first, or for names the first of the alphabet.
+    pub fn sort(&self, rows: &mut [&FunctionRow], column: &str, names: &Names) -> Result<()> {
+        let key: fn(&FunctionRow, Weight) -> u64 = match column {
+            "" | "self" => |row, weight| row.times(weight).0,
+            "total" => |row, weight| row.times(weight).1,
+            "calls" => |row, _| row.calls.unwrap_or(0),
+            "mean" => |row, _| row.mean_ns.unwrap_or(0),
+            "wait" => |row, _| row.wait_ns,
+            "name" => |_, _| 0,
+            _ => bail!("`sort` is one of self, total, calls, mean, wait and name"),
+        };
+        rows.sort_by_key(|row| (Reverse(key(row, self.weight)), &names[row.id]));
+        Ok(())
     }
 }

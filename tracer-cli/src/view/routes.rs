@@ -1,289 +1,358 @@
 //! What the page can ask about a trace. docs/viewer.md lists the routes.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use super::profile::{FunctionRow, Profile};
-use super::source;
-use super::span_builder::is_sample;
+use super::cache::Last;
+use super::call_list::CallList;
+use super::parameters::{Parameters, PatternLists, Selection};
+use super::profile::Profile;
+use super::search::{self, Search};
+use super::short_names::ShortNames;
+use super::source::Sources;
 use super::spans::{self, Span};
+use super::steps::{Drawn, Step};
+use super::summarizer::Summarizer;
 use super::summary::Summary;
-use crate::analysis::slowest::Slowest;
-use crate::analysis::tree::{DEFAULT_DEPTH, Labels};
+use super::{about, neighbours, values};
+use crate::analysis::slowest::{Cause, Slowest};
+use crate::analysis::tree::Labels;
 use crate::analysis::weight::Weight;
-use crate::export;
-use crate::select::{Pattern, Query, suggestions};
-use crate::text::{self, printable};
-use crate::trace::{FunctionId, Names, caveats, omissions};
+use crate::select::Query;
+use crate::text::printable;
+use crate::trace::{FunctionId, Names, Trace};
+use crate::{binary, export};
 
 const MAX_CELLS: u64 = 8192;
 const MAX_THREADS: usize = 256;
-const TABLE_ROWS: usize = 300;
+pub const TABLE_ROWS: usize = 300;
 const SLOWEST_CALLS: usize = 10;
-const OVERVIEW_CELLS: u64 = 600;
-/// A trace with up to this many events is read again for the overview. A larger one has so many leaves that its
-/// summary is fine enough.
-const REREAD_FOR_OVERVIEW: u64 = 20_000_000;
+const LISTED_CALLS: usize = 100;
+/// How long a partial answer to `trace` reads on first.
+const READING_TIME: Duration = Duration::from_millis(400);
 
-/// The query string. Each route reads the parameters that it needs.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Parameters {
-    from: u64,
-    to: Option<u64>,
-    cells: Option<u64>,
-    /// Indices in the list of threads, with commas between them. None at all selects every thread.
-    threads: String,
-    /// How many rows of calls are wanted.
-    depth: Option<u16>,
-    /// The functions that the flamegraph is zoomed in through.
-    root: String,
-    /// Which time the flamegraph has, and `self` and `total` sort by: `time` or `cpu`.
-    weight: String,
-    sort: String,
-    search: String,
-    function: Option<FunctionId>,
+/// The trace under one set of selectors.
+struct Selected<'a> {
+    summarizer: Summarizer<'a>,
+    about_whole: OnceLock<Value>,
+    /// Sorting, searching and zooming the flamegraph all ask for the same profile again. The last part of the key
+    /// is how much had been read.
+    profile: Last<(Selection, Weight, f64), Profile>,
 }
 
-/// The indices of the selected threads, and the first and last selected time.
-type Selection = (Vec<usize>, u64, u64);
-type ProfileKey = (Selection, Weight);
+impl<'a> Selected<'a> {
+    fn new(query: Query<'a>, progress: &'a (dyn Fn(u64) + Sync)) -> Selected<'a> {
+        Selected {
+            summarizer: Summarizer::new(query, progress),
+            about_whole: OnceLock::new(),
+            profile: Last::default(),
+        }
+    }
+
+    fn summary(&self, parameters: &Parameters) -> Arc<Summary<'a>> {
+        if parameters.partial { self.summarizer.summary_so_far() } else { self.summarizer.summary_by(None) }
+    }
+}
 
 pub struct Routes<'a> {
-    summary: Summary<'a>,
-    names: &'a Names,
+    trace: &'a Trace,
+    pub(super) names: &'a Names,
+    short_names: ShortNames,
     labels: Labels<'a>,
-    source_folder: PathBuf,
-    about: Value,
-    /// Sorting, searching and zooming the flamegraph all ask for the same profile again.
-    last_profile: Mutex<Option<(ProfileKey, Arc<Profile>)>>,
-}
-
-fn numbers<T: std::str::FromStr>(list: &str) -> Result<Vec<T>> {
-    list.split_terminator(',')
-        .map(|number| number.parse().ok().context("a list takes numbers, with commas between them"))
-        .collect()
+    sources: Sources,
+    /// Under the command line's selectors, and under the page's as well. Only one of the latter is kept, so that
+    /// memory stays bounded.
+    as_given: Arc<Selected<'a>>,
+    narrowed: Last<PatternLists, Selected<'a>>,
+    search: Last<String, Search>,
 }
 
 impl<'a> Routes<'a> {
+    /// Nothing is read until it is asked for.
     pub fn new(
         query: Query<'a>,
-        progress: &(dyn Fn(u64) + Sync),
+        progress: &'a (dyn Fn(u64) + Sync),
         names: &'a Names,
         source_folder: PathBuf,
     ) -> Routes<'a> {
-        let labels = Labels::new(&query, names);
-        let summary = Summary::build(query.with_samples(), progress);
         Routes {
-            about: about(&summary),
-            summary,
+            trace: query.trace,
             names,
-            labels,
-            source_folder,
-            last_profile: Mutex::default(),
+            short_names: ShortNames::default(),
+            labels: Labels::new(&query, names),
+            sources: Sources::new(source_folder),
+            as_given: Arc::new(Selected::new(query.with_samples(), progress)),
+            narrowed: Last::default(),
+            search: Last::default(),
         }
+    }
+
+    pub fn finding_binaries_with(mut self, search: binary::Search) -> Routes<'a> {
+        self.sources.find_binaries_with(search);
+        self
+    }
+
+    pub fn read_all(&self) {
+        self.as_given.summarizer.summary_by(None);
+    }
+
+    pub(super) fn query(&self) -> &Query<'a> {
+        &self.as_given.summarizer.query
     }
 
     /// `None` if there is no such route.
     pub fn answer(&self, route: &str, parameters: &Parameters) -> Option<Result<Value>> {
-        Some(match route {
-            "trace" => Ok(self.about.clone()),
-            "timeline" => self.timeline(parameters),
-            "profile" => self.profile(parameters),
-            "function" => self.function(parameters),
-            "slowest" => self.slowest(parameters),
+        let answer = match route {
+            "trace" => Self::about,
+            "timeline" => Self::timeline,
+            "profile" => Self::profile,
+            "callers" => Self::callers,
+            "function" => Self::function,
+            "location" => Self::location,
+            "slowest" => Self::slowest,
+            "durations" => Self::durations,
+            "call" => Self::call,
             _ => return None,
-        })
+        };
+        Some(answer(self, parameters))
     }
 
-    fn selection(&self, parameters: &Parameters) -> Result<Selection> {
-        let (mut threads, all) = (numbers(&parameters.threads)?, self.summary.tracks.len());
-        ensure!(
-            threads.iter().all(|&thread: &usize| thread < all),
-            "`threads` takes places in the list that `trace` gives"
-        );
-        threads.extend(0..if threads.is_empty() { all } else { 0 });
-        threads.sort_unstable();
-        threads.dedup();
-        let to = parameters.to.unwrap_or(u64::MAX);
-        ensure!(parameters.from <= to, "`from` is after `to`; swap them");
-        Ok((threads, parameters.from, to))
+    fn selected(&self, parameters: &Parameters) -> Result<Arc<Selected<'a>>> {
+        let lists = parameters.pattern_lists();
+        if lists.iter().all(String::is_empty) {
+            return Ok(self.as_given.clone());
+        }
+        self.narrowed.get_or_make(lists, || Ok(Selected::new(parameters.narrow(self.query())?, &|_| {})))
     }
 
-    fn names_of(
+    fn search(&self, parameters: &Parameters) -> Result<Arc<Search>> {
+        let text = parameters.search.trim();
+        self.search.get_or_make(text.into(), || Ok(Search::new(text, self.trace)))
+    }
+
+    /// Adds the names of the functions that an answer has ids of, and which of those the search matches.
+    fn with_names(
         &self,
-        functions: impl Iterator<Item = FunctionId>,
-    ) -> BTreeMap<FunctionId, std::borrow::Cow<'_, str>> {
-        let functions: std::collections::BTreeSet<_> = functions.collect();
-        functions.into_iter().map(|function| (function, printable(&self.names[function]))).collect()
+        mut answer: Value,
+        ids: impl Iterator<Item = FunctionId>,
+        parameters: &Parameters,
+    ) -> Result<Value> {
+        let ids: BTreeSet<_> = ids.collect();
+        let forms = ids.iter().map(|&id| (id, self.short_names.of(id, self.trace, self.names)));
+        answer["names"] = json!(BTreeMap::from_iter(ids.iter().map(|&id| (id, printable(&self.names[id])))));
+        answer["short_names"] = json!(BTreeMap::from_iter(forms.filter(|(_, forms)| !forms.is_empty())));
+        if !parameters.search.is_empty() {
+            let search = self.search(parameters)?;
+            answer["matches"] = ids.into_iter().filter(|&id| search.matches(id, self.names)).collect();
+        }
+        Ok(answer)
+    }
+
+    fn about(&self, parameters: &Parameters) -> Result<Value> {
+        let selected = self.selected(parameters)?;
+        let summary =
+            selected.summarizer.summary_by(parameters.partial.then(|| Instant::now() + READING_TIME));
+        if summary.share_read() < 1.0 {
+            return Ok(about::describe(&summary));
+        }
+        Ok(selected.about_whole.get_or_init(|| about::describe(&summary)).clone())
     }
 
     fn timeline(&self, parameters: &Parameters) -> Result<Value> {
-        let ((threads, from, to), cells) = (self.selection(parameters)?, parameters.cells.unwrap_or(1000));
+        let (Selection { threads, from, to }, cells) =
+            (parameters.selection(self.query())?, parameters.cells.unwrap_or(1000));
         ensure!((1..=MAX_CELLS).contains(&cells), "`cells` goes from 1 to {MAX_CELLS}");
         ensure!(threads.len() <= MAX_THREADS, "ask for at most {MAX_THREADS} threads at once");
-        let resolution = to.min(self.summary.query.span().end).saturating_sub(from) / cells;
-        let mut tracks = self.summary.spans(&threads, from, to, resolution, false);
+        let selected = self.selected(parameters)?;
+        selected.summarizer.read_next_from(from);
+        let summary = selected.summary(parameters);
+        let resolution = to.min(summary.query.span().end).saturating_sub(from) / cells;
+        let mut tracks = summary.spans(&threads, from, to, resolution, false);
         let rows = parameters.depth.map_or(u16::MAX, |depth| depth.saturating_add(spans::CALLS));
         tracks.iter_mut().for_each(|spans| spans.retain(|span| span.row < rows));
 
         let all = || tracks.iter().flatten();
         let marks = all().filter(|span| span.row == spans::MARKS).map(|span| span.what);
         let marks: BTreeMap<_, _> =
-            marks.map(|id| (id, printable(&self.summary.marks.name(id)).into_owned())).collect();
-        let flat = |&Span { start, end, count, amount, what, row, flags }: &Span| {
-            // A mark's value has more bits than JavaScript's numbers.
-            let amount = if row == spans::MARKS { json!(amount.to_string()) } else { json!(amount) };
-            json!([row, start, end, what, count, amount, flags])
-        };
+            marks.map(|id| (id, printable(&summary.marks.name(id)).into_owned())).collect();
         let spans = threads
             .iter()
             .zip(&tracks)
-            .map(|(thread, spans)| (thread, spans.iter().map(flat).collect::<Vec<_>>()));
-        let names = self.names_of(all().filter(|span| span.row >= spans::CALLS).map(|span| span.what));
-        Ok(json!({ "threads": spans.collect::<BTreeMap<_, _>>(), "names": names, "marks": marks }))
+            .map(|(thread, spans)| (thread, Vec::from_iter(spans.iter().map(flat))));
+        let answer = json!({ "threads": spans.collect::<BTreeMap<_, _>>(), "marks": marks });
+        self.with_names(
+            answer,
+            all().filter(|span| span.row >= spans::CALLS).map(|span| span.what),
+            parameters,
+        )
     }
 
-    fn profile_of(&self, key: ProfileKey) -> Arc<Profile> {
-        let mut last = self.last_profile.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let known = last.take().filter(|(known, _)| *known == key).map(|(_, profile)| profile);
-        let ((threads, from, to), weight) = &key;
-        let build = || Profile::new(self.summary.tree(threads, *from, *to), *weight, &self.labels);
-        let profile = known.unwrap_or_else(|| Arc::new(build()));
-        last.insert((key, profile)).1.clone()
+    /// With how much of the trace had been read.
+    fn profile_of(&self, parameters: &Parameters) -> Result<(Arc<Profile>, f64)> {
+        let (weight, selection) = (parameters.weight(self.trace)?, parameters.selection(self.query())?);
+        let selected = self.selected(parameters)?;
+        let summary = selected.summary(parameters);
+        let profile = selected.profile.get_or_make((selection.clone(), weight, summary.share_read()), || {
+            let (tree, ended) = summary.tree(&selection);
+            Ok(Profile::new(tree, &ended, weight, &self.labels))
+        });
+        Ok((profile?, summary.share_read()))
     }
 
     fn profile(&self, parameters: &Parameters) -> Result<Value> {
-        let weight = match &*parameters.weight {
-            "" | "time" => Weight::Time,
-            "cpu" => Weight::Cpu.check(self.summary.query.trace).map(|()| Weight::Cpu)?,
-            _ => anyhow::bail!("`weight` is time or cpu"),
-        };
-        let (profile, search) =
-            (self.profile_of((self.selection(parameters)?, weight)), parameters.search.to_lowercase());
-        let matches =
-            |id: FunctionId| search.is_empty() || printable(&self.names[id]).to_lowercase().contains(&search);
-        let mut rows: Vec<_> = profile.functions.iter().filter(|row| matches(row.id)).collect();
-        let key: fn(&FunctionRow) -> u64 = match &*parameters.sort {
-            "" | "self" if weight == Weight::Cpu => |row| row.self_cpu_ns,
-            "total" if weight == Weight::Cpu => |row| row.total_cpu_ns,
-            "" | "self" => |row| row.self_ns,
-            "total" => |row| row.total_ns,
-            "calls" => |row| row.calls.unwrap_or(0),
-            "mean" => |row| row.total_ns.checked_div(row.calls.unwrap_or(0)).unwrap_or(0),
-            "wait" => |row| row.wait_ns,
-            "name" => |_| 0,
-            _ => anyhow::bail!("`sort` is one of self, total, calls, mean, wait and name"),
-        };
-        rows.sort_by_key(|row| (Reverse(key(row)), &self.names[row.id]));
-        let (count, trace) = (rows.len(), self.summary.query.trace);
+        let ((profile, read), search) = (self.profile_of(parameters)?, self.search(parameters)?);
+        let mut rows: Vec<_> =
+            profile.functions.iter().filter(|row| search.matches(row.id, self.names)).collect();
+        profile.sort(&mut rows, &parameters.sort, self.names)?;
+        if parameters.reverse {
+            rows.reverse();
+        }
+        let count = rows.len();
         rows.truncate(TABLE_ROWS);
-        let hint = match parameters.search.parse::<Pattern>() {
-            _ if count > 0 => None,
-            Ok(pattern) if !(1..trace.functions.len() as u32).any(matches) => {
-                Some(suggestions(&pattern, trace))
-            }
-            _ => Some("no such call is in this range".to_owned()),
-        };
-        let flame = profile.flame(&numbers(&parameters.root)?, &self.labels);
-        let names = self
-            .names_of(rows.iter().map(|row| row.id).chain(flame.iter().filter_map(|frame| frame.function)));
-        let has_waiting = profile.functions.iter().any(|row| row.wait_ns > 0);
-        Ok(json!({
-            "total_ns": profile.total_ns(), "flame": flame, "functions": rows, "function_count": count, "hint": hint,
-            "has_waiting": has_waiting, "weight": if weight == Weight::Cpu { "cpu" } else { "time" }, "sampled": weight.is_sampled(trace), "names": names,
-        }))
+        let flame = profile.frames(&parameters.root()?, parameters.inverted, &self.labels);
+        let best = search.best(&profile, self.query(), self.names);
+        let answer = json!({
+            "total_ns": profile.total_ns(), "flame": flame, "functions": rows, "function_count": count,
+            "hint": (count == 0).then(|| search.hint(self.trace, self.names)),
+            "has_waiting": profile.functions.iter().any(|row| row.wait_ns > 0),
+            "weight": profile.weight.to_possible_value().map(|value| value.get_name().to_owned()),
+            "sampled": profile.weight.is_sampled(self.trace), "read": read,
+            "best_match": best, "matching_threads": search.threads(self.query()),
+        });
+        let ids = rows.iter().map(|row| row.id).chain(flame.iter().filter_map(|frame| frame.function));
+        self.with_names(answer, ids, parameters)
     }
 
-    fn function_id(&self, parameters: &Parameters) -> Result<FunctionId> {
-        let id = parameters.function.and_then(|id| self.summary.query.trace.canonical().get(id as usize));
-        id.copied().context("`function` takes an id that `profile` gives")
+    fn callers(&self, parameters: &Parameters) -> Result<Value> {
+        let (id, (profile, _)) = (parameters.function(self.trace)?, self.profile_of(parameters)?);
+        let [mut callers, mut callees] = neighbours::of(&profile, id);
+        let more = [&mut callers, &mut callees].map(|list| list.drain(TABLE_ROWS.min(list.len())..).count());
+        let own = profile.functions.iter().find(|row| row.id == id).map(|row| row.times(profile.weight));
+        let (self_ns, total_ns) = own.unwrap_or_default();
+        let answer = json!({
+            "callers": callers, "callees": callees, "more_callers": more[0], "more_callees": more[1],
+            "self_ns": self_ns, "total_ns": total_ns, "sampled": profile.weight.is_sampled(self.trace),
+        });
+        self.with_names(answer, callers.iter().chain(&callees).filter_map(|it| it.function), parameters)
     }
 
     fn function(&self, parameters: &Parameters) -> Result<Value> {
-        let (id, trace) = (self.function_id(parameters)?, self.summary.query.trace);
+        let (id, trace) = (parameters.function(self.trace)?, self.trace);
         let function = &trace.functions[id as usize];
-        let source = source::of(function, &self.source_folder);
+        let source = self.sources.read(self.sources.locate(trace, function), parameters.lines);
         Ok(json!({
             "name": printable(&self.names[id]), "full_name": printable(&Names::spellings(trace, function).full),
             "why_no_source": source.as_ref().err().map(|error| format!("{error:#}")), "source": source.ok(),
         }))
     }
 
+    /// What a tooltip or a menu needs to know of a function, without reading its file.
+    fn location(&self, parameters: &Parameters) -> Result<Value> {
+        let id = parameters.function(self.trace)?;
+        let location = self.sources.locate(self.trace, &self.trace.functions[id as usize]);
+        let answer = json!({
+            "file": location.as_ref().map(|it| printable(&it.file)), "line": location.as_ref().map(|it| it.line),
+            "pattern": search::pattern_for(id, self.trace, self.names),
+        });
+        self.with_names(answer, [id].into_iter(), parameters)
+    }
+
     fn slowest(&self, parameters: &Parameters) -> Result<Value> {
-        let (id, (threads, from, to), all) =
-            (self.function_id(parameters)?, self.selection(parameters)?, &self.summary.query);
-        let (from, to) = (from.max(all.from), to.min(all.to));
-        let query = Query {
-            threads: threads.iter().map(|&thread| all.threads[thread]).collect(),
-            from,
-            to,
-            samples: false,
-            ..all.clone()
-        };
-        let wanted: Vec<_> = (0..all.trace.functions.len()).map(|function| function == id as usize).collect();
+        let (id, selection) = (parameters.function(self.trace)?, parameters.selection(self.query())?);
+        let query = Query { samples: false, ..selection.of(&self.selected(parameters)?.summarizer.query) };
+        let wanted: Vec<_> =
+            (0..self.trace.functions.len()).map(|function| function == id as usize).collect();
         let slowest = Slowest::find(&query, &wanted, SLOWEST_CALLS);
-        let mut answer = export::slowest::describe(&slowest, &query, self.names);
+        let (mut answer, mut ids) = (export::slowest::describe(&slowest, &query, self.names), Vec::new());
         for (index, it) in slowest.calls.iter().enumerate() {
-            answer["calls"][index]["thread_index"] = threads[it.call.thread].into();
-            for mark in answer["calls"][index]["marks"].as_array_mut().into_iter().flatten() {
+            let call = &mut answer["calls"][index];
+            call["thread_index"] = selection.threads[it.call.thread].into();
+            call["depth"] = it.call.depth.into();
+            call["values"] = json!(values::of(
+                &query,
+                query.threads[it.call.thread],
+                it.call.depth,
+                it.start,
+                it.call.end
+            ));
+            for mark in call["marks"].as_array_mut().into_iter().flatten() {
                 mark["value"] = mark["value"].to_string().into();
             }
+            for (key, causes) in [("causes", &it.causes), ("sampled_causes", &it.sampled_causes)] {
+                for (index, Cause { path, .. }) in causes.iter().enumerate() {
+                    call[key][index]["functions"] = json!(path);
+                    ids.extend(path);
+                }
+            }
         }
-        Ok(answer)
+        self.with_names(answer, ids.into_iter(), parameters)
+    }
+
+    fn durations(&self, parameters: &Parameters) -> Result<Value> {
+        let (id, selection) = (parameters.function(self.trace)?, parameters.selection(self.query())?);
+        let summary = self.selected(parameters)?.summarizer.summary_by(None);
+        let durations = parameters.shortest..=parameters.longest.unwrap_or(u64::MAX);
+        let (list, query) = (CallList::of(&summary, &selection, id, durations, LISTED_CALLS), &summary.query);
+        let calls = list.calls().into_par_iter().map(|call| {
+            json!({
+                "thread_index": call.thread, "depth": call.depth, "start_ns": call.start, "end_ns": call.end, "duration_ns": call.duration_ns,
+                "values": values::of(query, query.threads[call.thread], call.depth, call.start, call.end),
+            })
+        });
+        let bars = list
+            .histogram()
+            .into_iter()
+            .map(|(ns, calls)| json!({ "from_ns": ns.start(), "to_ns": ns.end(), "calls": calls }));
+        Ok(
+            json!({ "histogram": bars.collect::<Vec<_>>(), "matching": list.matching, "calls": calls.collect::<Vec<_>>() }),
+        )
+    }
+
+    fn call(&self, parameters: &Parameters) -> Result<Value> {
+        let summary = self.selected(parameters)?.summarizer.summary_by(None);
+        let Some(Drawn { thread, span }) = self.find_call(&summary, parameters)? else {
+            return Ok(json!({ "call": null }));
+        };
+        let (query, depth) = (&summary.query, usize::from(span.row - spans::CALLS));
+        let values = values::of(query, query.threads[thread], depth, span.start, span.end);
+        let answer = json!({ "call": { "thread_index": thread, "span": flat(&span), "values": values } });
+        self.with_names(answer, [span.what].into_iter(), parameters)
+    }
+
+    fn find_call(&self, summary: &Summary, parameters: &Parameters) -> Result<Option<Drawn>> {
+        let selection = parameters.selection(self.query())?;
+        let (Selection { from, to, .. }, function) = (selection.clone(), || parameters.function(self.trace));
+        let current = match (&selection.threads[..], parameters.row, parameters.step) {
+            (&[thread], Some(row), _) => summary.call_at(thread, row, from, to),
+            (&[thread], None, None) => summary.innermost_call(thread, to),
+            (_, None, Some(Step::Next | Step::Previous | Step::Slowest)) => None,
+            _ => bail!(
+                "a call is given by one thread in `threads`, its `row`, and its times in `from` and `to`"
+            ),
+        };
+        Ok(match parameters.step {
+            None => current,
+            Some(Step::Parent) => current.and_then(|call| summary.parent(call)),
+            Some(Step::Child) => current.and_then(|call| summary.first_child(call)),
+            Some(Step::NextSibling) => current.and_then(|call| summary.sibling(call, true)),
+            Some(Step::PreviousSibling) => current.and_then(|call| summary.sibling(call, false)),
+            Some(Step::Next) => summary.call_of(function()?, current, from, true),
+            Some(Step::Previous) => summary.call_of(function()?, current, to, false),
+            Some(Step::Slowest) => CallList::slowest_call(summary, &selection, function()?)
+                .and_then(|call| summary.call_at(call.thread, call.row(), call.start, call.end)),
+        })
     }
 }
 
-fn about(summary: &Summary) -> Value {
-    let (query, trace, span) = (&summary.query, summary.query.trace, summary.query.span());
-    let threads = query.threads.iter().zip(&summary.tracks).map(|(thread, track)| {
-        let (info, depth) = (&thread.info, track.rows.saturating_sub(spans::CALLS));
-        json!({ "pid": info.pid, "tid": info.tid, "name": printable(&info.name), "depth": depth, "events": thread.counts().events() })
-    });
-    let mut warnings = caveats::of(trace);
-    warnings.extend(omissions::of(trace));
-    warnings.extend((summary.cut_calls > 0).then(|| {
-        let calls = text::counted(summary.cut_calls, "deeper call");
-        format!("stacks stop at depth {}, with the time of {calls}", text::count(DEFAULT_DEPTH as u64))
-    }));
-    warnings.extend(
-        trace
-            .live
-            .then(|| "the program is still running; this is the trace as it was when `view` started".into()),
-    );
-    let nothing_selected = summary.is_empty().then(|| "the selectors leave no call".into());
-    let command: Vec<_> = trace.run.command.iter().map(|word| text::shell_word(word)).collect();
-    json!({
-        "command_line": command.join(" "), "start_ns": span.start, "end_ns": span.end, "events": trace.counts().events(),
-        "threads": threads.collect::<Vec<_>>(), "overview": overview(summary), "warnings": warnings,
-        "samples": trace.counts().sampled.samples, "has_cpu_time": trace.has_cpu_time(), "has_only_samples": trace.has_only_samples(),
-        "why_empty": caveats::why_empty(trace).or(nothing_selected),
-    })
-}
-
-/// For each cell of the whole time, about how many calls began in it, or samples if the timeline has those.
-fn overview(summary: &Summary) -> Vec<u64> {
-    let (span, mut cells) = (summary.query.span(), vec![0.0; OVERVIEW_CELLS as usize]);
-    let width = (span.end - span.start).max(1) as f64 / OVERVIEW_CELLS as f64;
-    let cell = |time: u64| {
-        ((time.saturating_sub(span.start) as f64 / width) as usize).min(OVERVIEW_CELLS as usize - 1)
-    };
-    let (threads, quick): (Vec<_>, _) =
-        ((0..summary.tracks.len()).collect(), summary.query.work() > REREAD_FOR_OVERVIEW);
-    for threads in threads.chunks(MAX_THREADS) {
-        let tracks = summary.spans(threads, span.start, span.end, width as u64 / 4, quick);
-        for calls in tracks.iter().flatten().filter(|span| span.row >= spans::CALLS || is_sample(span)) {
-            let covered =
-                &mut cells[cell(calls.start)..=cell(if calls.count > 1 { calls.end } else { calls.start })];
-            let share = calls.count as f64 / covered.len() as f64;
-            covered.iter_mut().for_each(|cell| *cell += share);
-        }
-    }
-    cells.into_iter().map(|calls| calls.ceil() as u64).collect()
+fn flat(&Span { start, end, count, amount, what, row, flags }: &Span) -> Value {
+    // A mark's value has more bits than JavaScript's numbers.
+    let amount = if row == spans::MARKS { json!(amount.to_string()) } else { json!(amount) };
+    json!([row, start, end, what, count, amount, flags])
 }

@@ -10,7 +10,7 @@ use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
 
-use super::Routes;
+use super::Traces;
 
 /// The page loads nothing but its own files, and no other page can embed it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
@@ -25,18 +25,34 @@ const FILES: &[(&str, &str)] = files![
     "style.css",
     "main.js",
     "state.js",
+    "trace.js",
     "server.js",
     "format.js",
     "elements.js",
+    "names.js",
     "paint.js",
+    "header.js",
+    "panes.js",
     "overview.js",
     "timeline.js",
     "tracks.js",
+    "spans.js",
+    "threads.js",
     "gestures.js",
+    "keys.js",
+    "call.js",
+    "menu.js",
+    "search.js",
+    "profile.js",
     "flamegraph.js",
     "functions.js",
+    "callers.js",
     "slowest.js",
-    "source.js"
+    "durations.js",
+    "source.js",
+    "changes.js",
+    "table.js",
+    "listed.js"
 ];
 
 pub struct Server {
@@ -89,8 +105,8 @@ impl Server {
     }
 
     /// Serves until the process is ended.
-    pub fn run(self, routes: Routes<'static>) -> Result<()> {
-        let site = Arc::new((self.token, routes));
+    pub fn run(self, traces: &'static Traces<'static>) -> Result<()> {
+        let site = Arc::new((self.token, traces));
         self.listener.set_nonblocking(true)?;
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?.block_on(
             async {
@@ -105,7 +121,7 @@ impl Server {
                     let site = site.clone();
                     let service = hyper::service::service_fn(move |request: Request<_>| {
                         let (site, request) = (site.clone(), request.map(drop));
-                        let answer = tokio::task::spawn_blocking(move || handle(&request, &site.0, &site.1));
+                        let answer = tokio::task::spawn_blocking(move || handle(&request, &site.0, site.1));
                         let failed = |_| {
                             refuse(StatusCode::INTERNAL_SERVER_ERROR, "tracer-cli failed; see its terminal")
                         };
@@ -122,7 +138,7 @@ impl Server {
     }
 }
 
-fn handle(request: &Request<()>, token: &str, routes: &Routes) -> Response<String> {
+fn handle(request: &Request<()>, token: &str, traces: &Traces) -> Response<String> {
     if !request.headers().get(header::HOST).and_then(|host| host.to_str().ok()).is_some_and(is_local) {
         return refuse(StatusCode::FORBIDDEN, "open this page by the name 127.0.0.1 or localhost");
     }
@@ -142,7 +158,7 @@ fn handle(request: &Request<()>, token: &str, routes: &Routes) -> Response<Strin
         return respond(StatusCode::OK, kind, *text);
     }
     let answer = match serde_urlencoded::from_str(request.uri().query().unwrap_or("")) {
-        Ok(parameters) => path.strip_prefix("api/").and_then(|route| routes.answer(route, &parameters)),
+        Ok(parameters) => path.strip_prefix("api/").and_then(|route| traces.answer(route, &parameters)),
         Err(error) => Some(Err(anyhow!("a parameter is not valid: {error}"))),
     };
     match answer {

@@ -31,6 +31,14 @@ pub struct Span {
     pub flags: u8,
 }
 
+impl Span {
+    /// One call, of this stretch of it and the next.
+    pub fn joined_with(self, next: Span) -> Span {
+        let flags = self.flags & EARLIER | next.flags & !EARLIER;
+        Span { end: next.end, amount: next.end - self.start, flags, ..self }
+    }
+}
+
 /// Takes each row's spans in the order of time, and merges neighbours that are shorter than its resolution.
 pub struct Merger {
     resolution: u64,

@@ -1,5 +1,6 @@
 //! A binary's DWARF, with the files that `dwz` or `-gsplit-dwarf` have moved parts of it to.
 
+mod declaration;
 mod entry;
 mod parameters;
 mod shapes;

@@ -23,43 +23,97 @@ export function make(kind, ...children) {
 export function activates(element, action) {
   element.tabIndex = 0;
   element.addEventListener("click", action);
-  element.addEventListener("keydown", (event) => event.key === "Enter" && action());
+  element.addEventListener("keydown", (event) => event.key === "Enter" && event.target === element && action());
   return element;
 }
 
-/** Shows a name and some lines beside the pointer, or nothing. @param {MouseEvent} event @param {string[]} [lines] */
-export function tooltip(event, lines) {
-  const box = find("#tooltip");
-  box.hidden = !lines;
-  if (!lines) return;
-  box.replaceChildren(make("div.name", lines[0].slice(0, 600)), ...lines.slice(1).map((line) => make("div.faint", line)));
-  const x = Math.min(event.clientX + 14, innerWidth - box.offsetWidth - 8);
-  const below = event.clientY + 18 + box.offsetHeight < innerHeight;
-  box.style.translate = `${x}px ${below ? event.clientY + 18 : event.clientY - box.offsetHeight - 10}px`;
+/** @param {string} text @param {string} title @param {() => void} action */
+export function button(text, title, action) {
+  const element = make("button", text);
+  element.title = title;
+  element.addEventListener("click", action);
+  return element;
+}
+
+/** @type {WeakMap<Element, string>} */
+const signatures = new WeakMap();
+
+/**
+ * Makes an element's children again, but only if what they are made from has changed. Otherwise a click or the focus
+ * could be lost to a redraw.
+ * @param {HTMLElement} element @param {unknown} madeFrom @param {() => (Node | string)[]} makeChildren
+ */
+export function fill(element, madeFrom, makeChildren) {
+  const signature = JSON.stringify([madeFrom]);
+  if (signatures.get(element) !== signature) element.replaceChildren(...makeChildren());
+  signatures.set(element, signature);
+}
+
+/** Says what has just happened, or why nothing has, until the next key or click. @param {string} text */
+export function notify(text) {
+  [find("#notice").textContent, find("#notice").hidden] = [text, text === ""];
 }
 
 /**
- * Calls `start` when the main button goes down on an element. What that returns is told of each move, once the
- * pointer has gone far enough that it is no click. `click` is called otherwise.
+ * Gives a canvas a tooltip, with a name and some lines. Returns a function to call after each drawing, since what
+ * is under the pointer can change while that rests.
+ * @param {HTMLElement} canvas @param {(x: number, y: number) => string[] | undefined} describe
+ */
+export function hovers(canvas, describe) {
+  const box = find("#tooltip");
+  /** @type {PointerEvent | undefined} */
+  let pointer;
+  const show = () => {
+    if (!pointer) return;
+    const [{ clientX, clientY }, { left, top }] = [pointer, canvas.getBoundingClientRect()];
+    const lines = pointer.buttons || !find("#menu").hidden ? undefined : describe(clientX - left, clientY - top);
+    [box.hidden, canvas.style.cursor] = [!lines, lines ? "pointer" : ""];
+    if (!lines) return;
+    const name = lines[0].length > 600 ? `${lines[0].slice(0, 600)}…` : lines[0];
+    box.replaceChildren(make("div.name", name), ...lines.slice(1).filter(Boolean).map((line) => make("div.faint", line)));
+    const x = Math.min(clientX + 14, innerWidth - box.offsetWidth - 8);
+    const below = clientY + 18 + box.offsetHeight < innerHeight;
+    box.style.translate = `${x}px ${below ? clientY + 18 : clientY - box.offsetHeight - 10}px`;
+  };
+  for (const kind of /** @type {const} */ (["pointermove", "pointerup"])) {
+    canvas.addEventListener(kind, (event) => {
+      pointer = event;
+      show();
+    });
+  }
+  canvas.addEventListener("pointerleave", () => ([pointer, box.hidden] = [undefined, true]));
+  return show;
+}
+
+/**
+ * Calls `start` when the pointer has gone far enough, with the main button down on an element, that it is no click.
+ * What that returns is told of each move. `release` is told at the end whether it was a drag.
  * @param {HTMLElement} element
  * @param {(down: PointerEvent) => (move: PointerEvent) => void} start
- * @param {(down: PointerEvent) => void} [click]
+ * @param {(down: PointerEvent, dragged: boolean) => void} [release]
  */
-export function drags(element, start, click) {
+export function drags(element, start, release) {
   element.addEventListener("pointerdown", (down) => {
     if (down.button !== 0) return;
-    const [follow, stop] = [start(down), new AbortController()];
-    let dragged = false;
+    const stop = new AbortController();
+    /** @type {((move: PointerEvent) => void) | undefined} */
+    let follow;
     element.setPointerCapture(down.pointerId);
     const move = (/** @type {PointerEvent} */ event) => {
-      dragged ||= Math.hypot(event.clientX - down.clientX, event.clientY - down.clientY) > 3;
-      if (dragged) follow(event);
+      if (Math.hypot(event.clientX - down.clientX, event.clientY - down.clientY) > 3) follow ??= start(down);
+      follow?.(event);
     };
-    const release = () => {
+    const end = () => {
       stop.abort();
-      if (!dragged) click?.(down);
+      release?.(down, Boolean(follow));
     };
-    element.addEventListener("pointermove", move, stop);
-    element.addEventListener("lostpointercapture", release, stop);
+    element.addEventListener("pointermove", move, { signal: stop.signal });
+    element.addEventListener("lostpointercapture", end, { signal: stop.signal });
   });
+}
+
+/** Where an event is in an element. Its own offsets cannot be trusted once it has been dispatched. @param {HTMLElement} element @param {MouseEvent} event */
+export function pointIn(element, event) {
+  const { left, top } = element.getBoundingClientRect();
+  return { x: event.clientX - left, y: event.clientY - top };
 }

@@ -15,8 +15,9 @@ export function counted(number, noun) {
 
 /** To three or four digits. @param {number} ns */
 export function duration(ns) {
-  const [scale, unit] = UNITS.find(([scale]) => ns >= scale) ?? [1, "ns"];
-  return `${(ns / scale).toFixed(scale === 1 ? 0 : ns < 100 * scale ? 2 : 1)} ${unit}`;
+  // A unit begins where rounding carries the one below over into it.
+  const [scale, unit] = UNITS.find(([scale]) => Math.round(ns) >= scale * 0.99995) ?? [1, "ns"];
+  return `${(ns / scale).toFixed(scale === 1 ? 0 : ns < 99.995 * scale ? 2 : 1)} ${unit}`;
 }
 
 /** With as many digits as tell it from a moment `precision` away. @param {number} ns @param {number} precision */
@@ -39,4 +40,15 @@ export function clamp(value, least, most) {
 /** A time that is only an estimate must not look like a measurement. @param {number} ns @param {boolean} sampled */
 export function estimate(ns, sampled) {
   return `${sampled ? "~" : ""}${duration(ns)}`;
+}
+
+/** Such as `+39%`. @param {number[]} times Before and after. */
+export function growth([before, after]) {
+  if (before === 0 || after === 0) return before === after ? "" : before === 0 ? "new" : "gone";
+  return `${after < before ? "−" : "+"}${Math.abs(Math.round((100 * after) / before - 100))}%`;
+}
+
+/** Such as `db.c:12`, or nothing. @param {{ file: string | null, line: number | null }} place */
+export function shortPlace({ file, line }) {
+  return file ? `${file.split(/[/\\]/).at(-1)}${line ? `:${line}` : ""}` : "";
 }

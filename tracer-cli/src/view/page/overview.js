@@ -1,17 +1,18 @@
 // The strip at the top: how many calls there are over the whole trace, and which part is in view.
 
-import { drags, findCanvas } from "./elements.js";
+import { drags, findCanvas, pointIn } from "./elements.js";
 import { clamp } from "./format.js";
 import { begin, colour } from "./paint.js";
-import { DEFAULTS, state, trace, update, watch } from "./state.js";
+import { DEFAULTS, jump, remember, state, update, watch } from "./state.js";
+import { trace } from "./trace.js";
 
-const HEIGHT = 46;
+const HEIGHT = 36;
 const canvas = findCanvas("#overview");
 const whole = DEFAULTS.to - DEFAULTS.from;
 
 /** @param {MouseEvent} event */
 function timeAt(event) {
-  return DEFAULTS.from + whole * clamp(event.offsetX / canvas.clientWidth, 0, 1);
+  return DEFAULTS.from + whole * clamp(pointIn(canvas, event).x / canvas.clientWidth, 0, 1);
 }
 
 function draw() {
@@ -43,6 +44,7 @@ export function startOverview() {
   watch(draw);
   const start = (/** @type {PointerEvent} */ down) => {
     const [first, { from, to }] = [timeAt(down), state];
+    remember();
     const carries = first > from && first < to && to - from < whole * 0.9;
     return (/** @type {PointerEvent} */ move) => {
       const time = timeAt(move);
@@ -50,8 +52,8 @@ export function startOverview() {
       else update({ from: Math.min(first, time), to: Math.max(first, time) });
     };
   };
-  drags(canvas, start, (click) => {
+  drags(canvas, start, (click, dragged) => {
     const half = (state.to - state.from) / 2;
-    update({ from: timeAt(click) - half, to: timeAt(click) + half });
+    if (!dragged) jump({ from: timeAt(click) - half, to: timeAt(click) + half });
   });
 }

@@ -1,6 +1,6 @@
 // What the canvases have in common: the theme's colours, and bars with names on them.
 
-import { state } from "./state.js";
+import { fit } from "./names.js";
 
 export const ROW = 18;
 
@@ -27,11 +27,6 @@ export function hue(name) {
   let hash = 2166136261;
   for (let index = 0; index < Math.min(name.length, 200); index++) hash = Math.imul(hash ^ name.charCodeAt(index), 16777619);
   return ((hash ^ (hash >>> 15)) >>> 0) % 360;
-}
-
-/** @param {string} name */
-function isDimmed(name) {
-  return state.search !== "" && !name.toLowerCase().includes(state.search.toLowerCase());
 }
 
 /** Sizes and clears a canvas, in CSS pixels. @param {HTMLCanvasElement} canvas @param {number} height */
@@ -61,14 +56,16 @@ export function stripePattern(context) {
 }
 
 /**
- * @param {CanvasRenderingContext2D} context
- * @param {{ left: number, right: number, top: number, name: string, note?: string, merged?: number, selected?: boolean,
- *           sampled?: boolean, grey?: boolean }} bar
- * `merged` is how full it is, if it stands for many.
+ * @typedef {{ left: number, right: number, top: number, forms: string[], note?: string, merged?: number, selected?: boolean,
+ *             sampled?: boolean, dimmed?: boolean, fill?: string }} Bar
+ * `forms` are those of its name. `merged` is how full it is, if it stands for many.
  */
-export function drawBar(context, { left, right, top, name, note, merged, selected, sampled, grey }) {
-  const [width, dimmed] = [right - left, name === "" || isDimmed(name)];
-  context.fillStyle = dimmed || grey ? colour("dimmed") : `hsl(${hue(name)} ${colour("bar")})`;
+
+/** @param {CanvasRenderingContext2D} context @param {Bar} bar */
+export function drawBar(context, bar) {
+  const { left, right, top, forms, merged, selected, sampled, dimmed, fill } = bar;
+  const width = right - left;
+  context.fillStyle = dimmed || forms.length === 0 ? colour("dimmed") : (fill ?? `hsl(${hue(forms[0])} ${colour("bar")})`);
   context.globalAlpha = merged === undefined ? 1 : 0.3 + 0.7 * Math.min(1, merged);
   if (sampled) context.globalAlpha = 0.35;
   context.fillRect(left, top, Math.max(1, width - (merged === undefined && width > 3 ? 1 : 0)), ROW - 1);
@@ -85,19 +82,14 @@ export function drawBar(context, { left, right, top, name, note, merged, selecte
     context.fillStyle = colour("accent");
     context.fillRect(left, top + ROW - 3, Math.max(1, width - 1), 2);
   }
-  if (width > 28) drawLabel(context, { left, width, top, name, note, dimmed });
+  if (width > 28 && forms.length > 0) drawLabel(context, bar);
 }
 
-/**
- * @param {CanvasRenderingContext2D} context
- * @param {{ left: number, width: number, top: number, name: string, note?: string, dimmed: boolean }} label
- */
-function drawLabel(context, { left, width, top, name, note, dimmed }) {
+/** @param {CanvasRenderingContext2D} context @param {Bar} bar */
+function drawLabel(context, { left, right, top, forms, note, dimmed }) {
   const letter = context.measureText("m").width;
-  const room = Math.floor((width - 9) / letter);
-  // The end of a qualified name says more than its start.
-  const own = name.length > room ? name.replace(/^(?:[\w\s()]+::)+/, "") : name;
-  const text = own.length > room ? `${own.slice(0, room - 1)}…` : own;
+  const room = Math.floor((right - left - 9) / letter);
+  const text = fit(forms, room);
   context.fillStyle = colour(dimmed ? "faint" : "text");
   context.fillText(text, left + 5, top + ROW / 2);
   if (note && text.length + 1 + note.length <= room) {

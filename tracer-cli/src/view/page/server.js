@@ -2,41 +2,52 @@
 
 import { find } from "./elements.js";
 
-/** @typedef {Record<string, string | number | undefined>} Parameters */
+/** @typedef {Record<string, string | number | boolean | undefined>} Parameters */
 
-/** @param {string} route @param {Parameters} parameters */
-function address(route, parameters) {
-  const given = Object.entries(parameters).filter(([, value]) => value !== undefined);
-  return `api/${route}?${new URLSearchParams(given.map(([key, value]) => [key, String(value)]))}`;
-}
+/** The route whose failure is on the page. */
+let failed = "";
 
-/** Says on the page what went wrong, and then gives nothing. @param {string} url @returns {Promise<any>} */
-export async function ask(url) {
-  const response = await fetch(url).catch(() => undefined);
+/**
+ * Says on the page what went wrong, and then gives nothing.
+ * @param {string} route @param {Parameters} parameters @returns {Promise<any>}
+ */
+export async function ask(route, parameters) {
+  const given = Object.entries(parameters).filter(([, value]) => value !== undefined && value !== "");
+  const query = new URLSearchParams(given.map(([key, value]) => [key, String(value)]));
   const failure = find("#failure");
-  failure.hidden = Boolean(response?.ok);
-  if (response?.ok) return response.json();
-  failure.textContent = (await response?.text()) ?? "tracer-cli view has stopped. Start it again, and open its new address.";
+  try {
+    const response = await fetch(`api/${route}?${query}`);
+    if (response.ok) {
+      if (route === failed) failure.hidden = true;
+      return await response.json();
+    }
+    failure.textContent = await response.text();
+  } catch {
+    failure.textContent = "tracer-cli view has stopped. Start it again, and open its new address.";
+  }
+  [failed, failure.hidden] = [route, false];
   return undefined;
 }
 
 /**
  * Returns a function that asks a route. Only one question is out at a time, and of those that come up meanwhile only
- * the last is asked, so a fast hand never builds a queue. `element` is marked as busy until it is answered.
+ * the last is asked, so a fast hand never builds a queue. `element` is marked as busy until it is answered. A question
+ * is not asked twice in a row, unless it comes with another `version`.
  * @template Answer
  * @param {string} route
  * @param {HTMLElement} element
- * @param {(answer: Answer) => void} show
+ * @param {(answer: Answer, asked: Parameters) => void} show
  */
 export function asker(route, element, show) {
-  let [wanted, asked, waiting] = ["", "", false];
-  return async (/** @type {Parameters} */ parameters) => {
-    wanted = address(route, parameters);
+  let [wanted, asked, waiting] = [{ key: "", parameters: {} }, "", false];
+  return async (/** @type {Parameters} */ parameters, version = 0) => {
+    wanted = { key: JSON.stringify([parameters, version]), parameters };
     if (waiting) return;
-    while (asked !== wanted) {
-      [asked, waiting, element.ariaBusy] = [wanted, true, "true"];
-      const answer = await ask(asked);
-      if (answer) show(answer);
+    while (asked !== wanted.key) {
+      const { key, parameters } = wanted;
+      [asked, waiting, element.ariaBusy] = [key, true, "true"];
+      const answer = await ask(route, parameters);
+      if (answer) show(answer, parameters);
     }
     [waiting, element.ariaBusy] = [false, "false"];
   };

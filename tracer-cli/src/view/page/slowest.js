@@ -1,91 +1,67 @@
-// The selected function's slowest calls in the whole trace. Choosing one takes the timeline there.
+// The selected function's slowest calls, and what each did that a typical one does not.
 
-import { activates, find, make } from "./elements.js";
-import { count, counted, duration, moment } from "./format.js";
+import { find, make } from "./elements.js";
+import { count, counted, duration } from "./format.js";
+import { listParameters, makeListed, makeScope } from "./listed.js";
+import { formsOf, learn, nameLine, readable } from "./names.js";
 import { asker } from "./server.js";
-import { around, jump, state, trace, watch } from "./state.js";
-import { reveal } from "./timeline.js";
+import { valuesText } from "./spans.js";
+import { state, watch } from "./state.js";
 
 /**
- * @typedef {{ path: string[], extra_ns: number, calls: number, typical_calls: number }} Cause
+ * @typedef {{ functions: number[], extra_ns: number }} SampledCause
+ * @typedef {SampledCause & { calls: number, typical_calls: number, departure_depth: number | null, departure_calls: number,
+ *            departure_typical_calls: number }} Cause
  * @typedef {{ blocked_ns: number, preempted_ns: number }} Waiting
- * @typedef {Waiting & { start_ns: number, end_ns: number, duration_ns: number, thread_index: number, collector_wait_ns: number,
- *            marks: { name: string, value: string }[], causes: Cause[], sampled_causes: { path: string[], extra_ns: number }[] }} Call
- * @typedef {{ calls: Call[], count: number, unfinished: number, p50_ns: number, p99_ns: number, min_ns: number,
- *             max_ns: number, typical: Waiting, histogram: { from_ns: number, calls: number }[] }} Slowest
+ * @typedef {import("./listed.js").Listed & Waiting & { collector_wait_ns: number, values: import("./spans.js").Values,
+ *            marks: { name: string, value: string }[], causes: Cause[], sampled_causes: SampledCause[] }} Call
+ * @typedef {import("./names.js").Named & { calls: Call[], count: number, nested: number, unfinished: number, p50_ns: number,
+ *            p99_ns: number, typical: Waiting }} Slowest
  */
 
-const pane = find("#slowest");
-const list = make("div");
-const summary = make("p.faint");
+/** @param {number} calls @param {number} typical */
+function againstTypical(calls, typical) {
+  const usual = typical === 0 ? "none" : typical < 10 ? +typical.toFixed(1) : count(typical);
+  return `${counted(calls, "call")}, ${typical === calls ? "as usual but slower" : `typically ${usual}`}`;
+}
 
-/** @param {Cause} cause */
-function makeCause({ path, extra_ns, calls, typical_calls }) {
-  const usual = typical_calls === calls ? "as usual but slower" : `typically ${typical_calls < 10 ? +typical_calls.toFixed(1) : count(typical_calls)}`;
-  const remark = path.length === 1 ? "itself" : `${counted(calls, "call")}, ${usual}`;
-  const line = make("div", make("span.extra", `+${duration(extra_ns)}`), make("span.name", path.at(-1) ?? ""), make("span.faint", ` ${remark}`));
-  line.title = path.join(" > ");
+/** A line about the last function of a path. @param {string} first @param {number[]} path @param {string} remark */
+function makeLine(first, path, remark) {
+  const line = nameLine([make("span.extra", first)], formsOf(path[path.length - 1]), [make("span.faint", ` ${remark}`)]);
+  line.title = path.map((id) => readable(formsOf(id))).join(" > ");
   return line;
 }
 
-/** @param {Call["sampled_causes"][0]} cause */
-function makeSampledCause({ path, extra_ns }) {
-  const line = make("div", make("span.extra", `~${duration(extra_ns)}`), make("span.name", path.at(-1) ?? ""), make("span.faint", " on the CPU, by samples"));
-  line.title = path.join(" > ");
-  return line;
+/** @param {Cause} cause */
+function makeCause({ functions, extra_ns, calls, typical_calls, departure_depth, departure_calls, departure_typical_calls }) {
+  const lines = [makeLine(`+${duration(extra_ns)}`, functions, functions.length === 1 ? "itself" : againstTypical(calls, typical_calls))];
+  if (departure_depth !== null && departure_depth + 1 < functions.length) {
+    lines.push(makeLine("departs at ", functions.slice(0, departure_depth + 1), againstTypical(departure_calls, departure_typical_calls)));
+    lines[1].classList.add("departure");
+  }
+  return lines;
 }
 
 /** @param {Call} call @param {Waiting} typical */
 function makeCall(call, typical) {
-  const { name, tid } = trace.threads[call.thread_index];
-  const where = make("span.faint", ` at ${moment(call.start_ns, 1e3)} in ${name} ${tid} `);
-  const marks = make("span.mark", call.marks.map((mark) => `${mark.name} = ${mark.value}`).join(", "));
   const waits = { blocked: call.blocked_ns - typical.blocked_ns, preempted: call.preempted_ns - typical.preempted_ns, "waiting for the collector": call.collector_wait_ns };
   const long = Object.entries(waits).filter(([, ns]) => ns > call.duration_ns / 20);
-  const box = make(
-    "div.call",
-    make("div", make("strong", duration(call.duration_ns)), where, marks),
-    ...call.causes.map(makeCause),
-    ...call.sampled_causes.map(makeSampledCause),
+  return makeListed(call, valuesText({ text: call.values.text, marks: call.marks.map((mark) => `${mark.name} = ${mark.value}`) }), [
+    ...call.causes.flatMap(makeCause),
+    ...call.sampled_causes.map((cause) => makeLine(`~${duration(cause.extra_ns)}`, cause.functions, "on the CPU, by samples")),
     ...long.map(([what, ns]) => make("div.faint", make("span.extra"), `${duration(ns)} of that ${what}`)),
-  );
-  box.dataset.call = [call.thread_index, call.start_ns, call.end_ns].join();
-  return activates(box, () => {
-    jump({ ...around(call.start_ns, call.end_ns), start: call.start_ns, end: call.end_ns, thread: call.thread_index, root: "" });
-    reveal(call.thread_index);
-  });
+  ]);
 }
 
-/** @param {Slowest["histogram"]} bars */
-function makeHistogram(bars) {
-  const most = Math.max(...bars.map((bar) => bar.calls));
-  const makeBar = (/** @type {Slowest["histogram"][0]} */ { from_ns, calls }) => {
-    const bar = make("div");
-    // On a linear scale, the few slow calls that matter would not show.
-    bar.style.height = `${(100 * Math.log1p(calls)) / Math.log1p(most)}%`;
-    bar.title = `${counted(calls, "call")} from ${duration(from_ns)}`;
-    return bar;
-  };
-  return make("div.histogram", ...bars.map(makeBar));
-}
-
-const askSlowest = asker("slowest", pane, (/** @type {Slowest} */ all) => {
+const askSlowest = asker("slowest", find("#slowest"), (/** @type {Slowest} */ all, asked) => {
+  learn(all);
+  const nested = all.nested ? `, with ${count(all.nested)} more inside them` : "";
   const open = all.unfinished ? `, and ${count(all.unfinished)} that never ended` : "";
   const times = all.count ? `: half within ${duration(all.p50_ns)}, 99% within ${duration(all.p99_ns)}` : "";
-  summary.textContent = `${counted(all.count, "call")}${open}${times}`;
-  const ends = make("div.ends.faint", ...[all.min_ns, all.max_ns].map((ns) => make("span", duration(ns))));
-  list.replaceChildren(...(all.count ? [makeHistogram(all.histogram), ends] : []), ...all.calls.map((call) => makeCall(call, all.typical)));
-  markCurrent();
+  const scope = makeScope(counted(all.count, "call"), asked, nested + open + times);
+  find("#slowest .contents").replaceChildren(scope, ...all.calls.map((call) => makeCall(call, all.typical)));
 });
 
-function markCurrent() {
-  for (const box of list.querySelectorAll("div")) box.ariaCurrent = String(box.dataset.call === [state.thread, state.start, state.end].join());
-}
-
 export function startSlowest() {
-  pane.append(summary, list);
-  watch(() => {
-    if (state.tab === "slowest" && state.function >= 0) askSlowest({ function: state.function });
-    markCurrent();
-  });
+  watch(() => state.tab === "slowest" && state.function >= 0 && askSlowest(listParameters()));
 }

@@ -1,38 +1,56 @@
-// The selected function's name and source.
+// The selected function's source.
 
-import { find, make } from "./elements.js";
+import { button, find, make } from "./elements.js";
+import { counted, shortPlace } from "./format.js";
 import { asker } from "./server.js";
-import { state, watch } from "./state.js";
+import { refresh, state, watch } from "./state.js";
+import { side, trace } from "./trace.js";
 
 /**
- * @typedef {{ file: string, line: number, first_line: number, lines: string[], doubtful: boolean }} Source
- * @typedef {{ name: string, full_name: string, source: Source | null, why_no_source: string | null }} Described
+ * @typedef {{ file: string, line: number, first_line: number, lines: string[], more_lines: number, warning: string | null }} Source
+ * @typedef {{ full_name: string, source: Source | null, why_no_source: string | null }} Described
  */
 
-const [pane, label, text] = [find("#source"), find("#selected"), make("div")];
+const MORE_LINES = 2000;
+/** How many lines the user has asked for, and of which function. */
+let extended = { function: -1, lines: 0 };
 
 /** @param {Source} source */
-function makeLines({ first_line, line, lines }) {
+function makeLines({ file, first_line, line, lines }) {
+  const crashed = new Set(trace.crashes.flatMap((crash) => crash.frames.map(shortPlace)));
   return lines.map((content, index) => {
-    const element = make(first_line + index === line ? "div.line.here" : "div.line", content);
-    element.dataset.line = String(first_line + index);
+    const [element, number] = [make("div.line", content), first_line + index];
+    element.dataset.line = String(number);
+    element.classList.toggle("here", number === line);
+    if (crashed.has(shortPlace({ file, line: number }))) {
+      element.classList.add("crashed");
+      element.title = "The crash's stack goes through this line";
+    }
     return element;
   });
 }
 
-const askFunction = asker("function", pane, (/** @type {Described} */ { name, full_name, source, why_no_source }) => {
-  [label.textContent, label.title] = [name, full_name];
-  const doubt = source?.doubtful ? ". The function's name is not there, so this file may differ from the one that was built." : "";
-  const heading = make("p.faint", source ? `${source.file}:${source.line}${doubt}` : (why_no_source ?? ""));
-  heading.style.margin = "8px 12px";
-  text.replaceChildren(heading, ...(source ? makeLines(source) : []));
-  pane.scrollTo(0, 0);
+/** @param {Source} source */
+function makeRest({ lines, more_lines }) {
+  const showMore = () => {
+    extended = { function: state.function, lines: lines.length + MORE_LINES };
+    refresh();
+  };
+  return make("p.faint.rest", `The file has ${counted(more_lines, "more line")}. `, button("Show more", "", showMore));
+}
+
+const askFunction = asker("function", find("#source"), (/** @type {Described} */ { full_name, source, why_no_source }) => {
+  const parts = [make("p.faint", source ? `${source.file}:${source.line}` : (why_no_source ?? ""))];
+  if (source?.warning) parts.push(make("p.warning", source.warning));
+  if (source) parts.push(make("div", ...makeLines(source)));
+  if (source?.more_lines) parts.push(makeRest(source));
+  if (!source) parts.push(make("p.name", full_name));
+  find("#source .contents").replaceChildren(...parts);
 });
 
 export function startSource() {
-  pane.append(text);
   watch(() => {
-    label.hidden = state.function < 0;
-    if (state.function >= 0) askFunction({ function: state.function });
+    const lines = extended.function === state.function ? extended.lines : undefined;
+    if (state.tab === "source" && state.function >= 0) askFunction({ side, function: state.function, lines });
   });
 }

@@ -1,86 +1,89 @@
-// Where each thread is on the timeline, and the spans that the server has sent for those in view.
+// Which threads the timeline has, in what order, and how much of each.
 
-import { find } from "./elements.js";
-import { count, counted, duration, moment, percent } from "./format.js";
 import { ROW } from "./paint.js";
-import { asker } from "./server.js";
-import { DEFAULTS, refresh, state, trace } from "./state.js";
+import { members, state, toggled } from "./state.js";
+import { trace } from "./trace.js";
 
-export const [GAPS, MARKS, WAITS, CALLS] = [0, 1, 2, 3];
-export const [MIXED, UNFINISHED, UNWOUND, EARLIER, LATER] = [1, 2, 4, 8, 16];
-/** The `what` of a sample, which is in the row of waits. */
-const SAMPLED = 3;
-export const [RULER, HEADING, MARGIN] = [22, 30, 6];
+export const [RULER, NAME, HEADING, MARGIN] = [22, 17, 30, 6];
 /** With several threads, each shows this many rows until it is opened. */
-const SHALLOW = 12;
+export const SHALLOW = 12;
 
 /**
- * @typedef {{ row: number, start: number, end: number, what: number, count: number, amount: number, flags: number }} Span
- * @typedef {{ thread: number, top: number, rows: number, bottom: number }} Track
+ * @import { State } from "./state.js"
+ * @import { Thread } from "./trace.js"
+ * @typedef {{ thread: number, top: number, rows: number, bottom: number, folded: boolean, pinned: boolean }} Track
  */
 
-/** @type {{ spans: Map<number, Span[]>, names: Record<number, string>, marks: Record<number, string> }} */
-export const loaded = { spans: new Map(), names: {}, marks: {} };
+/** @type {Record<string, (a: Thread, b: Thread) => number>} */
+const ORDERS = {
+  name: (a, b) => a.name.localeCompare(b.name, "en", { numeric: true }),
+  id: (a, b) => a.pid - b.pid || a.tid - b.tid,
+  events: (a, b) => b.events - a.events,
+};
 
-/** @type {{ deep?: string, tracks: Track[] }} */
-let layout = { tracks: [] };
+/** By its id, or by a part of its name in which `*` stands for anything. @param {Thread} thread @param {string} text */
+function isFound({ name, tid, pid }, text) {
+  let rest = name.toLowerCase();
+  const hasParts = text.toLowerCase().split("*").every((part) => {
+    const at = rest.indexOf(part);
+    rest = rest.slice(at + part.length);
+    return at >= 0;
+  });
+  return hasParts || text === String(tid) || text === String(pid);
+}
+
+/** Idle threads start folded, unless there is no other or the thread has crashed. */
+function startFolded() {
+  const hasBusy = trace.threads.some((thread) => !thread.idle);
+  return trace.threads.map((thread, index) => hasBusy && thread.idle && !trace.crashes.some((crash) => crash.thread_index === index));
+}
+
+/** @param {State} view @returns {Track[]} */
+function layOut(view) {
+  const [deep, folded, pinned, hidden] = [view.deep, view.folded, view.pinned, view.hidden].map((list) => new Set(members(list)));
+  const [atFirst, compare] = [startFolded(), Object.hasOwn(ORDERS, view.order) ? ORDERS[view.order] : () => 0];
+  const shown = [...trace.threads.keys()].filter((it) => !hidden.has(it) && (pinned.has(it) || isFound(trace.threads[it], view.find.trim())));
+  shown.sort((a, b) => Number(pinned.has(b)) - Number(pinned.has(a)) || compare(trace.threads[a], trace.threads[b]));
+  let bottom = RULER;
+  return shown.map((thread) => {
+    const [top, { depth }, isFolded] = [bottom, trace.threads[thread], folded.has(thread) !== atFirst[thread]];
+    const isOpen = deep.has(thread) !== (trace.threads.length === 1);
+    const rows = isFolded ? 0 : isOpen ? depth : Math.min(depth, SHALLOW);
+    bottom += HEADING + rows * ROW + (isFolded ? 2 : MARGIN);
+    return { thread, top, rows, bottom, folded: isFolded, pinned: pinned.has(thread) };
+  });
+}
+
+/** @type {{ key: string, threads: Thread[], tracks: Track[] }} */
+let layout = { key: "", threads: [], tracks: [] };
 
 export function tracks() {
-  if (layout.deep !== state.deep) {
-    const deep = new Set(state.deep.split(","));
-    let bottom = RULER;
-    const place = (/** @type {{ depth: number }} */ { depth }, /** @type {number} */ thread) => {
-      const [top, isOpen] = [bottom, deep.has(String(thread)) !== (trace.threads.length === 1)];
-      const rows = isOpen ? depth : Math.min(depth, SHALLOW);
-      bottom += HEADING + rows * ROW + MARGIN;
-      return { thread, top, rows, bottom };
-    };
-    layout = { deep: state.deep, tracks: trace.threads.map(place) };
-  }
+  const key = [state.deep, state.folded, state.pinned, state.hidden, state.order, state.find].join(";");
+  if (layout.key !== key || layout.threads !== trace.threads) layout = { key, threads: trace.threads, tracks: layOut(state) };
   return layout.tracks;
 }
 
-const askSpans = asker("timeline", find("#timeline"), (/** @type {any} */ { threads, names, marks }) => {
-  const read = (/** @type {number[]} */ [row, start, end, what, count, amount, flags]) => ({ row, start, end, what, count, amount, flags });
-  loaded.spans = new Map(Object.entries(threads).map(([thread, spans]) => [Number(thread), spans.map(read)]));
-  Object.assign(loaded, { names, marks });
-  refresh();
-});
-
-/** Asks for what is in view and a little more, so that a short drag has something to show. @param {Track[]} visible @param {number} width */
-export function load(visible, width) {
-  const margin = (state.to - state.from) / 8;
-  const [from, to] = [Math.max(DEFAULTS.from, state.from - margin), Math.min(DEFAULTS.to, state.to + margin)];
-  const cells = Math.min(8192, Math.ceil((((to - from) / (state.to - state.from)) * width) / 2));
-  const [threads, depth] = [visible.map((track) => track.thread).join(), 1 + Math.max(...visible.map((track) => track.rows))];
-  if (visible.length > 0 && cells > 0) askSpans({ from: Math.floor(from), to: Math.ceil(to), cells, threads, depth });
+/** Where the part that scrolls begins. Pinned threads scroll too if they would leave it no room. @param {Track[]} all @param {number} height */
+export function fixedUntil(all, height) {
+  const bottom = all.findLast((track) => track.pinned)?.bottom ?? RULER;
+  return bottom <= height - HEADING - 2 * ROW ? bottom : RULER;
 }
 
-/** @param {Span} span */
-function nameOf({ row, what }) {
-  if (row >= CALLS) return loaded.names[what];
-  if (row === MARKS) return loaded.marks[what];
-  return (row === WAITS ? ["blocked", "preempted", "waiting for the collector", "on the CPU"] : ["events were lost", "not recorded"])[what];
-}
-
-/** The lines of a tooltip. @param {Span} span */
-export function describe(span) {
-  const [name, width] = [nameOf(span), span.end - span.start];
-  const at = `at ${moment(span.start, (state.to - state.from) / 10_000)}`;
-  if (span.row === GAPS) return [name, ...(span.amount ? [counted(span.amount, "event")] : []), `${duration(width)} ${at}`];
-  if (span.count > 1) {
-    const noun = span.row === MARKS ? "mark" : span.row === WAITS ? (span.what === SAMPLED ? "sample" : "wait") : "call";
-    const title = span.flags & MIXED ? `${counted(span.count, noun)}, such as ${name}` : `${name} × ${count(span.count)}`;
-    const fill = span.row === MARKS ? [] : [`${duration(span.amount)} in all, ${percent(span.amount, width)} of this stretch`];
-    return [title, ...fill, "Too short to draw one by one. Double-click to zoom in."];
+/**
+ * The changes that bring a thread into view, with its calls of one depth.
+ * @param {number} thread @param {number} depth @param {number} height That of the timeline.
+ */
+export function revealing(thread, depth, height) {
+  const view = { ...state, hidden: members(state.hidden).filter((it) => it !== thread).join() };
+  const own = () => layOut(view).find((track) => track.thread === thread);
+  if (!own()) view.find = "";
+  if (own()?.folded) view.folded = toggled(view.folded, thread);
+  if (depth >= SHALLOW && (own()?.rows ?? 0) <= SHALLOW) view.deep = toggled(view.deep, thread);
+  const [{ top } = { top: 0 }, fixed] = [own(), fixedUntil(layOut(view), height)];
+  const row = top + HEADING + depth * ROW;
+  // The thread's name stays in view, and so must not cover the row.
+  if (top >= fixed && (row - view.scroll < fixed + NAME || row + ROW - view.scroll > height)) {
+    view.scroll = Math.round(Math.max(top - fixed, row + ROW - fixed - (height - fixed) * 0.7));
   }
-  if (span.row === MARKS) return [`${name} = ${span.amount}`, at];
-  /** @type {[number, string][]} */
-  const remarks = [
-    [EARLIER, "It began before this stretch."],
-    [LATER, "It goes on after this stretch."],
-    [UNWOUND, "It was left by a jump or an exception."],
-    [UNFINISHED, "It had not returned when its thread was last seen."],
-  ];
-  return [name, `${duration(width)} ${at}`, ...remarks.filter(([flag]) => span.flags & flag).map(([, text]) => text)];
+  return { hidden: view.hidden, find: view.find, folded: view.folded, deep: view.deep, scroll: view.scroll };
 }

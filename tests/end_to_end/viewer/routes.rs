@@ -1,77 +1,12 @@
-//! `view`: its server through a plain socket, and its page in a real browser.
+//! The server's answers.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::json;
 
+use super::{FIRST_CALL_ROW, Span, Viewer};
 use crate::harness::*;
 use crate::interface::keys;
-
-struct Viewer {
-    _process: Background,
-    address: String,
-    host: String,
-    token: String,
-}
-
-#[derive(Debug, serde::Deserialize)]
-struct Span {
-    row: u64,
-    start: u64,
-    end: u64,
-    what: u64,
-    count: u64,
-    amount: Value,
-    flags: u8,
-}
-
-const FIRST_CALL_ROW: u64 = 3;
-
-impl Viewer {
-    fn start(sandbox: &Sandbox, arguments: &[&str]) -> Viewer {
-        let mut process = Background::start(&mut sandbox.cli_command(&[&["view"], arguments].concat()));
-        let address = process.read_line();
-        let parts: Vec<_> = address.split('/').map(str::to_owned).collect();
-        Viewer { _process: process, address, host: parts[2].clone(), token: parts[3].clone() }
-    }
-
-    /// The status and the body.
-    fn request(&self, method: &str, path: &str, host: &str) -> (u32, String) {
-        let (mut socket, mut answer) = (TcpStream::connect(&self.host).unwrap(), String::new());
-        write!(socket, "{method} {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
-        socket.read_to_string(&mut answer).unwrap();
-        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
-    }
-
-    fn get(&self, path: &str) -> (u32, String) {
-        self.request("GET", &format!("/{}/{path}", self.token), &self.host)
-    }
-
-    #[track_caller]
-    fn ask(&self, question: &str) -> Value {
-        let (status, body) = self.get(&format!("api/{question}"));
-        assert_eq!(status, 200, "{body}");
-        serde_json::from_str(&body).unwrap()
-    }
-
-    fn spans(&self, thread: usize, view: &str) -> Vec<Span> {
-        let answer = self.ask(&format!("timeline?threads={thread}&{view}"));
-        serde_json::from_value(answer["threads"][thread.to_string()].clone()).unwrap()
-    }
-
-    /// One column of the table, by function.
-    fn column(&self, key: &str, range: &str) -> Counts {
-        let profile = self.ask(&format!("profile?{range}"));
-        let rows = profile["functions"].as_array().unwrap().iter();
-        rows.map(|row| (profile["names"][row["id"].to_string()].as_str().unwrap().into(), number(&row[key])))
-            .collect()
-    }
-
-    fn function(&self, name: &str) -> Value {
-        self.ask(&format!("function?function={}", self.column("id", "")[name]))
-    }
-}
 
 #[test]
 fn only_a_local_request_with_the_token_is_answered() {
@@ -105,6 +40,14 @@ fn only_a_local_request_with_the_token_is_answered() {
         "profile?form=5",
         "function?function=99",
         "slowest",
+        "profile?weight=wait",
+        "profile?hide=file:",
+        "call?step=parent",
+        "call?threads=0&row=3&step=up",
+        "durations",
+        "callers?function=99",
+        "changes",
+        "trace?side=before",
     ] {
         assert_eq!(viewer.get(&format!("api/{bad}")).0, 400, "{bad}");
     }
@@ -159,6 +102,10 @@ fn at_every_zoom_the_timeline_fits_the_screen_and_drops_no_call() {
             format!("from={from}&to={}", from + width),
             [from, from + width].map(|time| format!("{time}ns")),
         );
+        let means = viewer.ask(&format!("profile?{range}"));
+        let means = means["functions"].as_array().unwrap().iter().filter_map(|row| row["mean_ns"].as_u64());
+        let reported = sandbox.column("mean_ns", &["--from", &times[0], "--to", &times[1]]);
+        assert_eq!(BTreeSet::from_iter(means), reported.into_values().collect());
         for key in ["calls", "total_ns", "self_ns"] {
             assert_eq!(
                 viewer.column(key, &range),
@@ -211,20 +158,25 @@ fn gaps_and_unfinished_calls_are_shown_as_such() {
 fn the_routes_are_pinned() {
     let sandbox = Sandbox::with("api.c");
     sandbox.record(&["./program"]).ok();
-    let viewer = Viewer::start(&sandbox, &["--source-dir", &repository("")]);
+    let viewer = Viewer::start(&sandbox, &["tracer.data", "tracer.data", "--source-dir", &repository("")]);
     let (ids, range) = (viewer.column("id", ""), "from=0&to=999999999999&threads=0");
     let routes = [
         ("trace", String::new()),
         ("timeline", format!("{range}&cells=10&depth=9")),
         ("profile", format!("{range}&root=&sort=calls&search=a")),
         ("function", format!("function={}", ids["main"])),
+        ("location", format!("function={}", ids["main"])),
+        ("callers", format!("{range}&function={}", ids["handle"])),
+        ("durations", format!("{range}&function={}&shortest=0&longest=999999999999", ids["handle"])),
+        ("call", format!("function={}&step=next", ids["handle"])),
+        ("changes", "weight=time".into()),
         ("slowest", format!("{range}&function={}", ids["forgets"])),
     ];
     let listed = routes.map(|(route, parameters)| {
         let mut answer = viewer.ask(&format!("{route}?{parameters}"));
         // The others are those of `slowest --json`.
         if route == "slowest" {
-            answer = serde_json::json!({ "calls": [{ "thread_index": number(&answer["calls"][0]["thread_index"]) }] });
+            answer = json!({ "calls": [{ "thread_index": number(&answer["calls"][0]["thread_index"]) }] });
         }
         format!("{route}\n{}", keys(&[answer]))
     });
@@ -232,25 +184,73 @@ fn the_routes_are_pinned() {
 }
 
 #[test]
-#[ignore = "needs Chromium and Node"]
-fn the_page_works_in_a_browser() {
-    let sandbox = Sandbox::with("requests.c");
-    let rename = "validate=<img src=x onerror=\"document.title='owned'\">";
-    run(sandbox.command("objcopy").args(["--redefine-sym", rename, "--strip-debug", "program", "html"])).ok();
-    sandbox.shell("$CLI record -o html.trace -- ./html '<b>'").ok();
-    sandbox.shell("$CLI record -- ./program && $CLI record -o empty -- true").ok();
-    let viewers = ["tracer.data", "html.trace", "empty"]
-        .map(|trace| Viewer::start(&sandbox, &[trace, "--source-dir", &repository("")]));
-    let mut node = sandbox.command("node");
-    run(node.arg(repository("tests/browser/page.js")).args(viewers.iter().map(|viewer| &viewer.address)))
-        .ok();
+fn the_pages_selectors_add_to_those_of_the_command_line() {
+    let sandbox = Sandbox::with("shapes.c");
+    sandbox.record(&["./program"]).ok();
+    let viewer = Viewer::start(&sandbox, &["--hide", "main"]);
+    for flag in ["focus", "hide", "prune"] {
+        let expected = sandbox.column("total_ns", &["--hide", "main", &format!("--{flag}"), "recurse"]);
+        assert_eq!(viewer.column("total_ns", &format!("{flag}=recurse")), expected, "{flag}");
+    }
+    let about = viewer.ask("trace?prune=no%20such");
+    assert_eq!(about["call_selectors"], json!(["--hide main", "--prune 'no such'"]));
+    assert!(about["warnings"].to_string().contains("no function in the trace matches"), "{about}");
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
-#[ignore = "needs Chromium, Node and perf events"]
-fn the_page_shows_samples_with_perf() {
-    let sandbox = crate::cpu_time::recorded("--sample");
+fn a_partial_answer_says_what_has_not_been_read() {
+    let sandbox = Sandbox::with("busy.c");
+    sandbox.record(&["./program", "1", "1000000"]).ok();
     let viewer = Viewer::start(&sandbox, &[]);
-    run(sandbox.command("node").arg(repository("tests/browser/samples.js")).arg(&viewer.address)).ok();
+    // Under new selectors, nothing is read until a request waits for it.
+    let unread = viewer.spans(1, "hide=leaf&partial=true");
+    assert!(matches!(unread[..], [Span { row: 0, what: 2, .. }]), "{unread:?}");
+    assert_eq!(viewer.ask("profile?hide=leaf&partial=true")["read"], 0.0);
+    wait_until("all is read", || viewer.ask("trace?hide=leaf&partial=true")["read"] == 1.0);
+    assert_eq!(viewer.column("calls", "hide=leaf&partial=true"), sandbox.calls(&["--hide", "leaf"]));
+}
+
+#[test]
+fn steps_and_lists_find_calls_across_the_pieces_of_a_long_thread() {
+    let sandbox = Sandbox::with("requests.c");
+    sandbox.record(&["./program"]).ok();
+    let viewer = Viewer::start(&sandbox, &[]);
+    let ids = viewer.column("id", "");
+    let call = |question: &str| {
+        let call = viewer.ask(&format!("call?{question}"))["call"].clone();
+        let span: Option<Span> = serde_json::from_value(call["span"].clone()).unwrap();
+        span.map(|span| (span, call["values"]["marks"].clone()))
+    };
+    let from = |span: &Span, step: &str| {
+        let Span { row, start, end, what, .. } = span;
+        call(&format!("threads=0&row={row}&from={start}&to={end}&function={what}&step={step}"))
+    };
+    for (first, steps) in [("next", ["next", "next_sibling"]), ("previous", ["previous", "previous_sibling"])]
+    {
+        let (mut found, mut requests) =
+            (call(&format!("function={}&step={first}", ids["handle"])), Vec::new());
+        while let Some((span, marks)) = found.filter(|(span, _)| span.what == ids["handle"]) {
+            found = from(&span, steps[requests.len() % 2]);
+            requests.push(marks);
+        }
+        if first == "previous" {
+            requests.reverse();
+        }
+        assert_eq!(requests, Vec::from_iter((0..200).map(|id| json!([format!("request = {id}")]))));
+    }
+
+    let (slowest, _) = call(&format!("function={}&step=slowest", ids["validate"])).unwrap();
+    assert_eq!(slowest.end - slowest.start, sandbox.column("max_ns", &[])["validate"]);
+    let (parent, _) = from(&slowest, "parent").unwrap();
+    assert_eq!((parent.what, from(&parent, "child").unwrap().0.start), (ids["handle"], slowest.start));
+    assert_eq!(from(&slowest, "next_sibling").unwrap().0.what, ids["store"]);
+    assert!(from(&slowest, "previous_sibling").is_none());
+
+    let durations = viewer.ask(&format!("durations?function={}", ids["check"]));
+    let bars = durations["histogram"].as_array().unwrap();
+    assert_eq!(bars.iter().map(|bar| number(&bar["calls"])).sum::<u64>(), sandbox.calls(&[])["check"]);
+    let bar = bars.iter().max_by_key(|bar| number(&bar["calls"])).unwrap();
+    let chosen =
+        format!("durations?function={}&shortest={}&longest={}", ids["check"], bar["from_ns"], bar["to_ns"]);
+    assert_eq!(viewer.ask(&chosen)["matching"], bar["calls"]);
 }
