@@ -28,6 +28,8 @@ pub struct MatchedCalls {
     by_thread: FxHashMap<u32, Vec<CallKey>>,
     /// How many calls are left out because a value that would decide is not known.
     pub undecided: u64,
+    /// As the user gave them.
+    pub conditions: Vec<String>,
 }
 
 /// The names of the values that a walk has met, for a user who has asked for another.
@@ -130,8 +132,9 @@ impl MatchedCalls {
             search.matched.sort_unstable();
             (thread.id, search)
         };
-        let (mut found, mut named, mut names) =
-            (MatchedCalls { by_thread: FxHashMap::default(), undecided: 0 }, 0, SeenNames::default());
+        let conditions = conditions.iter().map(|condition| condition.text.clone()).collect();
+        let mut found = MatchedCalls { by_thread: FxHashMap::default(), undecided: 0, conditions };
+        let (mut named, mut names) = (0, SeenNames::default());
         for (thread, search) in query.threads.par_iter().map(search_in).collect::<Vec<_>>() {
             found.by_thread.insert(thread, search.matched);
             found.undecided += search.undecided;
