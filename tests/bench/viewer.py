@@ -46,16 +46,16 @@ def started(folder: Path) -> Iterator[tuple[str, int]]:
             viewer.terminate()
 
 
-def ask_for_picture(address: str) -> Any:
-    """Asks what the page does for one picture of what has been read. Returns what is said of the trace."""
-    trace, _ = ask(address, "trace?partial=true")
-    ask(address, "timeline?cells=900&threads=0&partial=true")
-    ask(address, "profile?partial=true")
+def ask_for_first_picture(address: str, partial: str = "false") -> Any:
+    """Returns what the viewer says of the trace. The page asks for partial answers until all is read."""
+    trace, _ = ask(address, f"trace?partial={partial}")
+    ask(address, f"timeline?cells=900&threads=0&partial={partial}")
+    ask(address, f"profile?partial={partial}")
     return trace
 
 
 def stepping(address: str, trace: Any) -> list[float]:
-    """The milliseconds that it takes to find the next call of a frequent function, from all over the trace."""
+    """The milliseconds to find the next call of a frequent function, from all over the trace."""
     names = ask(address, "profile?search=sqlite3_step")[0]["names"]
     function = next(key for key, name in names.items() if name == "sqlite3_step")
     times = range(trace["start_ns"], trace["end_ns"], (trace["end_ns"] - trace["start_ns"]) // 50)
@@ -65,10 +65,10 @@ def stepping(address: str, trace: Any) -> list[float]:
 def viewing(folder: Path) -> list[list[str]]:
     start = time.perf_counter()
     with started(folder) as (address, pid):
-        trace = ask_for_picture(address)
+        trace = ask_for_first_picture(address, partial="true")
         first_picture = time.perf_counter() - start
         while trace["read"] < 1:
-            trace = ask_for_picture(address)
+            trace = ask_for_first_picture(address, partial="true")
         last_picture = time.perf_counter() - start
 
         chance, whole = random.Random(1), trace["end_ns"] - trace["start_ns"]

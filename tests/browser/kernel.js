@@ -1,7 +1,7 @@
-// Samples and context switches, on the traces that tests/end_to_end/viewer/browser.rs records.
+// Samples, context switches and values, on the traces that tests/end_to_end/viewer/browser.rs records.
 
 import assert from "node:assert/strict";
-import { click, drag, drawn, hover, labels, listed, row, texts, view } from "./actions.js";
+import { bar, choose, click, drag, drawn, hover, labels, listed, openTab, press, row, texts, view } from "./actions.js";
 import { settled } from "./browser.js";
 import { onPage } from "./harness.js";
 
@@ -41,4 +41,26 @@ onPage("waits are explained, can be clicked under a thread's name, and can weigh
   assert.match((await labels(page, "#flamegraph"))[0], /off the CPU/);
   assert.match(await page.textContent("#functions thead"), /Self wait.*Total wait/);
   assert.match(await row(page, "naps").textContent(), /^naps[\d.]+ m?s/);
+});
+
+onPage("a call's arguments and result are in its tooltip, under the timeline and in both lists", "values", async (page) => {
+  const slow = '(key="<b>", size=2) = 62';
+  await choose(page, "look_up", "durations");
+  assert.deepEqual((await texts(page, "#durations .values")).sort(), [slow, '(key="a", size=1) = 98', '(key="c", size=3) = 102']);
+  await openTab(page, "slowest");
+  assert.equal((await texts(page, "#slowest .values"))[0], slow);
+  await press(page, "m");
+  assert.ok((await page.textContent("#call-values")).startsWith(slow));
+  const [outline] = await drawn(page, "#timeline", "strokeRect");
+  assert.equal((await hover(page, Math.round(outline.x + 50), Math.round(outline.y + 9)))[1], slow);
+  assert.equal(await page.locator("b").count(), 0);
+});
+
+onPage("a condition of the command line holds under the page's selectors, and is copied with them", "matched", async (page) => {
+  await page.mouse.click(...(await bar(page, "#flamegraph", "main")), { button: "right" });
+  await click(page, page.getByRole("menuitem", { name: "Hide" }));
+  assert.equal(await row(page, "look_up").locator("td").last().textContent(), "2");
+  await page.evaluate(() => (navigator.clipboard.writeText = async () => {}));
+  await click(page, "#copy");
+  assert.match(await page.textContent("#notice"), / --hide main --where 'size>1'$/);
 });

@@ -104,9 +104,17 @@ fn the_page_works_in_browsers() {
 #[cfg(target_arch = "x86_64")]
 #[test]
 #[ignore = "needs Chromium, Firefox, Node and perf events"]
-fn the_page_shows_samples_and_waits_with_perf() {
+fn the_page_shows_samples_waits_and_values_with_perf() {
     let sandbox = crate::cpu_time::recorded("--sample");
     build(&sandbox, "waiting.c", "waiting", &[HOOKS]);
     sandbox.cli(&["record", "--sched", "-o", "waits", "--", "./waiting"]).ok();
-    run_in_browsers(&sandbox, "kernel.js", &[("samples", "tracer.data"), ("waits", "waits")]);
+    build(&sandbox, "lookups.c", "lookups", &[]);
+    sandbox.cli(&["record", "--probe", "look_up", "--patch", "-o", "values", "--", "./lookups"]).ok();
+    let viewers = [
+        ("samples", "tracer.data"),
+        ("waits", "waits"),
+        ("values", "values"),
+        ("matched", "values --where size>1"),
+    ];
+    run_in_browsers(&sandbox, "kernel.js", &viewers);
 }

@@ -236,7 +236,10 @@ fn steps_and_lists_find_calls_across_the_pieces_of_a_long_thread() {
         if first == "previous" {
             requests.reverse();
         }
-        assert_eq!(requests, Vec::from_iter((0..200).map(|id| json!([format!("request = {id}")]))));
+        assert_eq!(
+            requests,
+            Vec::from_iter((0..200).map(|id| json!([{ "name": "request", "value": id.to_string() }])))
+        );
     }
 
     let (slowest, _) = call(&format!("function={}&step=slowest", ids["validate"])).unwrap();

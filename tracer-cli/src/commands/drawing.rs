@@ -61,6 +61,9 @@ pub fn describe_selection(query: &Query) -> Vec<String> {
             (!patterns.is_empty()).then(|| format!("{} {fate}", counted(patterns.len() as u64, "pattern"))),
         );
     }
+    if let Some(matched) = &rules.matched {
+        facts.push(format!("only calls where {}", text::printable(&matched.conditions.join(" and "))));
+    }
     facts.extend(rules.depth.map(|depth| format!("to depth {depth}")));
     facts.extend(
         (rules.min_duration > 0)

@@ -275,13 +275,6 @@ impl<'a> Routes<'a> {
             let call = &mut answer["calls"][index];
             call["thread_index"] = selection.threads[it.call.thread].into();
             call["depth"] = it.call.depth.into();
-            call["values"] = json!(values::of(
-                &query,
-                query.threads[it.call.thread],
-                it.call.depth,
-                it.start,
-                it.call.end
-            ));
             for mark in call["marks"].as_array_mut().into_iter().flatten() {
                 mark["value"] = mark["value"].to_string().into();
             }

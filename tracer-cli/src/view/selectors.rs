@@ -9,6 +9,8 @@ pub fn of_calls(query: &Query) -> Vec<String> {
     for (flag, patterns) in [("--focus", &rules.focus), ("--hide", &rules.hide), ("--prune", &rules.prune)] {
         options.extend(patterns.iter().map(|pattern| format!("{flag} {}", shell_word(&pattern.text))));
     }
+    let conditions = rules.matched.iter().flat_map(|matched| &matched.conditions);
+    options.extend(conditions.map(|condition| format!("--where {}", shell_word(condition))));
     options.extend(rules.depth.map(|depth| format!("--depth {depth}")));
     if rules.min_duration > 0 {
         options.push(format!("--min-duration {}ns", rules.min_duration));

@@ -1,18 +1,20 @@
 //! The values of one call: its arguments, its result and its first marks.
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::select::{Call, Query, Visitor};
 use crate::text::printable;
-use crate::trace::{Frame, Note, Probed, Thread};
+use crate::trace::{Argument, Frame, Note, Probed, Thread};
 
 const MAX_MARKS: usize = 3;
 
+/// `slowest --json` has the same keys. A mark's value is a string, as it has more bits than JavaScript's numbers.
 #[derive(Serialize)]
 pub struct Values {
-    /// What follows the function's name, as `replay` prints it: `(fd=3) = 7`.
-    text: String,
-    marks: Vec<String>,
+    arguments: Option<String>,
+    result: Option<String>,
+    marks: Vec<Value>,
 }
 
 /// Finds the call by its depth and its times, as its neighbours can share its first or last nanosecond.
@@ -53,6 +55,7 @@ impl Visitor for Reader {
 
 /// Only the call's first block and its last moment are read, so a long call costs no more than a short one.
 pub fn of(query: &Query, thread: &Thread, depth: usize, start: u64, end: u64) -> Values {
+    let start = start.max(query.from);
     let first_block = thread.blocks.get(thread.blocks.partition_point(|block| block.end <= start));
     let until = first_block.map_or(end, |block| block.end.min(end));
     let read = |start, until| {
@@ -67,9 +70,9 @@ pub fn of(query: &Query, thread: &Thread, depth: usize, start: u64, end: u64) ->
     let (mut probed, mut marks) = (Probed::default(), Vec::new());
     for note in notes {
         if let Some(Note::Mark { name, value }) = probed.take(note) {
-            marks.push(format!("{} = {value}", printable(&name)));
+            marks.push(json!({ "name": printable(&name), "value": value.to_string() }));
         }
     }
     marks.truncate(MAX_MARKS);
-    Values { text: probed.arguments_text() + &probed.result_text(), marks }
+    Values { arguments: probed.arguments.as_deref().map(Argument::list), result: probed.outcome(), marks }
 }

@@ -1,12 +1,13 @@
 //! Where a function's source begins. The line of its first instruction can be that of a callee that was inlined.
 
-use addr2line::gimli::{self, AttributeValue, constants as dw};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
+use addr2line::gimli::{self, AttributeValue, UnitRef, constants as dw};
+
+use super::entry::{Entry, Units};
 use super::{Dwarf, Reader};
 use crate::text::decode;
-
-/// An instance leads to its definition, and that to its declaration.
-const MAX_REFERENCES: usize = 4;
 
 pub struct Declaration {
     pub file: String,
@@ -15,52 +16,45 @@ pub struct Declaration {
     pub md5: Option<[u8; 16]>,
 }
 
-type Unit<'u, 'a> = gimli::UnitRef<'u, Reader<'a>>;
+type File<'a> = gimli::FileEntry<Reader<'a>>;
 
-/// An attribute of a function's entry, or else of those that it leads to.
-fn inherited<'a>(
-    unit: Unit<'_, 'a>,
-    mut offset: gimli::UnitOffset,
-    name: gimli::DwAt,
-) -> Option<AttributeValue<Reader<'a>>> {
-    for _ in 0..MAX_REFERENCES {
-        let entry = unit.entry(offset).ok()?;
-        if let Some(value) = entry.attr_value(name) {
-            return Some(value);
-        }
-        let next = entry.attr_value(dw::DW_AT_abstract_origin).or(entry.attr_value(dw::DW_AT_specification));
-        let Some(AttributeValue::UnitRef(next)) = next else { return None };
-        offset = next;
+fn path_of<'a>(unit: UnitRef<Reader<'a>>, file: &File<'a>) -> Option<PathBuf> {
+    let text = |value| Some(decode(unit.attr_string(value).ok()?.slice()));
+    let mut path = PathBuf::from(decode(unit.comp_dir.unwrap_or_default().slice()));
+    if file.directory_index() != 0 {
+        path.push(text(file.directory(unit.line_program.as_ref()?.header())?)?);
     }
-    None
+    path.push(text(file.path_name())?);
+    Some(path)
 }
 
-fn declared(unit: Unit, offset: gimli::UnitOffset) -> Option<Declaration> {
-    let line = inherited(unit, offset, dw::DW_AT_decl_line)?.udata_value()?.try_into().ok()?;
-    let AttributeValue::FileIndex(index) = inherited(unit, offset, dw::DW_AT_decl_file)? else { return None };
-    let header = unit.line_program.as_ref()?.header();
-    let entry = header.file(index)?;
-    let text = |value| Some(decode(unit.attr_string(value).ok()?.slice()));
-    let mut file = std::path::PathBuf::from(decode(unit.comp_dir.unwrap_or_default().slice()));
-    if entry.directory_index() != 0 {
-        file.push(text(entry.directory(header)?)?);
-    }
-    file.push(text(entry.path_name())?);
-    let md5 = Some(*entry.md5()).filter(|md5| header.file_has_md5() && *md5 != [0; 16]);
-    Some(Declaration { file: file.to_string_lossy().into(), line, md5 })
+fn md5_of(unit: UnitRef<Reader>, path: &Path) -> Option<[u8; 16]> {
+    let header = Some(unit.line_program.as_ref()?.header()).filter(|header| header.file_has_md5())?;
+    let file = header.file_names().iter().find(|file| path_of(unit, file).as_deref() == Some(path))?;
+    Some(*file.md5()).filter(|md5| *md5 != [0; 16])
+}
+
+fn declared(function: &Entry) -> Option<Declaration> {
+    let line = function.inherited(dw::DW_AT_decl_line)?.1.udata_value()?.try_into().ok()?;
+    let (owner, AttributeValue::FileIndex(index)) = function.inherited(dw::DW_AT_decl_file)? else {
+        return None;
+    };
+    let unit = owner.unit.unit.unit_ref(owner.unit.dwarf);
+    let path = path_of(unit, unit.line_program.as_ref()?.header().file(index)?)?;
+    Some(Declaration { file: path.to_string_lossy().into(), line, md5: md5_of(unit, &path) })
 }
 
 impl Dwarf {
     /// Of the function that starts at `address`.
     pub fn declaration(&self, address: u64) -> Option<Declaration> {
+        let outermost = self.frames(address).pop()?;
         self.with_dependent(|storage, tables| {
-            let mut frames = tables.finish(storage, tables.context.find_frames(address)).ok()?;
-            let outermost = std::iter::from_fn(|| frames.next().ok()?).last()?;
             let unit = tables.finish(storage, tables.context.find_dwarf_and_unit(address))?;
-            // A split unit has no table of files, so there the function's first line of code has to do.
-            outermost.dw_die_offset.and_then(|offset| declared(unit, offset)).or_else(|| {
-                let location = outermost.location?;
-                Some(Declaration { file: decode(location.file?.as_bytes()), line: location.line?, md5: None })
+            let function = Rc::new(Units::default()).function(unit, address);
+            // In a unit that is split or has no types, the function's own first line of code has to do.
+            function.as_ref().and_then(declared).or_else(|| {
+                let file = outermost.file?;
+                Some(Declaration { md5: md5_of(unit, Path::new(&file)), file, line: outermost.line? })
             })
         })
     }

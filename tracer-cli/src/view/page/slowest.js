@@ -13,8 +13,8 @@ import { state, watch } from "./state.js";
  * @typedef {SampledCause & { calls: number, typical_calls: number, departure_depth: number | null, departure_calls: number,
  *            departure_typical_calls: number }} Cause
  * @typedef {{ blocked_ns: number, preempted_ns: number }} Waiting
- * @typedef {import("./listed.js").Listed & Waiting & { collector_wait_ns: number, values: import("./spans.js").Values,
- *            marks: { name: string, value: string }[], causes: Cause[], sampled_causes: SampledCause[] }} Call
+ * @typedef {import("./listed.js").Listed & import("./spans.js").Values & Waiting &
+ *            { collector_wait_ns: number, causes: Cause[], sampled_causes: SampledCause[] }} Call
  * @typedef {import("./names.js").Named & { calls: Call[], count: number, nested: number, unfinished: number, p50_ns: number,
  *            p99_ns: number, typical: Waiting }} Slowest
  */
@@ -46,7 +46,7 @@ function makeCause({ functions, extra_ns, calls, typical_calls, departure_depth,
 function makeCall(call, typical) {
   const waits = { blocked: call.blocked_ns - typical.blocked_ns, preempted: call.preempted_ns - typical.preempted_ns, "waiting for the collector": call.collector_wait_ns };
   const long = Object.entries(waits).filter(([, ns]) => ns > call.duration_ns / 20);
-  return makeListed(call, valuesText({ text: call.values.text, marks: call.marks.map((mark) => `${mark.name} = ${mark.value}`) }), [
+  return makeListed(call, valuesText(call), [
     ...call.causes.flatMap(makeCause),
     ...call.sampled_causes.map((cause) => makeLine(`~${duration(cause.extra_ns)}`, cause.functions, "on the CPU, by samples")),
     ...long.map(([what, ns]) => make("div.faint", make("span.extra"), `${duration(ns)} of that ${what}`)),

@@ -16,7 +16,7 @@ const [SAMPLED, NOT_READ] = [3, 2];
  * @import { Named } from "./names.js"
  * @import { Track } from "./tracks.js"
  * @typedef {{ row: number, start: number, end: number, what: number, count: number, amount: number, flags: number }} Span
- * @typedef {{ text: string, marks: string[] }} Values
+ * @typedef {{ arguments: string | null, result: string | null, marks: { name: string, value: string }[] }} Values
  * @typedef {Named & { call: { thread_index: number, span: number[], values: Values } | null }} CallAnswer
  */
 
@@ -59,9 +59,10 @@ export function load(visible, width) {
   askSpans({ ...selectors(), ...times, cells, threads, depth, search: state.search, partial: true }, trace.read);
 }
 
-/** @param {Values} values */
-export function valuesText({ text, marks }) {
-  return [text.trim(), ...marks].filter(Boolean).join(", ");
+/** Such as `(fd=3) = 7, request = 12`. @param {Values} values */
+export function valuesText(values) {
+  const call = [values.arguments === null ? "" : `(${values.arguments})`, values.result === null ? "" : `= ${values.result}`].join(" ").trim();
+  return [call, ...values.marks.map((mark) => `${mark.name} = ${mark.value}`)].filter(Boolean).join(", ");
 }
 
 /** Returns a function that gives a call's values as text, once the server has sent them. @param {HTMLElement} element */
