@@ -46,7 +46,7 @@ fn a_change_that_is_too_small_to_judge_is_not_drawn_as_none() {
 fn tables_keep_of_a_long_name_what_tells_it_apart() {
     let sandbox = Sandbox::with("templates.cpp");
     sandbox.record(&["./program"]).ok();
-    for command in ["tree"] {
+    for command in ["report", "tree"] {
         let table = sandbox.cli(&[command]).ok().stdout;
         for name in ["insert […Order…]", "insert […Customer…]", "count […Order…]", "count […Customer…]"]
         {

@@ -13,8 +13,8 @@ use super::reading::Reading;
 use crate::analysis::overhead;
 use crate::analysis::weight::Weight;
 use crate::select::{Query, ValueName};
-use crate::text::printable;
-use crate::trace::{FunctionId, Names};
+use crate::text::{names_for_table, printable};
+use crate::trace::{FunctionId, NameStyle, Names};
 use rows::{Column, Row};
 use table::Layout;
 
@@ -84,6 +84,10 @@ impl Arguments {
             } else if self.csv {
                 output::write_file(Path::new("-"), |out| write_csv(rows.into_iter().take(limit), out))
             } else {
+                if self.reading.naming.names == NameStyle::Short {
+                    let shown = names_for_table(&Vec::from_iter(rows[..limit].iter().map(|row| &*row.name)));
+                    rows.iter_mut().zip(shown).for_each(|(row, name)| row.name = name);
+                }
                 output::print(|out| table::write(&rows, limit, Layout::whole(trace), out))?;
                 overhead::remarks(query.trace, query.compensation_ps.is_some())
                     .into_iter()
