@@ -43,8 +43,7 @@ impl Drawn {
 }
 
 fn has_row(track: &Track, leaf: usize, row: u16) -> bool {
-    let crossing = track.leaves[leaf].arriving.iter().chain(&track.leaves[leaf].open_after);
-    track.levels[0][leaf].spans.iter().chain(crossing).any(|span| span.row == row)
+    track.levels[0][leaf].spans.iter().any(|span| span.row == row)
 }
 
 impl Summary<'_> {
@@ -100,14 +99,17 @@ impl Summary<'_> {
         let time = current.map_or(time, |call| call.span.start);
         let (threads, times) =
             (Vec::from_iter(0..self.tracks.len()), if forward { (time, u64::MAX) } else { (0, time) });
-        let may_have =
-            |track: &Track, leaf| track.group_of(leaf).is_some_and(|group| group.has_function(function));
-        let is_wanted =
-            |it: &Drawn| it.span.what == function && current.is_none_or(|call| is_beyond(it, call, forward));
+        let may_have = |track: &Track, leaf| track.group_of(leaf).is_some_and(|group| group.calls(function));
+        let is_wanted = |it: &Drawn| {
+            it.span.what == function
+                && it.span.flags & spans::EARLIER == 0
+                && current.is_none_or(|call| is_beyond(it, call, forward))
+        };
         self.nearest(&threads, times, forward, may_have, is_wanted)
     }
 
-    /// The first or the last wanted call that begins within some times. Only leaves that may have one are read.
+    /// The first or the last wanted call that begins within some times. Only leaves that may have one wholly
+    /// inside them are read.
     fn nearest(
         &self,
         threads: &[usize],
@@ -136,11 +138,10 @@ impl Summary<'_> {
                 break;
             }
             let track = &self.tracks[thread];
-            if !may_have(track, leaf) {
-                continue;
-            }
+            let inside =
+                if may_have(track, leaf) { self.read_leaf(thread, leaf, from, to, 0) } else { Vec::new() };
             let crossing = track.leaves[leaf].arriving.iter().chain(&track.leaves[leaf].open_after).copied();
-            for span in self.read_leaf(thread, leaf, from, to, 0).into_iter().chain(crossing) {
+            for span in inside.into_iter().chain(crossing) {
                 let call = Drawn { thread, span };
                 let is_nearer = best.is_none_or(|best| is_beyond(&best, call, forward));
                 if span.row >= spans::CALLS

@@ -59,8 +59,9 @@ impl Group {
         self.ended.iter().find(|(id, _)| *id == function).map(|(_, ended)| *ended)
     }
 
-    pub fn has_function(&self, function: FunctionId) -> bool {
-        self.nodes.iter().any(|node| node.label == Label::Function(function))
+    /// Whether a call of it begins here.
+    pub fn calls(&self, function: FunctionId) -> bool {
+        self.nodes.iter().any(|node| node.calls > 0 && node.label == Label::Function(function))
     }
 }
 
