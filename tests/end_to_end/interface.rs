@@ -1,6 +1,6 @@
 //! What scripts and programs are written against. A snapshot here may gain a line, and never loses or changes one.
 //!
-//! `viewer.rs` pins the routes, `stack_maps.rs` the keys of `stackmap`, and `library.rs` the shim's exports.
+//! `viewer/routes.rs` pins the routes, `stack_maps.rs` the keys of `stackmap`, and `library.rs` the shim's exports.
 
 use std::collections::BTreeSet;
 
