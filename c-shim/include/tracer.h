@@ -21,6 +21,8 @@ __declspec(dllimport) void tracer_shim_set_paused(int paused);
 __declspec(dllimport) void tracer_shim_span_begin(const char *name);
 __declspec(dllimport) void tracer_shim_span_end(const char *name);
 __declspec(dllimport) void tracer_shim_mark(const char *name, uint64_t value);
+__declspec(dllimport) void tracer_shim_flow_begin(uint64_t id);
+__declspec(dllimport) void tracer_shim_flow_end(uint64_t id);
 __declspec(dllimport) int tracer_shim_snapshot(const char *path);
 __declspec(dllimport) void tracer_shim_fiber_switch(const void *from, const void *to);
 __declspec(dllimport) void tracer_shim_fiber_forget(const void *fiber);
@@ -34,6 +36,8 @@ __declspec(dllimport) void tracer_shim_fiber_forget(const void *fiber);
 #define tracer_span_begin tracer_shim_span_begin
 #define tracer_span_end tracer_shim_span_end
 #define tracer_mark tracer_shim_mark
+#define tracer_flow_begin tracer_shim_flow_begin
+#define tracer_flow_end tracer_shim_flow_end
 #define tracer_snapshot tracer_shim_snapshot
 #define tracer_fiber_switch tracer_shim_fiber_switch
 #define tracer_fiber_forget tracer_shim_fiber_forget
@@ -81,6 +85,12 @@ TRACER_INLINE_ void tracer_span_end(const char *name) {
 TRACER_INLINE_ void tracer_mark(const char *name, uint64_t value) {
     TRACER_CALL_(tracer_shim_mark, (const char *, uint64_t), (name, value));
 }
+
+/* Link the two sides of a job, in any threads or processes of a run. Call the first before the job is handed over, and
+ * the second as it is taken up. The time between them is its queueing, and the rest of the function or span that calls
+ * the second is its work. An id may be used again once its job has been taken up. */
+TRACER_INLINE_ void tracer_flow_begin(uint64_t id) { TRACER_CALL_(tracer_shim_flow_begin, (uint64_t), (id)); }
+TRACER_INLINE_ void tracer_flow_end(uint64_t id) { TRACER_CALL_(tracer_shim_flow_end, (uint64_t), (id)); }
 
 /* Saves what the run's buffer holds as a new trace at `path`, before it returns. It needs 16 KiB of stack, and
  * 32 KiB on Windows.

@@ -7,6 +7,7 @@ use tracer_rt::mark::Mark;
 use tracer_rt::record::{ENTRY, EXIT, SPAN_BASE, Slot, Sp};
 use tracer_rt::region::Region;
 use tracer_rt::settings::SNAPSHOT_MARK;
+use tracer_rt::links::{FlowKind, LinkMark};
 
 use crate::{cpu, gate, hooks, jumps, os, process, run};
 
@@ -68,6 +69,20 @@ unsafe extern "C" fn tracer_shim_mark(name: *const c_char, value: u64) {
     // SAFETY: the header asks for a C string.
     if let Some(name) = unsafe { intern(name) } {
         hooks::mark(Mark::User { name, value });
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tracer_shim_flow_begin(id: u64) {
+    if region().is_some() {
+        hooks::mark(Mark::Link(LinkMark::FlowBegin { kind: FlowKind::Job, id }));
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tracer_shim_flow_end(id: u64) {
+    if region().is_some() {
+        hooks::mark(Mark::Link(LinkMark::FlowEnd { kind: FlowKind::Job, id }));
     }
 }
 

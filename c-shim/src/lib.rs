@@ -13,6 +13,8 @@ mod cpu;
 #[cfg(preloaded)]
 mod directory;
 #[cfg(preloaded)]
+mod flows;
+#[cfg(preloaded)]
 mod gate;
 #[cfg(preloaded)]
 mod hooks;

@@ -99,6 +99,7 @@ fn start() {
     let region = join(region, anchor, system_clock_is_asked_for);
     #[cfg(target_os = "linux")]
     {
+        os::locks::begin_program(region);
         os::patching::patch_at_start();
         os::probing::after_patching();
     }

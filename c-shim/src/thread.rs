@@ -18,7 +18,7 @@ use tracer_rt::region::{Region, Trouble};
 use crate::process::{self, UNFORKED};
 use crate::thread_memory::ThreadMemory;
 use crate::unrecorded::LentStack;
-use crate::{cpu, gate, os};
+use crate::{cpu, flows, gate, os};
 
 /// A value that no program is likely to fill memory with.
 pub const GUARD: u64 = 0x5452_4143_9e37_79b9;
@@ -51,6 +51,8 @@ pub struct Local {
     pub retry_in: AtomicU32,
     /// The stack pointer that the last change of context was heading for.
     pub heading_for: AtomicU64,
+    /// The flow that has led to this thread, as [`flows::begin`] gave it, until its end is written; else 0.
+    pub pending_flow: AtomicU64,
     /// The addresses of the voided slots, or 0.
     pub holes: [AtomicU64; MAX_VOIDS],
     memory: AtomicPtr<ThreadMemory>,
@@ -192,7 +194,13 @@ pub fn exclusively<T>(action: impl FnOnce(&'static Region, &mut Writer) -> T) ->
 pub fn prepare(region: &Region, writer: &mut Writer) -> bool {
     region.header().expire_lease(&os::System);
     writer.salt = UNFORKED.salt.load(SeqCst);
-    writer.lane.prepare(region, &os::System, process::layout())
+    if !writer.lane.prepare(region, &os::System, process::layout()) {
+        return false;
+    }
+    if let Some(flow_end) = flows::take_pending(cpu::local()) {
+        writer.lane.write(region, &os::System, flow_end);
+    }
+    true
 }
 
 fn begin(

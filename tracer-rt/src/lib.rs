@@ -15,6 +15,7 @@ pub mod jit;
 pub mod lane;
 pub mod layouts;
 pub mod lease;
+pub mod links;
 pub mod liveness;
 pub mod log;
 pub mod mark;

@@ -8,6 +8,7 @@ use crate::clock::Reading;
 use crate::record::{MARK, Slot, Sp};
 use crate::rules::AltStack;
 use crate::shadow::Frame;
+use crate::links::LinkMark;
 use crate::values::Part;
 
 /// Why a list of frames follows.
@@ -75,6 +76,8 @@ pub enum Mark {
         since: u64,
     },
     RepeatedValues(Part),
+    /// A wait, a release or a side of a flow.
+    Link(LinkMark),
 }
 
 const PAD: u64 = 0;
@@ -98,6 +101,7 @@ const USER: u64 = 17;
 const VALUES: u64 = 18;
 const VALUES_OF: u64 = 19;
 const REPEATED_VALUES: u64 = 20;
+const LINK: u64 = 21;
 
 const CAUSES: [Cause; 4] = [Cause::ChunkHead, Cause::Restart, Cause::Switch, Cause::Fork];
 
@@ -177,6 +181,10 @@ impl Mark {
             Mark::Values(part) => (None, slot_of_part(VALUES, part)),
             Mark::ValuesOf { since } => (None, slot(VALUES_OF, 0, since)),
             Mark::RepeatedValues(part) => (None, slot_of_part(REPEATED_VALUES, part)),
+            Mark::Link(link) => {
+                let (aux, value) = link.encode();
+                (None, slot(LINK, aux, value))
+            }
         }
     }
 
@@ -223,6 +231,7 @@ impl Mark {
             VALUES => Mark::Values(part_in(slot)),
             VALUES_OF => Mark::ValuesOf { since: value },
             REPEATED_VALUES => Mark::RepeatedValues(part_in(slot)),
+            LINK => Mark::Link(LinkMark::decode(aux(slot), value)?),
             _ => return None,
         })
     }

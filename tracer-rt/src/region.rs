@@ -167,6 +167,8 @@ pub enum Trouble {
     CrashesOverwritten = 1 << 28,
     /// A probe did not follow a pointer, as a seccomp filter forbids that or might.
     MemoryNotRead = 1 << 29,
+    /// A process's lock functions are not those of a shared C library, so they were left alone.
+    LocksNotWrapped = 1 << 30,
 }
 
 /// Bits of [`Header::gate`]. Hooks leave their fast path while any is set.
@@ -220,6 +222,10 @@ pub struct Header {
     pub trusted_seccomp_filters: AtomicU32,
     /// It rises whenever a process has logged the signatures of a module.
     pub signature_additions: AtomicU32,
+    /// 1 if processes record their waits for locks.
+    pub records_locks: AtomicU32,
+    /// The last id that was given to the flow into a new thread or process.
+    pub last_flow: AtomicU64,
 }
 
 // Running services have the first release's shim, so what it knows stays where it is.

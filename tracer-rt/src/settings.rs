@@ -38,6 +38,7 @@ pub const PAUSED_VARIABLE: &str = "TRACER_PAUSED";
 pub const CLOCK_VARIABLE: &str = "TRACER_CLOCK";
 pub const CRASH_VARIABLE: &str = "TRACER_CRASH";
 pub const JIT_VARIABLE: &str = "TRACER_JIT";
+pub const LOCKS_VARIABLE: &str = "TRACER_LOCKS";
 pub const PLAN_VARIABLE: &str = "TRACER_PLAN";
 /// Set for a run's descendants, to the two numbers of [`run_token`] as 32 hex digits.
 pub const RUN_VARIABLE: &str = "TRACER_RUN";

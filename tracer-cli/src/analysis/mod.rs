@@ -10,6 +10,7 @@ pub mod diff;
 pub mod histogram;
 pub mod idle;
 pub mod inverted;
+pub mod links;
 pub mod overhead;
 pub mod replay;
 pub mod slowest;

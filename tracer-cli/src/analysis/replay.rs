@@ -175,6 +175,7 @@ impl<F: FnMut(usize, Line)> Visitor for Replay<F> {
             Some(level) if note.is_of_call() => _ = level.probed.get_or_insert_default().take(note),
             // The call's own line shows it. A separate line would keep runs of calls from being folded.
             Some(_) if matches!(note, Note::OffCpu { .. }) => {}
+            _ if note.is_unlisted() => {}
             _ => self.add(Item::Note(time, note), 1),
         }
     }

@@ -111,6 +111,9 @@ impl Visitor for MomentBuilder {
             }
             return self.recent(number).into_iter().for_each(|recent| _ = recent.probed.take(note.clone()));
         }
+        if note.is_unlisted() {
+            return;
+        }
         if note == Note::Paused {
             self.moment.paused = true;
             self.moment.open.clear();

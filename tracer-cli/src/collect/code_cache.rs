@@ -1,11 +1,15 @@
 //! A worker's own memory of what the registry has said, so that it seldom needs the registry's lock.
 
+use rustc_hash::FxHashMap;
+
 use super::registry::Registry;
 use super::signatures::Signatures;
 use crate::stacks::{Code, EventOrigin, FunctionCode, ValueBytes};
 use crate::trace::{FunctionId, Note};
 
 const ENTRIES: usize = 1 << 13;
+
+type Variable = (Box<str>, u64);
 
 #[derive(Clone, Copy, Default)]
 struct Entry {
@@ -19,12 +23,14 @@ pub struct CodeCache {
     /// Whether the registry has learned of all generated code that ran before the present chunk was taken.
     has_jit_names: bool,
     signatures: Signatures,
+    /// What is at the addresses of locks, by layout and address.
+    variables: FxHashMap<(u32, u64), Option<Variable>>,
 }
 
 impl Default for CodeCache {
     fn default() -> CodeCache {
         let entries = vec![Entry::default(); ENTRIES].try_into().ok().expect("the length is the array's");
-        CodeCache { entries, has_jit_names: false, signatures: Signatures::default() }
+        CodeCache { entries, has_jit_names: false, signatures: Signatures::default(), variables: FxHashMap::default() }
     }
 }
 
@@ -87,6 +93,18 @@ impl Code for Lookup<'_, '_> {
 
     fn mark_name(&mut self, id: u32) -> String {
         self.registry.logged_name(id)
+    }
+
+    fn variable(&mut self, address: u64) -> Option<Variable> {
+        if self.cache.variables.len() >= ENTRIES {
+            self.cache.variables.clear();
+        }
+        let look_up = || self.registry.with(|functions| functions.variable(self.layout, address));
+        self.cache.variables.entry((self.layout, address)).or_insert_with(look_up).clone()
+    }
+
+    fn records_locks(&self) -> bool {
+        self.registry.records_locks()
     }
 
     fn arguments(&mut self, signature: u32, values: &ValueBytes) -> Option<Note> {

@@ -28,6 +28,10 @@ const TROUBLES: &[(Trouble, &str)] = &[
         "some strings and members show as addresses or ?, since a seccomp filter forbids process_vm_readv or may kill the program for it; probe it without that filter",
     ),
     (
+        Trouble::LocksNotWrapped,
+        "waits for locks are missing in a program that is linked statically, or whose pthread functions another library replaces, as sanitizers do; trace a build without that",
+    ),
+    (
         Trouble::BlindUnwind,
         "frames were unwound by a C runtime that is linked statically, so any destructors and __finally blocks that ran meanwhile show under the function that caught; link with /MD",
     ),
@@ -105,6 +109,7 @@ impl Rings {
             header.vanished_events.load(Relaxed).saturating_add(header.unbuffered_events.load(Relaxed));
         status.hook_cost_ps = Some(header.hook_cost_ps.load(Relaxed)).filter(|&cost| cost > 1);
         status.programs = header.programs.load(Relaxed);
+        status.has_locks = header.records_locks.load(Relaxed) != 0;
         status.programs_with_hooks = header.programs_with_hooks.load(Relaxed);
         // A program that is linked with the shim joins without LD_PRELOAD.
         let started = [&header.programs_expected, &header.programs_escaped].map(|count| count.load(Relaxed));

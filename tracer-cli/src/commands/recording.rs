@@ -47,6 +47,9 @@ pub struct Collecting {
     /// What a thread does when the collector falls behind
     #[arg(long, value_enum, default_value_t = OnFull::Wait, value_name = "POLICY")]
     on_full: OnFull,
+    /// Record each wait for a lock, a condition, a semaphore or a thread, and who ended it
+    #[arg(long)]
+    locks: bool,
     /// Name JIT code, from GDB's JIT interface and from jitdump and perf map files
     #[arg(long)]
     jit: bool,
@@ -108,6 +111,13 @@ impl Collecting {
         if self.jit {
             os::require_linux("--jit")?;
         }
+        if self.locks {
+            os::require_linux("--locks")?;
+            ensure!(
+                !command.is_empty(),
+                "--locks takes effect as a program starts; use `record --locks`, or preload the shim with TRACER_LOCKS=1. `tracer-cli stack PID` shows what a running process waits for"
+            );
+        }
         Ok(Options {
             output: output.to_owned(),
             command,
@@ -116,6 +126,7 @@ impl Collecting {
             drops: self.on_full == OnFull::Drop,
             observer_config: self.observer.into_config()?,
             jit: self.jit,
+            locks: self.locks,
             sync: self.sync.map(Duration::from_nanos),
             pipe: self.pipe,
             search,

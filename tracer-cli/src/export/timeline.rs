@@ -62,7 +62,8 @@ pub fn instant(note: &Note) -> Option<Instant<'_>> {
         | Note::Outputs(_)
         | Note::Result(_)
         | Note::Hit(_)
-        | Note::Sample(_) => {
+        | Note::Sample(_)
+        | Note::Link(_) => {
             return None;
         }
     })
@@ -95,6 +96,9 @@ impl SliceArguments {
     }
 
     pub fn add(&mut self, frames: usize, note: Note) {
+        if matches!(note, Note::Link(_)) {
+            return;
+        }
         let (_, probed, waiting) = self.of(frames);
         if let Some(Note::OffCpu { ns, why }) = probed.take(note) {
             *waiting = waiting.plus(Waiting::of(why, ns));

@@ -116,6 +116,8 @@ pub enum EventKind {
     /// The thread has left its CPU, for this reason and within these functions of the kernel, outermost first.
     SwitchOut(Wait, Vec<Arc<str>>),
     SwitchIn,
+    /// The thread has woken the one with this id. The waker can be any thread of the system.
+    Woke(u32),
     Probe {
         target: Arc<Target>,
         sp: u64,

@@ -37,6 +37,8 @@ pub struct OffCpu {
     pub why: Wait,
     /// Outermost first.
     pub kernel_stack: Arc<[FunctionId]>,
+    /// The process and the thread that have woken it, and when.
+    pub waker: Option<(u32, u32, u64)>,
 }
 
 impl ThreadEvent {
@@ -142,6 +144,13 @@ impl ThreadQueues {
         let mut inherited_name = None;
         match kind {
             EventKind::Lost => return self.add_gap(time),
+            EventKind::Woke(woken) => {
+                let latest = self.queues.range_mut((woken, 0)..=(woken, u64::MAX)).next_back();
+                if let Some(wait) = latest.and_then(|(_, queue)| queue.waiting.as_mut()).filter(|it| it.why == Wait::Blocked) {
+                    wait.waker.get_or_insert((pid, tid, time.ns));
+                }
+                return;
+            }
             EventKind::Created(parent) => {
                 let parent = self.queues.range((parent, 0)..=(parent, u64::MAX)).next_back();
                 inherited_name = parent.map(|(_, queue)| queue.thread.name.clone());
@@ -155,13 +164,13 @@ impl ThreadQueues {
         let (_, queue) = self.queue_at(pid, tid, u64::MAX);
         let had = queue.events.len();
         match kind {
-            EventKind::Lost => {}
+            EventKind::Lost | EventKind::Woke(_) => {}
             EventKind::Created(_) => queue.thread.name = inherited_name.unwrap_or_default(),
             EventKind::Renamed(name) | EventKind::Exec(name) => queue.thread.name = name,
             EventKind::Exit => queue.end_thread(time),
             EventKind::SwitchOut(why, names) => {
                 let kernel_stack = names.iter().map(|name| ids.kernel_function(name)).collect();
-                queue.waiting = Some(OffCpu { since: time.ns, why, kernel_stack });
+                queue.waiting = Some(OffCpu { since: time.ns, why, kernel_stack, waker: None });
             }
             EventKind::SwitchIn => queue.end_wait(time),
             EventKind::Sample(sample) => {

@@ -55,6 +55,7 @@ pub struct Options {
     pub crash_trace: bool,
     pub lttng: bool,
     pub jit: bool,
+    pub locks: bool,
     pub sync: Option<Duration>,
     pub pipe: Option<OsString>,
     pub search: Search,
@@ -152,6 +153,7 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     if !options.patches.probes.is_empty() {
         rings.region().header().trusted_seccomp_filters.store(os::trusted_seccomp_filters(), Relaxed);
     }
+    rings.region().header().records_locks.store(options.locks.into(), Relaxed);
     let _watch = crate::open::watch_processes(&path, None, &mut options.search);
     let planner = planner.map(|planner| planner.serve(rings.region(), &options.search)).transpose()?;
     let pipe = options.pipe.as_deref().map(|command| Pipe::start(command, &path)).transpose()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::matching::MatchedCalls;
 use super::pattern::Pattern;
 use super::patterns::Patterns;
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin, Sample, Selection, Sink, Trace};
+use crate::trace::{Ending, Frame, FunctionId, Link, Note, Origin, Sample, Selection, Sink, Trace};
 
 const HIDDEN: u8 = 1;
 const PRUNED: u8 = 2;
@@ -22,6 +22,8 @@ pub struct Rules {
     pub min_duration: u64,
     /// The calls that `--where` keeps. Only a walk of a stored trace applies it.
     pub matched: Option<Arc<MatchedCalls>>,
+    /// Whether waits and jobs are kept outside the focus too. A recording needs them: the holder of a lock is elsewhere.
+    pub keeps_links: bool,
     /// For each function, which of `HIDDEN`, `PRUNED` and `FOCUSED` it is.
     classes: Vec<u8>,
 }
@@ -36,6 +38,7 @@ impl Rules {
         Rules {
             depth: selection.depth.map(|depth| depth as usize),
             min_duration: selection.min_duration,
+            keeps_links: true,
             ..Rules::new(parse(&selection.hide), parse(&selection.prune), parse(&selection.focus))
         }
     }
@@ -106,6 +109,20 @@ impl Rules {
     /// The place of a sample's outermost frame that is in focus.
     fn focus_in(&self, sample: &Sample) -> Option<usize> {
         sample.frames.iter().position(|frame| self.is(frame.function, FOCUSED))
+    }
+
+    fn keeps_outside_focus(&self, note: &Note) -> bool {
+        match note {
+            Note::Sample(sample) => self.focus_in(sample).is_some(),
+            Note::Link(link) => self.keeps_links && (link.is_asked_for() || *link == Link::Gap),
+            _ => false,
+        }
+    }
+
+    /// What `--hide` and `--prune` leave of a path, outermost first.
+    pub fn shown_part(&self, path: &[FunctionId]) -> Vec<FunctionId> {
+        let unpruned = path.iter().copied().take_while(|&function| !self.is(function, PRUNED));
+        unpruned.filter(|&function| !self.is(function, HIDDEN)).collect()
     }
 
     fn is(&self, function: FunctionId, class: u8) -> bool {
@@ -314,7 +331,7 @@ impl<S: Sink> Sink for Through<(&mut Focusing, &Rules), S> {
         let Through((state, rules), out) = self;
         if rules.focus.is_empty() || state.lets_pass(&note) {
             out.note(time, note);
-        } else if matches!(&note, Note::Sample(sample) if rules.focus_in(sample).is_some()) {
+        } else if rules.keeps_outside_focus(&note) {
             state.release_callers(out);
             out.note(time, note);
         }

@@ -4,10 +4,11 @@ use tracer_rt::mark::{Cause, Mark};
 use tracer_rt::record::{JUMP_POINT, Slot, Sp, UNKNOWN};
 use tracer_rt::rules::{self, OpenFrame};
 use tracer_rt::shadow;
+use tracer_rt::links::LinkMark;
 
 use super::values::repeated_values;
 use super::{Code, Feed, MAX_DEPTH, OpenCall, Output, Rebuilder, emit};
-use crate::trace::{Ending, Note, Origin, UNKNOWN_FUNCTION};
+use crate::trace::{Ending, Link, Note, Origin, UNKNOWN_FUNCTION};
 
 impl Rebuilder {
     pub(super) fn mark(
@@ -25,6 +26,7 @@ impl Rebuilder {
             }
             Mark::Thread { pid, tid, starts } if starts || self.thread != Some((pid, tid)) => {
                 self.observe_until(u64::MAX, u64::MAX, feed.out);
+                self.note_if_waiting(feed.out);
                 self.unwind_to(0, Ending::Unfinished, feed.out);
                 (self.thread, self.in_step) = (Some((pid, tid)), false);
                 return feed.out.begin_thread(pid, tid);
@@ -60,7 +62,34 @@ impl Rebuilder {
                 let name = feed.code.mark_name(name);
                 feed.out.note(self.time, Note::Mark { name, value });
             }
+            Mark::Link(mark) => {
+                let link = self.link(mark, feed.code);
+                feed.out.note(self.time, Note::Link(link));
+            }
             _ => {}
+        }
+    }
+
+    fn link(&mut self, mark: LinkMark, code: &mut impl Code) -> Link {
+        match mark {
+            LinkMark::WaitBegin { target, owner } => {
+                self.open_waits = self.open_waits.saturating_add(1);
+                Link::WaitBegin { lock: code.lock(target).into(), owner: (owner != 0).then_some(owner) }
+            }
+            LinkMark::WaitEnd { target, outcome } => {
+                self.open_waits = self.open_waits.saturating_sub(1);
+                Link::WaitEnd { lock: code.lock(target).into(), outcome }
+            }
+            LinkMark::Release { address, wakes } => Link::Release { address, wakes },
+            LinkMark::FlowBegin { kind, id } => Link::FlowBegin { kind, id },
+            LinkMark::FlowEnd { kind, id } => Link::FlowEnd { kind, id },
+        }
+    }
+
+    /// For the last moment of a thread. One that is in no traced call has nothing else to show how long it waited.
+    pub(super) fn note_if_waiting(&mut self, out: &mut impl Output) {
+        if std::mem::take(&mut self.open_waits) > 0 && self.in_step {
+            out.note(self.time, Note::Link(Link::StillWaiting));
         }
     }
 
@@ -107,6 +136,10 @@ impl Rebuilder {
         self.unwind_to(0, if cause == Cause::Switch { Ending::Suspended } else { Ending::Cut }, feed.out);
         if self.lost > 0 {
             feed.out.note(self.time, Note::Lost { events: std::mem::take(&mut self.lost) });
+        }
+        if !self.in_step && feed.code.records_locks() {
+            self.open_waits = 0;
+            feed.out.note(self.time, Note::Link(Link::Gap));
         }
         (self.in_step, self.caller, self.has_unplaced) = (true, None, false);
         listed.iter().for_each(|&frame| self.push_listed(frame, origin, feed));

@@ -97,6 +97,8 @@ pub struct Rebuilder {
     values: ValueBytes,
     /// Entries past [`MAX_DEPTH`] that have not exited.
     too_deep: u64,
+    /// Waits for locks that have begun and not ended. A signal handler can wait within a wait.
+    open_waits: u32,
     /// It has no ring, though it may have run hooks. Its probed calls then get an unknown caller.
     pub lacks_callers: bool,
     /// Counts the entries and exits that only repeat those of a probe's stub.
@@ -180,6 +182,7 @@ impl Rebuilder {
     /// Ends the calls that are still open, at `time` or at the last event if that is later.
     pub fn finish(&mut self, time: u64, out: &mut impl Output) {
         self.time = self.time.max(time);
+        self.note_if_waiting(out);
         self.unwind_to(0, Ending::Unfinished, out);
     }
 

@@ -10,7 +10,7 @@ use tracer_rt::shadow;
 use super::repair::SAME_STACK;
 use super::{CodeKind, FunctionCode, MAX_DEPTH, OpenCall, Output, Rebuilder, emit};
 use crate::kernel::{Action, OffCpu, ThreadEvent, ThreadEventKind};
-use crate::trace::{Ending, Frame, FunctionId, Note, Origin};
+use crate::trace::{Ending, Frame, FunctionId, Link, Note, Origin};
 
 /// What a probe has to do with a frame.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,6 +107,10 @@ impl Rebuilder {
             wait.kernel_stack.iter().for_each(|&function| out.enter(Frame::called(function, since)));
             out.note(end, Note::OffCpu { ns: end - since, why: wait.why });
             wait.kernel_stack.iter().for_each(|_| out.exit(end, Ending::Returned));
+            if let Some((pid, tid, time)) = wait.waker {
+                let (blocked_ns, ago_ns) = (end - since, end.saturating_sub(time.max(since)));
+                out.note(end, Note::Link(Link::Woken { pid, tid, blocked_ns, ago_ns }));
+            }
         }
     }
 

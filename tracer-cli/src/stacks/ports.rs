@@ -2,11 +2,12 @@
 
 use tracer_rt::plan::ALIGNED_SITE;
 use tracer_rt::record::Slot;
+use tracer_rt::links::{WaitKind, WaitTarget};
 
 use super::{Rebuilder, ValueBytes};
 use crate::binary::Prologue;
 use crate::kernel::ThreadEvent;
-use crate::trace::{Ending, Frame, FunctionId, Note, Sink};
+use crate::trace::{Ending, Frame, FunctionId, Lock, Note, Sink};
 
 /// What the code of a function says about its entries.
 #[derive(Clone, Copy, Debug, Default)]
@@ -85,6 +86,17 @@ pub trait Code {
     /// The names of the functions that are active just before `address`, outermost first, by debug information.
     fn inline_chain(&mut self, address: u64) -> Vec<String>;
     fn mark_name(&mut self, id: u32) -> String;
+    /// The name of the variable that holds `address`, and how far into it that is.
+    fn variable(&mut self, _address: u64) -> Option<(Box<str>, u64)> {
+        None
+    }
+    fn lock(&mut self, WaitTarget { kind, address, is_shared }: WaitTarget) -> Lock {
+        let variable = if kind == WaitKind::Join { None } else { self.variable(address) };
+        Lock { kind, address, is_shared, variable }
+    }
+    fn records_locks(&self) -> bool {
+        false
+    }
     /// What the bytes before an entry mean, by a [`FunctionCode::signature`].
     fn arguments(&mut self, _signature: u32, _values: &ValueBytes) -> Option<Note> {
         None

@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::links::Link;
 use super::samples::Sample;
 use super::values::{Argument, Value};
 
@@ -141,9 +142,16 @@ pub enum Note {
     Sample(Sample),
     /// What else was read as the probed call returned, such as `errno`. It comes before the result.
     Outputs(Vec<Argument>),
+    /// A part of a wait for another thread, or of a flow.
+    Link(Link),
 }
 
 impl Note {
+    /// Whether lists of a thread's calls pass over it.
+    pub fn is_unlisted(&self) -> bool {
+        matches!(self, Note::Link(link) if !link.is_asked_for())
+    }
+
     /// Whether it is about the innermost call alone, and so means nothing without that call.
     pub fn is_of_call(&self) -> bool {
         matches!(self, Note::Arguments(_) | Note::Outputs(_) | Note::Result(_) | Note::Hit(_))

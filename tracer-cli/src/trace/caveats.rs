@@ -181,8 +181,13 @@ pub fn of_lost_kernel_records(records: u64) -> String {
     )
 }
 
-/// Why a command that shows calls has nothing to show, if the trace has only samples.
+/// Why a command that shows calls has nothing to show, if the trace has only samples, waits or flows.
 pub fn why_no_calls(trace: &Trace) -> Option<&'static str> {
+    if trace.has_only_links() {
+        return Some(
+            "the trace has waits or flows, and no calls; `report --locks` and `slowest --flows` show those, and `record --patch` traces calls too",
+        );
+    }
     trace.has_only_samples().then_some(
         "the trace has samples and no calls; `flamegraph`, `tree` and `report` show those, and `record --patch` traces calls too",
     )
@@ -214,6 +219,9 @@ pub fn why_empty(trace: &Trace) -> Option<String> {
         }
         () if status.sample_hz.is_some() && trace.lost() == 0 && status.skipped == 0 && status.ignored == 0 => {
             "no call was traced and no sample was taken; record a longer run, or raise the rate with --sample=HZ".into()
+        }
+        () if status.has_locks && status.warnings.is_empty() && trace.lost() == 0 && status.skipped == 0 && status.ignored == 0 => {
+            "no thread waited for a lock, and no call was traced".into()
         }
         () if status.programs_with_hooks == 0 && warning(trace, THE_PLAN).is_some() => {
             "the program has no hooks, and its plan was not applied".into()

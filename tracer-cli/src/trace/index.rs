@@ -339,6 +339,12 @@ impl Trace {
         sampled.samples > 0 && [calls, returns, unwound, guessed, unfinished] == [0; 5]
     }
 
+    /// Whether it has waits or flows and neither calls nor samples, as after `record --locks` of a program without hooks.
+    pub fn has_only_links(&self) -> bool {
+        let Counts { calls, returns, unwound, guessed, unfinished, sampled, links, .. } = self.counts();
+        links > 0 && [calls, returns, unwound, guessed, unfinished, sampled.samples] == [0; 6]
+    }
+
     /// All events that the program made and the trace does not have.
     pub fn lost(&self) -> u64 {
         self.counts().lost.saturating_add(self.status.lost)

@@ -10,6 +10,7 @@ use tracer_rt::log::{Kind, Log};
 
 use super::budget::BudgetOutcome;
 use super::calls::{Ending, Frame, FunctionId, Note, Origin, Waiting};
+use super::links::Link;
 use super::samples::SampleCounts;
 pub use crate::os::Outcome;
 use crate::text::demangle;
@@ -176,6 +177,11 @@ pub struct Counts {
     pub waiting: Waiting,
     #[serde(skip)]
     pub sampled: SampleCounts,
+    /// Its [`Link`] notes, and those among them that begin a wait.
+    #[serde(skip)]
+    pub links: u64,
+    #[serde(skip)]
+    pub lock_waits: u64,
 }
 
 impl Counts {
@@ -213,6 +219,10 @@ impl Counts {
             Note::Lost { events } => self.lost = self.lost.saturating_add(events),
             Note::Paused => self.pauses += 1,
             Note::StrayExit => self.stray_exits += 1,
+            Note::Link(ref link) => {
+                self.links += 1;
+                self.lock_waits += u64::from(matches!(link, Link::WaitBegin { .. }));
+            }
         }
     }
 }
@@ -233,6 +243,8 @@ impl std::iter::Sum for Counts {
             hits: a.hits.saturating_add(b.hits),
             waiting: a.waiting.plus(b.waiting),
             sampled: a.sampled.plus(b.sampled),
+            links: a.links.saturating_add(b.links),
+            lock_waits: a.lock_waits.saturating_add(b.lock_waits),
         })
     }
 }
@@ -321,6 +333,9 @@ pub struct Status {
     /// Whether any probes were patches, whose events cost more than those of hooks.
     #[serde(skip)]
     pub has_patched_probes: bool,
+    /// Whether waits for locks were recorded.
+    #[serde(skip)]
+    pub has_locks: bool,
 }
 
 impl Status {

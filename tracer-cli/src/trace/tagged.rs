@@ -48,6 +48,9 @@ tagged_fields! {
     50: Record::Status(status) => status.choices,
     51: Record::Status(status) => status.joined_events,
     52: Record::Status(status) => status.has_patched_probes,
+    60: Record::Block(head, _) => head.counts.links,
+    61: Record::Block(head, _) => head.counts.lock_waits,
+    62: Record::Status(status) => status.has_locks,
 }
 
 fn append_field<T>(tag: u32, value: &T, head: &mut Vec<u8>) -> postcard::Result<()>

@@ -202,4 +202,27 @@ macro_rules! list_wrapper {
     };
 }
 
-pub(crate) use {call_before, context_wrapper, jump_wrapper, list_wrapper, vfork_wrapper};
+/// Defines `$name` to stand in for `syscall`. It jumps to `$futex` for that call, and else to the address that `$real`
+/// starts with: some calls, such as `clone`, return on another stack.
+macro_rules! syscall_wrapper {
+    ($name:ident, $futex:path, $real:path) => {
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "cmp x0, {number}",
+                "b.ne 2f",
+                "b {futex}",
+                "2: adrp x16, {real}",
+                "ldr x16, [x16, :lo12:{real}]",
+                "br x16",
+                ".cfi_endproc",
+                number = const $crate::cpu::linux::call::FUTEX,
+                futex = sym $futex,
+                real = sym $real,
+            )
+        }
+    };
+}
+
+pub(crate) use {syscall_wrapper, call_before, context_wrapper, jump_wrapper, list_wrapper, vfork_wrapper};

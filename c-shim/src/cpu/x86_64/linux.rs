@@ -244,7 +244,28 @@ macro_rules! list_wrapper {
     };
 }
 
-pub(crate) use {
+/// Defines `$name` to stand in for `syscall`. It jumps to `$futex` for that call, and else to the address that `$real`
+/// starts with: some calls, such as `clone`, return on another stack.
+macro_rules! syscall_wrapper {
+    ($name:ident, $futex:path, $real:path) => {
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "endbr64",
+                "cmp rdi, {number}",
+                "je {futex}",
+                "jmp [rip + {real}]",
+                ".cfi_endproc",
+                number = const $crate::cpu::linux::call::FUTEX,
+                futex = sym $futex,
+                real = sym $real,
+            )
+        }
+    };
+}
+
+pub(crate) use {syscall_wrapper, 
     call_before, context_wrapper, jump_wrapper, list_wrapper, pop_return_address, return_through_after,
     vfork_wrapper,
 };

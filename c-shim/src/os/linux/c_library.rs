@@ -35,12 +35,30 @@ unsafe extern "C" {
     pub fn pthread_key_create(key: *mut u32, destructor: Destructor) -> c_int;
     pub safe fn pthread_setspecific(key: u32, value: usize) -> c_int;
     safe fn pthread_getspecific(key: u32) -> *mut c_void;
+    fn pthread_getcpuclockid(thread: usize, clock: *mut i32) -> c_int;
     fn __cxa_atexit(function: Destructor, argument: usize, module: usize) -> c_int;
 }
 
 #[cfg(target_arch = "x86_64")]
 pub fn errno_address() -> usize {
     __errno_location().expose_provenance()
+}
+
+pub fn errno() -> c_int {
+    // SAFETY: the thread's own `errno`.
+    unsafe { *__errno_location() }
+}
+
+/// The kernel's id for a thread, unless that has ended.
+///
+/// # Safety
+/// `thread` is a `pthread_t` that has been neither joined nor, if it has ended, detached.
+pub unsafe fn thread_id(thread: usize) -> Option<u32> {
+    let mut clock = 0;
+    // SAFETY: the caller's promise, and a place for the result.
+    let has_clock = unsafe { pthread_getcpuclockid(thread, &raw mut clock) } == 0;
+    // The kernel makes a thread's clock id from its thread id in this way.
+    Some(!(clock >> 3) as u32).filter(|&tid| has_clock && tid != 0)
 }
 
 /// Sets `errno`, and returns -1.

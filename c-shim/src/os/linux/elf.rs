@@ -41,6 +41,7 @@ pub struct Relocation {
     pub offset: usize,
     kind: u32,
     pub symbol: Symbol,
+    symbol_index: usize,
     pub addend: usize,
 }
 
@@ -97,6 +98,7 @@ const DT_FLAGS: usize = 30;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
+const DT_VERNEED: usize = 0x6fff_fffe;
 
 #[link(name = "c")]
 unsafe extern "C" {
@@ -398,8 +400,33 @@ impl Module {
         all.map_while(move |&[offset, info, addend]| {
             // SAFETY: an index from the module's own table.
             let symbol = unsafe { *symbols?.add(info >> 32) };
-            Some(Relocation { offset, kind: info as u32, symbol, addend })
+            Some(Relocation { offset, kind: info as u32, symbol, symbol_index: info >> 32, addend })
         })
+    }
+
+    /// The version of its symbol that a relocation asks for, such as `GLIBC_2.3.2`.
+    pub fn version_needed(&self, relocation: &Relocation) -> Option<&[u8]> {
+        // The loader adds no bias to the address of this table.
+        let mut file = self.bias.wrapping_add(self.dynamic(DT_VERNEED).next()?) as *const [u32; 4];
+        // SAFETY: an index from the module's own table, and lists of `Verneed` and `Vernaux` that the loader has followed.
+        unsafe {
+            let wanted = u32::from(*self.table::<u16>(DT_VERSYM)?.add(relocation.symbol_index) & 0x7fff);
+            loop {
+                let [counts, _, first, next_file] = *file;
+                let mut version = file.byte_add(first as usize);
+                for _ in 0..counts >> 16 {
+                    let [_, numbers, name, next] = *version;
+                    if numbers >> 16 & 0x7fff == wanted {
+                        return self.string(name as usize);
+                    }
+                    version = version.byte_add(next as usize);
+                }
+                if next_file == 0 {
+                    return None;
+                }
+                file = file.byte_add(next_file as usize);
+            }
+        }
     }
 
     /// Whether it calls a function of this name in another module.

@@ -7,15 +7,12 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 use tracer_rt::mark::Mark;
 use tracer_rt::record::Sp;
 use tracer_rt::rules::AltStack;
+use tracer_rt::links::FlowKind;
 
 use super::c_library::{self, Destructor, pthread_key_create, pthread_setspecific};
 use super::wrappers::note_before;
 use super::{crash, jit, real, sys};
-use crate::{cpu, hooks, process, run, thread};
-
-unsafe extern "C" {
-    fn pthread_getcpuclockid(thread: usize, clock: *mut i32) -> c_int;
-}
+use crate::{cpu, flows, hooks, process, run, thread};
 
 /// glibc stores this many keys without allocating.
 const INLINE_KEYS: u32 = 32;
@@ -27,6 +24,8 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 pub struct PerThread {
     /// The crash handler's stack, once mapped.
     pub signal_stack: usize,
+    /// The flow that the thread's latest fork began.
+    fork_flow: u64,
     destructor_count: usize,
     /// The `thread_local` destructors that [`run_destructor`] stands in for, in the order of registration.
     destructors: [Option<Destructor>; 32],
@@ -65,15 +64,25 @@ static DESTRUCTOR: extern "C" fn() = {
 
 pub fn watch_process() {
     extern "C" fn before_fork() {
+        let flow = flows::begin(FlowKind::Fork);
         if cpu::local().has_writer() {
             // The child gets a copy of the shadow stack, but may find the ring's slots reused.
             thread::exclusively(|_, _| ());
         }
+        if let Some(memory) = cpu::local().memory() {
+            // SAFETY: only this thread uses the block, and nothing else uses this field.
+            unsafe { (*memory.system.get()).fork_flow = flow };
+        }
     }
     extern "C" fn in_child() {
         process::forget_parent();
+        // SAFETY: as in `before_fork`.
+        let flow = cpu::local().memory().map_or(0, |memory| unsafe { (*memory.system.get()).fork_flow });
+        cpu::local().pending_flow.store(flow, Relaxed);
+        super::locks::forget_parents_waiters();
         super::liveness::forget_parents_ring();
         super::probing::after_fork();
+        super::new_threads::begin_at_once_for_locks();
     }
     extern "C" fn thread_ending(_: *mut c_void) {
         thread::retire();
@@ -157,15 +166,13 @@ unsafe extern "C" fn run_destructor(object: *mut c_void) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pthread_setname_np(thread: usize, name: *const c_char) -> c_int {
-    let mut clock = 0;
     // SAFETY: the same type, and the program's own arguments, which are valid if the call succeeded.
     unsafe {
         let result = real::SETNAME.function::<unsafe extern "C" fn(_, _) -> c_int>()(thread, name);
-        if result == 0 && pthread_getcpuclockid(thread, &raw mut clock) == 0 {
+        if result == 0 && let Some(tid) = c_library::thread_id(thread) {
             let name = CStr::from_ptr(name).to_bytes();
-            // The kernel makes a thread's clock id from its thread id in this way.
             thread::renamed(
-                !(clock >> 3) as u32,
+                tid,
                 core::array::from_fn(|index| name.get(index).copied().unwrap_or(0)),
             );
         }

@@ -19,14 +19,16 @@ mod lifecycle;
 mod link_map;
 mod liveness;
 mod loading;
+pub mod locks;
 mod lttng;
 mod modules;
+mod new_threads;
 mod paging;
 #[cfg_attr(not(target_arch = "x86_64"), path = "patching/absent.rs")]
 pub mod patching;
 pub mod probing;
 mod real;
-#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only injection uses some of it"))]
 mod rebinding;
 mod symbol_table;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only patching uses some of it"))]

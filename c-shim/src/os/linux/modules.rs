@@ -29,6 +29,7 @@ extern "C" fn __gmon_start__() {
     process::ensure_started();
     super::jit::watch_modules();
     scan_modules();
+    super::locks::wrap_new_modules();
     super::patching::patch_after_load();
     super::probing::after_patching();
     super::lttng::update_modules();
@@ -42,6 +43,7 @@ extern "C" fn before_dlopen(_: usize, flags: usize, _: u64, caller: usize) -> us
         let handle = unsafe { real::DLOPEN.function::<unsafe extern "C" fn(_, _) -> usize>()(path, flags) };
         super::jit::watch_modules();
         scan_modules();
+        super::locks::wrap_new_modules();
         handle
     }
     let real = real::DLOPEN.for_caller(caller);

@@ -47,6 +47,7 @@ functions! {
     THREAD_ATEXIT = "__cxa_thread_atexit_impl",
     EXIT = "exit",
     SETNAME = "pthread_setname_np",
+    CREATE_THREAD = "pthread_create",
     PRCTL = "prctl",
     SETRLIMIT = "setrlimit",
     PRLIMIT = "prlimit",

@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::c_library::page_bytes;
-use super::elf::{Module, find_module};
+use super::elf::{Module, Relocation, find_module};
 use super::sys;
 
 /// It does nothing if either address is 0.
@@ -40,12 +40,23 @@ fn change_slots(rebindings: &[Rebinding], new_value: impl Fn(&Rebinding, usize, 
             let slot =
                 unsafe { AtomicUsize::from_ptr(module.bias.wrapping_add(relocation.offset) as *mut usize) };
             let value = slot.load(Relaxed);
-            if let Some(new) = new_value(rebinding, value, relocation.is_lazy() && module.contains(value)) {
+            let is_unbound = relocation.is_lazy() && module.contains(value);
+            if is_unbound && asks_for_old_version(module, &relocation, rebinding.name) {
+                continue;
+            }
+            if let Some(new) = new_value(rebinding, value, is_unbound) {
                 store(module, slot, new);
             }
         }
         None::<()>
     });
+}
+
+/// On x86-64, glibc keeps its first condition variables, which have another layout, for callers that name no later version.
+fn asks_for_old_version(module: &Module, relocation: &Relocation, name: &[u8]) -> bool {
+    cfg!(target_arch = "x86_64")
+        && name.starts_with(b"pthread_cond_")
+        && module.version_needed(relocation).is_none_or(|version| version == b"GLIBC_2.2.5")
 }
 
 fn store(module: &Module, slot: &AtomicUsize, function: usize) {

@@ -1,10 +1,12 @@
 //! What shared code asks of Linux alone.
 
-use tracer_rt::settings::JIT_VARIABLE;
+use tracer_rt::settings::{JIT_VARIABLE, LOCKS_VARIABLE};
 
 pub(super) fn refuse_variables() {
-    if super::environment::is_on(JIT_VARIABLE) {
-        super::complain(format_args!("ignoring {JIT_VARIABLE}, which only works on Linux"));
+    for variable in [JIT_VARIABLE, LOCKS_VARIABLE] {
+        if super::environment::is_on(variable) {
+            super::complain(format_args!("ignoring {variable}, which only works on Linux"));
+        }
     }
 }
 

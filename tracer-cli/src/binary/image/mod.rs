@@ -60,6 +60,7 @@ pub struct Image {
     /// Sorted by address, as are the tables that follow.
     sections: Vec<Section>,
     symbols: OnceLock<Vec<Symbol>>,
+    variables: OnceLock<Vec<symbols::Variable>>,
     unwind: OnceLock<unwind::Table>,
     parts: OnceLock<Vec<Part>>,
     relocations: OnceLock<relocations::Relocations>,
@@ -114,6 +115,7 @@ impl Image {
             segments: object.segments().map(read_segment).collect(),
             sections,
             symbols: OnceLock::new(),
+            variables: OnceLock::new(),
             unwind: OnceLock::new(),
             parts: OnceLock::new(),
             relocations: OnceLock::new(),

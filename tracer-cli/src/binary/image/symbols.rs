@@ -9,6 +9,11 @@ use super::{Image, last_before};
 use crate::binary::ObjectFile;
 use crate::text::decode;
 
+pub(super) struct Variable {
+    addresses: Range<u64>,
+    name: Box<str>,
+}
+
 pub struct Symbol {
     /// Without its version.
     pub name: Box<str>,
@@ -164,19 +169,29 @@ impl Image {
         if holds { symbols } else { &[] }
     }
 
-    /// The symbol of the global or static variable that holds `address`, and how far into it that is. It goes through
-    /// all symbols, so it is for a few addresses only.
+    /// The symbol of the global or static variable that holds `address`, and how far into it that is.
     pub fn variable_around(&self, address: u64) -> Option<(String, u64)> {
-        [Some(&self.file), self.debug_file()].into_iter().flatten().find_map(|file| {
+        let variables = self.variables.get_or_init(|| self.read_variables());
+        let variable = variables[..variables.partition_point(|it| it.addresses.start <= address)].last()?;
+        variable.addresses.contains(&address).then(|| (variable.name.to_string(), address - variable.addresses.start))
+    }
+
+    /// Sorted by address, and without those that lie within another.
+    fn read_variables(&self) -> Vec<Variable> {
+        let mut variables = Vec::new();
+        for file in [Some(&self.file), self.debug_file()].into_iter().flatten() {
             let object = file.object();
-            let symbol = object.symbols().chain(object.dynamic_symbols()).find(|symbol| {
-                symbol.kind() == SymbolKind::Data
-                    && !symbol.is_undefined()
-                    && address.checked_sub(symbol.address()).is_some_and(|offset| offset < symbol.size())
-            })?;
-            let name = symbol.name_bytes().ok()?.split(|&byte| byte == b'@').next()?;
-            Some((decode(name), address - symbol.address()))
-        })
+            for symbol in object.symbols().chain(object.dynamic_symbols()) {
+                if symbol.kind() == SymbolKind::Data && !symbol.is_undefined() && symbol.size() > 0 {
+                    let name = symbol.name_bytes().unwrap_or_default().split(|&byte| byte == b'@').next();
+                    let addresses = symbol.address()..symbol.address().saturating_add(symbol.size());
+                    variables.push(Variable { addresses, name: decode(name.unwrap_or_default()).into() });
+                }
+            }
+        }
+        variables.sort_by_key(|variable| variable.addresses.start);
+        variables.dedup_by(|later, kept| later.addresses.end <= kept.addresses.end);
+        variables
     }
 
     pub fn defines(&self, name: &str) -> bool {

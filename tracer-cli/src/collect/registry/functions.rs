@@ -245,6 +245,13 @@ impl<'a> Functions<'a> {
         })?
     }
 
+    /// The symbol of the variable that holds an address of a traced process, and how far into it that is.
+    pub fn variable(&mut self, layout: u32, address: u64) -> Option<(Box<str>, u64)> {
+        let place = self.place(layout, address);
+        let (symbol, offset) = self.with_binary(place, |binary, offset| binary.image.variable_around(offset))??;
+        Some((symbol.into(), offset))
+    }
+
     /// A program at a fixed address lends its own PLT entry to a library's function whose address it takes.
     fn past_plt(&mut self, layout: u32, address: u64) -> Option<u64> {
         let place = self.place(layout, address);

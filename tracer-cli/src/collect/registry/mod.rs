@@ -115,6 +115,10 @@ impl<'a> Registry<'a> {
         self.region.log()
     }
 
+    pub fn records_locks(&self) -> bool {
+        self.region.header().records_locks.load(Relaxed) != 0
+    }
+
     /// The name of a mark or a span.
     pub fn logged_name(&self, id: u32) -> String {
         logged_name(self.region, id)

@@ -26,9 +26,12 @@ pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
         let (events, threads) =
             (counted(trace.counts().events(), "event"), counted(trace.threads.len() as u64, "thread"));
         let lost = if trace.lost() == 0 { "none".into() } else { text::count(trace.lost()) };
-        let kept = match trace.has_only_samples() {
-            true => format!("samples of {threads}, and no calls"),
-            false => format!("{events} from {threads}, {lost} lost"),
+        let waits = counted(trace.counts().lock_waits, "wait");
+        let kept = match (trace.has_only_samples(), trace.status.has_locks) {
+            (true, _) => format!("samples of {threads}, and no calls"),
+            (false, true) if trace.has_only_links() => format!("{waits} in {threads}, and no calls"),
+            (false, true) => format!("{events} and {waits} from {threads}, {lost} lost"),
+            (false, false) => format!("{events} from {threads}, {lost} lost"),
         };
         say(format!("{kept}; {} in {}", text::bytes(os::size_on_disk(path)), quoted(path)));
         omissions::of(trace).into_iter().chain(overhead::remarks(trace, false)).for_each(say);
@@ -40,6 +43,12 @@ pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
 pub fn suggest_next_steps(trace: &Trace, path: &Path, quiet: bool) {
     if !quiet && caveats::why_empty(trace).is_none() {
         let path = trace_argument(path);
+        if trace.status.has_locks {
+            return say(format!("next, try `tracer-cli report{path} --locks`"));
+        }
+        if trace.has_only_links() {
+            return say(format!("next, try `tracer-cli slowest --flows{path}`"));
+        }
         let weight = if trace.has_samples() { " --weight cpu" } else { "" };
         say(format!("next, try `tracer-cli flamegraph{path}{weight}` or `tracer-cli report{path}`"));
     }

@@ -1,7 +1,7 @@
 //! What happened in a trace, in the words that all commands use.
 
 use crate::text::{self, counted, duration, printable};
-use crate::trace::{Argument, Ending, Frame, Note, Origin, Outcome, Value, Wait};
+use crate::trace::{Argument, Ending, Frame, Labelled, Link, Note, Origin, Outcome, Value, Wait, WaitOutcome};
 
 pub fn describe_outcome(outcome: Outcome) -> String {
     match outcome {
@@ -41,6 +41,35 @@ pub fn describe_note(note: &Note) -> String {
         Note::Result(value) => format!("returns {}", Value::to_string(value)),
         Note::Hit(registers) => format!("hit with {}", Argument::list(registers)),
         Note::Sample(_) => "sample".into(),
+        Note::Link(link) => describe_link(link),
+    }
+}
+
+fn describe_link(link: &Link) -> String {
+    match link {
+        Link::WaitBegin { lock, owner: Some(owner) } if lock.kind.is_held() => {
+            format!("waits for {}, held by thread {owner}", printable(&lock.describe()))
+        }
+        Link::WaitBegin { lock, .. } => format!("waits for {}", printable(&lock.describe())),
+        Link::WaitEnd { outcome, .. } => format!("the wait {}", outcome_words(*outcome)),
+        Link::StillWaiting => "still waiting".into(),
+        Link::Release { address, .. } => format!("releases {address:#x}, which has waiters"),
+        Link::Woken { tid, .. } => format!("woken by thread {tid}"),
+        Link::FlowBegin { kind, id } => format!("hands over {} {id}", kind.label()),
+        Link::FlowEnd { kind, id } => format!("takes up {} {id}", kind.label()),
+        Link::Gap => "waits may be missing".into(),
+    }
+}
+
+/// What can follow "the wait".
+pub fn outcome_words(outcome: WaitOutcome) -> &'static str {
+    match outcome {
+        WaitOutcome::Succeeded => "ended",
+        WaitOutcome::TimedOut => "timed out",
+        WaitOutcome::Interrupted => "was interrupted by a signal",
+        WaitOutcome::Cancelled => "was cancelled",
+        WaitOutcome::OwnerDied => "ended because the holder had died",
+        WaitOutcome::Failed => "was called off",
     }
 }
 

@@ -26,6 +26,7 @@ pub fn note_label(note: &Note) -> (&str, u64) {
         Note::Result(_) => ("result", 0),
         Note::Hit(_) => ("hit", 0),
         Note::Sample(sample) => ("sample", sample.ns),
+        Note::Link(link) => super::links::label(link),
     }
 }
 
@@ -42,7 +43,7 @@ pub fn note_from_label(kind: &str, value: u64, mut values: Vec<Argument>) -> Opt
         "outputs" => Note::Outputs(values),
         "result" => Note::Result(values.pop()?.value),
         "hit" => Note::Hit(values),
-        _ => return None,
+        _ => Note::Link(super::links::from_label(kind, value, &values)?),
     })
 }
 

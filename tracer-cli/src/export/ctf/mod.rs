@@ -1,6 +1,7 @@
 //! CTF 1.8, in the shape of an LTTng-UST function trace. docs/export.md describes the folder.
 
 pub mod dialect;
+mod links;
 mod names;
 mod state;
 mod stream;

@@ -1,4 +1,4 @@
-//! Probes' arguments and results, as `tracer:value` events.
+//! Probes' arguments and results, and the details of waits and flows, as `tracer:value` events.
 
 use super::stream::Fields;
 use crate::export::ctf::dialect::value_label;
@@ -16,6 +16,7 @@ pub fn fields(note: &Note) -> Vec<Fields> {
             all.iter().map(|it| of_value(&it.name, &it.value)).collect()
         }
         Note::Result(value) => vec![of_value("return", value)],
+        Note::Link(link) => super::links::values(link).iter().map(|(name, value)| of_value(name, value)).collect(),
         _ => Vec::new(),
     }
 }

@@ -15,6 +15,7 @@ mod records;
 mod sampling;
 mod specs;
 mod uprobes;
+mod wakeups;
 
 use std::io::{self, PipeWriter};
 use std::os::unix::fs::MetadataExt;
@@ -38,6 +39,7 @@ use perf::Rings;
 use prober::Prober;
 use queue::{EventQueue, Queued, Report};
 use sampling::Sampler;
+use wakeups::Tracepoint;
 
 const SYSTEM: System = System { foreign: false };
 /// How soon code gets its probes in a process that does not wait for them.
@@ -162,6 +164,9 @@ impl Observer {
         if config.kernel_stacks {
             self.add_kernel_stacks(tracee);
         }
+        if config.switches {
+            self.add_wakeups(tracee);
+        }
         Ok(())
     }
 
@@ -190,6 +195,17 @@ impl Observer {
                     .notices()
                     .push(Notice::Warning(format!("--kernel-stacks records nothing: {why}")));
             }
+        }
+    }
+
+    /// They take a privilege that `--sched` does not, so without it they are simply not known.
+    fn add_wakeups(&mut self, tracee: Tracee) {
+        let (Some(tracepoint), had) = (Tracepoint::find(), self.events.len()) else { return };
+        // No record is read until the events are known, which tells their samples from others.
+        let shared = self.shared.clone();
+        let mut queue = shared.queue();
+        if self.open(tracepoint.attributes(), tracee).is_ok() {
+            queue.timers.wakeups = Some((tracepoint, self.events[had..].iter().map(|(_, event)| event.id()).collect()));
         }
     }
 

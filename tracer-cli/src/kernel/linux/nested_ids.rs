@@ -17,6 +17,15 @@ impl NestedIds {
 
     pub fn translate(&mut self, event: &mut Event) {
         let tid = event.tid;
+        if let EventKind::Woke(woken) = &mut event.kind {
+            // Only threads that we follow are remembered. Any other could be taken for one of them.
+            let known = |id: u32| self.0.get(&id).copied();
+            match (known(event.pid), known(tid), known(*woken)) {
+                (Some(pid), Some(tid), Some(own_id)) => (event.pid, event.tid, *woken) = (pid, tid, own_id),
+                _ => *woken = 0,
+            }
+            return;
+        }
         (event.pid, event.tid) = (self.of(event.pid), self.of(tid));
         match &mut event.kind {
             EventKind::Created(parent) => *parent = self.of(*parent),

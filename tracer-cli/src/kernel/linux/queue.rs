@@ -14,6 +14,7 @@ use super::perf::{LARGEST_RECORD, Rings};
 use super::records::{self, Body, Record, Timers};
 use super::sampling::hidden_ticks::HiddenTicks;
 use super::sampling::{CodeMapping, RawSample};
+use super::wakeups::LazySymbols;
 use crate::kernel::{EventKind, ObserverConfig};
 use crate::os::monotonic_ns;
 use crate::trace::Wait;
@@ -75,6 +76,8 @@ pub struct EventQueue {
     /// The processes that the prober has yet to check.
     pub changes: Vec<(u32, Change)>,
     pub kernel_symbols: Option<KernelSymbols>,
+    /// The same for judging wakeups. They are read when the first needs them.
+    wakeup_symbols: LazySymbols,
     /// The kernel stack of each thread that is about to be switched out.
     stacks: FxHashMap<u32, Vec<u64>>,
     /// The number of records that found a ring full.
@@ -110,6 +113,7 @@ impl EventQueue {
             sites: (!config.probes.is_empty()).then(FxHashMap::default),
             changes: Vec::new(),
             kernel_symbols: None,
+            wakeup_symbols: LazySymbols::new(|| KernelSymbols::read().ok()),
             stacks: FxHashMap::default(),
             lost_by_kernel: 0,
             samples_lost_here: 0,
@@ -194,6 +198,11 @@ impl EventQueue {
                 self.emit(pid, tid, ns, EventKind::Lost);
             }
             Body::KernelStack(stack) => _ = self.stacks.insert(tid, stack),
+            Body::Wakeup(wakeup) => {
+                if tid != wakeup.woken && wakeup.is_by_running_thread(&mut self.wakeup_symbols) {
+                    self.emit(pid, tid, ns, EventKind::Woke(wakeup.woken));
+                }
+            }
             Body::Fork { parent_pid, parent_tid } => {
                 if pid != parent_pid {
                     change = Some(Change::ForkedFrom(parent_pid));
@@ -249,7 +258,7 @@ impl EventQueue {
 
     fn emit(&mut self, pid: u32, tid: u32, ns: u64, mut kind: EventKind) {
         if self.queued.len() >= MAX_EVENTS
-            && matches!(kind, EventKind::Probe { .. } | EventKind::SwitchOut(..) | EventKind::SwitchIn)
+            && matches!(kind, EventKind::Probe { .. } | EventKind::SwitchOut(..) | EventKind::SwitchIn | EventKind::Woke(_))
         {
             self.lost_here += 1;
             if matches!(self.queued.last(), Some(Queued { report: Report::Event(EventKind::Lost), .. })) {

@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::code::{REGISTER_MASK, Registers};
 use super::sampling::{CodeMapping, FileKey, RawSample};
+use super::wakeups::{Tracepoint, Wakeup};
 use crate::kernel::EventKind;
 use crate::trace::Wait;
 use crate::{os, text};
@@ -34,6 +35,7 @@ pub enum Body {
     Sample(Box<RawSample>),
     /// Return addresses, innermost first. The record comes just before that of the thread's context switch.
     KernelStack(Vec<u64>),
+    Wakeup(Wakeup),
     /// The thread is at a probe. `event` is the kernel's id for the perf event that saw it.
     Hit {
         event: u64,
@@ -43,18 +45,22 @@ pub enum Body {
     Lost(u64),
 }
 
-/// The events whose samples come from the timer.
+/// The events whose samples come from the timer, and from the tracepoint for wakeups.
 #[derive(Default)]
 pub struct Timers {
     pub ids: FxHashSet<u64>,
     /// Whether those samples have the event's count and its number of lost records.
     pub have_counts: bool,
+    pub wakeups: Option<(Tracepoint, FxHashSet<u64>)>,
 }
 
-/// A ring is shared by three kinds of samples. Those of a context switch have the kernel's stack, those of a probe
-/// have the registers, and those of the timer have both and the program's stack.
+/// A ring is shared by four kinds of samples. Those of a context switch have the kernel's stack, those of a wakeup have
+/// that and its data, those of a probe have the registers, and those of the timer have the registers and both stacks.
 fn payload(mode: CpuMode, data: &[u8], timers: &Timers) -> SampleFormat {
     let event = data.get(16..).and_then(|rest| rest.first_chunk()).map(|id| u64::from_ne_bytes(*id));
+    if event.zip(timers.wakeups.as_ref()).is_some_and(|(event, (_, ids))| ids.contains(&event)) {
+        return SampleFormat::CALLCHAIN | SampleFormat::RAW;
+    }
     if !event.is_some_and(|event| timers.ids.contains(&event)) {
         return if mode == CpuMode::Kernel { SampleFormat::CALLCHAIN } else { SampleFormat::REGS_USER };
     }
@@ -97,15 +103,15 @@ pub fn parse(mut bytes: &[u8], timers: &Timers) -> impl Iterator<Item = Record> 
         let layout = layout(payload(CpuMode::from_misc(header.misc), data, timers));
         Some(RawEventRecord::new(RecordType(header.type_), header.misc, data.into(), layout))
     });
-    raw_records.filter_map(|raw| convert(&raw))
+    raw_records.filter_map(|raw| convert(&raw, timers))
 }
 
-fn convert(raw: &RawEventRecord) -> Option<Record> {
+fn convert(raw: &RawEventRecord, timers: &Timers) -> Option<Record> {
     // These name the thread that was running. Some records are about another one.
     let common = raw.common_data().ok()?;
     let (mut pid, mut tid) = (common.pid?, common.tid?);
     let body = match raw.parse().ok()? {
-        EventRecord::Sample(sample) => convert_sample(&sample)?,
+        EventRecord::Sample(sample) => convert_sample(&sample, timers)?,
         EventRecord::ContextSwitch(ContextSwitchRecord::In { .. }) => Body::Event(EventKind::SwitchIn),
         EventRecord::ContextSwitch(ContextSwitchRecord::Out { preempted, .. }) => {
             let wait = if preempted == TaskWasPreempted::Yes { Wait::Preempted } else { Wait::Blocked };
@@ -132,9 +138,12 @@ fn convert(raw: &RawEventRecord) -> Option<Record> {
     Some(Record { pid: pid as u32, tid: tid as u32, ns: common.timestamp?, body })
 }
 
-fn convert_sample(sample: &SampleRecord) -> Option<Body> {
+fn convert_sample(sample: &SampleRecord, timers: &Timers) -> Option<Body> {
     let addresses = (0..).map_while(|index| sample.callchain.as_ref()?.get(index));
     let kernel_stack = addresses.filter(|&address| address < PERF_CONTEXT_MAX).collect();
+    if let (Some(data), Some((tracepoint, _))) = (&sample.raw, &timers.wakeups) {
+        return tracepoint.read(&data.as_slice(), kernel_stack).map(Body::Wakeup);
+    }
     let values = (0..64).filter_map(|register| sample.user_regs.as_ref()?.get(register));
     let registers = Registers::from_sample(values);
     Some(match &sample.user_stack {

@@ -1,0 +1,164 @@
+//! Follows a stretch of a thread through its waits: to the threads that it waited for, and on through theirs.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::paths::{PathId, Paths};
+use super::{Links, LockWait, Peer};
+use crate::select::{Call, Query, Rules, Visitor};
+use crate::trace::{Frame, FunctionId, WaitKind};
+
+/// Waits are shown if they have one part in this many of the stretch.
+const LEAST_SHARE: u64 = 10;
+const MAX_SHOWN: usize = 3;
+const MAX_LENGTH: usize = 16;
+
+/// A thread's waits for one lock, within some stretch of time.
+pub struct Step<'a> {
+    /// The one with the most time in the stretch, which is the one that is followed.
+    pub longest: &'a LockWait,
+    pub waits: u64,
+    pub ns: u64,
+    pub cause: Option<Cause<'a>>,
+}
+
+/// The thread that a wait was for.
+pub struct Cause<'a> {
+    pub peer: Peer,
+    pub role: Role,
+    /// The time for which it kept the waiter waiting, as far as that is known.
+    pub times: Range<u64>,
+    /// The deepest path that had more than half of that time. Empty if it was in no traced call.
+    pub path: Vec<FunctionId>,
+    /// It is a thread that the chain has passed through, and it was waiting for the whole of `times`.
+    pub closes_cycle: bool,
+    /// What it waited for itself meanwhile.
+    pub steps: Vec<Step<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Holder,
+    /// It held the lock when the wait began, for a time that is not known.
+    FirstHolder,
+    Waker,
+    Joined,
+}
+
+impl Role {
+    pub fn label(self) -> &'static str {
+        match self {
+            Role::Holder => "holder",
+            Role::FirstHolder => "first_holder",
+            Role::Waker => "waker",
+            Role::Joined => "joined",
+        }
+    }
+}
+
+/// The most time first.
+pub fn follow<'a>(links: &'a Links, query: &Query, thread: u32, times: Range<u64>) -> Vec<Step<'a>> {
+    Follower { links, query, threads: Vec::new() }.steps(thread, times)
+}
+
+/// As [`follow`], for one wait.
+pub fn follow_wait<'a>(links: &'a Links, query: &Query, wait: &'a LockWait) -> Step<'a> {
+    let mut follower = Follower { links, query, threads: vec![wait.waiter.thread] };
+    Step { longest: wait, waits: 1, ns: wait.ns(), cause: follower.cause(wait, &(wait.waiter.time..wait.end)) }
+}
+
+struct Follower<'a, 'b> {
+    links: &'a Links<'a>,
+    query: &'b Query<'b>,
+    /// Those that the chain has passed through.
+    threads: Vec<u32>,
+}
+
+impl<'a> Follower<'a, '_> {
+    fn steps(&mut self, thread: u32, times: Range<u64>) -> Vec<Step<'a>> {
+        let waits = self.links.waits_of(thread);
+        let begun = &waits[..waits.partition_point(|wait| wait.waiter.time < times.end)];
+        let mut by_lock = FxHashMap::default();
+        for wait in begun.iter().filter(|wait| wait.ns_within(&times) > 0) {
+            // The kernel's waits have no lock, and are told apart by their wakers.
+            let waker = wait.ended_by.filter(|_| wait.lock.is_none()).map(|waker| waker.peer);
+            let step = by_lock.entry((wait.lock, waker)).or_insert(Step { longest: wait, waits: 0, ns: 0, cause: None });
+            (step.waits, step.ns) = (step.waits + 1, step.ns.saturating_add(wait.ns_within(&times)));
+            if wait.ns_within(&times) > step.longest.ns_within(&times) {
+                step.longest = wait;
+            }
+        }
+        let mut steps: Vec<_> = by_lock.into_values().filter(|step| step.ns >= (times.end - times.start) / LEAST_SHARE).collect();
+        steps.sort_by_key(|step| (Reverse(step.ns), step.longest.waiter.time));
+        // Further on, a chain does not branch.
+        steps.truncate(if self.threads.is_empty() { MAX_SHOWN } else { 1 });
+        self.threads.push(thread);
+        for step in &mut steps {
+            step.cause = self.cause(step.longest, &times);
+        }
+        self.threads.pop();
+        steps
+    }
+
+    fn cause(&mut self, wait: &LockWait, within: &Range<u64>) -> Option<Cause<'a>> {
+        let (peer, role, times) = self.culprit(wait, wait.waiter.time.max(within.start)..wait.end.min(within.end))?;
+        let mut cause = Cause { peer, role, times: times.clone(), path: Vec::new(), closes_cycle: false, steps: Vec::new() };
+        let Some(thread) = peer.thread else { return Some(cause) };
+        cause.path = busiest_path(self.query, thread, &times);
+        if self.threads.contains(&thread) {
+            cause.closes_cycle = role != Role::Waker && !times.is_empty();
+        } else if self.threads.len() < MAX_LENGTH {
+            cause.steps = self.steps(thread, times);
+        }
+        Some(cause)
+    }
+
+    fn culprit(&self, wait: &LockWait, times: Range<u64>) -> Option<(Peer, Role, Range<u64>)> {
+        let clip = |start: u64, end: u64| start.max(times.start)..end.min(times.end).max(start.max(times.start));
+        let kind = self.links.lock(wait).map(|lock| lock.kind);
+        let holds = self.links.holds(wait).into_iter().map(|hold| (hold.holder, clip(hold.start, hold.end)));
+        if let Some((holder, times)) = holds.filter(|(_, it)| !it.is_empty()).max_by_key(|(_, it)| it.end - it.start) {
+            return Some((holder, Role::Holder, times));
+        }
+        match (kind, wait.owner, wait.ended_by) {
+            (Some(WaitKind::Join), Some(joined), _) => Some((joined, Role::Joined, times)),
+            (_, _, Some(waker)) => Some((waker.peer, Role::Waker, clip(wait.waiter.time, waker.time))),
+            (_, Some(owner), None) => Some((owner, Role::FirstHolder, wait.waiter.time..wait.waiter.time)),
+            (_, None, None) => None,
+        }
+    }
+}
+
+#[derive(Default)]
+struct TimeByPath {
+    paths: Paths,
+    stack: Vec<PathId>,
+    /// The depth and the total time of each path.
+    totals: FxHashMap<PathId, (usize, u64)>,
+}
+
+impl Visitor for TimeByPath {
+    fn enter(&mut self, frame: &Frame) {
+        let path = self.paths.extend(self.stack.last().copied().unwrap_or_default(), frame.function);
+        self.stack.push(path);
+    }
+
+    fn exit(&mut self, call: &Call) {
+        let Some(path) = self.stack.pop() else { return };
+        let (_, ns) = self.totals.entry(path).or_insert((call.depth, 0));
+        *ns = ns.saturating_add(call.total_ns);
+    }
+}
+
+/// The deepest path that has more than half of `times`, or the open calls at one moment. Of the query's selectors, only
+/// those that hide functions apply.
+pub fn busiest_path(query: &Query, thread: u32, times: &Range<u64>) -> Vec<FunctionId> {
+    let whole = Query { from: 0, to: u64::MAX, rules: Rules::default(), progress: &|_| {}, samples: false, ..query.clone() };
+    let (mut time, end) = (TimeByPath::default(), times.end.max(times.start.saturating_add(1)));
+    whole.walk_between(&query.trace.threads[&thread], times.start, end, &mut time);
+    let busy = time.totals.iter().filter(|(_, (_, ns))| *ns > (end - times.start) / 2);
+    let deepest = busy.max_by_key(|(_, (depth, _))| *depth);
+    query.rules.shown_part(&deepest.map_or_else(Vec::new, |(&path, _)| time.paths.functions(path)))
+}
