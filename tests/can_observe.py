@@ -33,11 +33,18 @@ def has_kernel_symbols() -> bool:
         return any(int(line.split()[0], 16) for line in symbols)
 
 
+def has_tracepoints() -> bool:
+    """Also asks for the first PID namespace, and the right to mount tracefs."""
+    is_first = Path("/proc/self/ns/pid").stat().st_ino == 0xEFFFFFFC
+    return is_first and LIBC.syscall(430, b"tracefs", 0) >= 0 and has_kernel_symbols()
+
+
 FEATURES = {
     "switches": lambda: opens(SOFTWARE, DUMMY, EXCLUDE_KERNEL),
     "breakpoints": lambda: IS_X86
     and opens(BREAKPOINT, 0, EXCLUDE_KERNEL | INHERIT | INHERIT_THREAD, 4, (1 << 20, 8)),
     "uprobes": lambda: IS_X86 and has_uprobes(),
     "kernel-stacks": lambda: opens(SOFTWARE, CONTEXT_SWITCHES, 0) and has_kernel_symbols(),
+    "wakeups": lambda: opens(SOFTWARE, CONTEXT_SWITCHES, 0) and has_tracepoints(),
 }
 sys.exit(not FEATURES[sys.argv[1]]())

@@ -2,12 +2,12 @@
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 
+use tracer_rt::links::{FlowKind, LinkMark};
 use tracer_rt::log::Kind;
 use tracer_rt::mark::Mark;
 use tracer_rt::record::{ENTRY, EXIT, SPAN_BASE, Slot, Sp};
 use tracer_rt::region::Region;
 use tracer_rt::settings::SNAPSHOT_MARK;
-use tracer_rt::links::{FlowKind, LinkMark};
 
 use crate::{cpu, gate, hooks, jumps, os, process, run};
 

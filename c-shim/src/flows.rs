@@ -4,8 +4,8 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use tracer_rt::mark::Mark;
 use tracer_rt::links::{FlowKind, LinkMark};
+use tracer_rt::mark::Mark;
 
 use crate::thread::Local;
 use crate::{cpu, hooks, process};

@@ -130,9 +130,14 @@ impl LentStack {
                 Some((top, _)) if top.is_jump_point() => top.sp == Sp::of(sp),
                 _ => self.push(Frame::jump_point(sp)),
             },
-            Some(Mark::Pad | Mark::Catch(_) | Mark::Caller(_) | Mark::HookSite(_) | Mark::User { .. } | Mark::Link(_)) => {
-                true
-            }
+            Some(
+                Mark::Pad
+                | Mark::Catch(_)
+                | Mark::Caller(_)
+                | Mark::HookSite(_)
+                | Mark::User { .. }
+                | Mark::Link(_),
+            ) => true,
             _ => false,
         }
     }

@@ -82,13 +82,22 @@ fn json_keys_are_pinned() {
         .ok();
     sandbox.build("gcc", "tests/programs/api.c", &["-O2", "-g", HOOKS]);
     sandbox.shell("$CLI record -o marked -- ./program").ok();
+    sandbox.build("gcc", "tests/programs/flows.c", &["-O2", "-g", HOOKS]);
+    sandbox.shell("$CLI record -o flows -- ./program").ok();
+    sandbox.build("gcc", "tests/programs/locks.c", &["-O2", "-g", HOOKS]);
+    sandbox.shell("$CLI record -o locks --locks -- ./program chain").ok();
     let commands: [&[&str]; 8] = [
         &["diff marked throttled"],
         &["info throttled"],
         &["inspect program"],
         &["replay marked"],
-        &["report throttled"],
-        &["slowest handle marked", "slowest main throttled"],
+        &["report throttled", "report --locks locks"],
+        &[
+            "slowest handle marked",
+            "slowest main throttled",
+            "slowest rewrite_index locks",
+            "slowest --flows flows",
+        ],
         &["stack crashed", "stack marked --last 99"],
         &["tree marked"],
     ];

@@ -100,12 +100,27 @@ pub struct WaitTarget {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkMark {
     /// `owner` is the id of the thread that the lock itself names, or 0.
-    WaitBegin { target: WaitTarget, owner: u32 },
-    WaitEnd { target: WaitTarget, outcome: WaitOutcome },
+    WaitBegin {
+        target: WaitTarget,
+        owner: u32,
+    },
+    WaitEnd {
+        target: WaitTarget,
+        outcome: WaitOutcome,
+    },
     /// The thread is about to unlock or signal what others wait for, which lets at most `wakes` of them go on.
-    Release { address: u64, wakes: u16 },
-    FlowBegin { kind: FlowKind, id: u64 },
-    FlowEnd { kind: FlowKind, id: u64 },
+    Release {
+        address: u64,
+        wakes: u16,
+    },
+    FlowBegin {
+        kind: FlowKind,
+        id: u64,
+    },
+    FlowEnd {
+        kind: FlowKind,
+        id: u64,
+    },
 }
 
 /// Stands for any number of waiters.
@@ -138,8 +153,10 @@ impl LinkMark {
     }
 
     pub fn decode(aux: u32, value: u64) -> Option<LinkMark> {
-        let (kind, address, number) = (aux >> 3 & 0xf, value & ADDRESS_MASK, aux >> 8 << 16 | (value >> 48) as u32);
-        let target = || Some(WaitTarget { kind: WaitKind::from_code(kind)?, address, is_shared: aux & 1 << 7 != 0 });
+        let (kind, address, number) =
+            (aux >> 3 & 0xf, value & ADDRESS_MASK, aux >> 8 << 16 | (value >> 48) as u32);
+        let target =
+            || Some(WaitTarget { kind: WaitKind::from_code(kind)?, address, is_shared: aux & 1 << 7 != 0 });
         Some(match aux & 7 {
             WAIT_BEGIN => LinkMark::WaitBegin { target: target()?, owner: number },
             WAIT_END => LinkMark::WaitEnd { target: target()?, outcome: WaitOutcome::from_code(number)? },

@@ -5,10 +5,10 @@
 //! [values](crate::values) has more of those in the place of the clock.
 
 use crate::clock::Reading;
+use crate::links::LinkMark;
 use crate::record::{MARK, Slot, Sp};
 use crate::rules::AltStack;
 use crate::shadow::Frame;
-use crate::links::LinkMark;
 use crate::values::Part;
 
 /// Why a list of frames follows.

@@ -30,7 +30,12 @@ pub struct CodeCache {
 impl Default for CodeCache {
     fn default() -> CodeCache {
         let entries = vec![Entry::default(); ENTRIES].try_into().ok().expect("the length is the array's");
-        CodeCache { entries, has_jit_names: false, signatures: Signatures::default(), variables: FxHashMap::default() }
+        CodeCache {
+            entries,
+            has_jit_names: false,
+            signatures: Signatures::default(),
+            variables: FxHashMap::default(),
+        }
     }
 }
 

@@ -78,7 +78,11 @@ impl Visitor for Search<'_> {
 }
 
 fn weight(thread: &Thread) -> u64 {
-    thread.blocks.iter().map(|block| block.counts.events().saturating_add(block.counts.links).max(LEAST_EVENTS)).sum()
+    thread
+        .blocks
+        .iter()
+        .map(|block| block.counts.events().saturating_add(block.counts.links).max(LEAST_EVENTS))
+        .sum()
 }
 
 impl Retention {

@@ -29,6 +29,9 @@ pub struct Arguments {
     /// Where to write: a folder for ctf, else a file; - is stdout
     #[arg(short, long, value_name = "PATH", default_value = "-")]
     output: PathBuf,
+    /// For parquet: what the rows are
+    #[arg(long, value_enum, default_value_t)]
+    table: Table,
     #[command(flatten)]
     paths: Paths,
     #[command(flatten)]
@@ -49,6 +52,17 @@ enum Format {
     Pprof,
     /// A row for each call and sample, for DuckDB, Spark or ClickHouse
     Parquet,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Table {
+    /// Calls and samples
+    #[default]
+    Calls,
+    /// Waits for locks and other threads, with who ended each
+    Waits,
+    /// Jobs, new threads and forks, with both of their sides
+    Flows,
 }
 
 impl Arguments {
@@ -82,6 +96,13 @@ impl Arguments {
             !self.paths.per_thread || matches!(format, Format::Folded | Format::Pprof),
             "--per-thread is for --format folded and pprof; the other formats always keep threads apart"
         );
+        if self.table != Table::Calls {
+            ensure!(
+                format == Format::Parquet,
+                "--table is for --format parquet; perfetto and ctf have waits and flows among the calls"
+            );
+            self.reading.selectors.need_true_times()?;
+        }
         Ok(())
     }
 
@@ -102,12 +123,30 @@ impl Arguments {
         Ok(())
     }
 
+    /// Says so if the output will lack the waits for locks that the trace has.
+    fn mention_waits(&self, query: &Query) {
+        match self.format {
+            _ if query.trace.counts().lock_waits == 0 => {}
+            Format::Chrome => say(
+                "the trace's waits for locks are left out; --format perfetto, ctf and parquet can hold them",
+            ),
+            Format::Perfetto if query.compensation_ps.is_some() => say(
+                "waits for locks and flows are left out, since --compensate shifts the times of each thread by itself",
+            ),
+            Format::Parquet if self.table == Table::Calls => {
+                say("--table waits has the trace's waits for locks")
+            }
+            _ => {}
+        }
+    }
+
     fn export(&self, query: &Query, names: &Names) -> Result<()> {
         let weight = match self.format {
             Format::Folded | Format::Pprof => reading::choose_weight(self.paths.weight, query.trace)?,
             _ => self.paths.weight,
         };
         self.mention_samples(query.trace, weight)?;
+        self.mention_waits(query);
         let (path, tree) = (&self.output, || reading::call_tree(query, weight, self.paths.per_thread));
         let viewer = match self.format {
             Format::Ctf => return export_ctf(query, names, path),
@@ -122,7 +161,11 @@ impl Arguments {
             Format::Perfetto => Ok(perfetto::write(query, names, out).map(|deepest| depth = deepest)?),
             Format::Chrome => Ok(chrome::write(query, names, out).map(|deepest| depth = deepest)?),
             Format::Pprof => Ok(pprof::write(query, &tree(), names, weight, out)?),
-            Format::Parquet => parquet::write(query, names, out),
+            Format::Parquet => match self.table {
+                Table::Calls => parquet::write(query, names, out),
+                Table::Waits => parquet::links::write_waits(query, names, out),
+                Table::Flows => parquet::links::write_flows(query, names, out),
+            },
             Format::Ctf => unreachable!("it is a folder"),
         })?;
         viewers::PERFETTO.too_deep(depth).into_iter().for_each(warn);

@@ -5,6 +5,7 @@ pub mod json;
 mod progress;
 pub mod stacks;
 pub mod summary;
+pub mod waits;
 pub mod words;
 
 use std::fmt::Display;

@@ -1,4 +1,5 @@
 mod by_value;
+mod locks;
 mod rows;
 mod table;
 
@@ -14,7 +15,7 @@ use crate::analysis::overhead;
 use crate::analysis::weight::Weight;
 use crate::select::{Query, ValueName};
 use crate::text::{names_for_table, printable};
-use crate::trace::{FunctionId, NameStyle, Names};
+use crate::trace::{FunctionId, NameStyle, Names, caveats};
 use rows::{Column, Row};
 use table::Layout;
 
@@ -24,6 +25,7 @@ use table::Layout;
   tracer-cli report --sort max          # the functions with the slowest single calls
   tracer-cli report --focus handle_request --csv > functions.csv
   tracer-cli report --by key --sort p99  # after `record --probe` or `--capture`
+  tracer-cli report --locks             # after `record --locks`
 
 Total time includes callees, and counts recursion once. Min, mean, max and the percentiles are of
 the calls that ended. After `record --sched`, total time is split into running, blocked and preempted.
@@ -36,6 +38,9 @@ pub struct Arguments {
     /// A row for each value of this argument, capture or mark, or of `return`; sorted by total unless --sort is given
     #[arg(long, value_name = "NAME")]
     by: Option<ValueName>,
+    /// Rank locks by the waiting that they caused, with the paths that held them
+    #[arg(long, conflicts_with_all = ["by", "sort"])]
+    locks: bool,
     /// How many functions to list [default: 40 in a table, else all]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
@@ -59,10 +64,16 @@ impl Arguments {
 
     pub fn run(self) -> Result<()> {
         self.reading.run(|query, names| {
+            if self.locks {
+                return self.report_locks(query, names);
+            }
             if let Some(by) = &self.by {
                 return self.report_by(by, query, names);
             }
             let trace = query.trace;
+            if trace.has_only_links() {
+                caveats::why_no_calls(trace).into_iter().for_each(output::say);
+            }
             let sort =
                 self.sort.unwrap_or(if trace.has_samples() { Column::SelfCpu } else { Column::SelfTime });
             ensure!(

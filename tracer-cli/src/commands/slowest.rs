@@ -1,14 +1,18 @@
+mod flows;
+
 use std::io::{self, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::output::json::with_caveats;
 use super::output::words::describe_note;
-use super::output::{self, FAINT, HEADING, NAME, NOTICE};
+use super::output::{self, FAINT, HEADING, NAME, NOTICE, waits};
 use super::reading::Reading;
 use crate::analysis::histogram::Histogram;
+use crate::analysis::links::Links;
+use crate::analysis::links::chain::{self, Step};
 use crate::analysis::slowest::{Cause, Explained, Slowest};
-use crate::export::slowest as json;
+use crate::export::{self, slowest as json};
 use crate::select::{Pattern, Query, suggestions};
 use crate::text::{count, counted, duration, moment, printable};
 use crate::trace::{Argument, Names, Trace, omissions};
@@ -19,11 +23,17 @@ use crate::trace::{Argument, Names, Trace, omissions};
 #[command(after_help = "Examples:
   tracer-cli slowest handle_request
   tracer-cli slowest 'Server::handle' -n 3 --thread 'worker*'
+  tracer-cli slowest --flows            # jobs from tracer_flow_begin to the end of their work
 
-A typical call is the mean of a few near the median. A recursive call counts as part of its outermost one.")]
+A typical call is the mean of a few near the median. A recursive call counts as part of its outermost one.
+After `record --locks` or `--sched`, a wait is followed to the thread that it was for.")]
 pub struct Arguments {
     /// The function, as a pattern such as 'Server::handle*'
-    function: Pattern,
+    #[arg(required_unless_present = "flows")]
+    function: Option<Pattern>,
+    /// Rank handed-over work instead of a function's calls, and split each into queueing and work [default: job]
+    #[arg(long, value_enum, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "job")]
+    flows: Option<flows::Kind>,
     /// How many calls to list
     #[arg(short = 'n', long, value_name = "N", default_value_t = 5)]
     limit: usize,
@@ -37,11 +47,17 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         self.reading.selectors.need_true_times()?;
+        if let Some(kind) = self.flows {
+            return self.rank_flows(kind);
+        }
+        let function = self.function.as_ref().context("name a function, or give --flows")?;
         self.reading.run(|query, names| {
-            let mut pattern = self.function.clone();
+            let mut pattern = function.clone();
             let wanted = pattern.select(query.trace);
             ensure!(pattern.matched, suggestions(&pattern, query.trace));
             let slowest = Slowest::find(query, &wanted, self.limit);
+            let has_waits = query.trace.counts().lock_waits > 0 || query.trace.has_waiting();
+            let links = has_waits.then(|| Links::read(query.trace));
             let unfinished = match slowest.unfinished {
                 (0, _) => String::new(),
                 (calls, age) => format!(
@@ -51,9 +67,16 @@ impl Arguments {
                 ),
             };
             if self.json {
-                output::json::print(&with_caveats(json::describe(&slowest, query, names), query, names))?;
+                let mut object = json::describe(&slowest, query, names);
+                for (index, call) in slowest.calls.iter().enumerate() {
+                    let waits = links
+                        .as_ref()
+                        .map(|links| export::waits::steps(&waits_in(call, links, query), links, names));
+                    object["calls"][index]["waits"] = waits.into();
+                }
+                output::json::print(&with_caveats(object, query, names))?;
             } else {
-                let pattern = &self.function.text;
+                let pattern = &function.text;
                 let cure = match unfinished.is_empty() {
                     true if query.trace.has_samples() => {
                         "loosen the selectors or, if it was only sampled, trace it with `record --patch=NAME`"
@@ -65,35 +88,55 @@ impl Arguments {
                     slowest.durations.count() > 0,
                     "no call of {pattern} ends in the selected part: {cure}"
                 );
-                output::print(|out| Ok(self.print(out, &slowest, query, names)?))?;
+                output::print(|out| Ok(print(out, pattern, &slowest, links.as_ref(), query, names)?))?;
             }
             (!unfinished.is_empty()).then(|| output::warn(unfinished));
             Ok(())
         })
     }
+}
 
-    fn print(&self, out: &mut dyn Write, slowest: &Slowest, query: &Query, names: &Names) -> io::Result<()> {
-        let all = &slowest.durations;
-        let nested = (slowest.nested > 0).then(|| format!(", with {} inside them", count(slowest.nested)));
-        let title = printable(&self.function.text);
-        writeln!(
-            out,
-            "{HEADING}{title}{HEADING:#}: {}{}\n",
-            counted(all.count(), "call"),
-            nested.unwrap_or_default()
-        )?;
-        let figures =
-            [all.min(), all.percentile(50), all.percentile(90), all.percentile(99), all.max(), all.mean()];
-        let figures = figures.map(|ns| format!("{:>10}", duration(ns.unwrap_or(0))));
-        output::table(out, ["MIN", "P50", "P90", "P99", "MAX", "      MEAN"], &[figures])?;
+fn waits_in<'a>(it: &Explained, links: &'a Links, query: &Query) -> Vec<Step<'a>> {
+    chain::follow(links, query, query.threads[it.call.thread].id, it.start..it.call.end)
+}
+
+fn print(
+    out: &mut dyn Write,
+    title: &str,
+    slowest: &Slowest,
+    links: Option<&Links>,
+    query: &Query,
+    names: &Names,
+) -> io::Result<()> {
+    let all = &slowest.durations;
+    let nested = (slowest.nested > 0).then(|| format!(", with {} inside them", count(slowest.nested)));
+    let title = printable(title);
+    writeln!(
+        out,
+        "{HEADING}{title}{HEADING:#}: {}{}\n",
+        counted(all.count(), "call"),
+        nested.unwrap_or_default()
+    )?;
+    output::table(out, FIGURES, &[figures(all)])?;
+    writeln!(out)?;
+    print_histogram(out, all)?;
+    for (number, call) in (1..).zip(&slowest.calls) {
         writeln!(out)?;
-        print_histogram(out, all)?;
-        for (number, call) in (1..).zip(&slowest.calls) {
-            writeln!(out)?;
-            print_call(out, number, call, slowest, query, names)?;
+        print_call(out, number, call, slowest, query, names)?;
+        if let Some(links) = links {
+            waits::print_steps(out, &waits_in(call, links, query), "", 4, links, names)?;
         }
-        Ok(())
+        writeln!(out, "    {FAINT}open it with{FAINT:#} {}", json::selectors(call, query))?;
     }
+    Ok(())
+}
+
+const FIGURES: [&str; 6] = ["MIN", "P50", "P90", "P99", "MAX", "      MEAN"];
+
+fn figures(all: &Histogram) -> [String; 6] {
+    let figures =
+        [all.min(), all.percentile(50), all.percentile(90), all.percentile(99), all.max(), all.mean()];
+    figures.map(|ns| format!("{:>10}", ns.map_or("-".into(), duration)))
 }
 
 fn print_histogram(out: &mut dyn Write, durations: &Histogram) -> io::Result<()> {
@@ -175,7 +218,7 @@ fn print_call(
             "    {NOTICE}only its last {shown} are explained: it was suspended, or events are missing{NOTICE:#}"
         )?;
     }
-    writeln!(out, "    {FAINT}open it with{FAINT:#} {}", json::selectors(it, query))
+    Ok(())
 }
 
 fn calls(cause: &Cause, trace: &Trace) -> String {

@@ -14,3 +14,4 @@ pub mod slowest;
 mod svg_frames;
 mod timeline;
 pub mod viewers;
+pub mod waits;

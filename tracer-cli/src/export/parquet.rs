@@ -2,6 +2,8 @@
 //!
 //! Columns are only strings and signed integers: Spark refuses timestamps in nanoseconds.
 
+pub mod links;
+
 use std::io::Write;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -107,10 +109,10 @@ const COLUMNS: [(&str, Cell); 24] = [
     ("stack", Cell::Text(|_, row| Some(row.sample()?.1))),
 ];
 
-fn write_column<'a, T: DataType>(
+fn write_column<'a, T: DataType, R>(
     column: &mut SerializedColumnWriter,
-    rows: &'a [Row<'a>],
-    mut cell: impl FnMut(&'a Row<'a>) -> Option<T::T>,
+    rows: &'a [R],
+    mut cell: impl FnMut(&'a R) -> Option<T::T>,
 ) -> Result<()> {
     let (mut values, mut present) = (Vec::new(), Vec::new());
     for batch in rows.chunks(BATCH_ROWS) {
@@ -167,13 +169,13 @@ impl<'a> RowGroupWriter<'a> {
                 Cell::Text(text) => {
                     // All texts are in tables or rows, so their addresses tell them apart, and each is copied once.
                     let mut copies = rustc_hash::FxHashMap::default();
-                    write_column::<ByteArrayType>(&mut column, &self.rows, |row| {
+                    write_column::<ByteArrayType, _>(&mut column, &self.rows, |row| {
                         let text = text(tables, row)?;
                         Some(copies.entry(&raw const *text).or_insert_with(|| ByteArray::from(text)).clone())
                     })?
                 }
                 Cell::Number(number) | Cell::Serial(number) => {
-                    write_column::<Int64Type>(&mut column, &self.rows, |row| {
+                    write_column::<Int64Type, _>(&mut column, &self.rows, |row| {
                         number(tables, row)?.try_into().ok()
                     })?
                 }

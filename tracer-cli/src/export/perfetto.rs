@@ -3,12 +3,14 @@
 //! Each thread is a packet sequence with its own interned names, default track and incremental clock. A usual
 //! packet then differs from others of its function only by a small time, so the rest is encoded once.
 
+mod links;
 mod samples;
 
 use std::io::{self, Write};
 
 use prost::Message;
 use prost::encoding::{encode_varint, encoded_len_varint};
+use rustc_hash::FxHashMap;
 
 use super::timeline::{self, OutputBuffer, Row, SliceArguments};
 use crate::select::Query;
@@ -61,8 +63,10 @@ mod proto {
         }
         TrackDescriptor {
             1 => uuid: u64 as uint64,
+            2 => name: Option<String> as string optional,
             3 => process: Option<ProcessDescriptor> as message,
             4 => thread: Option<ThreadDescriptor> as message,
+            5 => parent_uuid: u64 as uint64,
         }
         ProcessDescriptor {
             1 => pid: Option<u32> as uint32 optional,
@@ -77,8 +81,11 @@ mod proto {
             4 => debug_annotations: Vec<DebugAnnotation> as message repeated,
             9 => kind: u32 as uint32,
             10 => name_iid: u64 as uint64,
+            11 => track_uuid: u64 as uint64,
             23 => name: Option<String> as string optional,
             34 => source_location_iid: u64 as uint64,
+            47 => flow_ids: Vec<u64> as fixed64 repeated (packed = "false"),
+            48 => terminating_flow_ids: Vec<u64> as fixed64 repeated (packed = "false"),
         }
         DebugAnnotation {
             2 => bool_value: Option<bool> as bool optional,
@@ -231,7 +238,11 @@ impl PacketWriter<'_> {
             thread_name: row.thread.info.name.clone(),
         };
         self.write_untimed(TracePacket {
-            track_descriptor: Some(TrackDescriptor { uuid, thread: Some(thread), process: None }),
+            track_descriptor: Some(TrackDescriptor {
+                uuid,
+                thread: Some(thread),
+                ..TrackDescriptor::default()
+            }),
             ..TracePacket::default()
         });
         self.write_untimed(TracePacket {
@@ -245,6 +256,17 @@ impl PacketWriter<'_> {
             ..TracePacket::default()
         });
         self.exit = self.encode(TrackEvent { kind: SLICE_END, ..TrackEvent::default() }, None);
+    }
+
+    /// Begins a sequence whose packets have whole times, and so can be in any order.
+    fn begin_unordered(&mut self) {
+        self.sequence += 1;
+        let defaults = TracePacketDefaults { track_event_defaults: None, timestamp_clock_id: MONOTONIC };
+        self.write_untimed(TracePacket {
+            sequence_flags: STATE_CLEARED,
+            trace_packet_defaults: Some(defaults),
+            ..TracePacket::default()
+        });
     }
 
     fn entry(&self, function: FunctionId) -> TrackEvent {
@@ -362,13 +384,18 @@ pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> io::Result<us
     packets.write_untimed(TracePacket { clock_snapshot: packets.snapshot(date), ..TracePacket::default() });
     for (pid, name) in timeline::process_names(query) {
         let process = Some(ProcessDescriptor { pid: Some(pid), process_name: name.into() });
-        let track = TrackDescriptor { uuid: 1 << 32 | u64::from(pid), process, thread: None };
+        let track = TrackDescriptor { uuid: 1 << 32 | u64::from(pid), process, ..TrackDescriptor::default() };
         packets.write_untimed(TracePacket { track_descriptor: Some(track), ..TracePacket::default() });
     }
+    let mut tracks = FxHashMap::default();
     for row in timeline::rows(query) {
         packets.begin_thread(&row);
+        tracks.insert(row.thread.id, u64::from(packets.sequence));
         query.feed(row.thread, &mut packets);
         packets.out.flush()?;
+    }
+    if trace.counts().links > 0 && query.compensation_ps.is_none() {
+        links::write(query, &tracks, &mut packets);
     }
     if trace.has_samples() {
         samples::write(query, &mut packets)?;

@@ -146,7 +146,9 @@ impl ThreadQueues {
             EventKind::Lost => return self.add_gap(time),
             EventKind::Woke(woken) => {
                 let latest = self.queues.range_mut((woken, 0)..=(woken, u64::MAX)).next_back();
-                if let Some(wait) = latest.and_then(|(_, queue)| queue.waiting.as_mut()).filter(|it| it.why == Wait::Blocked) {
+                if let Some(wait) =
+                    latest.and_then(|(_, queue)| queue.waiting.as_mut()).filter(|it| it.why == Wait::Blocked)
+                {
                     wait.waker.get_or_insert((pid, tid, time.ns));
                 }
                 return;

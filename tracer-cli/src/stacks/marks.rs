@@ -1,10 +1,10 @@
 //! The slots that are no entries or exits.
 
+use tracer_rt::links::LinkMark;
 use tracer_rt::mark::{Cause, Mark};
 use tracer_rt::record::{JUMP_POINT, Slot, Sp, UNKNOWN};
 use tracer_rt::rules::{self, OpenFrame};
 use tracer_rt::shadow;
-use tracer_rt::links::LinkMark;
 
 use super::values::repeated_values;
 use super::{Code, Feed, MAX_DEPTH, OpenCall, Output, Rebuilder, emit};

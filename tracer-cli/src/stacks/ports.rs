@@ -1,8 +1,8 @@
 //! What rebuilding asks of the traced program, and where its calls go.
 
+use tracer_rt::links::{WaitKind, WaitTarget};
 use tracer_rt::plan::ALIGNED_SITE;
 use tracer_rt::record::Slot;
-use tracer_rt::links::{WaitKind, WaitTarget};
 
 use super::{Rebuilder, ValueBytes};
 use crate::binary::Prologue;

@@ -19,10 +19,7 @@ pub struct Lock {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Link {
     /// `owner` is the id of the thread that the lock itself named as its holder.
-    WaitBegin {
-        lock: Box<Lock>,
-        owner: Option<u32>,
-    },
+    WaitBegin { lock: Box<Lock>, owner: Option<u32> },
     WaitEnd {
         lock: Box<Lock>,
         #[serde(with = "by_code")]
@@ -31,17 +28,9 @@ pub enum Link {
     /// The thread was last seen here, and had not come back from its wait.
     StillWaiting,
     /// It is about to unlock or signal what another thread waits for, which lets at most `wakes` of them go on.
-    Release {
-        address: u64,
-        wakes: u16,
-    },
+    Release { address: u64, wakes: u16 },
     /// It has been blocked for the last `blocked_ns`, and the kernel says that this thread woke it `ago_ns` ago.
-    Woken {
-        pid: u32,
-        tid: u32,
-        blocked_ns: u64,
-        ago_ns: u64,
-    },
+    Woken { pid: u32, tid: u32, blocked_ns: u64, ago_ns: u64 },
     FlowBegin {
         #[serde(with = "by_code")]
         kind: FlowKind,

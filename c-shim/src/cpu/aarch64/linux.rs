@@ -225,4 +225,4 @@ macro_rules! syscall_wrapper {
     };
 }
 
-pub(crate) use {syscall_wrapper, call_before, context_wrapper, jump_wrapper, list_wrapper, vfork_wrapper};
+pub(crate) use {call_before, context_wrapper, jump_wrapper, list_wrapper, syscall_wrapper, vfork_wrapper};

@@ -265,7 +265,7 @@ macro_rules! syscall_wrapper {
     };
 }
 
-pub(crate) use {syscall_wrapper, 
+pub(crate) use {
     call_before, context_wrapper, jump_wrapper, list_wrapper, pop_return_address, return_through_after,
-    vfork_wrapper,
+    syscall_wrapper, vfork_wrapper,
 };

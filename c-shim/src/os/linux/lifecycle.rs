@@ -4,10 +4,10 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
+use tracer_rt::links::FlowKind;
 use tracer_rt::mark::Mark;
 use tracer_rt::record::Sp;
 use tracer_rt::rules::AltStack;
-use tracer_rt::links::FlowKind;
 
 use super::c_library::{self, Destructor, pthread_key_create, pthread_setspecific};
 use super::wrappers::note_before;
@@ -169,12 +169,11 @@ unsafe extern "C" fn pthread_setname_np(thread: usize, name: *const c_char) -> c
     // SAFETY: the same type, and the program's own arguments, which are valid if the call succeeded.
     unsafe {
         let result = real::SETNAME.function::<unsafe extern "C" fn(_, _) -> c_int>()(thread, name);
-        if result == 0 && let Some(tid) = c_library::thread_id(thread) {
+        if result == 0
+            && let Some(tid) = c_library::thread_id(thread)
+        {
             let name = CStr::from_ptr(name).to_bytes();
-            thread::renamed(
-                tid,
-                core::array::from_fn(|index| name.get(index).copied().unwrap_or(0)),
-            );
+            thread::renamed(tid, core::array::from_fn(|index| name.get(index).copied().unwrap_or(0)));
         }
         result
     }

@@ -4,8 +4,8 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use tracer_rt::mark::Mark;
 use tracer_rt::links::FlowKind;
+use tracer_rt::mark::Mark;
 
 use super::{locks, real};
 use crate::{cpu, flows, hooks};
@@ -21,13 +21,20 @@ struct Start {
 }
 
 /// A thread that finds none of these free is started without a flow.
-static STARTS: [Start; 256] =
-    [const { Start { routine: AtomicUsize::new(0), argument: AtomicUsize::new(0), flow: AtomicU64::new(0) } }; _];
+static STARTS: [Start; 256] = [const {
+    Start { routine: AtomicUsize::new(0), argument: AtomicUsize::new(0), flow: AtomicU64::new(0) }
+}; _];
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pthread_create(thread: usize, attributes: usize, routine: usize, argument: usize) -> c_int {
+unsafe extern "C" fn pthread_create(
+    thread: usize,
+    attributes: usize,
+    routine: usize,
+    argument: usize,
+) -> c_int {
     // SAFETY: this is its type.
-    let create = unsafe { real::CREATE_THREAD.function::<extern "C" fn(usize, usize, usize, usize) -> c_int>() };
+    let create =
+        unsafe { real::CREATE_THREAD.function::<extern "C" fn(usize, usize, usize, usize) -> c_int>() };
     let flow = if routine == 0 { 0 } else { flows::begin(FlowKind::Thread) };
     // The acquire pairs with the releases that free an entry.
     let claim = |start: &&Start| start.routine.compare_exchange(0, routine, Acquire, Relaxed).is_ok();

@@ -66,7 +66,12 @@ pub fn follow<'a>(links: &'a Links, query: &Query, thread: u32, times: Range<u64
 /// As [`follow`], for one wait.
 pub fn follow_wait<'a>(links: &'a Links, query: &Query, wait: &'a LockWait) -> Step<'a> {
     let mut follower = Follower { links, query, threads: vec![wait.waiter.thread] };
-    Step { longest: wait, waits: 1, ns: wait.ns(), cause: follower.cause(wait, &(wait.waiter.time..wait.end)) }
+    Step {
+        longest: wait,
+        waits: 1,
+        ns: wait.ns(),
+        cause: follower.cause(wait, &(wait.waiter.time..wait.end)),
+    }
 }
 
 struct Follower<'a, 'b> {
@@ -84,13 +89,19 @@ impl<'a> Follower<'a, '_> {
         for wait in begun.iter().filter(|wait| wait.ns_within(&times) > 0) {
             // The kernel's waits have no lock, and are told apart by their wakers.
             let waker = wait.ended_by.filter(|_| wait.lock.is_none()).map(|waker| waker.peer);
-            let step = by_lock.entry((wait.lock, waker)).or_insert(Step { longest: wait, waits: 0, ns: 0, cause: None });
+            let step = by_lock.entry((wait.lock, waker)).or_insert(Step {
+                longest: wait,
+                waits: 0,
+                ns: 0,
+                cause: None,
+            });
             (step.waits, step.ns) = (step.waits + 1, step.ns.saturating_add(wait.ns_within(&times)));
             if wait.ns_within(&times) > step.longest.ns_within(&times) {
                 step.longest = wait;
             }
         }
-        let mut steps: Vec<_> = by_lock.into_values().filter(|step| step.ns >= (times.end - times.start) / LEAST_SHARE).collect();
+        let mut steps: Vec<_> =
+            by_lock.into_values().filter(|step| step.ns >= (times.end - times.start) / LEAST_SHARE).collect();
         steps.sort_by_key(|step| (Reverse(step.ns), step.longest.waiter.time));
         // Further on, a chain does not branch.
         steps.truncate(if self.threads.is_empty() { MAX_SHOWN } else { 1 });
@@ -103,8 +114,16 @@ impl<'a> Follower<'a, '_> {
     }
 
     fn cause(&mut self, wait: &LockWait, within: &Range<u64>) -> Option<Cause<'a>> {
-        let (peer, role, times) = self.culprit(wait, wait.waiter.time.max(within.start)..wait.end.min(within.end))?;
-        let mut cause = Cause { peer, role, times: times.clone(), path: Vec::new(), closes_cycle: false, steps: Vec::new() };
+        let (peer, role, times) =
+            self.culprit(wait, wait.waiter.time.max(within.start)..wait.end.min(within.end))?;
+        let mut cause = Cause {
+            peer,
+            role,
+            times: times.clone(),
+            path: Vec::new(),
+            closes_cycle: false,
+            steps: Vec::new(),
+        };
         let Some(thread) = peer.thread else { return Some(cause) };
         cause.path = busiest_path(self.query, thread, &times);
         if self.threads.contains(&thread) {
@@ -116,10 +135,13 @@ impl<'a> Follower<'a, '_> {
     }
 
     fn culprit(&self, wait: &LockWait, times: Range<u64>) -> Option<(Peer, Role, Range<u64>)> {
-        let clip = |start: u64, end: u64| start.max(times.start)..end.min(times.end).max(start.max(times.start));
+        let clip =
+            |start: u64, end: u64| start.max(times.start)..end.min(times.end).max(start.max(times.start));
         let kind = self.links.lock(wait).map(|lock| lock.kind);
         let holds = self.links.holds(wait).into_iter().map(|hold| (hold.holder, clip(hold.start, hold.end)));
-        if let Some((holder, times)) = holds.filter(|(_, it)| !it.is_empty()).max_by_key(|(_, it)| it.end - it.start) {
+        if let Some((holder, times)) =
+            holds.filter(|(_, it)| !it.is_empty()).max_by_key(|(_, it)| it.end - it.start)
+        {
             return Some((holder, Role::Holder, times));
         }
         match (kind, wait.owner, wait.ended_by) {
@@ -155,7 +177,14 @@ impl Visitor for TimeByPath {
 /// The deepest path that has more than half of `times`, or the open calls at one moment. Of the query's selectors, only
 /// those that hide functions apply.
 pub fn busiest_path(query: &Query, thread: u32, times: &Range<u64>) -> Vec<FunctionId> {
-    let whole = Query { from: 0, to: u64::MAX, rules: Rules::default(), progress: &|_| {}, samples: false, ..query.clone() };
+    let whole = Query {
+        from: 0,
+        to: u64::MAX,
+        rules: Rules::default(),
+        progress: &|_| {},
+        samples: false,
+        ..query.clone()
+    };
     let (mut time, end) = (TimeByPath::default(), times.end.max(times.start.saturating_add(1)));
     whole.walk_between(&query.trace.threads[&thread], times.start, end, &mut time);
     let busy = time.totals.iter().filter(|(_, (_, ns))| *ns > (end - times.start) / 2);

@@ -72,7 +72,16 @@ struct ThreadReader<'a> {
 impl<'a> ThreadReader<'a> {
     fn new(all: &'a mut Gathered, thread: &'a Thread) -> ThreadReader<'a> {
         let (stack, stack_paths, open_waits, open_jobs) = Default::default();
-        ThreadReader { all, thread, stack, stack_paths, open_waits, open_jobs, last_link: 0, whole_since: thread.start() }
+        ThreadReader {
+            all,
+            thread,
+            stack,
+            stack_paths,
+            open_waits,
+            open_jobs,
+            last_link: 0,
+            whole_since: thread.start(),
+        }
     }
 
     fn read(mut self, trace: &Trace) {
@@ -80,7 +89,9 @@ impl<'a> ThreadReader<'a> {
         for (index, block) in blocks.iter().enumerate() {
             let before = index.checked_sub(1).map(|before| &blocks[before]);
             // A trigger has left out what was between these blocks.
-            if let Some(before) = before.filter(|it| trace.status.triggered && it.sequence.wrapping_add(1) != block.sequence) {
+            if let Some(before) =
+                before.filter(|it| trace.status.triggered && it.sequence.wrapping_add(1) != block.sequence)
+            {
                 self.cut_waits(before.end);
                 self.whole_since = block.start;
             }
@@ -113,12 +124,24 @@ impl<'a> ThreadReader<'a> {
 
     fn new_wait(&mut self, start: u64, lock: Option<u32>) -> LockWait {
         let waiter = self.point(start);
-        LockWait { waiter, end: start, lock, ending: WaitEnding::Cut, is_older: false, owner: None, ended_by: None }
+        LockWait {
+            waiter,
+            end: start,
+            lock,
+            ending: WaitEnding::Cut,
+            is_older: false,
+            owner: None,
+            ended_by: None,
+        }
     }
 
     /// Ends all open waits but the first `kept`.
     fn end_waits(&mut self, kept: usize, end: u64, ending: WaitEnding) {
-        let ended = self.open_waits.drain(kept..).map(|(wait, _)| LockWait { end: end.max(wait.waiter.time), ending, ..wait });
+        let ended = self.open_waits.drain(kept..).map(|(wait, _)| LockWait {
+            end: end.max(wait.waiter.time),
+            ending,
+            ..wait
+        });
         self.all.waits.extend(ended);
     }
 
@@ -134,7 +157,10 @@ impl<'a> ThreadReader<'a> {
                 self.end_waits(index, 0, WaitEnding::Cut);
                 wait
             }
-            None => LockWait { is_older: true, ..self.new_wait(self.whole_since.max(self.last_link).min(time), lock) },
+            None => LockWait {
+                is_older: true,
+                ..self.new_wait(self.whole_since.max(self.last_link).min(time), lock)
+            },
         };
         if outcome != WaitOutcome::Failed {
             self.all.waits.push(LockWait { end: time, ending: WaitEnding::Returned(outcome), ..wait });
@@ -156,8 +182,14 @@ impl<'a> ThreadReader<'a> {
         let at = self.point(time);
         self.all.flow_sides.push(Side { kind, id, at, is_end, work_end: None });
         let (side, height) = (Some(self.all.flow_sides.len() - 1), self.stack.len());
-        let Some(&(_, entered)) = self.stack.last().filter(|_| is_end && kind == FlowKind::Job) else { return };
-        while self.open_jobs.pop_if(|job| job.height > height || (job.height == height && job.time < entered)).is_some() {}
+        let Some(&(_, entered)) = self.stack.last().filter(|_| is_end && kind == FlowKind::Job) else {
+            return;
+        };
+        while self
+            .open_jobs
+            .pop_if(|job| job.height > height || (job.height == height && job.time < entered))
+            .is_some()
+        {}
         match self.open_jobs.last_mut().filter(|job| job.height == height) {
             // It is a loop over jobs, and nothing tells their work from the waiting between them.
             Some(earlier) => earlier.side = None,
@@ -203,7 +235,8 @@ impl Sink for ThreadReader<'_> {
                 if self.open_waits.len() >= MAX_NESTED_WAITS {
                     self.cut_waits(0);
                 }
-                let owner = owner.map(|tid| Peer { pid: (!lock.is_shared).then_some(pid), tid, thread: None });
+                let owner =
+                    owner.map(|tid| Peer { pid: (!lock.is_shared).then_some(pid), tid, thread: None });
                 let lock = Some(self.lock_index(*lock));
                 let wait = LockWait { owner, ..self.new_wait(time, lock) };
                 self.open_waits.push((wait, self.stack.len()));
@@ -216,7 +249,11 @@ impl Sink for ThreadReader<'_> {
             }
             Link::Woken { pid, tid, blocked_ns, ago_ns } => {
                 let peer = Peer { pid: Some(pid), tid, thread: None };
-                return self.woken(time, blocked_ns, Waker { peer, time: time.saturating_sub(ago_ns), path: None });
+                return self.woken(
+                    time,
+                    blocked_ns,
+                    Waker { peer, time: time.saturating_sub(ago_ns), path: None },
+                );
             }
             Link::FlowBegin { kind, id } => self.add_flow_side(time, kind, id, false),
             Link::FlowEnd { kind, id } => self.add_flow_side(time, kind, id, true),

@@ -104,7 +104,8 @@ impl Tally {
             let (ns, waits) = by_party.entry(party).or_default();
             (*ns, *waits) = (ns.saturating_add(counted.ns), *waits + counted.waits);
         }
-        let mut shares: Vec<_> = by_party.into_iter().map(|(party, (ns, waits))| Share { party, ns, waits }).collect();
+        let mut shares: Vec<_> =
+            by_party.into_iter().map(|(party, (ns, waits))| Share { party, ns, waits }).collect();
         shares.sort_by(|a, b| b.ns.cmp(&a.ns).then_with(|| a.party.cmp(&b.party)));
         shares
     }
@@ -121,19 +122,28 @@ impl LockTotals<'_> {
 
     pub fn shares(&self, links: &Links, query: &Query) -> Shares {
         let clip = |start: u64, end: u64| start.max(query.from)..end.min(query.to);
-        let (mut waiters, mut causes, mut known_ns, mut waking_ns) = (Tally::default(), Tally::default(), 0u64, 0u64);
+        let (mut waiters, mut causes, mut known_ns, mut waking_ns) =
+            (Tally::default(), Tally::default(), 0u64, 0u64);
         let is_join = self.lock.is_some_and(|lock| lock.kind == WaitKind::Join);
         for (index, wait) in self.waits.iter().enumerate() {
             let Point { thread, time: start, path } = wait.waiter;
             waiters.add(Ok(thread), Some(path), index, clip(start, wait.end));
-            let mut parts: Vec<_> = links.holds(wait).iter().map(|it| (it.holder, it.path, it.start, it.end)).collect();
+            let mut parts: Vec<_> =
+                links.holds(wait).iter().map(|it| (it.holder, it.path, it.start, it.end)).collect();
             match (wait.ended_by, wait.owner) {
-                (Some(waker), _) if !self.is_held() => parts.push((waker.peer, waker.path, start, waker.time)),
+                (Some(waker), _) if !self.is_held() => {
+                    parts.push((waker.peer, waker.path, start, waker.time))
+                }
                 (None, Some(joined)) if is_join => parts.push((joined, None, start, wait.end)),
                 _ => {}
             }
             for (peer, path, start, end) in parts {
-                known_ns = known_ns.saturating_add(causes.add(peer.thread.ok_or(peer.tid), path, index, clip(start, end)));
+                known_ns = known_ns.saturating_add(causes.add(
+                    peer.thread.ok_or(peer.tid),
+                    path,
+                    index,
+                    clip(start, end),
+                ));
             }
             let waking = wait.ended_by.map_or(0..0, |waker| clip(waker.time.max(start), wait.end));
             waking_ns = waking_ns.saturating_add(waking.end.saturating_sub(waking.start));

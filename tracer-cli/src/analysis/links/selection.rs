@@ -63,7 +63,9 @@ impl Links<'_> {
     /// The flows that have a side in the selected threads, calls and time.
     pub fn selected_flows(&self, query: &Query) -> Vec<&Flow> {
         let selector = Selector::new(query);
-        let is_selected = |side: Point| (query.from..=query.to).contains(&side.time) && selector.has(side.thread, side.time);
+        let is_selected = |side: Point| {
+            (query.from..=query.to).contains(&side.time) && selector.has(side.thread, side.time)
+        };
         self.flows.iter().filter(|flow| flow.from.into_iter().chain(flow.to).any(is_selected)).collect()
     }
 }

@@ -19,7 +19,10 @@ fn trace_of(threads: &[&[(u64, Link)]]) -> Trace {
 
 fn wait(kind: WaitKind, start: u64, end: u64) -> [(u64, Link); 2] {
     let lock = Box::new(Lock { kind, address: ADDRESS, is_shared: false, variable: None });
-    [(start, Link::WaitBegin { lock: lock.clone(), owner: None }), (end, Link::WaitEnd { lock, outcome: WaitOutcome::Succeeded })]
+    [
+        (start, Link::WaitBegin { lock: lock.clone(), owner: None }),
+        (end, Link::WaitEnd { lock, outcome: WaitOutcome::Succeeded }),
+    ]
 }
 
 fn release(time: u64, wakes: u16) -> (u64, Link) {
@@ -38,7 +41,11 @@ fn holds(threads: &[&[(u64, Link)]]) -> Vec<(u32, u64, u64)> {
 
 #[test]
 fn releases_divide_a_wait_among_its_holders() {
-    let threads: [&[_]; 3] = [&wait(WaitKind::Mutex, 10, 100), &[release(5, 1), release(30, 1)], &[release(90, 1), release(101, 1)]];
+    let threads: [&[_]; 3] = [
+        &wait(WaitKind::Mutex, 10, 100),
+        &[release(5, 1), release(30, 1)],
+        &[release(90, 1), release(101, 1)],
+    ];
     assert_eq!(holds(&threads), [(2, 10, 30), (3, 30, 90)]);
     assert_eq!(wakers(&threads), [Some(3)]);
 }
@@ -62,15 +69,24 @@ fn a_signal_is_only_credited_if_no_other_threads_could_have_woken_the_waiter() {
 #[test]
 fn an_id_can_be_used_again_but_not_twice_at_once() {
     let (kind, id) = (FlowKind::Job, 7);
-    let (begin, end) = (|time| (time, Link::FlowBegin { kind, id }), |time| (time, Link::FlowEnd { kind, id }));
-    let queued = |threads: &[&[(u64, Link)]]| Links::read(&trace_of(threads)).flows.iter().map(Flow::queue_ns).collect::<Vec<_>>();
+    let (begin, end) =
+        (|time| (time, Link::FlowBegin { kind, id }), |time| (time, Link::FlowEnd { kind, id }));
+    let queued = |threads: &[&[(u64, Link)]]| {
+        Links::read(&trace_of(threads)).flows.iter().map(Flow::queue_ns).collect::<Vec<_>>()
+    };
     assert_eq!(queued(&[&[begin(1), begin(20)], &[end(11)], &[end(25)]]), [Some(10), Some(5)]);
-    assert_eq!(queued(&[&[begin(1), begin(2), begin(30)], &[end(11), end(25), end(33)]]), [None, None, None, None, Some(3)]);
+    assert_eq!(
+        queued(&[&[begin(1), begin(2), begin(30)], &[end(11), end(25), end(33)]]),
+        [None, None, None, None, Some(3)]
+    );
 }
 
 #[test]
 fn work_is_unknown_in_a_call_that_takes_up_several_jobs() {
     let end = |time, id| (time, Link::FlowEnd { kind: FlowKind::Job, id });
     let trace = trace_of(&[&[end(10, 1), end(20, 2)], &[end(30, 3)]]);
-    assert_eq!(Links::read(&trace).flows.iter().map(Flow::work_ns).collect::<Vec<_>>(), [None, None, Some(970)]);
+    assert_eq!(
+        Links::read(&trace).flows.iter().map(Flow::work_ns).collect::<Vec<_>>(),
+        [None, None, Some(970)]
+    );
 }

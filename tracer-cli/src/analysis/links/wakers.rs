@@ -57,14 +57,23 @@ impl Links<'_> {
         for wait in &mut waits {
             wait.owner = wait.owner.map(|owner| self.find_thread(owner, wait.waiter.time..wait.end));
             let by_kernel = wait.ended_by.filter(|_| wait.ending == SUCCEEDED);
-            wait.ended_by = by_kernel.map(|it| Waker { peer: self.find_thread(it.peer, it.time..it.time), ..it });
+            wait.ended_by =
+                by_kernel.map(|it| Waker { peer: self.find_thread(it.peer, it.time..it.time), ..it });
             let (Some(index), Some(lock)) = (wait.lock, self.lock(wait)) else { continue };
             match lock.kind {
                 WaitKind::Join if wait.ending == SUCCEEDED => {
-                    let joined = Peer { pid: Some(self.info(wait.waiter.thread).pid), tid: lock.address as u32, thread: None };
+                    let joined = Peer {
+                        pid: Some(self.info(wait.waiter.thread).pid),
+                        tid: lock.address as u32,
+                        thread: None,
+                    };
                     let peer = self.find_thread(joined, wait.waiter.time..wait.end);
                     let last_event = peer.thread.map_or(wait.end, |thread| self.trace.threads[&thread].end());
-                    wait.ended_by = Some(Waker { peer, time: last_event.min(wait.end).max(wait.waiter.time), path: None });
+                    wait.ended_by = Some(Waker {
+                        peer,
+                        time: last_event.min(wait.end).max(wait.waiter.time),
+                        path: None,
+                    });
                 }
                 _ if lock.is_shared || lock.kind == WaitKind::Join => {}
                 WaitKind::Mutex | WaitKind::Rwlock => {
@@ -133,7 +142,8 @@ impl Links<'_> {
     /// Who held a mutex or rwlock during a wait, in order. The time between them is that of waking up, or is not known.
     pub fn holds(&self, wait: &LockWait) -> Vec<Hold> {
         let Some(lock) = self.lock(wait).filter(|lock| lock.kind.is_held()) else { return Vec::new() };
-        let (releases, mut start, mut holds) = (self.releases_within(wait, lock), wait.waiter.time, Vec::new());
+        let (releases, mut start, mut holds) =
+            (self.releases_within(wait, lock), wait.waiter.time, Vec::new());
         for (index, &Release { at, .. }) in releases.iter().enumerate() {
             let holder = self.peer_of(at.thread);
             let is_first_owner = index == 0 && wait.owner == Some(holder);

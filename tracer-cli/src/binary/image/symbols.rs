@@ -173,7 +173,10 @@ impl Image {
     pub fn variable_around(&self, address: u64) -> Option<(String, u64)> {
         let variables = self.variables.get_or_init(|| self.read_variables());
         let variable = variables[..variables.partition_point(|it| it.addresses.start <= address)].last()?;
-        variable.addresses.contains(&address).then(|| (variable.name.to_string(), address - variable.addresses.start))
+        variable
+            .addresses
+            .contains(&address)
+            .then(|| (variable.name.to_string(), address - variable.addresses.start))
     }
 
     /// Sorted by address, and without those that lie within another.

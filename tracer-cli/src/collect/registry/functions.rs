@@ -248,7 +248,8 @@ impl<'a> Functions<'a> {
     /// The symbol of the variable that holds an address of a traced process, and how far into it that is.
     pub fn variable(&mut self, layout: u32, address: u64) -> Option<(Box<str>, u64)> {
         let place = self.place(layout, address);
-        let (symbol, offset) = self.with_binary(place, |binary, offset| binary.image.variable_around(offset))??;
+        let (symbol, offset) =
+            self.with_binary(place, |binary, offset| binary.image.variable_around(offset))??;
         Some((symbol.into(), offset))
     }
 

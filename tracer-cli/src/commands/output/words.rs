@@ -1,7 +1,9 @@
 //! What happened in a trace, in the words that all commands use.
 
 use crate::text::{self, counted, duration, printable};
-use crate::trace::{Argument, Ending, Frame, Labelled, Link, Note, Origin, Outcome, Value, Wait, WaitOutcome};
+use crate::trace::{
+    Argument, Ending, Frame, Labelled, Link, Note, Origin, Outcome, Value, Wait, WaitOutcome,
+};
 
 pub fn describe_outcome(outcome: Outcome) -> String {
     match outcome {

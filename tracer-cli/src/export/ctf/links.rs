@@ -28,7 +28,10 @@ fn of_lock(lock: &Lock, more: Option<(&'static str, Value)>) -> Vec<(&'static st
     let mut values = vec![("kind", word(lock.kind))];
     values.extend(lock.is_shared.then_some(("shared", Value::Bool(true))));
     if let Some((symbol, offset)) = &lock.variable {
-        values.extend([("symbol", Value::Text(symbol.as_bytes().into(), Extent::Whole)), ("offset", number(*offset))]);
+        values.extend([
+            ("symbol", Value::Text(symbol.as_bytes().into(), Extent::Whole)),
+            ("offset", number(*offset)),
+        ]);
     }
     values.extend(more);
     values
@@ -67,7 +70,10 @@ impl Details<'_> {
             Some(Value::Text(bytes, _)) => Some((crate::text::decode(bytes).into(), self.number("offset")?)),
             _ => None,
         };
-        Some(Lock { kind: self.word("kind")?, address, is_shared: self.get("shared").is_some(), variable }.into())
+        Some(
+            Lock { kind: self.word("kind")?, address, is_shared: self.get("shared").is_some(), variable }
+                .into(),
+        )
     }
 }
 

@@ -16,7 +16,9 @@ pub fn fields(note: &Note) -> Vec<Fields> {
             all.iter().map(|it| of_value(&it.name, &it.value)).collect()
         }
         Note::Result(value) => vec![of_value("return", value)],
-        Note::Link(link) => super::links::values(link).iter().map(|(name, value)| of_value(name, value)).collect(),
+        Note::Link(link) => {
+            super::links::values(link).iter().map(|(name, value)| of_value(name, value)).collect()
+        }
         _ => Vec::new(),
     }
 }

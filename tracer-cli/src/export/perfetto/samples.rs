@@ -88,13 +88,7 @@ impl Sink for SampleWriter<'_, '_> {
 }
 
 pub(super) fn write(query: &Query, packets: &mut PacketWriter) -> io::Result<()> {
-    packets.sequence += 1;
-    let defaults = TracePacketDefaults { track_event_defaults: None, timestamp_clock_id: MONOTONIC };
-    packets.write_untimed(TracePacket {
-        sequence_flags: STATE_CLEARED,
-        trace_packet_defaults: Some(defaults),
-        ..TracePacket::default()
-    });
+    packets.begin_unordered();
     let mut writer = SampleWriter {
         packets,
         pid: 0,

@@ -205,7 +205,8 @@ impl Observer {
         let shared = self.shared.clone();
         let mut queue = shared.queue();
         if self.open(tracepoint.attributes(), tracee).is_ok() {
-            queue.timers.wakeups = Some((tracepoint, self.events[had..].iter().map(|(_, event)| event.id()).collect()));
+            queue.timers.wakeups =
+                Some((tracepoint, self.events[had..].iter().map(|(_, event)| event.id()).collect()));
         }
     }
 

@@ -258,7 +258,10 @@ impl EventQueue {
 
     fn emit(&mut self, pid: u32, tid: u32, ns: u64, mut kind: EventKind) {
         if self.queued.len() >= MAX_EVENTS
-            && matches!(kind, EventKind::Probe { .. } | EventKind::SwitchOut(..) | EventKind::SwitchIn | EventKind::Woke(_))
+            && matches!(
+                kind,
+                EventKind::Probe { .. } | EventKind::SwitchOut(..) | EventKind::SwitchIn | EventKind::Woke(_)
+            )
         {
             self.lost_here += 1;
             if matches!(self.queued.last(), Some(Queued { report: Report::Event(EventKind::Lost), .. })) {

@@ -38,7 +38,8 @@ pub struct Wakeup {
 /// A tracefs that is mounted nowhere, and is gone once it is closed.
 fn private_tracefs() -> Option<File> {
     // SAFETY: a result that is not negative is a new descriptor, which nothing else owns.
-    let own = |descriptor: libc::c_long| (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor as i32) });
+    let own =
+        |descriptor: libc::c_long| (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor as i32) });
     const CLOSE_ON_EXEC: libc::c_long = 1;
     const CREATE: libc::c_long = 6;
     const NONE: libc::c_long = 0;
@@ -64,7 +65,9 @@ impl Tracepoint {
     }
 
     fn parse(format: &str) -> Option<Tracepoint> {
-        let offset = |field: &str| format.split_once(&format!(" {field};\toffset:"))?.1.split(';').next()?.parse().ok();
+        let offset = |field: &str| {
+            format.split_once(&format!(" {field};\toffset:"))?.1.split(';').next()?.parse().ok()
+        };
         let id = format.lines().find_map(|line| line.strip_prefix("ID: ")?.parse().ok())?;
         Some(Tracepoint { id, flags_at: offset("common_flags")?, woken_at: offset("pid")? })
     }
@@ -105,6 +108,8 @@ fn only_a_wakeup_outside_interrupts_is_the_running_threads() {
     let tracepoint = Tracepoint::parse(format).unwrap();
     assert_eq!(tracepoint, Tracepoint { id: 358, flags_at: 2, woken_at: 8 });
     let read = |flags| tracepoint.read(&[[0, 0, flags, 0], [0; 4], 7u32.to_ne_bytes()].concat(), Vec::new());
-    let verdicts = [1, IN_SOFT_INTERRUPT, IN_HARD_INTERRUPT].map(|flags| read(flags).map(|it| (it.woken, it.is_by_running_thread(&mut LazySymbols::new(|| None)))));
+    let verdicts = [1, IN_SOFT_INTERRUPT, IN_HARD_INTERRUPT].map(|flags| {
+        read(flags).map(|it| (it.woken, it.is_by_running_thread(&mut LazySymbols::new(|| None))))
+    });
     assert_eq!(verdicts, [Some((7, true)), Some((7, false)), None]);
 }

@@ -89,7 +89,9 @@ pub fn find_all() -> bool {
             _ => {}
         }
     }
-    [&MUTEX_TRYLOCK, &MUTEX_TIMEDLOCK, &TRYRDLOCK, &TRYWRLOCK, &SEM_TRYWAIT, &TESTCANCEL].iter().all(|it| it.address() != 0)
+    [&MUTEX_TRYLOCK, &MUTEX_TIMEDLOCK, &TRYRDLOCK, &TRYWRLOCK, &SEM_TRYWAIT, &TESTCANCEL]
+        .iter()
+        .all(|it| it.address() != 0)
 }
 
 impl Function {

@@ -28,7 +28,9 @@ pub fn learn() {
     if is_glibc() {
         SPECIAL_KINDS.store(ROBUST | INHERITS_PRIORITY | PROTECTS_PRIORITY | SHARED, Relaxed);
     }
-    if let Some(address) = find_module(|it| Some(it.bias.wrapping_add(it.symbol(b"__libc_single_threaded")?.value))) {
+    if let Some(address) =
+        find_module(|it| Some(it.bias.wrapping_add(it.symbol(b"__libc_single_threaded")?.value)))
+    {
         SINGLE_THREADED.store(address as *mut AtomicU8, Relaxed);
     }
 }

@@ -28,7 +28,8 @@ pub fn add(address: u64) {
 }
 
 pub fn remove(address: u64) {
-    let _ = entry(address).fetch_update(Relaxed, Relaxed, |word| Some(if word < 2 * ONE { 0 } else { word - ONE }));
+    let _ = entry(address)
+        .fetch_update(Relaxed, Relaxed, |word| Some(if word < 2 * ONE { 0 } else { word - ONE }));
 }
 
 /// The first half of [`are_any`], which is all that most releases need.

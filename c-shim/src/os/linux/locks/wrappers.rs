@@ -4,8 +4,8 @@
 
 use core::ffi::{c_int, c_long};
 
-use tracer_rt::mark::Mark;
 use tracer_rt::links::{LinkMark, WAKES_ALL, WaitKind, WaitOutcome, WaitTarget};
+use tracer_rt::mark::Mark;
 
 use super::functions::*;
 use super::{layouts, waiters};
@@ -69,7 +69,12 @@ unsafe fn wait_cancellably(target: WaitTarget, function: &Function, arguments: [
     // SAFETY: room for a `_pthread_cleanup_buffer`, which is off the list before it or `target` is gone.
     unsafe {
         if has_cleanup {
-            CLEANUP_PUSH.call([record, cancelled as *const () as usize, (&raw const target).expose_provenance(), 0]);
+            CLEANUP_PUSH.call([
+                record,
+                cancelled as *const () as usize,
+                (&raw const target).expose_provenance(),
+                0,
+            ]);
         }
         let result = function.call(arguments);
         if has_cleanup {
@@ -174,7 +179,11 @@ unsafe fn release(object: usize, wakes: u16, function: &Function) -> c_int {
     }
     // SAFETY: the program's own argument.
     unsafe {
-        if waiters::may_be_any(object as u64) { note_and_release(object, wakes, function) } else { function.call_on(object) }
+        if waiters::may_be_any(object as u64) {
+            note_and_release(object, wakes, function)
+        } else {
+            function.call_on(object)
+        }
     }
 }
 
@@ -186,7 +195,11 @@ unsafe extern "C" fn lock_mutex(mutex: usize, second: usize, third: usize, funct
             true => MUTEX_TIMEDLOCK.call([mutex, (&raw const LONG_AGO).expose_provenance(), 0, 0]),
             false => MUTEX_TRYLOCK.call_on(mutex),
         };
-        if matches!(tried, EBUSY | ETIMEDOUT) { wait_for_mutex(mutex, second, third, function) } else { tried }
+        if matches!(tried, EBUSY | ETIMEDOUT) {
+            wait_for_mutex(mutex, second, third, function)
+        } else {
+            tried
+        }
     }
 }
 
@@ -204,7 +217,12 @@ unsafe extern "C" fn wait_for_mutex(mutex: usize, second: usize, third: usize, f
 }
 
 #[inline(always)]
-unsafe fn lock_rwlock(attempt: &Function, function: &Function, arguments: [usize; 4], is_valid: bool) -> c_int {
+unsafe fn lock_rwlock(
+    attempt: &Function,
+    function: &Function,
+    arguments: [usize; 4],
+    is_valid: bool,
+) -> c_int {
     let lock = arguments[0];
     // SAFETY: the program's own arguments.
     unsafe {
@@ -268,7 +286,15 @@ unsafe fn join_thread(function: &Function, arguments: [usize; 4]) -> c_int {
 crate::cpu::linux::syscall_wrapper!(syscall, futex, SYSCALL);
 
 /// `syscall(SYS_futex, ...)`, through which Rust's standard library and libstdc++ wait.
-unsafe extern "C" fn futex(number: usize, word: usize, operation: usize, value: usize, a: usize, b: usize, c: usize) -> c_long {
+unsafe extern "C" fn futex(
+    number: usize,
+    word: usize,
+    operation: usize,
+    value: usize,
+    a: usize,
+    b: usize,
+    c: usize,
+) -> c_long {
     const COMMAND_MASK: usize = 0x7f;
     const WAIT: usize = 0;
     const WAKE: usize = 1;
@@ -276,7 +302,8 @@ unsafe extern "C" fn futex(number: usize, word: usize, operation: usize, value: 
     const WAKE_BITSET: usize = 10;
     // SAFETY: this is its type, and these are the program's own arguments.
     let call = || unsafe {
-        let real = core::mem::transmute::<usize, unsafe extern "C" fn(usize, ...) -> c_long>(SYSCALL.address());
+        let real =
+            core::mem::transmute::<usize, unsafe extern "C" fn(usize, ...) -> c_long>(SYSCALL.address());
         real(number, word, operation, value, a, b, c)
     };
     match operation & COMMAND_MASK {
