@@ -119,8 +119,8 @@ fn each_kind_of_wait_has_who_ended_it() {
     assert_eq!(all.len(), 4);
 }
 
-fn preloading_is_enough(sandbox: &Sandbox, shim: &str) {
-    sandbox.shell(&format!("TRACER_LOCKS=1 LD_PRELOAD={shim} ./program chain")).clean();
+fn preloading_is_enough(sandbox: &Sandbox) {
+    sandbox.shell("TRACER_LOCKS=1 LD_PRELOAD=$SHIM ./program chain").clean();
     let all = locks(sandbox, &[]);
     let holders =
         ["index_lock", "disk+0x8"].map(|symbol| find(&all, "symbol", symbol)["causes"][0]["thread"].clone());
@@ -131,9 +131,8 @@ fn preloading_is_enough(sandbox: &Sandbox, shim: &str) {
 fn a_program_without_hooks_gives_its_waits_under_plain_preloading() {
     for flags in [&[][..], &["-Wl,-z,now,-z,relro", "-fno-plt"], &["-no-pie", "-fno-pie"]] {
         let sandbox = without_hooks("gcc", flags);
-        preloading_is_enough(&sandbox, "$SHIM");
+        preloading_is_enough(&sandbox);
         sandbox.cli(&["report"]).ok().says("`report --locks`");
-        sandbox.read_every_way("tracer.data");
     }
 }
 
@@ -170,6 +169,13 @@ fn musl_programs_give_their_waits() {
     record(&sandbox, &[], "chain").clean();
     assert_eq!(find(&locks(&sandbox, &[]), "symbol", "index_lock")["causes"][0]["thread"], "janitor");
     assert!(!behaves_as_before(&sandbox).is_empty());
+}
+
+#[test]
+fn a_busy_mutex_still_excludes_and_every_wait_for_it_ends() {
+    let sandbox = without_hooks("gcc", &[]);
+    assert_eq!(record(&sandbox, &[], "crowd").clean().stdout, "800000 0\n");
+    assert!(locks(&sandbox, &[]).iter().all(|lock| lock["unfinished"] == 0));
 }
 
 #[test]

@@ -212,6 +212,25 @@ static void uncontended(void) {
     }
 }
 
+static long total;
+
+static void *adds(void *unused) {
+    for (int i = 0; i < 200000; i++) {
+        pthread_mutex_lock(&index_lock);
+        total++;
+        if (i % 1000 == 0) sched_yield();
+        pthread_mutex_unlock(&index_lock);
+    }
+    return unused;
+}
+
+static void crowd(void) {
+    pthread_t threads[4];
+    for (int i = 0; i < 4; i++) threads[i] = start(adds, NULL);
+    for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+    printf("%ld %d\n", total, pthread_mutex_destroy(&index_lock));
+}
+
 /* Many more waits than a small buffer holds. */
 static void flood(void) {
     struct timespec past = {0, 0};
@@ -245,10 +264,14 @@ static void *holds(void *mutex) {
 }
 
 static void *tries(void *mutex) {
-    struct timespec soon = in_ms(2), bad = {0, -1};
+    struct timespec soon = in_ms(2);
     SHOW(pthread_mutex_trylock(mutex));
     SHOW(pthread_mutex_timedlock(mutex, &soon));
+#ifdef __GLIBC__
+    /* musl spins for ever on this if the mutex inherits priority. */
+    struct timespec bad = {0, -1};
     SHOW(pthread_mutex_timedlock(mutex, &bad));
+#endif
     return NULL;
 }
 
@@ -412,7 +435,7 @@ int main(int count, char **arguments) {
         const char *name;
         void (*run)(void);
     } all[] = {{"chain", chain},     {"kinds", kinds},   {"deadlock", deadlock}, {"uncontended", uncontended}, {"flood", flood},
-               {"results", results}, {"shared", shared}, {"pipe", over_pipe},    {"tcp", over_tcp}};
+               {"results", results}, {"shared", shared}, {"pipe", over_pipe},    {"tcp", over_tcp}, {"crowd", crowd}};
     main_tid = own_tid();
     sem_init(&tickets, 0, 0);
     for (size_t i = 0; i < sizeof all / sizeof *all; i++) {

@@ -75,6 +75,11 @@ pub fn has_thread_pointer() -> bool {
     pointer != 0
 }
 
+/// Its distance from the thread pointer differs between releases of glibc.
+pub fn glibc_thread_id() -> Option<u32> {
+    None
+}
+
 /// Which word of a `jmp_buf` has the stack pointer.
 pub const SAVED_SP: usize = 13;
 

@@ -91,6 +91,17 @@ pub fn has_thread_pointer() -> bool {
     pointer != 0
 }
 
+/// The word in which glibc keeps the thread's id. With another C library it means nothing.
+#[inline(always)]
+pub fn glibc_thread_id() -> Option<u32> {
+    let tid;
+    // SAFETY: callers have seen that the C library is glibc, whose thread control block is larger than this.
+    unsafe {
+        asm!("mov {:e}, fs:[{}]", out(reg) tid, const tracer_rt::injection::THREAD_ID_OFFSET, options(nostack, readonly, preserves_flags));
+    }
+    Some(tid)
+}
+
 /// Which word of a `jmp_buf` has the stack pointer.
 pub const SAVED_SP: usize = 6;
 

@@ -63,13 +63,16 @@ static DESTRUCTOR: extern "C" fn() = {
 };
 
 pub fn watch_process() {
+    fn intact_memory() -> Option<&'static crate::thread_memory::ThreadMemory> {
+        cpu::local().memory().filter(|_| cpu::local().has_guard())
+    }
     extern "C" fn before_fork() {
         let flow = flows::begin(FlowKind::Fork);
         if cpu::local().has_writer() {
             // The child gets a copy of the shadow stack, but may find the ring's slots reused.
             thread::exclusively(|_, _| ());
         }
-        if let Some(memory) = cpu::local().memory() {
+        if let Some(memory) = intact_memory() {
             // SAFETY: only this thread uses the block, and nothing else uses this field.
             unsafe { (*memory.system.get()).fork_flow = flow };
         }
@@ -77,7 +80,7 @@ pub fn watch_process() {
     extern "C" fn in_child() {
         process::forget_parent();
         // SAFETY: as in `before_fork`.
-        let flow = cpu::local().memory().map_or(0, |memory| unsafe { (*memory.system.get()).fork_flow });
+        let flow = intact_memory().map_or(0, |memory| unsafe { (*memory.system.get()).fork_flow });
         cpu::local().pending_flow.store(flow, Relaxed);
         super::locks::forget_parents_waiters();
         super::liveness::forget_parents_ring();

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::paths::{PathId, Paths};
-use super::{Links, LockWait, Peer};
+use super::{Links, LockWait, Peer, WaitEnding};
 use crate::select::{Call, Query, Rules, Visitor};
 use crate::trace::{Frame, FunctionId, WaitKind};
 
@@ -32,7 +32,7 @@ pub struct Cause<'a> {
     pub times: Range<u64>,
     /// The deepest path that had more than half of that time. Empty if it was in no traced call.
     pub path: Vec<FunctionId>,
-    /// It is a thread that the chain has passed through, and it was waiting for the whole of `times`.
+    /// It is a thread that the chain has passed through, and no wait from there on ever ended.
     pub closes_cycle: bool,
     /// What it waited for itself meanwhile.
     pub steps: Vec<Step<'a>>,
@@ -60,12 +60,12 @@ impl Role {
 
 /// The most time first.
 pub fn follow<'a>(links: &'a Links, query: &Query, thread: u32, times: Range<u64>) -> Vec<Step<'a>> {
-    Follower { links, query, threads: Vec::new() }.steps(thread, times)
+    Follower { links, query, passed: Vec::new() }.steps(thread, times)
 }
 
 /// As [`follow`], for one wait.
 pub fn follow_wait<'a>(links: &'a Links, query: &Query, wait: &'a LockWait) -> Step<'a> {
-    let mut follower = Follower { links, query, threads: vec![wait.waiter.thread] };
+    let mut follower = Follower { links, query, passed: vec![wait] };
     Step {
         longest: wait,
         waits: 1,
@@ -77,8 +77,8 @@ pub fn follow_wait<'a>(links: &'a Links, query: &Query, wait: &'a LockWait) -> S
 struct Follower<'a, 'b> {
     links: &'a Links<'a>,
     query: &'b Query<'b>,
-    /// Those that the chain has passed through.
-    threads: Vec<u32>,
+    /// The waits that the chain has passed through.
+    passed: Vec<&'a LockWait>,
 }
 
 impl<'a> Follower<'a, '_> {
@@ -104,12 +104,12 @@ impl<'a> Follower<'a, '_> {
             by_lock.into_values().filter(|step| step.ns >= (times.end - times.start) / LEAST_SHARE).collect();
         steps.sort_by_key(|step| (Reverse(step.ns), step.longest.waiter.time));
         // Further on, a chain does not branch.
-        steps.truncate(if self.threads.is_empty() { MAX_SHOWN } else { 1 });
-        self.threads.push(thread);
+        steps.truncate(if self.passed.is_empty() { MAX_SHOWN } else { 1 });
         for step in &mut steps {
+            self.passed.push(step.longest);
             step.cause = self.cause(step.longest, &times);
+            self.passed.pop();
         }
-        self.threads.pop();
         steps
     }
 
@@ -126,9 +126,10 @@ impl<'a> Follower<'a, '_> {
         };
         let Some(thread) = peer.thread else { return Some(cause) };
         cause.path = busiest_path(self.query, thread, &times);
-        if self.threads.contains(&thread) {
-            cause.closes_cycle = role != Role::Waker && !times.is_empty();
-        } else if self.threads.len() < MAX_LENGTH {
+        if let Some(first) = self.passed.iter().position(|it| it.waiter.thread == thread) {
+            let are_stuck = self.passed[first..].iter().all(|it| it.ending == WaitEnding::Unfinished);
+            cause.closes_cycle = role != Role::Waker && !times.is_empty() && are_stuck;
+        } else if self.passed.len() < MAX_LENGTH {
             cause.steps = self.steps(thread, times);
         }
         Some(cause)

@@ -20,6 +20,7 @@ pub struct Gathered {
     lock_indices: FxHashMap<(u32, Lock), u32>,
     pub releases: FxHashMap<(u32, u64), Vec<Release>>,
     pub gaps: FxHashMap<u32, Vec<Range<u64>>>,
+    pub whole_since: FxHashMap<u32, u64>,
     pub flow_sides: Vec<Side>,
     pub paths: Paths,
 }
@@ -163,7 +164,11 @@ impl<'a> ThreadReader<'a> {
             },
         };
         if outcome != WaitOutcome::Failed {
-            self.all.waits.push(LockWait { end: time, ending: WaitEnding::Returned(outcome), ..wait });
+            self.all.waits.push(LockWait {
+                end: time.max(wait.waiter.time),
+                ending: WaitEnding::Returned(outcome),
+                ..wait
+            });
         }
     }
 
@@ -260,6 +265,7 @@ impl Sink for ThreadReader<'_> {
             Link::Gap => {
                 self.cut_waits(self.last_link);
                 self.all.gaps.entry(pid).or_default().push(self.last_link..time);
+                self.all.whole_since.insert(self.thread.id, time);
                 self.whole_since = time;
             }
         }

@@ -35,6 +35,8 @@ pub struct Links<'a> {
     releases: FxHashMap<(u32, u64), Vec<Release>>,
     /// For each process, the times at which some thread's notes may be missing. They are sorted and apart.
     gaps: FxHashMap<u32, Vec<Range<u64>>>,
+    /// The end of the last gap of each thread that has any.
+    whole_since: FxHashMap<u32, u64>,
     /// The keys of the threads that have had each thread id, in the order of their starts.
     threads_by_tid: FxHashMap<u32, Vec<u32>>,
     paths: Paths,
@@ -158,7 +160,8 @@ impl<'a> Links<'a> {
         threads.sort_by_key(|thread| thread.start());
         let mut threads_by_tid = FxHashMap::<_, Vec<_>>::default();
         threads.iter().for_each(|thread| threads_by_tid.entry(thread.info.tid).or_default().push(thread.id));
-        let gather::Gathered { waits, locks, releases, gaps, flow_sides, paths, .. } = gather::all(trace);
+        let gather::Gathered { waits, locks, releases, gaps, whole_since, flow_sides, paths, .. } =
+            gather::all(trace);
         let mut links = Links {
             trace,
             waits,
@@ -167,6 +170,7 @@ impl<'a> Links<'a> {
             has_gaps: !gaps.is_empty(),
             releases,
             gaps,
+            whole_since,
             threads_by_tid,
             paths,
         };

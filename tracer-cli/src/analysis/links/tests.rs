@@ -58,6 +58,14 @@ fn nobody_is_blamed_for_a_time_in_which_releases_may_be_missing() {
 }
 
 #[test]
+fn a_holder_that_the_lock_names_is_known_whatever_other_threads_have_lost() {
+    let lock = Box::new(Lock { kind: WaitKind::Mutex, address: ADDRESS, is_shared: false, variable: None });
+    let stuck = [(10, Link::WaitBegin { lock, owner: Some(2) }), (900, Link::StillWaiting)];
+    assert_eq!(holds(&[&stuck, &[], &[(800, Link::Gap)]]), [(2, 10, 900)]);
+    assert_eq!(holds(&[&stuck, &[(800, Link::Gap)], &[]]), []);
+}
+
+#[test]
 fn a_signal_is_only_credited_if_no_other_threads_could_have_woken_the_waiter() {
     let [first, second] = [50, 80].map(|end| wait(WaitKind::Condition, 10, end));
     assert_eq!(wakers(&[&first, &second, &[release(40, 1)], &[release(70, 1)]]), [Some(3), Some(4)]);

@@ -139,29 +139,41 @@ impl Links<'_> {
         self.gap_end(wait, times.end) > times.start
     }
 
+    /// Whether the first holder is in the waiter's process, and no release of its own is missing from the wait. Then it
+    /// has held the lock up to its first release, whatever other threads have lost or other processes have done.
+    fn is_owner_watched(&self, wait: &LockWait) -> bool {
+        let Some(owner) = wait.owner.filter(|it| it.pid == Some(self.info(wait.waiter.thread).pid)) else {
+            return false;
+        };
+        match owner.thread {
+            Some(thread) => self.whole_since.get(&thread).is_none_or(|&since| since <= wait.waiter.time),
+            None => !self.has_gap(wait, wait.waiter.time..wait.end),
+        }
+    }
+
     /// Who held a mutex or rwlock during a wait, in order. The time between them is that of waking up, or is not known.
     pub fn holds(&self, wait: &LockWait) -> Vec<Hold> {
         let Some(lock) = self.lock(wait).filter(|lock| lock.kind.is_held()) else { return Vec::new() };
         let (releases, mut start, mut holds) =
             (self.releases_within(wait, lock), wait.waiter.time, Vec::new());
+        let watched_owner = wait.owner.filter(|_| self.is_owner_watched(wait));
         for (index, &Release { at, .. }) in releases.iter().enumerate() {
             let holder = self.peer_of(at.thread);
-            let is_first_owner = index == 0 && wait.owner == Some(holder);
-            // Another process may have held it in between.
-            if lock.is_shared && !is_first_owner {
-                break;
+            if index > 0 || watched_owner != Some(holder) {
+                // Another process may have held it in between, or a thread whose releases are lost.
+                if lock.is_shared {
+                    break;
+                }
+                start = start.max(self.gap_end(wait, at.time));
             }
-            let known_from = start.max(self.gap_end(wait, at.time));
-            if known_from <= at.time {
-                holds.push(Hold { holder, start: known_from, end: at.time, path: Some(at.path) });
+            if start <= at.time {
+                holds.push(Hold { holder, start, end: at.time, path: Some(at.path) });
             }
             start = at.time;
         }
-        let was_never_released = releases.is_empty()
-            && !lock.is_shared
-            && !self.has_gap(wait, start..wait.end)
-            && matches!(wait.ending, WaitEnding::Unfinished | WaitEnding::Returned(WaitOutcome::TimedOut));
-        if let Some(holder) = wait.owner.filter(|_| was_never_released) {
+        let never_got_it =
+            matches!(wait.ending, WaitEnding::Unfinished | WaitEnding::Returned(WaitOutcome::TimedOut));
+        if let Some(holder) = watched_owner.filter(|_| releases.is_empty() && never_got_it) {
             holds.push(Hold { holder, start, end: wait.end, path: None });
         }
         holds

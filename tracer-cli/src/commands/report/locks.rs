@@ -108,23 +108,29 @@ impl<'a> Report<'a> {
         })
     }
 
+    /// A wait that is part of another's chain is not shown again.
+    fn print_unfinished(&self, out: &mut dyn Write, mut rest: Vec<&'a LockWait>) -> Result<()> {
+        writeln!(out, "{HEADING}Waits that never ended{HEADING:#}")?;
+        rest.sort_by_key(|wait| wait.waiter.time);
+        for _ in 0..UNFINISHED {
+            let Some(&wait) = rest.first() else { break };
+            let (thread, steps) = (self.links.info(wait.waiter.thread), [self.follow(wait)]);
+            let subject = format!("thread {} ({}) ", thread.tid, printable(&thread.name));
+            waits::print_steps(out, &steps, &subject, 2, self.links, self.names)?;
+            for step in std::iter::successors(steps.first(), |step| step.cause.as_ref()?.steps.first()) {
+                rest.retain(|&other| !std::ptr::eq(other, step.longest));
+            }
+        }
+        if !rest.is_empty() {
+            writeln!(out, "  {FAINT}... and {} more; --json lists them{FAINT:#}", count(rest.len() as u64))?;
+        }
+        Ok(writeln!(out)?)
+    }
+
     fn print(&self, out: &mut dyn Write, locks: &'a [LockTotals], limit: usize) -> Result<()> {
         let unfinished: Vec<_> = unfinished_waits(locks).collect();
         if !unfinished.is_empty() {
-            writeln!(out, "{HEADING}Waits that never ended{HEADING:#}")?;
-            for wait in unfinished.iter().take(UNFINISHED) {
-                let thread = self.links.info(wait.waiter.thread);
-                let subject = format!("thread {} ({}) ", thread.tid, printable(&thread.name));
-                waits::print_steps(out, &[self.follow(wait)], &subject, 2, self.links, self.names)?;
-            }
-            if unfinished.len() > UNFINISHED {
-                writeln!(
-                    out,
-                    "  {FAINT}... and {} more; --json lists them{FAINT:#}",
-                    count((unfinished.len() - UNFINISHED) as u64)
-                )?;
-            }
-            writeln!(out)?;
+            self.print_unfinished(out, unfinished)?;
         }
         let (held, others) = locks.split_at(locks.partition_point(LockTotals::is_held));
         let has_processes = locks.iter().any(|it| it.pid != locks[0].pid);

@@ -36,7 +36,7 @@ struct Whole<'a> {
 
 impl Whole<'_> {
     fn end(&self) -> u64 {
-        self.flow.work_end.unwrap_or(self.to.time)
+        self.flow.work_end.unwrap_or(0).max(self.to.time)
     }
 
     fn ns(&self) -> u64 {

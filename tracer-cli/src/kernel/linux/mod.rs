@@ -74,6 +74,8 @@ pub struct Observer {
     sampler: Option<Sampler>,
     search: Search,
     nested_ids: Option<NestedIds>,
+    /// `None` unless context switches are wanted and the tracepoint can be found.
+    wakeups: Option<Tracepoint>,
 }
 
 fn task_attributes(config: &ObserverConfig) -> perf_event_attr {
@@ -119,7 +121,11 @@ impl Observer {
             process::check_is_process(pid)?;
             raise_descriptor_limit();
         }
-        let is_busy = !config.probes.is_empty() || config.kernel_stacks || config.sample_hz.is_some();
+        let wakeups = config.switches.then(Tracepoint::find).flatten();
+        let is_busy = !config.probes.is_empty()
+            || config.kernel_stacks
+            || config.sample_hz.is_some()
+            || wakeups.is_some();
         let rings = match Rings::new(if is_busy { 4 << 20 } else { 512 << 10 }) {
             Ok(rings) => Arc::new(rings),
             Err(error) => return Ok(Err(perf::refusal(&error, 2))),
@@ -136,6 +142,7 @@ impl Observer {
             sampler: None,
             search: search.clone(),
             nested_ids: None,
+            wakeups,
         };
         observer.start_reader().context("cannot start a thread")?;
         if let Tracee::Process(pid) = tracee {
@@ -164,9 +171,7 @@ impl Observer {
         if config.kernel_stacks {
             self.add_kernel_stacks(tracee);
         }
-        if config.switches {
-            self.add_wakeups(tracee);
-        }
+        self.add_wakeups(tracee);
         Ok(())
     }
 
@@ -200,7 +205,7 @@ impl Observer {
 
     /// They take a privilege that `--sched` does not, so without it they are simply not known.
     fn add_wakeups(&mut self, tracee: Tracee) {
-        let (Some(tracepoint), had) = (Tracepoint::find(), self.events.len()) else { return };
+        let (Some(tracepoint), had) = (self.wakeups, self.events.len()) else { return };
         // No record is read until the events are known, which tells their samples from others.
         let shared = self.shared.clone();
         let mut queue = shared.queue();

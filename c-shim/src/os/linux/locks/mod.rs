@@ -6,6 +6,7 @@
 //! A cancelled thread unwinds through the wrappers that wait. So they hold nothing that has a destructor, and call the
 //! real functions as `extern "C"`, which leaves their frames without handlers.
 
+mod free_mutex;
 mod functions;
 mod layouts;
 mod waiters;
@@ -42,7 +43,7 @@ pub fn begin_program(region: &Region) {
     if !functions::find_all() {
         return header.report(Trouble::LocksNotWrapped);
     }
-    layouts::learn();
+    free_mutex::learn();
     ARE_RECORDED.store(true, Relaxed);
     if process::found_hooks(region) {
         super::scan_modules();

@@ -8,12 +8,11 @@ use tracer_rt::links::{LinkMark, WAKES_ALL, WaitKind, WaitOutcome, WaitTarget};
 use tracer_rt::mark::Mark;
 
 use super::functions::*;
-use super::{layouts, waiters};
+use super::{free_mutex, layouts, waiters};
 use crate::hooks;
 use crate::os::linux::c_library;
 
 const EINTR: c_int = 4;
-const EAGAIN: c_int = 11;
 const EBUSY: c_int = 16;
 const ETIMEDOUT: c_int = 110;
 const EOWNERDEAD: c_int = 130;
@@ -107,18 +106,7 @@ macro_rules! wrappers {
 }
 
 wrappers! {
-    mutex_lock(mutex) {
-        if layouts::is_special(mutex) {
-            return lock_mutex(mutex, 0, 0, &MUTEX_LOCK);
-        }
-        if layouts::is_surely_free(mutex) {
-            return MUTEX_LOCK.call_on(mutex);
-        }
-        match MUTEX_TRYLOCK.call_on(mutex) {
-            EBUSY => wait_for_mutex(mutex, 0, 0, &MUTEX_LOCK),
-            result => result,
-        }
-    }
+    mutex_lock(mutex) { if free_mutex::try_lock(mutex) { 0 } else { lock_mutex(mutex, 0, 0, &MUTEX_LOCK) } }
     mutex_timedlock(mutex, time) { lock_mutex(mutex, time, 0, &MUTEX_TIMEDLOCK) }
     mutex_clocklock(mutex, clock, time) {
         if !is_valid_clock(clock) {
@@ -223,18 +211,24 @@ unsafe fn lock_rwlock(
     arguments: [usize; 4],
     is_valid: bool,
 ) -> c_int {
-    let lock = arguments[0];
+    let [lock, second, third, _] = arguments;
     // SAFETY: the program's own arguments.
     unsafe {
         if !is_valid {
             return function.call(arguments);
         }
-        if attempt.call_on(lock) == 0 {
-            return 0;
-        }
+        if attempt.call_on(lock) == 0 { 0 } else { wait_for_rwlock(lock, second, third, function) }
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn wait_for_rwlock(lock: usize, second: usize, third: usize, function: &Function) -> c_int {
+    // SAFETY: the program's own arguments.
+    unsafe {
         let target = target(WaitKind::Rwlock, lock, layouts::is_shared_rwlock(lock));
         begin_wait(target, || layouts::rwlock_writer(lock));
-        let result = function.call(arguments);
+        let result = function.call([lock, second, third, 0]);
         end_wait(target, outcome(result));
         result
     }
@@ -254,21 +248,34 @@ unsafe fn wait_for_condition(function: &Function, arguments: [usize; 4]) -> c_in
 }
 
 #[inline(always)]
-unsafe fn take_semaphore(function: &Function, arguments: [usize; 4]) -> c_int {
-    let (semaphore, errno) = (arguments[0], c_library::errno());
+unsafe fn take_semaphore(function: &Function, [semaphore, second, third, _]: [usize; 4]) -> c_int {
+    let errno = c_library::errno();
     // SAFETY: the program's own arguments.
     unsafe {
         if SEM_TRYWAIT.call_on(semaphore) == 0 {
-            return 0;
+            0
+        } else {
+            wait_for_semaphore(semaphore, second, third, function, errno)
         }
-        let is_taken = c_library::errno() == EAGAIN;
-        c_library::fail_with(errno);
-        if !is_taken {
-            return function.call(arguments);
-        }
+    }
+}
+
+/// `errno` is what that was before the attempt.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn wait_for_semaphore(
+    semaphore: usize,
+    second: usize,
+    third: usize,
+    function: &Function,
+    errno: c_int,
+) -> c_int {
+    c_library::fail_with(errno);
+    // SAFETY: the program's own arguments.
+    unsafe {
         let target = target(WaitKind::Semaphore, semaphore, layouts::is_shared_semaphore(semaphore));
         begin_wait(target, || 0);
-        wait_cancellably(target, function, arguments)
+        wait_cancellably(target, function, [semaphore, second, third, 0])
     }
 }
 
