@@ -18,19 +18,25 @@ from workloads import CLI, ROOT
 
 THREADS = 4
 KEYS = 1000
-BATCHES = 150
+BATCHES = 100
 END = b"VERSION"
+
+
+def preloading(cli: str, folder: Path) -> list[str]:
+    return ["env", f"LD_PRELOAD={timing.run([cli, 'shim'], folder).decode().strip()}"]
 
 
 def uncontended(cli: str, rounds: int, folder: Path) -> None:
     program = workloads.build("uncontended", ["gcc"], [ROOT / "tests/workloads/uncontended.c"], ["-pthread"])
-    preload = ["env", f"LD_PRELOAD={timing.run([cli, 'shim'], folder).decode().strip()}"]
+    preload = preloading(cli, folder)
     ways = [[], preload, [*preload, "TRACER_LOCKS=1"]]
     rows = []
     for lock in (["mutex"], ["rwlock"], ["semaphore"], ["mutex", "alone"]):
         runs = [[float(timing.run([*way, program, *lock], folder)) for way in ways] for _ in range(rounds)]
         plain, shim, locks = (min(times) for times in zip(*runs, strict=True))
-        rows.append([" ".join(lock), *(f"{ns:.2f} ns" for ns in (plain, shim, locks)), f"{locks / plain:.3f}"])
+        rows.append(
+            [" ".join(lock), *(f"{ns:.2f} ns" for ns in (plain, shim, locks)), f"{locks / plain:.3f}"]
+        )
     timing.table(["Lock and unlock", "Plain", "With the shim", "With --locks", "Against plain"], rows)
 
 
@@ -61,7 +67,7 @@ def load(connection: socket.socket) -> None:
 
 
 def serve(prefix: list[str], folder: Path) -> tuple[float, float]:
-    """Returns the seconds that the load took, and those of CPU that the server and any recorder used in all."""
+    """Returns the seconds that the load took, and the CPU time of the server and any recorder."""
     path = folder / "socket"
     path.unlink(missing_ok=True)
     shutil.rmtree(folder / "tracer.data", ignore_errors=True)
@@ -79,14 +85,24 @@ def serve(prefix: list[str], folder: Path) -> tuple[float, float]:
 
 
 def memcached(cli: str, rounds: int, folder: Path) -> None:
-    ways = {"plain": [], "plain again": [], "record --locks": [cli, "record", "-q", "--locks", "--"]}
+    ways = {
+        "plain": [],
+        "plain again": [],
+        "TRACER_LOCKS=1": [*preloading(cli, folder), "TRACER_LOCKS=1"],
+        "record --locks": [cli, "record", "-q", "--locks", "--"],
+    }
     runs: dict[str, list[tuple[float, float]]] = {name: [] for name in ways}
     for _ in range(rounds):
         for name, prefix in ways.items():
             runs[name].append(serve(prefix, folder))
     wall, cpu = (timing.Times({name: [run[part] for run in runs[name]] for name in ways}) for part in (0, 1))
     rows = [
-        [name, f"{wall.median(name):.3f} s", f"{wall.ratio(name, 'plain'):.3f}", f"{cpu.ratio(name, 'plain'):.3f}"]
+        [
+            name,
+            f"{wall.median(name):.3f} s",
+            f"{wall.ratio(name, 'plain'):.3f}",
+            f"{cpu.ratio(name, 'plain'):.3f}",
+        ]
         for name in ways
     ]
     timing.table(["memcached", "Time", "Against plain", "CPU against plain"], rows)

@@ -80,6 +80,16 @@ fn aarch64_follows_jumps_under_the_newest_glibc_and_lets_resolvers_have_hooks() 
     unharmed::check_calls_after_resolver(&sandbox);
 }
 
+#[test]
+#[ignore = "needs qemu-user and a cross compiler"]
+fn waits_for_locks_are_recorded_on_aarch64() {
+    let sandbox = Sandbox::new();
+    make_board(&sandbox);
+    sandbox.build(CROSS_GCC, "tests/programs/locks.c", &["-O2", "-g", HOOKS]);
+    run(&mut on_board(&sandbox, &["-E", "TRACER_LOCKS=1", "./program", "chain"])).ok();
+    crate::locks::assert_chain(&sandbox, &["--sysroot=board"]);
+}
+
 fn case(name: &str) -> Case {
     Case::all().into_iter().find(|case| case.name == name).unwrap()
 }

@@ -225,7 +225,9 @@ fn perfetto_and_chrome_have_every_call_thread_and_mark() {
         let prefix = if format == "perfetto" { "debug" } else { "args" };
         let [value, ending] = ["value", "ending"].map(|key| argument(&format!("{prefix}.{key}")));
         let queries = [
-            &format!("select pid, tid, ts, depth, ts + dur, slice.name from {SLICES} where {value} is null"),
+            &format!(
+                "select pid, tid, ts, depth, ts + dur, slice.name from {SLICES} where {value} is null and slice.name not like '[% flow %]'"
+            ),
             &format!("select process.name, thread.name, slice.name, {value} from {SLICES} where {value} > 0"),
             &format!("select name, {ending} from slice where {ending} is not null order by 1"),
             TROUBLE,

@@ -41,7 +41,7 @@ fn pick(object: &Value, keys: &[&str]) -> Value {
 }
 
 #[track_caller]
-fn assert_chain(sandbox: &Sandbox, arguments: &[&str]) {
+pub fn assert_chain(sandbox: &Sandbox, arguments: &[&str]) {
     let first = &sandbox.json(&[&["slowest", "handle"], arguments].concat())["calls"][0]["waits"][0];
     let keys = ["kind", "symbol", "ending", "cause/role", "cause/thread"];
     assert_eq!(pick(first, &keys), json!(["mutex", "index_lock", "succeeded", "holder", "janitor"]));

@@ -49,7 +49,7 @@ UNTRACED static void reach(int wanted) {
 UNTRACED static void until_asleep(atomic_int *tid) {
     for (int seen = 0; seen < 3;) {
         char path[64], text[256] = "";
-        (void)snprintf(path, sizeof path, "/proc/%d/stat", *tid);
+        (void)snprintf(path, sizeof path, "/proc/%d/task/%d/stat", main_tid, *tid);
         int file = open(path, O_RDONLY);
         int is_asleep = file >= 0 && read(file, text, sizeof text - 1) > 0 && strstr(text, ") S ");
         if (file >= 0) close(file);

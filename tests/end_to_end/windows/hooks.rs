@@ -275,6 +275,7 @@ fn the_header_works_with_msvc_and_mingw() {
         let expected = counts(&paths.map(|path| (path, 1)));
         assert_eq!(sandbox.stacks(&["--hide=printf"]), expected);
         assert_eq!(sandbox.stacks_on_windows(&["copy"]), expected);
+        assert!(sandbox.exe(&["slowest", "--flows"]).ok().stdout.contains("job 7"));
         assert!(
             sandbox
                 .exe(&["replay"])

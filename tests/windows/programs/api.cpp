@@ -7,6 +7,7 @@ void leaf() {}
 void request() {
     tracer::Span span("parse");
     tracer_mark("id", 7);
+    tracer_flow_end(7);
     leaf();
 }
 
@@ -17,6 +18,7 @@ void unseen() {
 }
 
 int main() {
+    tracer_flow_begin(7);
     request();
     tracer_pause();
     unseen();

@@ -20,6 +20,7 @@ The library reads these variables:
   TRACER_PAUSED=1          record nothing until `tracer-cli attach`
   TRACER_PLAN=FILE         patch and leave out what `tracer-cli plan` has stored
   TRACER_JIT=1             name JIT code, as `record --jit` does
+  TRACER_LOCKS=1           record waits for locks, as `record --locks` does
   TRACER_CRASH=1           on a fatal signal, write the whole stack to stderr and the trace
   TRACER_CLOCK=monotonic   do not use the CPU's counter")]
 pub struct Arguments {

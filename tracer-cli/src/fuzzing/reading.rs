@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::analysis::diff::{self, Diff, Run};
+use crate::analysis::links::{Links, chain, ranking};
 use crate::analysis::overhead;
 use crate::analysis::replay::Replay;
 use crate::analysis::slowest::Slowest;
@@ -174,6 +175,11 @@ fn open_calls(query: &Query, _: &Names) {
 fn slowest(query: &Query, names: &Names) {
     let wanted: Vec<_> = (0..query.trace.functions.len()).map(|id| id % 2 == 0).collect();
     export::slowest::describe(&Slowest::find(query, &wanted, 3), query, names);
+    let links = Links::read(query.trace);
+    ranking::rank(&links, query).iter().for_each(|lock| _ = lock.shares(&links, query));
+    for wait in links.waits.iter().take(3) {
+        export::waits::step(&chain::follow_wait(&links, query, wait), &links, names);
+    }
 }
 
 fn diff<'a>(query: &Query<'a>, _: &Names) {

@@ -199,6 +199,11 @@ impl<S: Sink> Sink for Through<(&mut Dropping, &Rules), S> {
             sample.frames.truncate(pruned.unwrap_or(usize::MAX));
             sample.frames.retain(|frame| !rules.is(frame.function, HIDDEN));
         }
+        // A recording that drops all of a thread's calls must not keep that thread for its creation alone.
+        let is_creation = matches!(&note, Note::Link(link) if link.is_of_creation());
+        if is_creation && rules.keeps_links && (state.pruned > 0 || rules.min_duration > 0) {
+            return;
+        }
         if !note.is_of_call() || (state.pruned == 0 && state.kept.last() == Some(&true)) {
             out.note(time, note);
         }

@@ -50,9 +50,14 @@ impl Link {
     pub fn is_asked_for(&self) -> bool {
         match self {
             Link::WaitBegin { .. } | Link::WaitEnd { .. } | Link::StillWaiting | Link::Release { .. } => true,
-            Link::FlowBegin { kind, .. } | Link::FlowEnd { kind, .. } => *kind == FlowKind::Job,
+            Link::FlowBegin { .. } | Link::FlowEnd { .. } => !self.is_of_creation(),
             Link::Woken { .. } | Link::Gap => false,
         }
+    }
+
+    /// Whether it is a side of the flow into a new thread or process.
+    pub fn is_of_creation(&self) -> bool {
+        matches!(self, Link::FlowBegin { kind, .. } | Link::FlowEnd { kind, .. } if *kind != FlowKind::Job)
     }
 }
 

@@ -60,3 +60,9 @@ pub unsafe fn is_shared_semaphore(semaphore: usize) -> bool {
     // SAFETY: the caller's promise. glibc sets this word if it is shared, and musl if it is not.
     (unsafe { word(semaphore, 2) } != 0) == is_glibc()
 }
+
+#[inline(always)]
+pub unsafe fn semaphore_value(semaphore: usize) -> u32 {
+    // SAFETY: the caller's promise. musl's top bit says that there are waiters.
+    unsafe { word(semaphore, 0) & i32::MAX as u32 }
+}
