@@ -39,7 +39,6 @@ unsafe extern "C" {
     fn __cxa_atexit(function: Destructor, argument: usize, module: usize) -> c_int;
 }
 
-#[cfg(target_arch = "x86_64")]
 pub fn errno_address() -> usize {
     __errno_location().expose_provenance()
 }

@@ -66,6 +66,7 @@ functions! {
         TRYRDLOCK = "pthread_rwlock_tryrdlock",
         TRYWRLOCK = "pthread_rwlock_trywrlock",
         SEM_TRYWAIT = "sem_trywait",
+        TESTCANCEL = "pthread_testcancel",
         CLEANUP_PUSH = "_pthread_cleanup_push",
         CLEANUP_POP = "_pthread_cleanup_pop",
     }
@@ -88,7 +89,7 @@ pub fn find_all() -> bool {
             _ => {}
         }
     }
-    [&MUTEX_TRYLOCK, &MUTEX_TIMEDLOCK, &TRYRDLOCK, &TRYWRLOCK, &SEM_TRYWAIT, &SEM_TIMEDWAIT]
+    [&MUTEX_TRYLOCK, &MUTEX_TIMEDLOCK, &TRYRDLOCK, &TRYWRLOCK, &SEM_TRYWAIT, &TESTCANCEL]
         .iter()
         .all(|it| it.address() != 0)
 }

@@ -1,8 +1,12 @@
 //! What the lock objects of glibc and musl say of themselves. These fields are the same on both of our CPUs.
 //!
-//! Each function takes the address of a live object of its kind.
+//! Each unsafe function takes the address of a live object of its kind.
 
-use crate::os::linux::c_library::is_glibc;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::cpu;
+use crate::os::linux::c_library::{errno_address, is_glibc};
 
 const TID_MASK: u32 = (1 << 30) - 1;
 /// Bits of a glibc mutex's `__kind`.
@@ -61,8 +65,17 @@ pub unsafe fn is_shared_semaphore(semaphore: usize) -> bool {
     (unsafe { word(semaphore, 2) } != 0) == is_glibc()
 }
 
+/// How far `errno` lies from our own thread-local storage. Both are at fixed distances from the thread pointer.
+static ERRNO_DISTANCE: AtomicUsize = AtomicUsize::new(0);
+
+pub fn find_errno() {
+    ERRNO_DISTANCE.store(errno_address().wrapping_sub(core::ptr::from_ref(cpu::local()).addr()), Relaxed);
+}
+
+/// Reads `errno` without a call.
 #[inline(always)]
-pub unsafe fn semaphore_value(semaphore: usize) -> u32 {
-    // SAFETY: the caller's promise. musl's top bit says that there are waiters.
-    unsafe { word(semaphore, 0) & i32::MAX as u32 }
+pub fn errno() -> i32 {
+    let address = core::ptr::from_ref(cpu::local()).addr().wrapping_add(ERRNO_DISTANCE.load(Relaxed));
+    // SAFETY: the thread's own `errno`, since no wrapper is bound before `find_errno` has run.
+    unsafe { (address as *const i32).read_volatile() }
 }

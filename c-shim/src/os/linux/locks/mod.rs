@@ -43,6 +43,7 @@ pub fn begin_program(region: &Region) {
     if !functions::find_all() {
         return header.report(Trouble::LocksNotWrapped);
     }
+    layouts::find_errno();
     free_mutex::learn();
     ARE_RECORDED.store(true, Relaxed);
     if process::found_hooks(region) {

@@ -130,19 +130,23 @@ wrappers! {
     cond_signal(condition) { release(condition, 1, &COND_SIGNAL) }
     cond_broadcast(condition) { release(condition, WAKES_ALL, &COND_BROADCAST) }
 
-    // These two act on a cancellation even if they need not wait, and so does their attempt.
-    sem_wait(semaphore) { take_semaphore(&SEM_TIMEDWAIT, &SEM_WAIT, [semaphore, 0, 0, 0]) }
+    // These two act on a cancellation even if they need not wait.
+    sem_wait(semaphore) {
+        TESTCANCEL.call_on(0);
+        take_semaphore(&SEM_WAIT, [semaphore, 0, 0, 0])
+    }
     sem_timedwait(semaphore, time) {
         if !is_valid_deadline(REALTIME, time) {
             return SEM_TIMEDWAIT.call([semaphore, time, 0, 0]);
         }
-        take_semaphore(&SEM_TIMEDWAIT, &SEM_TIMEDWAIT, [semaphore, time, 0, 0])
+        TESTCANCEL.call_on(0);
+        take_semaphore(&SEM_TIMEDWAIT, [semaphore, time, 0, 0])
     }
     sem_clockwait(semaphore, clock, time) {
         if !is_valid_deadline(clock, time) {
             return SEM_CLOCKWAIT.call([semaphore, clock, time, 0]);
         }
-        take_semaphore(&SEM_TRYWAIT, &SEM_CLOCKWAIT, [semaphore, clock, time, 0])
+        take_semaphore(&SEM_CLOCKWAIT, [semaphore, clock, time, 0])
     }
     sem_post(semaphore) { release(semaphore, 1, &SEM_POST) }
 
@@ -244,21 +248,15 @@ unsafe fn wait_for_condition(function: &Function, arguments: [usize; 4]) -> c_in
 }
 
 #[inline(always)]
-unsafe fn take_semaphore(
-    attempt: &Function,
-    function: &Function,
-    [semaphore, second, third, _]: [usize; 4],
-) -> c_int {
-    let errno = c_library::errno();
-    // SAFETY: the program's own arguments, and a valid time.
+unsafe fn take_semaphore(function: &Function, [semaphore, second, third, _]: [usize; 4]) -> c_int {
+    let errno = layouts::errno();
+    // SAFETY: the program's own arguments.
     unsafe {
-        // An attempt that fails can take a system call, so it is only made if it looks promising.
-        if layouts::semaphore_value(semaphore) > 0
-            && attempt.call([semaphore, (&raw const LONG_AGO).expose_provenance(), 0, 0]) == 0
-        {
-            return 0;
+        if SEM_TRYWAIT.call_on(semaphore) == 0 {
+            0
+        } else {
+            wait_for_semaphore(semaphore, second, third, function, errno)
         }
-        wait_for_semaphore(semaphore, second, third, function, errno)
     }
 }
 
