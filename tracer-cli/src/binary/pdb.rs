@@ -114,7 +114,7 @@ impl Pdb {
             // Code without lines goes by the nearest public symbol, which may be that of another function.
             let start = start.or(self.shortcoming.map(|_| offset));
             if found.frames.iter().all(|it| it.file.is_none())
-                && start.is_some_and(|it| it != found.start_rva.into())
+                && start.is_some_and(|it| it != u64::from(found.start_rva))
             {
                 return None;
             }
