@@ -51,13 +51,15 @@ def cost_of_call(way: str, function: str, rounds: int, folder: Path) -> tuple[fl
     def size(name: str) -> int:
         return sum(path.stat().st_size for path in (folder / name).iterdir())
 
+    def remove(name: str) -> None:
+        shutil.rmtree(folder / name, ignore_errors=True)
+
+    remove("one")
     commands = {"one": command("one", 1), "many": command("many", calls + 1)}
     if subprocess.run(commands["one"], cwd=folder, capture_output=True, check=False).returncode != 0:
         return None
     commands["plain"] = [program, function, str(calls)]
-    times = timing.side_by_side(
-        commands, rounds, folder, prepare=lambda name: shutil.rmtree(folder / name, ignore_errors=True)
-    )
+    times = timing.side_by_side(commands, rounds, folder, prepare=remove)
     if way != "uftrace":
         events = json.loads(timing.run([CLI, "info", "--json", "many"], folder))["events"]
         if events != 2 * (calls + 1):

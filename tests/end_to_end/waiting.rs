@@ -115,7 +115,8 @@ fn switches_need_no_privilege_as_root_with_unprivileged_perf() {
 fn the_rest_is_recorded_where_the_system_refuses() {
     let sandbox = Sandbox::with("waiting.c");
     sandbox.build("gcc", "tests/programs/without_perf.c", &["-o", "without_perf"]);
-    let ran = sandbox.shell("./without_perf $CLI record --sched --probe naps -- ./program hang").ok();
+    let ran =
+        sandbox.shell("./without_perf $CLI record --sched --no-patch --probe naps -- ./program hang").ok();
     ran.says("nothing can be recorded for --probe and --sched").says("CAP_PERFMON");
     assert_eq!(sandbox.stacks(&[]), counts(&[("main", 1), ("main;hangs", 1)]));
 }

@@ -101,6 +101,16 @@ fn the_page_works_in_browsers() {
     run_in_browsers(&sandbox, "page.js", &viewers);
 }
 
+#[test]
+#[ignore = "needs Chromium, Firefox and Node"]
+fn the_page_draws_waits_and_flows() {
+    let sandbox = Sandbox::with("locks.c");
+    sandbox.cli(&["record", "--locks", "-o", "locks", "--", "./program", "chain"]).ok();
+    build(&sandbox, "flows.c", "jobs", &[HOOKS]);
+    sandbox.cli(&["record", "-o", "flows", "--", "./jobs"]).ok();
+    run_in_browsers(&sandbox, "links.js", &[("locks", "locks"), ("flows", "flows")]);
+}
+
 #[cfg(target_arch = "x86_64")]
 #[test]
 #[ignore = "needs Chromium, Firefox, Node and perf events"]

@@ -203,7 +203,7 @@ fn snapshot(query: &Query, _: &Names) {
 fn view(query: &Query, names: &Names) {
     let routes = Routes::new(query.clone(), &|_| {}, names, Default::default());
     let parameters = serde_urlencoded::from_str("cells=50&function=1").unwrap();
-    for route in ["trace", "timeline", "profile", "slowest"] {
+    for route in ["trace", "timeline", "links", "profile", "slowest"] {
         assert!(routes.answer(route, &parameters).is_some());
     }
 }

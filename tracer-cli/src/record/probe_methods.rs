@@ -69,7 +69,7 @@ impl Options {
             self.patches.probes.push(probe);
         }
         if !self.patches.probes.is_empty() && !self.quiet {
-            say("probing with patches, at some tens of nanoseconds a call");
+            say("probing with patches, at a fraction of a microsecond a call");
         }
         match &unmatched[..] {
             _ if self.quiet => {}

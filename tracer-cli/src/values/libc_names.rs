@@ -80,7 +80,8 @@ pub fn meaning(kind: &str) -> Option<Meaning> {
 }
 
 pub fn errno(number: u64) -> Option<&'static str> {
-    ERRNO_NAMES.split(' ').nth(usize::try_from(number).ok()?.checked_sub(1)?).filter(|&name| name != "-")
+    static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| ERRNO_NAMES.split(' ').collect());
+    NAMES.get(usize::try_from(number).ok()?.checked_sub(1)?).copied().filter(|&name| name != "-")
 }
 
 /// Such as `PROT_READ|PROT_WRITE`. Bits that have no name are left as a number.

@@ -76,6 +76,7 @@ pub fn missing_debug_file(binary: &Binary, module: &Module) -> Option<String> {
 }
 
 /// For an instruction that is no function's start. It may be just after a call, as well as just before one.
+#[cfg(target_os = "linux")]
 pub fn describe_instant(probes: &[Probe], wanted: &[usize]) -> Described {
     let registers = [&ARGUMENTS[..], &[RAX]].concat();
     build(None, None, wanted.iter().map(|&index| (index, &probes[index])), &registers)

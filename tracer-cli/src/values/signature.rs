@@ -169,11 +169,14 @@ impl Signature {
             (result @ Some(Value::Unread), _) => (result, true),
             (result, _) => (result, false),
         };
+        // A function that has not failed has left an old `errno`. That comes next.
+        if self.fails_with.is_some() && !may_have_failed {
+            decoder.skip_scalar(4);
+        }
         let mut outputs = Vec::new();
         while let Some((name, value)) = decoder.next(0) {
-            // A function that has failed has filled no buffer, and one that has not has left an old `errno`.
-            let is_meant = if **name == *ERRNO_NAME { may_have_failed } else { value != Value::Unread };
-            if is_meant || self.fails_with.is_none() {
+            // One that has failed has filled no buffer.
+            if value != Value::Unread || **name == *ERRNO_NAME || self.fails_with.is_none() {
                 outputs.push(Argument { name: name.clone(), value });
             }
         }
@@ -200,7 +203,22 @@ struct Decoder<'a, 'n> {
 
 impl<'a> Decoder<'a, '_> {
     /// `None` after the last field.
+    #[inline(always)]
     fn next(&mut self, nesting: usize) -> Option<(&'a Arc<str>, Value)> {
+        // Nearly all values are whole scalars.
+        if let ([Field { name, format: Format::Scalar(scalar) }, fields @ ..], [status, bytes @ ..]) =
+            (self.fields, self.bytes)
+            && *status == Status::Whole as u8
+            && bytes.len() >= scalar.bytes.into()
+        {
+            (self.fields, self.bytes) = (fields, bytes);
+            let bits = self.word(scalar.bytes)?;
+            return Some((name, self.scalar(scalar, bits)));
+        }
+        self.next_of_any_format(nesting)
+    }
+
+    fn next_of_any_format(&mut self, nesting: usize) -> Option<(&'a Arc<str>, Value)> {
         let field = self.fields.split_off_first()?;
         let value = match field.format {
             Format::Unknown => Value::Unread,
@@ -227,9 +245,22 @@ impl<'a> Decoder<'a, '_> {
         Some((&field.name, value))
     }
 
+    /// For one that is not read from memory, and so is either whole or unknown.
+    fn skip_scalar(&mut self, bytes: u8) {
+        self.fields.split_off_first();
+        if self.bytes.split_off_first() == Some(&(Status::Whole as u8)) {
+            self.word(bytes);
+        }
+    }
+
     #[inline(always)]
     fn word(&mut self, bytes: u8) -> Option<u64> {
-        Some(word_of(self.bytes.split_off(..usize::from(bytes.min(8)))?))
+        let (all, own) = (self.bytes, self.bytes.split_off(..usize::from(bytes.min(8)))?);
+        // One load and a mask are much quicker than a loop.
+        Some(match all.first_chunk() {
+            Some(&word) if bytes > 0 => zero_extend(u64::from_le_bytes(word), 8 * bytes.min(8)),
+            _ => word_of(own),
+        })
     }
 
     #[inline(always)]

@@ -46,7 +46,8 @@ pub fn describe(summary: &Summary) -> Value {
         "threads": threads.collect::<Vec<_>>(), "overview": overview(summary), "warnings": warnings(summary),
         "samples": trace.counts().sampled.samples, "has_cpu_time": trace.has_cpu_time(), "has_only_samples": trace.has_only_samples(),
         "why_empty": caveats::why_empty(trace).or(summary.is_empty().then(|| why_nothing.into())),
-        "has_waiting": trace.has_waiting(), "functions": trace.functions.len(), "read": summary.share_read(),
+        "has_waiting": trace.has_waiting(), "has_links": trace.counts().links > 0,
+        "functions": trace.functions.len(), "read": summary.share_read(),
         "failure": failure, "crashes": trace.crashes.iter().map(|crash| describe_crash(crash, query)).collect::<Vec<_>>(),
         "call_selectors": selectors::of_calls(query), "thread_selectors": selectors::of_threads(query),
     })

@@ -1,6 +1,7 @@
 //! The viewer: a summary of the trace, a local server that answers from it, and the page in `page/`.
 
 mod about;
+mod arrows;
 mod cache;
 mod call_list;
 mod comparison;

@@ -10,6 +10,7 @@ use clap::ValueEnum;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
+use super::arrows::Arrows;
 use super::cache::Last;
 use super::call_list::CallList;
 use super::parameters::{Parameters, PatternLists, Selection};
@@ -72,6 +73,7 @@ pub struct Routes<'a> {
     as_given: Arc<Selected<'a>>,
     narrowed: Last<PatternLists, Selected<'a>>,
     search: Last<String, Search>,
+    arrows: OnceLock<Arrows<'a>>,
 }
 
 impl<'a> Routes<'a> {
@@ -91,6 +93,7 @@ impl<'a> Routes<'a> {
             as_given: Arc::new(Selected::new(query.with_samples(), progress)),
             narrowed: Last::default(),
             search: Last::default(),
+            arrows: OnceLock::new(),
         }
     }
 
@@ -112,6 +115,7 @@ impl<'a> Routes<'a> {
         let answer = match route {
             "trace" => Self::about,
             "timeline" => Self::timeline,
+            "links" => Self::links,
             "profile" => Self::profile,
             "callers" => Self::callers,
             "function" => Self::function,
@@ -192,6 +196,13 @@ impl<'a> Routes<'a> {
             all().filter(|span| span.row >= spans::CALLS).map(|span| span.what),
             parameters,
         )
+    }
+
+    fn links(&self, parameters: &Parameters) -> Result<Value> {
+        let (query, selection) = (self.query(), parameters.selection(self.query())?);
+        let span = selection.to.min(query.span().end).saturating_sub(selection.from);
+        let resolution = span / parameters.cells.unwrap_or(1000).max(1);
+        Ok(self.arrows.get_or_init(|| Arrows::new(query)).within(&selection, query, resolution, self.names))
     }
 
     /// With how much of the trace had been read.

@@ -37,6 +37,7 @@ const FILES: &[(&str, &str)] = files![
     "timeline.js",
     "tracks.js",
     "spans.js",
+    "arrows.js",
     "threads.js",
     "gestures.js",
     "keys.js",

@@ -1,6 +1,7 @@
 // What the mouse does to the timeline, and the zooming that keys do too.
 
-import { selecting } from "./call.js";
+import { linkAt } from "./arrows.js";
+import { goToInnermost, selecting } from "./call.js";
 import { drags, pointIn } from "./elements.js";
 import { clamp } from "./format.js";
 import { openMenu } from "./menu.js";
@@ -76,7 +77,10 @@ function under(event) {
 function click(event, dragged) {
   if (dragged) return;
   const { track, span, named } = under(event);
-  if (!track || !span) update(NO_SELECTION);
+  const { x, y } = pointIn(canvas, event);
+  const other = linkAt(x, y)?.other;
+  if (other && other.thread_index !== null) goToInnermost(other.thread_index, other.time_ns);
+  else if (!track || !span) update(NO_SELECTION);
   else if (span.row >= CALLS && span.count === 1) update(selecting(track.thread, span));
   else update({ ...NO_SELECTION, start: span.start, end: span.end, thread: track.thread, function: named ?? state.function });
 }

@@ -1,5 +1,6 @@
 // Draws the threads' calls over time, and says what is at a point.
 
+import { drawArrows, linkAt, linkKinds, loadArrows } from "./arrows.js";
 import { fill, find, findCanvas, hovers, make } from "./elements.js";
 import { clamp, count, duration, moment } from "./format.js";
 import { formsOf } from "./names.js";
@@ -151,7 +152,7 @@ function ticks() {
 /** Says what the colours in view mean, of all that is not a call. */
 function showLegend() {
   const spans = visible.flatMap((track) => loaded.spans.get(track.thread) ?? []).filter((span) => span.row < CALLS && isInView(span));
-  const kinds = [...new Map(spans.map(kindOf).map(({ name, colour }) => [name, colour]))].sort();
+  const kinds = [...new Map(spans.map(kindOf).map(({ name, colour }) => [name, colour])), ...linkKinds()].sort();
   fill(find("#legend"), kinds, () =>
     kinds.map(([name, colour]) => {
       const swatch = make("span.swatch");
@@ -192,6 +193,7 @@ function draw() {
   width = drawn;
   placeTracks(height);
   load(visible, width);
+  loadArrows(visible, width);
 
   const { step, times } = ticks();
   const clear = (/** @type {number} */ until) => {
@@ -206,6 +208,10 @@ function draw() {
   visible.filter((track) => !isFixed(track)).forEach((track) => drawTrack(context, track, height));
   clear(fixed);
   visible.filter(isFixed).forEach((track) => drawTrack(context, track, height));
+  context.save();
+  context.clip(new Path2D(`M0 ${RULER} h${width} V${height} H0 z`));
+  drawArrows(context, visible.filter((track) => isFixed(track) || track.top + HEADING > fixed), width);
+  context.restore();
   context.fillStyle = colour("faint");
   if (fixed > RULER) context.fillRect(0, fixed - 1, width, 1);
   if (visible.length === 0) context.fillText("No thread is left to show.", 12, RULER + ROW);
@@ -222,7 +228,7 @@ export function startTimeline() {
   watch(
     hovers(canvas, (x, y) => {
       const { track, span } = at(x, y);
-      return span && describe(span, track.thread);
+      return linkAt(x, y)?.lines ?? (span && describe(span, track.thread));
     }),
   );
   scroller.addEventListener("scroll", refresh);

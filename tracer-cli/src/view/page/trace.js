@@ -9,7 +9,7 @@ import { ask } from "./server.js";
  *             frames: CrashFrame[], more_frames: number }} Crash
  * @typedef {{ command_line: string, start_ns: number, end_ns: number, events: number, threads: Thread[], overview: number[],
  *             warnings: string[], why_empty: string | null, samples: number, has_cpu_time: boolean, has_only_samples: boolean,
- *             has_waiting: boolean, functions: number, read: number, failure: string | null, crashes: Crash[],
+ *             has_waiting: boolean, has_links: boolean, functions: number, read: number, failure: string | null, crashes: Crash[],
  *             call_selectors: string[], thread_selectors: string[],
  *             compared?: { before: string, after: string, has_cpu_time: boolean } }} Trace
  */
