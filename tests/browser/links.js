@@ -1,7 +1,7 @@
 // Waits for locks, and flows.
 
 import assert from "node:assert/strict";
-import { drawn, hover, texts } from "./actions.js";
+import { choose, drawn, hover, labels, texts } from "./actions.js";
 import { settled } from "./browser.js";
 import { onPage } from "./harness.js";
 
@@ -16,11 +16,19 @@ async function pointAt(page, height, pattern) {
   assert.fail(`no ${pattern} in ${seen.join("\n")}`);
 }
 
-onPage("a wait names its lock and who ended it, and a click goes to that thread's call", "locks", async (page) => {
-  assert.ok((await texts(page, "#legend > span")).includes("wait, and who ended it"));
-  await page.mouse.click(...(await pointAt(page, 6, /^waited .* for mutex index_lock; ended by janitor \d+, in rewrite_index$/)));
+onPage("a wait names its lock and its holder, and a click shows what that did", "locks", async (page) => {
+  assert.ok((await texts(page, "#legend > span")).includes("wait, and for whom"));
+  await page.mouse.click(...(await pointAt(page, 6, /^waited .* for mutex index_lock; held by janitor \d+ for /)));
   await settled(page);
-  assert.equal(await page.textContent("#selected"), "rewrite_index");
+  const frames = await labels(page, "#flamegraph");
+  assert.ok(frames.includes("rewrite_index") && !frames.includes("handle"), frames.join());
+});
+
+onPage("a slow call has its chain of waits", "locks", async (page) => {
+  await choose(page, "handle", "slowest");
+  const [first, second] = await texts(page, "#slowest .wait");
+  assert.match(first, /^waited .* for mutex index_lock, held by janitor \d+ for .*, in rewrite_index$/);
+  assert.match(second, /^janitor \d+ waited .* for mutex disk\+0x8, held by flusher \d+ for .*, in flush$/);
 });
 
 onPage("a flow says where a job went", "flows", async (page) => {

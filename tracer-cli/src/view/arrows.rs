@@ -1,12 +1,14 @@
 //! The waits and flows that the timeline draws between threads.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::parameters::Selection;
-use crate::analysis::links::{Links, LockWait, Point, WaitEnding};
+use crate::analysis::links::{Links, LockWait, Point, WaitEnding, chain};
+use crate::export;
 use crate::select::Query;
 use crate::text::printable;
 use crate::trace::{Labelled, Names};
@@ -27,7 +29,7 @@ impl<'a> Arrows<'a> {
     }
 
     /// Waits that are shorter than `resolution` are only counted.
-    pub fn within(&self, selection: &Selection, query: &Query, resolution: u64, names: &Names) -> Value {
+    pub fn within(&self, selection: &Selection, query: &Query, resolution: u64) -> Value {
         let Selection { ref threads, from, to } = *selection;
         let keys: Vec<_> = threads.iter().map(|&place| query.threads[place].id).collect();
         let waits = keys.iter().flat_map(|&key| self.links.waits_of(key));
@@ -46,23 +48,28 @@ impl<'a> Arrows<'a> {
         let flows = flows.into_iter().map(|(flow, [from, to])| {
             json!({ "kind": flow.kind.label(), "id": flow.id.to_string(), "from": side(from), "to": side(to) })
         });
-        let waits = waits.into_iter().map(|wait| self.describe(wait, names));
+        let waits = waits.into_iter().map(|wait| self.describe(wait));
         json!({ "waits": waits.collect::<Vec<_>>(), "flows": flows.collect::<Vec<_>>(), "left_out": left_out })
     }
 
-    fn describe(&self, wait: &LockWait, names: &Names) -> Value {
-        let ended_by = wait.ended_by.map(|waker| {
-            let function = waker.path.and_then(|path| self.links.path(path).pop());
-            json!({
-                "thread_index": waker.peer.thread.and_then(|key| self.places.get(&key)), "tid": waker.peer.tid,
-                "time_ns": waker.time, "function": function.map(|id| printable(&names[id])),
-            })
-        });
+    /// As `slowest --json` has them, for a call of `thread`.
+    pub fn chains(&self, query: &Query, thread: u32, times: Range<u64>, names: &Names) -> Value {
+        export::waits::steps(&chain::follow(&self.links, query, thread, times), &self.links, names)
+    }
+
+    fn describe(&self, wait: &LockWait) -> Value {
+        let cause =
+            chain::culprit(&self.links, wait, wait.waiter.time..wait.end).map(|(peer, role, times)| {
+                json!({
+                    "thread_index": peer.thread.and_then(|key| self.places.get(&key)), "tid": peer.tid,
+                    "role": role.label(), "start_ns": times.start, "end_ns": times.end,
+                })
+            });
         json!({
             "thread_index": self.places.get(&wait.waiter.thread), "start_ns": wait.waiter.time, "end_ns": wait.end,
             "lock": self.links.lock(wait).map(|lock| printable(&lock.describe()).into_owned()),
             "is_lower_bound": wait.is_older || !matches!(wait.ending, WaitEnding::Returned(_)),
-            "owner_tid": wait.owner.map(|owner| owner.tid), "ended_by": ended_by,
+            "cause": cause,
         })
     }
 }

@@ -202,7 +202,11 @@ impl<'a> Routes<'a> {
         let (query, selection) = (self.query(), parameters.selection(self.query())?);
         let span = selection.to.min(query.span().end).saturating_sub(selection.from);
         let resolution = span / parameters.cells.unwrap_or(1000).max(1);
-        Ok(self.arrows.get_or_init(|| Arrows::new(query)).within(&selection, query, resolution, self.names))
+        Ok(self.arrows().within(&selection, query, resolution))
+    }
+
+    fn arrows(&self) -> &Arrows<'a> {
+        self.arrows.get_or_init(|| Arrows::new(self.query()))
     }
 
     /// With how much of the trace had been read.
@@ -286,6 +290,8 @@ impl<'a> Routes<'a> {
             let call = &mut answer["calls"][index];
             call["thread_index"] = selection.threads[it.call.thread].into();
             call["depth"] = it.call.depth.into();
+            let (thread, times) = (query.threads[it.call.thread].id, it.start..it.call.end);
+            call["waits"] = self.arrows().chains(&query, thread, times, self.names);
             for mark in call["marks"].as_array_mut().into_iter().flatten() {
                 mark["value"] = mark["value"].to_string().into();
             }

@@ -115,7 +115,7 @@ impl<'a> Follower<'a, '_> {
 
     fn cause(&mut self, wait: &LockWait, within: &Range<u64>) -> Option<Cause<'a>> {
         let (peer, role, times) =
-            self.culprit(wait, wait.waiter.time.max(within.start)..wait.end.min(within.end))?;
+            culprit(self.links, wait, wait.waiter.time.max(within.start)..wait.end.min(within.end))?;
         let mut cause = Cause {
             peer,
             role,
@@ -134,23 +134,23 @@ impl<'a> Follower<'a, '_> {
         }
         Some(cause)
     }
+}
 
-    fn culprit(&self, wait: &LockWait, times: Range<u64>) -> Option<(Peer, Role, Range<u64>)> {
-        let clip =
-            |start: u64, end: u64| start.max(times.start)..end.min(times.end).max(start.max(times.start));
-        let kind = self.links.lock(wait).map(|lock| lock.kind);
-        let holds = self.links.holds(wait).into_iter().map(|hold| (hold.holder, clip(hold.start, hold.end)));
-        if let Some((holder, times)) =
-            holds.filter(|(_, it)| !it.is_empty()).max_by_key(|(_, it)| it.end - it.start)
-        {
-            return Some((holder, Role::Holder, times));
-        }
-        match (kind, wait.owner, wait.ended_by) {
-            (Some(WaitKind::Join), Some(joined), _) => Some((joined, Role::Joined, times)),
-            (_, _, Some(waker)) => Some((waker.peer, Role::Waker, clip(wait.waiter.time, waker.time))),
-            (_, Some(owner), None) => Some((owner, Role::FirstHolder, wait.waiter.time..wait.waiter.time)),
-            (_, None, None) => None,
-        }
+/// The thread that a wait was for during most of `times`, and for which part of them.
+pub fn culprit(links: &Links, wait: &LockWait, times: Range<u64>) -> Option<(Peer, Role, Range<u64>)> {
+    let clip = |start: u64, end: u64| start.max(times.start)..end.min(times.end).max(start.max(times.start));
+    let kind = links.lock(wait).map(|lock| lock.kind);
+    let holds = links.holds(wait).into_iter().map(|hold| (hold.holder, clip(hold.start, hold.end)));
+    if let Some((holder, times)) =
+        holds.filter(|(_, it)| !it.is_empty()).max_by_key(|(_, it)| it.end - it.start)
+    {
+        return Some((holder, Role::Holder, times));
+    }
+    match (kind, wait.owner, wait.ended_by) {
+        (Some(WaitKind::Join), Some(joined), _) => Some((joined, Role::Joined, times)),
+        (_, _, Some(waker)) => Some((waker.peer, Role::Waker, clip(wait.waiter.time, waker.time))),
+        (_, Some(owner), None) => Some((owner, Role::FirstHolder, wait.waiter.time..wait.waiter.time)),
+        (_, None, None) => None,
     }
 }
 

@@ -1,4 +1,4 @@
-// Waits for locks, and the arrows between threads: from a wait to the thread that ended it, and along flows.
+// Waits for locks, and the arrows between threads: from a wait to the thread that it was for, and along flows.
 
 import { find } from "./elements.js";
 import { counted, duration } from "./format.js";
@@ -7,20 +7,23 @@ import { asker } from "./server.js";
 import { refresh, state } from "./state.js";
 import { threadName } from "./threads.js";
 import { side, trace } from "./trace.js";
-import { HEADING } from "./tracks.js";
+import { HEADING, RULER, tracks } from "./tracks.js";
 
 /**
  * @import { Track } from "./tracks.js"
  * @typedef {{ thread_index: number | null, time_ns: number }} End
+ * @typedef {{ thread_index: number | null, start_ns: number, end_ns: number }} Stretch
  * @typedef {{ thread_index: number, start_ns: number, end_ns: number, lock: string | null, is_lower_bound: boolean,
- *             owner_tid: number | null, ended_by: (End & { tid: number, function: string | null }) | null }} Wait
+ *             cause: (Stretch & { tid: number, role: string }) | null }} Wait
  * @typedef {{ kind: string, id: string, from: End, to: End }} Flow
  * @typedef {{ waits: Wait[], flows: Flow[], left_out: number }} Links
- * @typedef {{ left: number, right: number, y: number, lines: string[], other: End | null }} Target
+ * @typedef {{ left: number, right: number, y: number, lines: string[], other: Stretch | null }} Target
  */
 
 /** The middle of the lane of waits, from a track's top. */
 const LANE = HEADING - 4.5;
+/** What another thread had to do with a wait, by its role. @type {Record<string, string>} */
+export const ROLES = { holder: "held by", first_holder: "held at first by", waker: "woken by", joined: "that is" };
 /** @type {Links} */
 let links = { waits: [], flows: [], left_out: 0 };
 /** What the last drawing has put there to be pointed at. @type {Target[]} */
@@ -39,12 +42,11 @@ export function loadArrows(visible, width) {
 }
 
 /** @param {Wait} wait */
-function describeWait({ start_ns, end_ns, lock, is_lower_bound, owner_tid, ended_by }) {
-  const lines = [`waited ${is_lower_bound ? "at least " : ""}${duration(end_ns - start_ns)} ${lock ? `for ${lock}` : "in the kernel"}`];
-  if (owner_tid !== null && owner_tid !== ended_by?.tid) lines.push(`held at first by thread ${owner_tid}`);
-  if (!ended_by) return [...lines, "No thread is known to have ended it."];
-  const who = ended_by.thread_index === null ? `thread ${ended_by.tid}` : threadName(ended_by.thread_index);
-  return [...lines, `ended by ${who}${ended_by.function ? `, in ${ended_by.function}` : ""}`];
+function describeWait({ start_ns, end_ns, lock, is_lower_bound, cause }) {
+  const first = `waited ${is_lower_bound ? "at least " : ""}${duration(end_ns - start_ns)} ${lock ? `for ${lock}` : "in the kernel"}`;
+  if (!cause) return [first, "It is not known for which thread."];
+  const who = cause.thread_index === null ? `thread ${cause.tid}` : threadName(cause.thread_index);
+  return [first, `${ROLES[cause.role]} ${who}${cause.role === "holder" ? ` for ${duration(cause.end_ns - cause.start_ns)}` : ""}`];
 }
 
 /** @param {Flow} flow */
@@ -61,32 +63,40 @@ function drawArrow(context, [fromX, fromY], [toX, toY]) {
   context.fill(new Path2D(`M${toX} ${toY} L${barb(0.4)} L${barb(-0.4)} z`));
 }
 
-/** An arrow is drawn if both its threads are on the screen. @param {CanvasRenderingContext2D} context @param {Track[]} visible @param {number} width */
-export function drawArrows(context, visible, width) {
+/**
+ * An arrow to a thread that is scrolled out of view ends at that edge.
+ * @param {CanvasRenderingContext2D} context @param {Track[]} visible @param {number} width @param {number} height
+ */
+export function drawArrows(context, visible, width, height) {
   const lanes = new Map(visible.map((track) => [track.thread, track.top + LANE]));
   const xOf = (/** @type {number} */ time) => ((time - state.from) / (state.to - state.from)) * width;
-  const pointOf = (/** @type {End | null} */ end) => {
-    const y = lanes.get(end?.thread_index ?? -1);
-    return end && y !== undefined ? [xOf(end.time_ns), y] : undefined;
+  const placeOf = (/** @type {number | null | undefined} */ thread) => tracks().findIndex((track) => track.thread === thread);
+  const lastInView = links.waits.length + links.flows.length > 0 ? placeOf(visible.at(-1)?.thread) : 0;
+  const pointOf = (/** @type {number | null} */ thread, /** @type {number} */ time) => {
+    const y = lanes.get(thread ?? -1) ?? (placeOf(thread) < 0 ? undefined : placeOf(thread) > lastInView ? height : RULER);
+    return y === undefined ? undefined : [xOf(time), y];
   };
   targets = [];
   [context.lineWidth, context.strokeStyle, context.fillStyle] = [1, colour("lock"), colour("lock")];
   for (const wait of links.waits) {
-    const [y, other] = [lanes.get(wait.thread_index), pointOf(wait.ended_by)];
+    const [y, { cause }] = [lanes.get(wait.thread_index), wait];
     const [left, right] = [Math.max(-2, xOf(wait.start_ns)), Math.min(width + 2, xOf(wait.end_ns))];
     if (y === undefined || left > right) continue;
     if (wait.lock) context.fillRect(left, y - 3, right - left, 6);
-    if (other && right <= width) drawArrow(context, [right, y], other);
-    targets.push({ left, right, y, lines: describeWait(wait), other: wait.ended_by });
+    const other = cause && pointOf(cause.thread_index, cause.role === "holder" ? (cause.start_ns + cause.end_ns) / 2 : cause.end_ns);
+    if (other) drawArrow(context, [other[0], y], other);
+    targets.push({ left, right, y, lines: describeWait(wait), other: cause });
   }
   [context.strokeStyle, context.fillStyle] = [colour("flow"), colour("flow")];
   for (const flow of links.flows) {
-    const [from, to] = [pointOf(flow.from), pointOf(flow.to)];
+    const [from, to] = [flow.from, flow.to].map((end) => pointOf(end.thread_index, end.time_ns));
     if (from && to) drawArrow(context, from, to);
-    for (const [point, other] of /** @type {const} */ ([[from, flow.to], [to, flow.from]])) {
-      if (!point) continue;
-      context.fillRect(point[0] - 2, point[1] - 2, 4, 4);
-      targets.push({ left: point[0] - 4, right: point[0] + 4, y: point[1], lines: describeFlow(flow), other });
+    for (const [own, { thread_index }] of [[flow.from, flow.to], [flow.to, flow.from]]) {
+      const [x, y] = [xOf(own.time_ns), lanes.get(own.thread_index ?? -1)];
+      if (y === undefined) continue;
+      context.fillRect(x - 2, y - 2, 4, 4);
+      const other = { thread_index, start_ns: flow.from.time_ns, end_ns: flow.to.time_ns };
+      targets.push({ left: x - 4, right: x + 4, y, lines: describeFlow(flow), other });
     }
   }
 }
@@ -98,7 +108,7 @@ export function linkAt(x, y) {
 
 /** Names and colours for the legend. @returns {string[][]} */
 export function linkKinds() {
-  const kinds = [links.waits.length > 0 && ["wait, and who ended it", "lock"], links.flows.length > 0 && ["flow", "flow"]];
+  const kinds = [links.waits.length > 0 && ["wait, and for whom", "lock"], links.flows.length > 0 && ["flow", "flow"]];
   const more = links.left_out > 0 && [`${counted(links.left_out, "shorter link")} not drawn`, "line"];
   return [...kinds, more].filter((kind) => kind !== false);
 }

@@ -4,7 +4,7 @@ import { fill, find, make, notify } from "./elements.js";
 import { duration, moment } from "./format.js";
 import { formsOf, learn, locate, nameLine, readable } from "./names.js";
 import { ask } from "./server.js";
-import { CALLS, loaded, readSpan, valuesAsker } from "./spans.js";
+import { CALLS, UNFINISHED, loaded, readSpan, valuesAsker } from "./spans.js";
 import { around, jump, selectedRange, selectors, state, watch } from "./state.js";
 import { threadName } from "./threads.js";
 import { isInView, scroller, visible } from "./timeline.js";
@@ -120,7 +120,8 @@ export function startCall() {
     // The selected function can be another than the selected call's, which the bar must then not pass off as its own.
     const own = loaded.spans.get(state.thread)?.find((span) => span.row === state.row && span.start === state.start && span.count === 1);
     const which = own && own.what !== state.function ? `${readable(formsOf(own.what).slice(-1))}: ` : "";
-    const facts = state.row < 0 ? [] : [valuesOf(state.thread, state), `${duration(state.end - state.start)} at ${moment(state.start, 1e3)} in ${threadName(state.thread)}`];
+    const ending = own && own.flags & UNFINISHED ? "never returned" : "";
+    const facts = state.row < 0 ? [] : [valuesOf(state.thread, state), `${duration(state.end - state.start)} at ${moment(state.start, 1e3)} in ${threadName(state.thread)}`, ending];
     find("#call-values").textContent = find("#call-values").title = state.row < 0 ? "" : which + facts.filter(Boolean).join(" · ");
   });
 }

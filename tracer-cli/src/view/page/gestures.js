@@ -1,14 +1,14 @@
 // What the mouse does to the timeline, and the zooming that keys do too.
 
 import { linkAt } from "./arrows.js";
-import { goToInnermost, selecting } from "./call.js";
+import { selecting } from "./call.js";
 import { drags, pointIn } from "./elements.js";
 import { clamp } from "./format.js";
 import { openMenu } from "./menu.js";
 import { CALLS, MIXED } from "./spans.js";
 import { DEFAULTS, NARROWEST_NS, NO_SELECTION, around, jump, remember, state, update } from "./state.js";
 import { at, canvas, scrollBy, scroller, timeAt } from "./timeline.js";
-import { RULER } from "./tracks.js";
+import { RULER, revealing } from "./tracks.js";
 
 /** Turns of the wheel that are closer than this are one zoom, which Back undoes as a whole. */
 const WHEEL_PAUSE_MS = 500;
@@ -79,8 +79,10 @@ function click(event, dragged) {
   const { track, span, named } = under(event);
   const { x, y } = pointIn(canvas, event);
   const other = linkAt(x, y)?.other;
-  if (other && other.thread_index !== null) goToInnermost(other.thread_index, other.time_ns);
-  else if (!track || !span) update(NO_SELECTION);
+  if (other && other.thread_index !== null) {
+    const { thread_index: thread, start_ns: start, end_ns: end } = other;
+    jump({ ...NO_SELECTION, thread, start, end, ...revealing(thread, 0, scroller.clientHeight) });
+  } else if (!track || !span) update(NO_SELECTION);
   else if (span.row >= CALLS && span.count === 1) update(selecting(track.thread, span));
   else update({ ...NO_SELECTION, start: span.start, end: span.end, thread: track.thread, function: named ?? state.function });
 }

@@ -210,7 +210,7 @@ function draw() {
   visible.filter(isFixed).forEach((track) => drawTrack(context, track, height));
   context.save();
   context.clip(new Path2D(`M0 ${RULER} h${width} V${height} H0 z`));
-  drawArrows(context, visible.filter((track) => isFixed(track) || track.top + HEADING > fixed), width);
+  drawArrows(context, visible.filter((track) => isFixed(track) || track.top + HEADING > fixed), width, height);
   context.restore();
   context.fillStyle = colour("faint");
   if (fixed > RULER) context.fillRect(0, fixed - 1, width, 1);
