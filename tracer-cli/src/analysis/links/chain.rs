@@ -140,7 +140,10 @@ impl<'a> Follower<'a, '_> {
 pub fn culprit(links: &Links, wait: &LockWait, times: Range<u64>) -> Option<(Peer, Role, Range<u64>)> {
     let clip = |start: u64, end: u64| start.max(times.start)..end.min(times.end).max(start.max(times.start));
     let kind = links.lock(wait).map(|lock| lock.kind);
-    let holds = links.holds(wait).into_iter().map(|hold| (hold.holder, clip(hold.start, hold.end)));
+    // A thread that unlocks and still has the lock, as with a recursive mutex, or has it again at once, is one holder.
+    let holds = links.holds(wait);
+    let turns = holds.chunk_by(|earlier, later| earlier.holder == later.holder && earlier.end == later.start);
+    let holds = turns.map(|turn| (turn[0].holder, clip(turn[0].start, turn[turn.len() - 1].end)));
     if let Some((holder, times)) =
         holds.filter(|(_, it)| !it.is_empty()).max_by_key(|(_, it)| it.end - it.start)
     {

@@ -51,6 +51,22 @@ fn releases_divide_a_wait_among_its_holders() {
 }
 
 #[test]
+fn the_culprit_is_the_longest_holder_however_often_it_unlocks() {
+    let recursive = [30, 50, 70].map(|time| release(time, 1));
+    let trace = trace_of(&[&wait(WaitKind::Mutex, 10, 100), &recursive, &[release(99, 1)]]);
+    let links = Links::read(&trace);
+    let (peer, _, times) = chain::culprit(&links, &links.waits[0], 10..100).unwrap();
+    assert_eq!((peer.tid, times), (2, 10..70));
+}
+
+#[test]
+fn posts_that_other_threads_have_taken_do_not_end_a_wait() {
+    let [first, second] = [61, 200].map(|end| wait(WaitKind::Semaphore, 10, end));
+    let trace = trace_of(&[&first, &second, &[20, 30, 40, 60].map(|time| release(time, 1))]);
+    assert_eq!(Links::read(&trace).waits[0].ended_by.map(|waker| waker.time), Some(60));
+}
+
+#[test]
 fn nobody_is_blamed_for_a_time_in_which_releases_may_be_missing() {
     let waiter = wait(WaitKind::Mutex, 10, 100);
     assert_eq!(holds(&[&waiter, &[release(90, 1)], &[(60, Link::Gap)]]), [(2, 60, 90)]);

@@ -22,6 +22,8 @@ struct Signals {
     pending: VecDeque<Point>,
     /// Several threads have signalled since there were last none, so a waiter may have got the signal of either.
     are_mixed: bool,
+    /// The latest post that found every waiter signalled. It stands for all that are pending from before it.
+    replaced: Option<Point>,
 }
 
 impl Signals {
@@ -30,11 +32,11 @@ impl Signals {
         let woken = if wakes == WAKES_ALL { unsignalled } else { unsignalled.min(wakes.into()) };
         // A thread that has not waited can take what was posted for a waiter, which then needs this post after all.
         let may_replace = woken == 0 && kind == WaitKind::Semaphore;
-        if let Some(last) = self.pending.back_mut().filter(|_| woken > 0 || may_replace) {
+        if let Some(last) = self.pending.back().filter(|_| woken > 0 || may_replace) {
             self.are_mixed |= last.thread != at.thread;
-            if may_replace {
-                *last = at;
-            }
+        }
+        if may_replace {
+            self.replaced = Some(at);
         }
         self.pending.extend(std::iter::repeat_n(at, woken));
     }
@@ -42,7 +44,8 @@ impl Signals {
     fn end_wait(&mut self, wait: &LockWait) -> Option<Point> {
         let first = self.pending.partition_point(|signal| signal.time < wait.waiter.time);
         let signal = if wait.ending == SUCCEEDED { self.pending.remove(first) } else { None };
-        let known = signal.filter(|_| !self.are_mixed);
+        let latest = |signal: Point| self.replaced.filter(|it| it.time > signal.time).unwrap_or(signal);
+        let known = signal.filter(|_| !self.are_mixed).map(latest);
         self.waiters -= 1;
         self.pending.truncate(self.waiters);
         self.are_mixed &= !self.pending.is_empty();

@@ -80,6 +80,9 @@ fn describe_cause(cause: &Cause, wait: &LockWait, links: &Links, names: &Names) 
         }
         Role::Holder => format!(", held by {who}"),
         Role::FirstHolder => format!(", held at first by {who}"),
+        Role::Waker if held_ns < wait.ns() - wait.ns() / 10 => {
+            format!(", woken after {} by {who}", duration(held_ns))
+        }
         Role::Waker => format!(", woken by {who}"),
         Role::Joined => format!(" {who}"),
     };

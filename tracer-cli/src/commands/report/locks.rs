@@ -169,9 +169,11 @@ impl<'a> Report<'a> {
             self.print_shares(out, if it.is_held() { "held by" } else { "ended by" }, &shares.causes)?;
             let unknown =
                 if it.is_held() { "holder unknown" } else { "ended by nobody, or by whom is unknown" };
-            for (what, ns) in
-                [("released, and the waiter not yet running", shares.waking_ns), (unknown, shares.unknown_ns)]
-            {
+            let waking = match it.is_held() {
+                true => "released, and the waiter not yet running",
+                false => "after that, until the waiter ran, and for a condition had its mutex back",
+            };
+            for (what, ns) in [(waking, shares.waking_ns), (unknown, shares.unknown_ns)] {
                 if ns > 0 && ns >= it.total_ns / 20 {
                     writeln!(out, "{:>10}  {:>22}    {what}", duration(ns), "")?;
                 }

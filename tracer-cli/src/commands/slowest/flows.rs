@@ -63,7 +63,7 @@ impl Arguments {
         if let Some(first) = self.function.take() {
             ensure!(
                 self.reading.trace.is_none(),
-                "--flows takes no function; --focus chooses flows by where they begin or end"
+                "--flows takes no function; --focus chooses flows by where they begin or end, and --flows=KIND by their kind"
             );
             self.reading.trace = Some(first.text.into());
         }
