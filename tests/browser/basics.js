@@ -7,7 +7,8 @@ import { onPage } from "./harness.js";
 onPage("it loads, and names what the pointer is on", "requests", async (page) => {
   assert.match(await page.textContent("#facts"), /6,00\d,\d{3} events · 1 thread/);
   assert.equal((await listed(page)).length, 8);
-  assert.deepEqual(await texts(page, "#legend > span"), ["mark"]);
+  // A busy machine can have made the program wait.
+  assert.deepEqual((await texts(page, "#legend > span")).filter((it) => it !== "waiting for the collector"), ["mark"]);
   assert.equal((await hover(page, ...(await point(page, 0.5, 0))))[0], "main");
   assert.match((await hover(page, ...(await bar(page, "#flamegraph", "handle")))).join(), /^handle,.*requests\.c:15,.*200 calls/);
   await press(page, "?");

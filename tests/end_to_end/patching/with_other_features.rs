@@ -65,7 +65,9 @@ fn perfetto_and_chrome_have_every_call() {
     let sandbox = recorded_for_export();
     for format in ["perfetto", "chrome"] {
         export(&sandbox, format, "out", &[]).clean();
-        let calls = format!("select pid, tid, ts, depth, ts + dur, slice.name from {SLICES}");
+        let calls = format!(
+            "select pid, tid, ts, depth, ts + dur, slice.name from {SLICES} where slice.name not like '[% flow %]'"
+        );
         let tables = perfetto(&sandbox, "out", &[&calls, TROUBLE]);
         assert_eq!(from_zero(calls_from_rows(&tables[0])), from_zero(calls_in(&sandbox, "tracer.data")));
         assert_eq!(tables[1], serde_json::json!([]));

@@ -193,7 +193,7 @@ fn assert_typed(compiler: &str, method: &str) {
         // The kernel's probes see neither the vector registers nor memory.
         let [real, seventh, part, large, owner, result] = match method {
             "patch" => ["1.5", "7", "3.0", "{words=[0, 0, 0, 0]}", "{value=4}", "{words=[0, 0, 0, 0]}"],
-            _ => ["?", "?", "?", "?", "?", ""],
+            _ => ["?"; 6],
         };
         let scalars = format!(
             "scalars(tiny=-5, small=65535, real={real}, mode=Write, letter='x', text=NULL, flag=true, seventh={seventh}) = true"
@@ -201,7 +201,6 @@ fn assert_typed(compiler: &str, method: &str) {
         let aggregates = format!(
             "aggregates(first=-1, pair={{whole=2, part={part}}}, large={large}, owner={owner}, last=18446744073709551615) = {result}"
         );
-        let aggregates = aggregates.trim_end_matches([' ', '=']).into();
         assert_eq!(replayed(&sandbox, &[]), [scalars, aggregates], "{level}");
         record(&sandbox, method, &["Box::put"], &[]).clean();
         let lines = replayed(&sandbox, &[]);

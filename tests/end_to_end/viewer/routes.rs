@@ -163,6 +163,7 @@ fn the_routes_are_pinned() {
     let routes = [
         ("trace", String::new()),
         ("timeline", format!("{range}&cells=10&depth=9")),
+        ("links", format!("{range}&cells=10")),
         ("profile", format!("{range}&root=&sort=calls&search=a")),
         ("function", format!("function={}", ids["main"])),
         ("location", format!("function={}", ids["main"])),
