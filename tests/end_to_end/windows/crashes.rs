@@ -67,7 +67,7 @@ fn every_ordinary_way_to_die_gives_one_crash_trace_and_the_same_status() {
         ("abort", ABORT, "die"),
         ("assert", ABORT, "_wassert"),
         ("terminate", ABORT, "terminate"),
-        ("pure", ABORT, "_amsg_exit"),
+        ("pure", ABORT, "_purecall"),
         ("raise", ABORT, "die"),
         ("handled", ABORT, "die"),
         ("throw", 0xe06d_7363, "RaiseException"),
@@ -79,7 +79,8 @@ fn every_ordinary_way_to_die_gives_one_crash_trace_and_the_same_status() {
         let plain = run(sandbox.alone(&[how]).env("TRACER_BUFFER", "1M"));
         let traced = run(sandbox.alone(&[how]).env("TRACER_BUFFER", "1M").env("TRACER_CRASH", "1"));
         assert!(plain.status != 0 && traced.status == plain.status, "{plain:?} {traced:?}");
-        let stack = sandbox.json(&["stack", "--debug-dir=."]);
+        let stack: serde_json::Value =
+            serde_json::from_str(&sandbox.exe(&["stack", "--json"]).ok().stdout).unwrap();
         let [crash] = &stack["crashes"].as_array().unwrap()[..] else { panic!("{how}: {stack}") };
         let names = frame_names(crash);
         assert_eq!((number(&crash["signal"]), &*names[0]), (signal, innermost), "{how}: {names:?}");

@@ -106,7 +106,11 @@ fn a_symbol_store_has_the_module_or_just_its_pdb() {
 fn a_stripped_or_fastlink_pdb_gives_public_names_and_says_why_no_others() {
     let sandbox = Windows::with("names.cpp", &[]);
     let (library, folder) = (&*IMPORT_LIBRARY, repository("target/windows/lib"));
-    let link = format!("lld-link-19 /debug /nodefaultlib /libpath:{folder} /out:program.exe");
+    // A PDB without any types lists no features.
+    sandbox.write("typed.c", "int typed(void) { return 1; }");
+    let link = format!(
+        "clang-cl-19 /c /Z7 /Zl /GS- typed.c && lld-link-19 typed.obj /debug /nodefaultlib /libpath:{folder} /out:program.exe"
+    );
     sandbox
         .shell(&format!("llvm-objcopy-19 -g names.obj && {link} names.obj {library} msvcrt.lib kernel32.lib"))
         .ok();

@@ -44,7 +44,10 @@ static void die(const char *how) {
     if (!strcmp(how, "ask")) IsProcessorFeaturePresent(FAST_FAIL_IS_AVAILABLE);
 }
 
+static volatile bool is_resting;
+
 static DWORD rest(void *) {
+    is_resting = true;
     Sleep(INFINITE);
     return 0;
 }
@@ -52,6 +55,7 @@ static DWORD rest(void *) {
 int main(int, char **arguments) {
     _set_error_mode(TO_STANDARD_ERROR);
     CreateThread(nullptr, 0, rest, nullptr, 0, nullptr);
+    while (!is_resting) Sleep(1);
     die(arguments[1]);
     return 0;
 }
