@@ -38,7 +38,7 @@ def record(name: str, options: list[str], program: list[str]) -> list[str]:
 
 
 def cost_of_call(way: str, function: str, rounds: int, folder: Path) -> tuple[float, float] | None:
-    """The seconds that a call adds to the whole run, and its bytes on disk. None if the system does not allow it."""
+    """The seconds that a call adds to the run, and its bytes on disk. None if the system refuses."""
     program, calls = workloads.build("values", ["gcc"], [WORKLOADS / "values.c"]), WAYS[way]
 
     def command(name: str, count: int) -> list[str]:
@@ -69,7 +69,10 @@ def cost_of_call(way: str, function: str, rounds: int, folder: Path) -> tuple[fl
 
 
 def calls(rounds: int, folder: Path) -> None:
-    for function, title in (("numbers", "Three integers and a result"), ("text", "A short string and a result")):
+    for function, title in (
+        ("numbers", "Three integers and a result"),
+        ("text", "A short string and a result"),
+    ):
         costs = {way: cost_of_call(way, function, rounds, folder) for way in WAYS}
         patch = costs["patch"]
         assert patch is not None

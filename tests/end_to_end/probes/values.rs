@@ -86,7 +86,7 @@ fn the_c_library_reads_like_strace() {
     assert_has(&lines, r#"fopen(path="missing", mode="r") = 0x0 ENOENT"#, "");
     assert_has(&lines, "send(fd=", r#", buf="hello", length=5, flags=MSG_NOSIGNAL) = 5"#);
     assert_has(&lines, "recv(fd=", r#", buf="he", length=2, flags=MSG_TRUNC) = 5"#);
-    assert_has(&lines, "mmap(", "PROT_READ, flags=MAP_PRIVATE|MAP_ANONYMOUS, fd=-1, offset=0) = -1 EINVAL");
+    assert_has(&lines, "mmap(", "PROT_READ, flags=MAP_PRIVATE|MAP_ANONYMOUS, fd=-1, offset=1) = -1 EINVAL");
     let missing = sandbox.calls(&["--where", r#"errno == ENOENT && path == "missing""#, "--hide", "malloc"]);
     assert_eq!(missing, counts(&[("fopen", 1), ("open", 2), ("stat", 1)]));
 }

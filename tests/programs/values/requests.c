@@ -84,13 +84,14 @@ static void use_files(void) {
     sink = read(fd, buffer, sizeof buffer);
     sink = read(-1, buffer, 1);
     sink = stat("missing", &status);
-    sink = fopen("missing", "r") != NULL;
+    FILE *file = fopen("missing", "r");
+    if (file) fclose(file);
     sink = system("sleep 0.05; exit 3");
     memset(buffer, '#', sizeof buffer);
     sink = socketpair(AF_UNIX, SOCK_DGRAM, 0, ends);
     sink = send(ends[0], "hello", 5, MSG_NOSIGNAL);
     sink = recv(ends[1], buffer, 2, MSG_TRUNC);
-    sink = mmap(NULL, 0, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != NULL;
+    sink = mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 1) != NULL;
     void *volatile block = malloc(12345);
     free(block);
 }

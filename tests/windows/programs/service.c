@@ -26,7 +26,9 @@ static BOOL WINAPI note_access_list(const wchar_t *path, SECURITY_ATTRIBUTES *se
     char *text;
     ConvertSecurityDescriptorToStringSecurityDescriptorA(security->lpSecurityDescriptor, SDDL_REVISION_1,
                                                          DACL_SECURITY_INFORMATION, &text, NULL);
-    FILE *file = fopen(getenv("ACCESS_LIST"), "w");
+    const char *name = getenv("ACCESS_LIST");
+    FILE *file = name ? fopen(name, "w") : NULL;
+    if (!file) return FALSE;
     fputs(text, file);
     fclose(file);
     overwrite(folder_maker(), displaced);
