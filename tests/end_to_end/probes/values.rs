@@ -105,6 +105,29 @@ fn a_spawned_childs_exec_does_not_swallow_its_parents_calls() {
 }
 
 #[test]
+fn a_probe_on_exit_asks_for_no_id_under_a_seccomp_filter() {
+    let sandbox = Sandbox::new();
+    let source = "#include <linux/filter.h>
+        #include <linux/seccomp.h>
+        #include <sys/prctl.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int main(void) {
+            struct sock_filter steps[] = {
+                BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_getpid, 0, 1),
+                BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+            };
+            close(-1);
+            prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+            _exit(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, steps}) ? 1 : 7);
+        }";
+    sandbox.write("main.c", source);
+    sandbox.shell("gcc -O2 main.c -o program").ok();
+    assert_eq!(sandbox.shell("$CLI record --probe close --probe _exit -- ./program").status, 7);
+    assert_has(&replayed(&sandbox, &[]), "_exit(status=7)", "");
+}
+
+#[test]
 fn a_call_goes_on_through_its_tail_calls() {
     let sandbox = Sandbox::new();
     sandbox.build("gcc", "tests/programs/values/tail_calls.c", PLAIN);

@@ -67,8 +67,11 @@ pub unsafe extern "C" fn hit_probe(head: &Head, registers: &SavedRegisters) {
     let gate = gate::read();
     let memory = if gate & (gate::OFF | gate::PAUSED) == 0 { hooks::begin_values() } else { None };
     // Such a child runs on its parent's thread, where a call that never returns would swallow the parent's next ones.
-    let is_vfork_child =
-        has(Head::REPLACES_PROCESS) && memory.is_some() && os::current_thread().pid != process::pid();
+    // Only a system call tells it from the parent, and a seccomp filter need not allow that.
+    let is_vfork_child = has(Head::REPLACES_PROCESS)
+        && memory.is_some()
+        && !safe_reading::may_be_filtered()
+        && os::current_thread().pid != process::pid();
     if is_vfork_child && has(Head::RETURN) {
         return;
     }

@@ -32,6 +32,10 @@ pub fn expect_seccomp_filter() {
     MAY_BE_FILTERED.store(true, Relaxed);
 }
 
+pub fn may_be_filtered() -> bool {
+    MAY_BE_FILTERED.load(Relaxed)
+}
+
 #[inline(never)]
 fn filter_count() -> Option<u32> {
     const LABEL: &[u8] = b"\nSeccomp_filters:\t";
@@ -82,7 +86,7 @@ impl SafeReader {
 }
 
 fn copy_by_kernel(tid: u32, address: u64, buffer: &mut [u8]) -> Result<(), ReadError> {
-    if !MAY_BE_FILTERED.load(Relaxed) {
+    if !may_be_filtered() {
         match sys::read_memory(tid, address, buffer) {
             Ok(len) if len == buffer.len() => return Ok(()),
             Ok(_) | Err(sys::EFAULT) => return Err(ReadError::Unmapped),
