@@ -70,6 +70,26 @@ fn publics(pdb: &mut PDB<File>) -> pdb::Result<Vec<(u32, String)>> {
     Ok(publics)
 }
 
+/// Whether a list in a stream of types claims more items than its record has bytes.
+fn has_overlong_list(stream: &[u8]) -> bool {
+    /// `LF_ARGLIST` and `LF_SUBSTR_LIST`.
+    const LISTS: [u16; 2] = [0x1201, 0x1604];
+    let &[_, _, _, _, a, b, c, d, ..] = stream else { return false };
+    let mut rest = stream.get(u32::from_le_bytes([a, b, c, d]) as usize..).unwrap_or_default();
+    while let Some((&len, tail)) = rest.split_first_chunk()
+        && let Some((record, after)) = tail.split_at_checked(u16::from_le_bytes(len).into())
+    {
+        if let &[low, high, a, b, c, d, ..] = record
+            && LISTS.contains(&u16::from_le_bytes([low, high]))
+            && u32::from_le_bytes([a, b, c, d]) as usize > record.len()
+        {
+            return true;
+        }
+        rest = after;
+    }
+    false
+}
+
 /// The library panics on some damaged files.
 fn guarded<T>(read: impl FnOnce() -> T) -> Option<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)).ok()
@@ -100,9 +120,16 @@ impl Pdb {
         if id_of(&mut pdb)? != id {
             return Ok(None);
         }
-        // The library reserves memory for as many as the headers claim.
+        // The library reserves memory for as many as the file claims.
         let types = pdb.type_information()?.len().max(pdb.id_information()?.len());
         anyhow::ensure!(types as u64 <= path.metadata()?.len(), "it claims more types than it has bytes");
+        for types_or_ids in [2, 4] {
+            let stream = pdb.raw_stream(pdb::StreamIndex(types_or_ids)).ok().flatten();
+            anyhow::ensure!(
+                !stream.is_some_and(|it| has_overlong_list(it.as_slice())),
+                "a list of its types is damaged"
+            );
+        }
         let (publics, shortcoming) = (publics(&mut pdb)?, shortcoming(&mut pdb)?);
         Ok(Some(Pdb {
             opened: Opened::try_new(ContextPdbData::try_from_pdb(pdb)?, |data| data.make_context())?,
@@ -161,4 +188,13 @@ impl Pdb {
             frames.collect()
         })
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_list_cannot_claim_more_arguments_than_it_has_bytes() {
+    let stream =
+        |count: u32| [&[0, 0, 0, 0, 8, 0, 0, 0, 10, 0, 1, 0x12][..], &count.to_le_bytes(), &[0; 4]].concat();
+    assert!(!has_overlong_list(&stream(1)));
+    assert!(has_overlong_list(&stream(u32::MAX)));
 }
