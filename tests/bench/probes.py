@@ -11,7 +11,7 @@ from pathlib import Path
 import attach
 import timing
 import workloads
-from workloads import CLI, WORKLOADS
+from workloads import CLI
 
 # How many calls each way is timed over.
 WAYS = {"patch": 10_000_000, "uprobes": 50_000, "breakpoints": 50_000, "uftrace": 2_000_000}
@@ -39,7 +39,7 @@ def record(name: str, options: list[str], program: list[str]) -> list[str]:
 
 def cost_of_call(way: str, function: str, rounds: int, folder: Path) -> tuple[float, float] | None:
     """The seconds that a call adds to the run, and its bytes on disk. None if the system refuses."""
-    program, calls = workloads.build("values", ["gcc"], [WORKLOADS / "values.c"]), WAYS[way]
+    program, calls = workloads.values(), WAYS[way]
 
     def command(name: str, count: int) -> list[str]:
         arguments = [program, function, str(count)]

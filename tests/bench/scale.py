@@ -23,6 +23,8 @@ class Shape:
     function: str
     """One that is called often."""
     more_commands: tuple[str, ...] = ()
+    record_options: str = ""
+    """With any, only the commands that read are run."""
 
 
 # Patterns of each kind, other styles of names, ties that names decide, and output that has every name.
@@ -56,6 +58,27 @@ SHAPES = {
     "threads": Shape(lambda count: [workloads.of_tests("churn"), str(count), "3"], 100_000, "worker"),
     "functions": Shape(lambda count: [workloads.templates(count)], 500_000, "run", FOR_MANY_NAMES),
     "depth": Shape(lambda depth: [workloads.of_tests("recurse"), str(depth)], 100_000, "down"),
+    "values": Shape(
+        lambda calls: [workloads.values(), "numbers", str(calls)],
+        20_000_000,
+        "numbers",
+        ("report --by fd", "report --by request", "report --where size>4000"),
+        "--probe numbers",
+    ),
+    "waits": Shape(
+        lambda jobs: [workloads.handoffs(), str(jobs)],
+        1_000_000,
+        "submit",
+        ("report --locks", "slowest --flows", "export --format parquet --table waits"),
+        "--locks",
+    ),
+    "samples": Shape(
+        lambda rows: [workloads.sqlite(["gcc"]), str(rows)],
+        12_000_000,
+        "sqlite3_step",
+        ("flamegraph --weight cpu", "report --inlines", "diff tracer.data tracer.data --weight cpu"),
+        "--patch --budget 5% --sample=10000",
+    ),
 }
 
 # FUNCTION and PROGRAM stand for the shape's. Those that make a trace come before those that read it.
@@ -139,8 +162,11 @@ def main() -> None:
     options = parser.parse_args()
     for title, shape in SHAPES.items():
         if options.only in (None, title):
-            others = [*COMMANDS[2:], *shape.more_commands]
-            commands = COMMANDS[:2] + [it for it in others if re.search(options.commands, it)]
+            recording, others = COMMANDS[:2], COMMANDS[2:]
+            if shape.record_options:
+                recording, others = [f"record {shape.record_options} -- PROGRAM"], COMMANDS[COMMANDS.index("info") :]
+            wanted = [it for it in (*others, *shape.more_commands) if re.search(options.commands, it)]
+            commands = recording + wanted
             small, large = (measure(shape, size, commands) for size in (shape.size // 10, shape.size))
             rows = [
                 [f"`{command}`", shown(*tenth), shown(*whole), f"{whole[0].seconds / tenth[0].seconds:.0f}x"]

@@ -51,6 +51,8 @@ def ask_for_first_picture(address: str, partial: str = "false") -> Any:
     trace, _ = ask(address, f"trace?partial={partial}")
     ask(address, f"timeline?cells=900&threads=0&partial={partial}")
     ask(address, f"profile?partial={partial}")
+    if trace["has_links"]:
+        ask(address, "links?cells=900")
     return trace
 
 

@@ -68,6 +68,15 @@ def of_tests(name: str) -> str:
     return build(name, GCC_WITH_HOOKS, [ROOT / f"tests/programs/{name}.c"], ["-pthread"])
 
 
+def values() -> str:
+    return build("values", ["gcc"], [WORKLOADS / "values.c"])
+
+
+def handoffs() -> str:
+    flags = ["-pthread", f"-I{ROOT / 'c-shim/include'}"]
+    return build("handoffs", GCC_WITH_HOOKS, [WORKLOADS / "handoffs.c"], flags)
+
+
 def templates(count: int) -> str:
     source = BUILDS / f"templates-{count}.s"
     BUILDS.mkdir(parents=True, exist_ok=True)
