@@ -217,6 +217,7 @@ fn a_deadlock_shows_while_it_lasts_and_after_the_program_is_killed() {
         assert_eq!(running.read_line(), "stuck");
         assert_deadlock(&sandbox);
         assert_eq!(running.wait(), 128 + libc::SIGKILL);
+        assert_deadlock(&sandbox);
     }
     assert!(assert_deadlock(&sandbox) >= 50_000_000);
 }

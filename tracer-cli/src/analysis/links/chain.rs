@@ -65,13 +65,7 @@ pub fn follow<'a>(links: &'a Links, query: &Query, thread: u32, times: Range<u64
 
 /// As [`follow`], for one wait.
 pub fn follow_wait<'a>(links: &'a Links, query: &Query, wait: &'a LockWait) -> Step<'a> {
-    let mut follower = Follower { links, query, passed: vec![wait] };
-    Step {
-        longest: wait,
-        waits: 1,
-        ns: wait.ns(),
-        cause: follower.cause(wait, &(wait.waiter.time..wait.end)),
-    }
+    Follower { links, query, passed: Vec::new() }.step(wait, wait.ns(), &(wait.waiter.time..wait.end))
 }
 
 struct Follower<'a, 'b> {
@@ -105,12 +99,7 @@ impl<'a> Follower<'a, '_> {
         steps.sort_by_key(|step| (Reverse(step.ns), step.longest.waiter.time));
         // Further on, a chain does not branch.
         steps.truncate(if self.passed.is_empty() { MAX_SHOWN } else { 1 });
-        for step in &mut steps {
-            self.passed.push(step.longest);
-            step.cause = self.cause(step.longest, &times);
-            self.passed.pop();
-        }
-        steps
+        steps.into_iter().map(|it| Step { waits: it.waits, ..self.step(it.longest, it.ns, &times) }).collect()
     }
 
     fn cause(&mut self, wait: &LockWait, within: &Range<u64>) -> Option<Cause<'a>> {
@@ -126,13 +115,28 @@ impl<'a> Follower<'a, '_> {
         };
         let Some(thread) = peer.thread else { return Some(cause) };
         cause.path = busiest_path(self.query, thread, &times);
+        let blocks_it = matches!(role, Role::Holder | Role::Joined);
         if let Some(first) = self.passed.iter().position(|it| it.waiter.thread == thread) {
             let are_stuck = self.passed[first..].iter().all(|it| it.ending == WaitEnding::Unfinished);
-            cause.closes_cycle = role != Role::Waker && !times.is_empty() && are_stuck;
+            cause.closes_cycle = blocks_it && are_stuck;
         } else if self.passed.len() < MAX_LENGTH {
-            cause.steps = self.steps(thread, times);
+            let blocks_for_good = blocks_it && wait.ending == WaitEnding::Unfinished && times.end == wait.end;
+            cause.steps = match self.links.waits_of(thread).last() {
+                // This may have begun with the last event of a process that was killed, and so seem to take no time.
+                Some(last) if blocks_for_good && last.ending == WaitEnding::Unfinished => {
+                    vec![self.step(last, last.ns_within(&times), &times)]
+                }
+                _ => self.steps(thread, times),
+            };
         }
         Some(cause)
+    }
+
+    fn step(&mut self, wait: &'a LockWait, ns: u64, within: &Range<u64>) -> Step<'a> {
+        self.passed.push(wait);
+        let cause = self.cause(wait, within);
+        self.passed.pop();
+        Step { longest: wait, waits: 1, ns, cause }
     }
 }
 
@@ -142,11 +146,11 @@ pub fn culprit(links: &Links, wait: &LockWait, times: Range<u64>) -> Option<(Pee
     let kind = links.lock(wait).map(|lock| lock.kind);
     // A thread that unlocks and still has the lock, as with a recursive mutex, or has it again at once, is one holder.
     let holds = links.holds(wait);
+    let is_never_released = holds.last().is_some_and(|hold| hold.path.is_none());
     let turns = holds.chunk_by(|earlier, later| earlier.holder == later.holder && earlier.end == later.start);
     let holds = turns.map(|turn| (turn[0].holder, clip(turn[0].start, turn[turn.len() - 1].end)));
-    if let Some((holder, times)) =
-        holds.filter(|(_, it)| !it.is_empty()).max_by_key(|(_, it)| it.end - it.start)
-    {
+    let holds = holds.filter(|(_, it)| is_never_released || !it.is_empty());
+    if let Some((holder, times)) = holds.max_by_key(|(_, it)| it.end - it.start) {
         return Some((holder, Role::Holder, times));
     }
     match (kind, wait.owner, wait.ended_by) {
