@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use tracer_rt::clock::Reading;
 use tracer_rt::layouts::OwnLayout;
 use tracer_rt::liveness::UNKNOWN_NAMESPACE;
-use tracer_rt::patching::Unloading;
+use tracer_rt::muting::Unloading;
 use tracer_rt::pool::{Owner, Ring};
 use tracer_rt::recycling::FIRST_ID;
 use tracer_rt::region::Region;
@@ -165,7 +165,7 @@ pub fn generation(region: &Region) -> u32 {
             inode => (inode as u32).max(UNKNOWN_NAMESPACE),
         };
         UNFORKED.pid_namespace.store(namespace, Relaxed);
-        if namespace == 0 && region.header().patching.is_planned() {
+        if namespace == 0 && region.header().muting.is_planned() {
             region.header().unloaders.forget_earlier_process(pid());
         }
         if UNFORKED.generation.compare_exchange(0, interrupt_all_threads(), Release, Relaxed).is_ok() {
@@ -210,7 +210,7 @@ pub fn is_foreign() -> bool {
 
 /// Keeps the collector from patching this process until the result is ended.
 pub fn begin_unloading() -> Option<Unloading<'static>> {
-    let region = region().filter(|region| region.header().patching.is_planned())?;
+    let region = region().filter(|region| region.header().muting.is_planned())?;
     generation(region);
     region.header().begin_unloading(&os::System, os::current_thread())
 }

@@ -214,7 +214,7 @@ fn begin(
     local.memory.store(core::ptr::from_ref(memory).cast_mut(), Relaxed);
     lane.adopt(region, thread, name);
     // Where functions can be muted, each event has to be looked up first.
-    if !region.header().patching.is_planned() {
+    if !region.header().muting.is_planned() {
         let clock = if region.uses_system_clock() { gate::SYSTEM_CLOCK } else { 0 };
         local.paused_gate.store(gate::PAUSED | clock, Relaxed);
     }

@@ -19,6 +19,7 @@ mod api;
 mod binary;
 mod collect;
 mod commands;
+mod describe;
 mod export;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::clock::{Rate, Reading};
 use crate::mark::{Cause, Mark};
-use crate::patching::Muted;
+use crate::muting::Muted;
 use crate::pool::{Label, MAX_VOIDS, Owner, Ring, SharedSlot};
 use crate::record::{ENTRY, EXIT, Position, Slot};
 use crate::region::{Region, Trouble};
@@ -160,7 +160,7 @@ impl Lane {
         // SAFETY: the two types have one layout. Only this thread writes to its last chunk, and not meanwhile.
         let slots: &[Slot] = unsafe { core::slice::from_raw_parts(shared.as_ptr().cast(), shared.len()) };
         let start = core::mem::replace(&mut self.used, end);
-        if !self.values.awaits_event() && self.shadow.leap(slots, self.lap, self.sync, rate) {
+        if !self.values.awaits_event() && self.shadow.apply_nested(slots, self.lap, self.sync, rate) {
             self.events += slots.len() as u64;
             return;
         }

@@ -10,6 +10,7 @@ pub mod clock;
 pub mod collector;
 mod cpu;
 pub mod entries;
+pub mod glibc;
 pub mod injection;
 pub mod jit;
 pub mod lane;
@@ -19,10 +20,10 @@ pub mod links;
 pub mod liveness;
 pub mod log;
 pub mod mark;
+pub mod muting;
 mod nesting;
 pub mod os;
 pub mod paging;
-pub mod patching;
 pub mod plan;
 pub mod pool;
 pub mod probing;
@@ -44,6 +45,12 @@ pub use supply::Host;
 
 /// The version of the ring file. A shim only joins a run of its own version, so the layout is extended instead.
 pub const RINGS_VERSION: u32 = 1;
+
+/// The place of `key` in a table whose `len` is a power of two, by Fibonacci hashing.
+#[inline(always)]
+pub fn table_index(key: u64, len: usize) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - len.ilog2())) as usize
+}
 
 /// The loom models compile some modules against their own module of this name.
 mod sync {

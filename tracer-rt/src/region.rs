@@ -11,8 +11,8 @@ use crate::collector::Collector;
 use crate::jit::journal::{self, Journal, JournalState};
 use crate::lease::Lease;
 use crate::log::{self, Kind, Log, LogState};
+use crate::muting::{Muting, Unloaders};
 use crate::paging::{Array, ChunkPager, Prefix};
-use crate::patching::{Patching, Unloaders};
 use crate::pool::{Chunk, Owner, Pool, PoolState, Ring, SharedSlot};
 use crate::settings::RINGS_MAGIC;
 use crate::supply::Host;
@@ -215,7 +215,7 @@ pub struct Header {
     pub unbuffered_events: AtomicU64,
     pub log: LogState,
     pub journal: JournalState,
-    pub patching: Patching,
+    pub muting: Muting,
     /// What a hook costs, in picoseconds. It has not been measured while this is 0 or 1.
     pub hook_cost_ps: AtomicU32,
     /// 1 once any thread has run a hook while paused.

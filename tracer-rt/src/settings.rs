@@ -32,6 +32,11 @@ pub const WRITERS_LOCK: u64 = 0;
 /// The collector holds an exclusive lock on this one.
 pub const COLLECTOR_LOCK: u64 = 1;
 
+/// The functions that `-finstrument-functions` calls, and how both names begin.
+pub const ENTRY_HOOK: &str = "__cyg_profile_func_enter";
+pub const EXIT_HOOK: &str = "__cyg_profile_func_exit";
+pub const HOOK_PREFIX: &str = "__cyg_profile_func_";
+
 pub const OUTPUT_VARIABLE: &str = "TRACER_OUTPUT";
 pub const BUFFER_VARIABLE: &str = "TRACER_BUFFER";
 pub const PAUSED_VARIABLE: &str = "TRACER_PAUSED";

@@ -231,7 +231,7 @@ impl Shadow {
 
     /// Applies `slots` as [`Shadow::step`] would, several times faster, if they are all written entries and
     /// exits that nest properly. Otherwise returns false and changes nothing.
-    pub fn leap(&mut self, slots: &[Slot], lap: u64, sync: Reading, rate: Rate) -> bool {
+    pub fn apply_nested(&mut self, slots: &[Slot], lap: u64, sync: Reading, rate: Rate) -> bool {
         let Some(nesting) = Nesting::of(slots, lap) else { return false };
         let (mut depth, mut exits, mut sum) = (self.depth, nesting.spare_exits, nesting.sum);
         while exits > 0 {

@@ -46,7 +46,7 @@ impl<H: Host> Supply<'_, H> {
         while let Some(terms) = collector.terms() {
             let (own, backlog) = (ring.map_or(0, Ring::backlog), pool.backlog());
             let limit = terms.ring_limit(self.region.geometry().chunk_count, backlog);
-            if own >= header.patching.wake_at(job_chunks(limit)) {
+            if own >= header.muting.wake_at(job_chunks(limit)) {
                 collector.wake(self.host);
             }
             if own < limit

@@ -35,14 +35,14 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_leap_ends_where_single_steps_do(
+    fn applying_nested_calls_at_once_ends_where_single_steps_do(
         functions in prop::collection::vec(prop_oneof![Just(0u64), 1..5u64], 0..400),
         split in any::<prop::sample::Index>(),
     ) {
         let (slots, mut slow, mut fast) = (nested(&functions), shadow(), shadow());
         slots.iter().for_each(|&slot| step(&mut slow, slot));
         let (first, second) = slots.split_at(split.index(slots.len() + 1));
-        prop_assert!([first, second].iter().all(|part| fast.leap(part, LAP, Reading::default(), Rate::ONE)));
+        prop_assert!([first, second].iter().all(|part| fast.apply_nested(part, LAP, Reading::default(), Rate::ONE)));
         prop_assert_eq!(slow.frames(), fast.frames());
     }
 
@@ -67,10 +67,10 @@ proptest! {
 }
 
 #[test]
-fn a_leap_refuses_calls_that_do_not_nest() {
+fn calls_that_do_not_nest_are_not_applied_at_once() {
     let (mut slots, mut shadow) = (nested(&[1, 2, 3, 0, 0]), shadow());
     slots.remove(3);
-    assert!(!shadow.leap(&slots, LAP, Reading::default(), Rate::ONE) && shadow.frames().is_empty());
+    assert!(!shadow.apply_nested(&slots, LAP, Reading::default(), Rate::ONE) && shadow.frames().is_empty());
 }
 
 #[test]

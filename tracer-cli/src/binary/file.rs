@@ -58,7 +58,7 @@ impl ObjectFile {
         use std::io::{Seek, SeekFrom};
         let mappings = process::mappings(std::process::id()).ok()?;
         let addresses = &mappings.iter().find(|mapping| mapping.path == Path::new(VDSO))?.addresses;
-        let mut memory = process::memory(std::process::id())?;
+        let mut memory = crate::os::Memory::open_to_read(std::process::id()).ok()?.file;
         memory.seek(SeekFrom::Start(addresses.start)).ok()?;
         ObjectFile::copy(&mut memory.take(addresses.end - addresses.start), Path::new(VDSO)).ok()
     }

@@ -119,11 +119,9 @@ impl Inspection {
         let mut inspection =
             Inspection { trace, functions, sites: sites.as_ref().ok().map(counts), warnings: Vec::new() };
         let [(named, all), (placed, _)] = inspection.resolved();
-        let defines_hooks = image.defines("__cyg_profile_func_enter");
-        let is_static = file.kind() == ObjectKind::Executable && file.dynamic_symbols().next().is_none()
-            || file.entry() != 0 && image.is_elf && file.imports().is_ok_and(|imports| imports.count() == 0);
+        let defines_hooks = image.defines(tracer_rt::settings::ENTRY_HOOK);
         let trouble = match inspection.sites {
-            _ if image.is_elf && is_static && !image.has_shim() => Some("it is linked statically, so the shim cannot be preloaded; link it without -static, or with the file that `tracer-cli shim --static` prints".into()),
+            _ if image.file.is_static() && !image.has_shim() => Some(format!("it {}", image.file.advice_for_static())),
             Some((0, _)) if defines_hooks => Some("it defines the hooks itself, so its calls do not reach the shim's; link it without that definition".into()),
             Some((0, _)) if !can_be_patched => Some("it has no hooks and cannot be patched; C and C++ get hooks from `tracer-cli cc` or -finstrument-functions".into()),
             Some((0, _)) if image.is_from_rustc() => Some("it has no hooks; record it with --patch".into()),

@@ -1,11 +1,10 @@
 //! How a file is linked with the hooks, which decides whether a preloaded shim gets its calls.
 
 use object::{Architecture, BinaryFormat, Object, ObjectSection, ObjectSymbol, SectionKind};
-use tracer_rt::settings::RUN_VARIABLE;
+use tracer_rt::settings::{ENTRY_HOOK, RUN_VARIABLE};
 
 use super::ObjectFile;
-
-const ENTRY_HOOK: &str = "__cyg_profile_func_enter";
+use super::loading::Loading;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Linkage {
@@ -44,7 +43,7 @@ impl Linkage {
             return Linkage::None;
         }
         // A program may have inlined its hooks. A library may only be offering them, and the shim's then win.
-        let is_program = file.section_by_name(".interp").is_some();
+        let is_program = matches!(found.loading(), Some(Loading::Dynamic(_)));
         let mut code = file.sections().filter(|section| section.kind() == SectionKind::Text);
         let calls_hook = |section: object::Section| {
             let mut targets =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use object::{Object, ObjectSegment};
 
-use super::live::LiveFiles;
+use super::process_files::LiveFiles;
 use super::{ObjectFile, debuginfod, symbol_store};
 use crate::os;
 use crate::text::{hex, quoted};

@@ -9,7 +9,7 @@ use object::{FileKind, LittleEndian as LE, Object, pe};
 use super::prologue::Prologue;
 use crate::text::decode;
 
-const ENTRY_HOOKS: [&[u8]; 2] = [b"_penter", b"__cyg_profile_func_enter"];
+const ENTRY_HOOKS: [&[u8]; 2] = [b"_penter", tracer_rt::settings::ENTRY_HOOK.as_bytes()];
 const SHIMS: [&[u8]; 2] = [b"tracer.dll", b"tracer32.dll"];
 
 pub struct Pe<'a> {

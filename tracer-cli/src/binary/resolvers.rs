@@ -57,7 +57,7 @@ fn run_before_hooks_are_bound(file: &object::File) -> BTreeSet<u64> {
         let Some(Ok(symbol)) = symbols.as_ref().map(|table| table.symbol_by_index(index)) else { continue };
         if is_ifunc(&symbol) {
             so_far.insert(symbol.address());
-        } else if symbol.name().is_ok_and(|name| name.starts_with("__cyg_profile_func_")) {
+        } else if symbol.name().is_ok_and(|name| name.starts_with(tracer_rt::settings::HOOK_PREFIX)) {
             early.append(&mut so_far);
         }
     }

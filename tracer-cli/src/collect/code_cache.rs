@@ -65,7 +65,7 @@ impl Code for Lookup<'_, '_> {
 
     #[inline(always)]
     fn function(&mut self, address: u64) -> FunctionCode {
-        let index = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - ENTRIES.ilog2())) as usize;
+        let index = tracer_rt::table_index(address, ENTRIES);
         let (entry, layout) = (&mut self.cache.entries[index], self.layout);
         if entry.address != address || entry.layout != layout {
             *entry = Entry { address, layout, known: self.registry.with(|it| it.function(layout, address)) };

@@ -1,6 +1,8 @@
 //! Runs the pipeline while the program runs. This thread schedules the jobs, and commits their batches.
 
-use std::path::Path;
+mod finish;
+mod status;
+
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -16,13 +18,11 @@ use super::registry::Registry;
 use super::scheduler::{Reach, RingToRead, Scheduler};
 use super::trigger::Retention;
 use super::worker::Worker;
-use super::{Context, Rings, ringless, undrained};
+use super::{Context, Rings, ringless};
 use crate::binary::Search;
-use crate::instrument::budget::Budget;
 use crate::instrument::muting::Muter;
 use crate::instrument::throttle::Policy;
-use crate::kernel::{Listener, Notice, Observer};
-use crate::os;
+use crate::kernel::{Listener, Observer};
 use crate::trace::directory::Writer;
 use crate::trace::{Outcome, Status, Trace};
 
@@ -35,8 +35,6 @@ const POLL: Duration = Duration::from_millis(2);
 /// How often threads that call no hooks get the kernel's events, and after how many of those at the latest.
 const KERNEL_SWEEP_EVERY: Duration = Duration::from_secs(1);
 const KERNEL_SWEEP_EVENTS: usize = 1 << 15;
-/// The summary gives all warnings, so only a long run needs them sooner.
-const WARN_AFTER: Duration = Duration::from_secs(2);
 
 pub enum Mode {
     /// With `drops`, a thread that is too far ahead overwrites its latest events, and does not wait.
@@ -181,7 +179,7 @@ impl<'a> Collector<'a> {
                     if done() {
                         break;
                     }
-                    self.plan(pipeline);
+                    self.submit_due_jobs(pipeline);
                     if pipeline.is_idle() && self.sweep.is_none() {
                         rings.system.sleep_on(&shared.asleep, 1, patience.min(self.time_to_sleep()));
                     }
@@ -205,7 +203,7 @@ impl<'a> Collector<'a> {
             return 1;
         }
         let limit = terms.ring_limit(region.geometry().chunk_count, region.pool().backlog());
-        region.header().patching.wake_at(job_chunks(limit))
+        region.header().muting.wake_at(job_chunks(limit))
     }
 
     fn time_to_sleep(&self) -> Duration {
@@ -222,8 +220,7 @@ impl<'a> Collector<'a> {
             .map_or(next_tick, |period| period.saturating_sub(self.last_periodic.elapsed()).min(next_tick))
     }
 
-    /// Submits the jobs that are due.
-    fn plan(&mut self, pipeline: &mut Pipeline) {
+    fn submit_due_jobs(&mut self, pipeline: &mut Pipeline) {
         let is_tick = self.sweep.is_none() && self.last_tick.elapsed() >= TICK;
         if is_tick {
             self.last_tick = Instant::now();
@@ -385,139 +382,6 @@ impl<'a> Collector<'a> {
         // A function's muting is in the trace by now, so a reader will not take its unpaired events for jumps.
         if let Some(muter) = self.muter.as_mut().filter(|_| self.committer.can_write()) {
             muter.patch();
-        }
-    }
-
-    /// So that the calls of a thread that hangs, and is then killed, last about as long as they did.
-    fn note_who_is_alive(&self) {
-        let (rings, now) = (self.context.rings, os::monotonic_ns());
-        for ring in rings.region().pool().rings_in_use() {
-            if rings.state(ring).is_some_and(|state| !rings.is_gone(ring, &state))
-                && ring.exiting.load(Relaxed) == 0
-            {
-                ring.alive_at.fetch_max(now, Relaxed);
-            }
-        }
-    }
-
-    fn pass_on_notices(&mut self, say: &dyn Fn(&str)) {
-        let notices = self.context.kernel().map(|mut kernel| kernel.observer.take_notices());
-        for notice in notices.unwrap_or_default() {
-            match notice {
-                Notice::Info(text) => say(&text),
-                Notice::Warning(warning) => {
-                    self.unsaid_warnings.push((Instant::now(), warning.clone()));
-                    self.status.warn(warning);
-                }
-            }
-        }
-        for (_, warning) in self.unsaid_warnings.extract_if(.., |(since, _)| since.elapsed() > WARN_AFTER) {
-            say(&warning);
-        }
-    }
-
-    fn update_status(&mut self) {
-        self.context.rings.update(&mut self.status);
-        if let Some(kernel) = self.context.kernel() {
-            self.status.lost_kernel_records = kernel.lost_records();
-            self.status.lost_samples = kernel.lost_samples();
-            self.status.sample_hz = kernel.observer.sample_hz().or(self.status.sample_hz);
-            if self.context.rings.has_other_pid_namespace() && !kernel.observer.uses_nested_ids() {
-                self.status.warn(
-                    "the kernel's events of processes in another PID namespace cannot be put among their hooks' calls: \
-                     their waiting shows as running, and their probed calls and samples as threads apart; record from inside it",
-                );
-            }
-        }
-        if let Some(muter) = &self.muter {
-            muter.update(&mut self.status);
-        }
-        self.context.registry.with_budget(|budget| self.status.budget = budget.outcome());
-    }
-
-    pub fn store_status(&mut self) {
-        self.update_status();
-        self.committer.write_status(&mut self.status);
-    }
-
-    fn stop_observing(&self) {
-        if let Some(mut kernel) = self.context.kernel() {
-            kernel.stop(&self.context.registry);
-        }
-    }
-
-    fn sweep_now(&mut self, reach: Reach) {
-        if self.committer.can_write() {
-            self.sweep = Some(self.begin_sweep(reach, false));
-            with_pipeline(&self.context.clone(), max_workers(), |pipeline| self.finish_jobs(pipeline));
-        }
-    }
-
-    /// Stores all that is not in the rings, once those have been read for the last time, and lets go of them.
-    fn store_the_rest(&mut self) {
-        let (context, rings) = (&*self.context, self.context.rings);
-        self.committer.let_go();
-        let until = CatchUp { time: rings.now(), horizon: context.poll_kernel(), shows_all_waits: false };
-        ringless::store(until, true, context, &mut self.worker.workspace);
-        context.registry.add_crashes();
-        context.registry.finish_naming();
-        self.commit();
-        self.pass_on_notices(&|_| {});
-    }
-
-    /// Takes the latest events, and leaves the rings to their program.
-    pub fn detach(mut self) {
-        self.stop_observing();
-        self.sweep_now(Reach::LatestEvents);
-        self.store_the_rest();
-        self.store_status();
-    }
-
-    /// Takes all that is left, and removes the rings if all could be written.
-    pub fn finish(mut self, trace: &Path) {
-        let (context, rings) = (self.context.clone(), self.context.rings);
-        self.update_status();
-        self.muter = None;
-        self.stop_observing();
-        // Processes that outlive the recording have nowhere to write to.
-        let was_paused = rings.set_paused(true);
-        if rings.has_writers() {
-            self.note_who_is_alive();
-        }
-        if self.terms.is_some() {
-            self.sweep_now(Reach::End);
-        } else {
-            context.registry.with_budget(Budget::stop_dropping);
-            let Collector { scheduler, committer, worker, status, ignored, .. } = &mut self;
-            undrained::drain(
-                rings.survey(),
-                max_workers(),
-                &context,
-                &mut scheduler.cursors,
-                worker,
-                |out, moved| {
-                    out.count(status, ignored);
-                    committer.add_records(out.records);
-                    moved.into_iter().for_each(|progress| committer.add_progress(progress));
-                    committer.commit(context.registry.take_records());
-                },
-            );
-        }
-        self.store_the_rest();
-        if let Some(retention) = &self.committer.retention {
-            retention.warnings().for_each(|warning| self.status.warn(warning));
-        }
-        context.registry.warn(&mut self.status, true);
-        self.update_status();
-        let mut last = Status { finished: true, paused: was_paused, complete_until: 0, ..self.status };
-        self.committer.write_status(&mut last);
-        if self.syncs {
-            self.committer.sync();
-        }
-        if self.committer.can_write() {
-            rings.remove(trace);
-        } else {
-            rings.set_paused(was_paused);
         }
     }
 }

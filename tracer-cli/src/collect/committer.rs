@@ -125,7 +125,7 @@ impl<'a> Committer<'a> {
             );
             records.push(Record::Commit(self.positions.values().copied().collect()));
         }
-        records.push(Record::Status(status.clone()));
+        records.push(Record::Status(status.clone().into()));
         self.write(records);
     }
 

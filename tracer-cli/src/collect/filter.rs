@@ -25,7 +25,7 @@ impl MutedCache {
 
     #[inline(always)]
     fn of(&mut self, address: u64) -> &mut u64 {
-        &mut self.0[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - self.0.len().ilog2())) as usize]
+        &mut self.0[tracer_rt::table_index(address, self.0.len())]
     }
 
     /// Filters the slots at the start that are events of functions in the cache, and returns how many those are.

@@ -42,7 +42,7 @@ pub use collector::{Collector, Mode};
 #[cfg(any(test, fuzzing))]
 pub use jit::Files as JitFiles;
 pub use rings::{RingState, Rings};
-pub use trigger::{Condition, Retention};
+pub use trigger::{Retention, Trigger};
 pub use undrained::read_undrained;
 
 use crate::kernel::Listener;

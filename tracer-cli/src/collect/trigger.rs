@@ -17,24 +17,24 @@ const JOINED_WITHIN_NS: u64 = 10_000_000;
 
 /// `FUNCTION>50ms`
 #[derive(Clone)]
-pub struct Condition {
+pub struct Trigger {
     pub pattern: Pattern,
     longer_than: u64,
 }
 
-impl std::str::FromStr for Condition {
+impl std::str::FromStr for Trigger {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Condition, String> {
+    fn from_str(text: &str) -> Result<Trigger, String> {
         let (pattern, duration) =
             text.rsplit_once('>').ok_or("write it as 'FUNCTION>50ms', with the quotes")?;
-        Ok(Condition { pattern: pattern.trim().parse()?, longer_than: text::parse_duration(duration)? })
+        Ok(Trigger { pattern: pattern.trim().parse()?, longer_than: text::parse_duration(duration)? })
     }
 }
 
 /// The latest blocks, and which times among them are to be stored.
 pub struct Retention {
-    conditions: Vec<Condition>,
+    triggers: Vec<Trigger>,
     /// For each function, how long a call may take.
     limits: Vec<u64>,
     held: Trace,
@@ -87,9 +87,9 @@ fn weight(thread: &Thread) -> u64 {
 
 impl Retention {
     /// Holds as many events as rings of `bytes` would.
-    pub fn new(conditions: Vec<Condition>, bytes: u64) -> Retention {
+    pub fn new(triggers: Vec<Trigger>, bytes: u64) -> Retention {
         Retention {
-            conditions,
+            triggers,
             limits: Vec::new(),
             held: Trace::new(),
             budget_events: bytes / 16,
@@ -169,12 +169,12 @@ impl Retention {
         for function in &self.held.functions[self.limits.len()..] {
             let candidate = Pattern::candidate(&self.held, function);
             let limits = self
-                .conditions
+                .triggers
                 .iter_mut()
                 .filter_map(|it| it.pattern.matches(&candidate).then_some(it.longer_than));
             self.limits.push(limits.min().unwrap_or(u64::MAX));
         }
-        let mark_margin = self.conditions.iter().map(|condition| condition.longer_than).min().unwrap_or(0);
+        let mark_margin = self.triggers.iter().map(|trigger| trigger.longer_than).min().unwrap_or(0);
         let mut search =
             Search { limits: &self.limits, mark_margin, has_ended: false, found: &mut self.wanted };
         for thread in self.held.threads.values() {
@@ -235,13 +235,13 @@ impl Retention {
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let unmatched = self.conditions.iter().filter(|condition| !condition.pattern.matched);
+        let unmatched = self.triggers.iter().filter(|trigger| !trigger.pattern.matched);
         let quiet = (!self.fired).then(|| {
             "no call was slow enough for --trigger, so nothing was kept; it does not see calls that selectors leave out"
                 .to_owned()
         });
         unmatched
-            .map(|condition| format!("--trigger: {}", suggestions(&condition.pattern, &self.held)))
+            .map(|trigger| format!("--trigger: {}", suggestions(&trigger.pattern, &self.held)))
             .chain(quiet)
     }
 }

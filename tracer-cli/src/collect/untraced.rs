@@ -10,8 +10,9 @@ use tracer_rt::untraced::{Cause, Untraced};
 
 use crate::binary::ObjectFile;
 use crate::binary::linkage::Linkage;
+use crate::binary::loading::why_not_preloaded;
 use crate::os;
-use crate::text::{count, quoted};
+use crate::text::{list, quoted};
 use crate::trace::caveats::NOT_TRACED;
 use crate::trace::{Module, Status};
 
@@ -61,10 +62,7 @@ pub fn warn(region: &Region, program: Option<&Path>, status: &mut Status) {
         }
     }
     for (why, files) in by_cause {
-        let mut names = files.iter().take(NAMED_IN_A_LINE).cloned().collect::<Vec<_>>().join(", ");
-        if files.len() > NAMED_IN_A_LINE {
-            names += &format!(" and {} more", count((files.len() - NAMED_IN_A_LINE) as u64));
-        }
+        let names = list(files.iter().cloned(), NAMED_IN_A_LINE);
         let each = if files.len() > 1 { ", for one reason" } else { "" };
         status.warn(format!("{NOT_TRACED} {names}{each}: {why}"));
     }
@@ -130,7 +128,7 @@ fn why_program_is_untraced(program: &Path, cause: Cause, may_be_missing: bool) -
     if matches!(linkage, Linkage::None | Linkage::Shim) {
         return None;
     }
-    match os::why_not_preloaded(program) {
+    match why_not_preloaded(program) {
         Some(why) => may_be_missing.then(|| format!("it {why}")),
         None if linkage == Linkage::Own => Some(OWN_HOOKS.into()),
         None => (may_be_missing && cause == Cause::StartedOutside).then(|| STARTED_OUTSIDE.into()),

@@ -15,7 +15,8 @@ use crate::{open, os, record, text};
 
 /// Record a running process for a while, and then detach
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+// It still takes --locks, to say what to use instead.
+#[command(mut_arg("locks", |locks| locks.hide(true)), after_help = "Examples:
   tracer-cli attach 1234 --patch --budget 5% --sample --duration 10s
   tracer-cli attach 1234 --patch='handle*' --flight 64M --trigger 'handle_request>50ms'
   tracer-cli attach 1234 --probe handle_request --sched --duration 10s

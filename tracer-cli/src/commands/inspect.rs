@@ -53,8 +53,6 @@ struct Listing<'a> {
 }
 
 fn inspect(path: &Path, search: &Search) -> Result<(Inspection, Coverage)> {
-    let on_path = if path.is_file() { None } else { os::find_program(path.as_os_str()).ok() };
-    let path = on_path.as_deref().unwrap_or(path);
     let module = module_at(path)?;
     let binary = Binary::open(&module, &search.with_debuginfod()).map_err(|problem| anyhow!(problem))?;
     let coverage = Coverage::of(&binary.image);
@@ -66,8 +64,11 @@ fn inspect(path: &Path, search: &Search) -> Result<(Inspection, Coverage)> {
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
-        let (inspection, coverage) = inspect(&self.binary, &self.debug_files.search()?)
-            .with_context(|| format!("cannot inspect {}", quoted(&self.binary)))?;
+        let on_path =
+            if self.binary.is_file() { None } else { os::find_program(self.binary.as_os_str()).ok() };
+        let path = on_path.as_deref().unwrap_or(&self.binary);
+        let (inspection, coverage) = inspect(path, &self.debug_files.search()?)
+            .with_context(|| format!("cannot inspect {}", quoted(path)))?;
         let (trace, mut only) = (&inspection.trace, Patterns::from(PatternArgument::flatten(&self.only)));
         let names = Names::new(trace, self.naming.names);
         let is_wanted = |listed: &&Listed| {

@@ -17,7 +17,7 @@ use anyhow::Result;
 
 use crate::analysis::links::Links;
 use crate::analysis::links::chain::Step;
-use crate::export::wait_text::WaitText;
+use crate::describe::wait_text::WaitText;
 use crate::text::printable;
 use crate::trace::{FunctionId, TableNames};
 pub use files::{is_stdout, write_file, write_folder};

@@ -212,7 +212,8 @@ impl Reading {
 
     /// Runs `action` on the selected part of the trace, and then says what the trace lacks.
     pub fn run(&self, action: impl FnOnce(&Query, &Names) -> Result<()>) -> Result<()> {
-        let trace = self.open()?;
+        // The process ends with the command, and freeing a large trace takes a while.
+        let trace = std::mem::ManuallyDrop::new(self.open()?);
         let result = match caveats::why_empty(&trace) {
             Some(why) => Err(anyhow::anyhow!(why)),
             None => self.run_on(&trace, |query| action(query, &self.names(&trace))),

@@ -13,7 +13,7 @@ use super::output::{self, say};
 use super::selecting::{Patching, Throttling};
 use crate::binary::Search;
 use crate::kernel::options::ObserverArgs;
-use crate::record::{self, Condition, Options};
+use crate::record::{self, Options, Trigger};
 use crate::trace::{Outcome, Trace};
 use crate::{open, os, text};
 
@@ -48,7 +48,7 @@ pub struct Collecting {
     ///
     /// For example, 'handle>50ms' saves the buffer whenever a call of handle takes over 50 ms.
     #[arg(long, value_name = "FUNCTION>DURATION", requires = "flight")]
-    trigger: Vec<Condition>,
+    trigger: Vec<Trigger>,
     /// What a thread does when the collector falls behind
     #[arg(long, value_enum, default_value_t = OnFull::Wait, value_name = "POLICY")]
     on_full: OnFull,

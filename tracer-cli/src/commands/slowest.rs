@@ -12,7 +12,7 @@ use crate::analysis::histogram::Histogram;
 use crate::analysis::links::Links;
 use crate::analysis::links::chain::{self, Step};
 use crate::analysis::slowest::{Cause, Explained, Slowest};
-use crate::export::{self, slowest as json};
+use crate::describe::{self, slowest as json};
 use crate::select::{Pattern, Query, suggestions};
 use crate::text::{count, counted, duration, moment, printable};
 use crate::trace::{Argument, TableNames, Trace, omissions};
@@ -73,7 +73,7 @@ impl Arguments {
                 for (index, call) in slowest.calls.iter().enumerate() {
                     let waits = links
                         .as_ref()
-                        .map(|links| export::waits::steps(&waits_in(call, links, query), links, names));
+                        .map(|links| describe::waits::steps(&waits_in(call, links, query), links, names));
                     object["calls"][index]["waits"] = waits.into();
                 }
                 output::json::print(&with_caveats(object, query, names))?;

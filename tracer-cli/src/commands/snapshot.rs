@@ -51,8 +51,9 @@ impl Arguments {
                 });
             }
             let status = Status { finished: true, complete_until: 0, ..query.status_of_copy("copy") };
-            written.and_then(|()| writer.append([Record::Status(status)]))
+            written.and_then(|()| writer.append([Record::Status(status.into())]))
         })?;
+        drop(trace);
         summarize(&crate::open::open(&self.output, &Default::default())?, &self.output, self.quiet);
         Ok(())
     }

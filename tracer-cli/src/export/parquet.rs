@@ -2,18 +2,14 @@
 //!
 //! Columns are only strings and signed integers: Spark refuses timestamps in nanoseconds.
 
+mod file;
 pub mod links;
 
 use std::io::Write;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::data_type::{ByteArray, ByteArrayType, DataType, Int64Type};
-use parquet::file::properties::WriterProperties;
-use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
-use parquet::schema::parser::parse_message_type;
+use anyhow::Result;
+use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::folded;
@@ -22,11 +18,10 @@ use super::timeline::{self, SliceArguments};
 use crate::analysis::tree::{Label, Labels};
 use crate::select::{Call, Query, Visitor};
 use crate::trace::{Argument, Frame, Function, FunctionId, Names, Note, Sample, ThreadInfo};
+use file::{ColumnType, GROUP_ROWS, TableFile, write_column};
 
-const GROUP_ROWS: usize = 1 << 18;
 /// A row group also ends when the distinct stacks of its samples take this much memory.
 const GROUP_STACK_BYTES: usize = 32 << 20;
-const BATCH_ROWS: usize = 1 << 12;
 /// The library wants its own copy of each name. So many are kept for later rows.
 const MAX_COPIED_NAMES: usize = 1 << 14;
 
@@ -79,8 +74,17 @@ enum Cell {
     /// The name of a function, or of the tracer's overhead.
     Name(fn(&Row) -> Option<Label>),
     Number(fn(&StringTables, &Row) -> Option<u64>),
-    /// A number that is close to the one in the row before, so that delta encoding suits it.
     Serial(fn(&StringTables, &Row) -> Option<u64>),
+}
+
+impl Cell {
+    fn column_type(&self) -> ColumnType {
+        match self {
+            Cell::Text(_) | Cell::Name(_) => ColumnType::Text,
+            Cell::Number(_) => ColumnType::Number,
+            Cell::Serial(_) => ColumnType::Serial,
+        }
+    }
 }
 
 const COLUMNS: [(&str, Cell); 24] = [
@@ -113,29 +117,9 @@ const COLUMNS: [(&str, Cell); 24] = [
     ("stack", Cell::Text(|_, row| Some(row.sample()?.1))),
 ];
 
-fn write_column<'a, T: DataType, R>(
-    column: &mut SerializedColumnWriter,
-    rows: &'a [R],
-    mut cell: impl FnMut(&'a R) -> Option<T::T>,
-) -> Result<()> {
-    let (mut values, mut present) = (Vec::new(), Vec::new());
-    for batch in rows.chunks(BATCH_ROWS) {
-        values.clear();
-        present.clear();
-        for value in batch.iter().map(&mut cell) {
-            present.push(i16::from(value.is_some()));
-            values.extend(value);
-        }
-        column.typed::<T>().write_batch(&values, Some(&present), None)?;
-    }
-    Ok(())
-}
-
 struct RowGroupWriter<'a> {
     tables: StringTables<'a>,
-    /// The library needs a writer that is `Send`, so it writes to memory, which is moved to `out` after each row group.
-    file: SerializedFileWriter<Vec<u8>>,
-    out: &'a mut dyn Write,
+    file: TableFile<'a>,
     rows: Vec<Row<'a>>,
     /// The stacks that `rows` have, and their size.
     stacks: FxHashSet<Rc<str>>,
@@ -166,43 +150,30 @@ impl<'a> RowGroupWriter<'a> {
     }
 
     fn write_rows(&mut self) -> Result<()> {
-        let (mut group, tables) = (self.file.next_row_group()?, &self.tables);
-        for (_, cell) in &COLUMNS {
-            let mut column = group.next_column()?.context("the schema lacks a column")?;
-            match cell {
-                Cell::Text(text) => {
-                    // All texts are in tables or rows, so their addresses tell them apart, and each is copied once.
-                    let mut copies = FxHashMap::default();
-                    write_column::<ByteArrayType, _>(&mut column, &self.rows, |row| {
-                        let text = text(tables, row)?;
-                        Some(copies.entry(&raw const *text).or_insert_with(|| ByteArray::from(text)).clone())
-                    })?
-                }
-                Cell::Name(label) => {
-                    let (labels, mut copies) = (Labels::of_functions(tables.names), FxHashMap::default());
-                    write_column::<ByteArrayType, _>(&mut column, &self.rows, |row| {
-                        if copies.len() == MAX_COPIED_NAMES {
-                            copies.clear();
-                        }
-                        let label = label(row)?;
-                        Some(
-                            copies
-                                .entry(label)
-                                .or_insert_with(|| ByteArray::from(&*labels.text(label)))
-                                .clone(),
-                        )
-                    })?
-                }
-                Cell::Number(number) | Cell::Serial(number) => {
-                    write_column::<Int64Type, _>(&mut column, &self.rows, |row| {
-                        number(tables, row)?.try_into().ok()
-                    })?
-                }
+        let (tables, rows) = (&self.tables, &self.rows);
+        self.file.add_group(&COLUMNS, |cell, column| match cell {
+            Cell::Text(text) => {
+                // All texts are in tables or rows, so their addresses tell them apart, and each is copied once.
+                let mut copies = FxHashMap::default();
+                write_column::<ByteArrayType, _>(column, rows, |row| {
+                    let text = text(tables, row)?;
+                    Some(copies.entry(&raw const *text).or_insert_with(|| ByteArray::from(text)).clone())
+                })
             }
-            column.close()?;
-        }
-        group.close()?;
-        Ok(self.out.write_all(&std::mem::take(self.file.inner_mut()))?)
+            Cell::Name(label) => {
+                let (labels, mut copies) = (Labels::of_functions(tables.names), FxHashMap::default());
+                write_column::<ByteArrayType, _>(column, rows, |row| {
+                    if copies.len() == MAX_COPIED_NAMES {
+                        copies.clear();
+                    }
+                    let label = label(row)?;
+                    Some(copies.entry(label).or_insert_with(|| ByteArray::from(&*labels.text(label))).clone())
+                })
+            }
+            Cell::Number(number) | Cell::Serial(number) => {
+                write_column::<Int64Type, _>(column, rows, |row| number(tables, row)?.try_into().ok())
+            }
+        })
     }
 
     fn end_group(&mut self) {
@@ -271,24 +242,6 @@ impl Visitor for RowBuilder<'_, '_> {
     }
 }
 
-fn create_file() -> Result<SerializedFileWriter<Vec<u8>>> {
-    let mut properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
-    let mut fields = String::new();
-    for (name, cell) in &COLUMNS {
-        fields += &match cell {
-            Cell::Text(_) | Cell::Name(_) => format!("optional binary {name} (STRING);"),
-            Cell::Number(_) | Cell::Serial(_) => format!("optional int64 {name};"),
-        };
-        if let Cell::Serial(_) = cell {
-            properties = properties
-                .set_column_dictionary_enabled((*name).into(), false)
-                .set_column_encoding((*name).into(), Encoding::DELTA_BINARY_PACKED);
-        }
-    }
-    let schema = parse_message_type(&format!("message calls {{ {fields} }}"))?;
-    Ok(SerializedFileWriter::new(Vec::new(), Arc::new(schema), Arc::new(properties.build()))?)
-}
-
 pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> Result<()> {
     let query = &query.with_samples();
     let tables = StringTables {
@@ -299,8 +252,7 @@ pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> Result<()> {
     };
     let mut groups = RowGroupWriter {
         tables,
-        file: create_file()?,
-        out,
+        file: TableFile::new("calls", COLUMNS.iter().map(|(name, cell)| (*name, cell.column_type())), out)?,
         rows: Vec::new(),
         stacks: FxHashSet::default(),
         stack_bytes: 0,
@@ -322,5 +274,5 @@ pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> Result<()> {
     }
     groups.end_group();
     groups.result?;
-    Ok(groups.out.write_all(&groups.file.into_inner()?)?)
+    groups.file.finish()
 }

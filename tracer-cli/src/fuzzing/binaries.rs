@@ -10,7 +10,7 @@ use super::{folder, plans};
 use crate::binary::inspection::Inspection;
 use crate::binary::linkage::Linkage;
 use crate::binary::unwinder::{self, MAX_FRAMES, Registers, StackCopy, Unwinder};
-use crate::binary::x86_64::exits::Shape;
+use crate::binary::x86_64::exits::Outline;
 use crate::binary::{Binaries, Binary, Image, Search, module_at, resolvers};
 use crate::instrument::plan::{self, selection::Selection};
 use crate::trace::Module;
@@ -45,7 +45,7 @@ pub fn program(input: &[u8]) {
 
 fn probe(binary: &Binary, addresses: &[u64]) {
     for function in addresses.iter().filter_map(|&address| binary.image.function_at(address)) {
-        let _ = Shape::of(&binary.image, function);
+        let _ = Outline::of(&binary.image, function);
     }
     let wanted: BTreeMap<_, _> = addresses.iter().map(|&address| (address, vec![0])).collect();
     let described = values::describe(binary, &[Probe { spec: Spec::Address(0), capture: None }], &wanted);

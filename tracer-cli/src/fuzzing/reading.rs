@@ -11,9 +11,10 @@ use crate::analysis::slowest::Slowest;
 use crate::analysis::tree::{DEFAULT_DEPTH, Labels, Tree};
 use crate::analysis::weight::Weight;
 use crate::analysis::{stack, statistics};
+use crate::describe;
 use crate::export::flamegraph::{self, Picture};
 use crate::export::folded;
-use crate::export::{self, chrome, ctf, parquet, perfetto, pprof};
+use crate::export::{chrome, ctf, parquet, perfetto, pprof};
 use crate::select::{MatchedCalls, Query, Rules};
 use crate::trace::{Ending, Frame, NameStyle, Names, Note, Origin, SampledFrame, Sink, Trace, caveats};
 use crate::view::Routes;
@@ -180,11 +181,11 @@ fn open_calls(query: &Query, _: &Names) {
 
 fn slowest(query: &Query, names: &Names) {
     let wanted: Vec<_> = (0..query.trace.functions.len()).map(|id| id % 2 == 0).collect();
-    export::slowest::describe(&Slowest::find(query, &wanted, 3), query, names);
+    describe::slowest::describe(&Slowest::find(query, &wanted, 3), query, names);
     let links = Links::read(query.trace);
     ranking::rank(&links, query).iter().for_each(|lock| _ = lock.shares(&links, query));
     for wait in links.waits.iter().take(3) {
-        export::waits::step(&chain::follow_wait(&links, query, wait), &links, names);
+        describe::waits::step(&chain::follow_wait(&links, query, wait), &links, names);
     }
 }
 

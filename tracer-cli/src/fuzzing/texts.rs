@@ -129,7 +129,7 @@ pub fn names(input: &[u8]) {
 pub fn options(input: &[u8]) {
     assert!(parse_buffer(input).is_none_or(|bytes| (MIN_BUFFER..=MAX_BUFFER).contains(&bytes)));
     let Ok(value) = str::from_utf8(input) else { return };
-    let _ = value.parse::<crate::record::Condition>();
+    let _ = value.parse::<crate::record::Trigger>();
     if let Ok(spec) = value.parse::<Spec>() {
         assert!(!spec.to_string().contains(char::is_control));
     }

@@ -40,7 +40,7 @@ pub fn import(input: impl Read, output: &Path) -> Result<()> {
     }
     if status != trace.status {
         let mut rest = cut_at.map(|len| Writer::resume(&path, len)).transpose()?;
-        rest.as_mut().unwrap_or(&mut writer).append([Record::Status(status)])?;
+        rest.as_mut().unwrap_or(&mut writer).append([Record::Status(status.into())])?;
     }
     writer.sync()
 }

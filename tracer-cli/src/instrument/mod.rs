@@ -2,9 +2,9 @@
 
 pub mod budget;
 pub mod compiler;
+pub mod hook_switch;
 pub mod inject;
 pub mod muting;
-pub mod patcher;
 pub mod plan;
 pub mod throttle;
 

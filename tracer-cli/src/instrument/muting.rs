@@ -1,4 +1,4 @@
-//! Passes the calls of muted functions on to the patcher, and finds such calls in rings that are left to wrap.
+//! Passes the calls of muted functions on to the hook switch, and finds such calls in rings that are left to wrap.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use tracer_rt::pool::{Described, Ring};
 use tracer_rt::region::Region;
 
 use super::MutedCall;
-use super::patcher::Patcher;
+use super::hook_switch::HookSwitch;
 use super::throttle::Limits;
 use crate::select::Pattern;
 use crate::trace::{Share, Status};
@@ -38,7 +38,7 @@ impl Muting {
 
 pub struct Muter<'a> {
     region: &'a Region,
-    patcher: Option<Patcher<'a>>,
+    hook_switch: Option<HookSwitch<'a>>,
     /// The first ticket of a chunk that has not been sampled.
     unsampled: u64,
     last_sample: Instant,
@@ -47,11 +47,11 @@ pub struct Muter<'a> {
 }
 
 impl<'a> Muter<'a> {
-    pub fn new(region: &'a Region, patcher: Option<Patcher<'a>>, muting: &Muting) -> Muter<'a> {
+    pub fn new(region: &'a Region, hook_switch: Option<HookSwitch<'a>>, muting: &Muting) -> Muter<'a> {
         let longest_pause = if muting.budget.is_some() { LATEST_SAMPLE_FOR_BUDGET } else { LATEST_SAMPLE };
         Muter {
             region,
-            patcher,
+            hook_switch,
             unsampled: 0,
             last_sample: Instant::now(),
             pause: SOONEST_SAMPLE,
@@ -61,8 +61,8 @@ impl<'a> Muter<'a> {
 
     /// Takes the calls that have been found in `ring`.
     pub fn add_calls(&mut self, ring: &Ring, calls: Vec<MutedCall>) {
-        if let (Some(patcher), Some((owner, false))) = (&mut self.patcher, ring.owner()) {
-            patcher.add_calls((ring.foreign.load(Relaxed) == 0).then_some(owner.pid), calls);
+        if let (Some(hook_switch), Some((owner, false))) = (&mut self.hook_switch, ring.owner()) {
+            hook_switch.add_calls((ring.foreign.load(Relaxed) == 0).then_some(owner.pid), calls);
         }
     }
 
@@ -91,7 +91,7 @@ impl<'a> Muter<'a> {
             }
         }
         self.last_sample = Instant::now();
-        self.pause = if has_throttled || self.patcher.as_ref().is_some_and(Patcher::has_work) {
+        self.pause = if has_throttled || self.hook_switch.as_ref().is_some_and(HookSwitch::has_work) {
             SOONEST_SAMPLE
         } else {
             (self.pause * 2).min(self.longest_pause).max(start.elapsed() * 50).min(LATEST_SAMPLE)
@@ -100,13 +100,13 @@ impl<'a> Muter<'a> {
 
     /// The mutings must be in the trace by now.
     pub fn patch(&mut self) {
-        self.patcher.iter_mut().for_each(Patcher::work);
+        self.hook_switch.iter_mut().for_each(HookSwitch::work);
     }
 
     pub fn update(&self, status: &mut Status) {
-        if let Some(patcher) = &self.patcher {
-            status.patched_sites = patcher.patched_sites;
-            patcher.warnings().for_each(|warning| status.warn(warning));
+        if let Some(hook_switch) = &self.hook_switch {
+            status.patched_sites = hook_switch.patched_sites;
+            hook_switch.warnings().for_each(|warning| status.warn(warning));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Opens a trace, whether it is finished, live, killed or never had a collector.
 
 mod inlines;
-mod live;
+mod watch;
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use tracer_rt::settings::{BLOCKS_FILE, DEFAULT_TRACE, MinidumpName, RINGS_FILE};
 
 pub use inlines::add_inlines;
-pub use live::watch_processes;
+pub use watch::watch_processes;
 
 use crate::binary::{self, Search};
 use crate::collect::{Rings, read_undrained, request_checkpoint, untraced};
@@ -23,7 +23,7 @@ use crate::trace::{Stored, Trace};
 
 pub fn open(path: &Path, search: &Search) -> Result<Trace> {
     let search = &mut search.clone();
-    live::search_processes(path, search);
+    watch::search_processes(path, search);
     let mut trace = read(path, search).with_context(|| format!("cannot read {}", quoted(path)))?;
     binary::complete(&mut trace, search);
     let minidumps =

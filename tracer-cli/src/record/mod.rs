@@ -17,15 +17,16 @@ use tracer_rt::settings::{
     RUN_VARIABLE,
 };
 
-pub use crate::collect::Condition;
+pub use crate::collect::Trigger;
 pub use crate::instrument::muting::Muting;
 pub use attach::attach;
 pub use without_shim::attach_without_shim;
 
 use crate::binary::Search;
+use crate::binary::loading::why_not_joined;
 use crate::collect::{Collector, Mode, Retention, Rings};
+use crate::instrument::hook_switch::HookSwitch;
 use crate::instrument::muting::Muter;
-use crate::instrument::patcher::Patcher;
 use crate::instrument::plan::selection::Wanted;
 use crate::instrument::plan::service::Planner;
 use crate::instrument::plan::stored;
@@ -50,7 +51,7 @@ pub struct Options {
     pub command: Vec<OsString>,
     /// The buffer's size, if only the latest events are to be kept.
     pub flight: Option<u64>,
-    pub triggers: Vec<Condition>,
+    pub triggers: Vec<Trigger>,
     pub drops: bool,
     pub observer_config: ObserverConfig,
     pub crash_trace: bool,
@@ -73,7 +74,7 @@ pub struct Options {
 
 impl Options {
     fn throttle(&self) -> Option<Policy> {
-        let triggers = self.triggers.iter().map(|condition| condition.pattern.clone()).collect();
+        let triggers = self.triggers.iter().map(|trigger| trigger.pattern.clone()).collect();
         Policy::new(&self.muting, triggers, self.switches_hooks_off())
     }
 
@@ -87,8 +88,9 @@ impl Options {
         if !self.muting.throttles() && self.rules.hide.is_empty() {
             return None;
         }
-        let patcher = || Patcher::new(rings.region(), &rings.system, self.search.clone(), program.to_owned());
-        Some(Muter::new(rings.region(), self.switches_hooks_off().then(patcher), &self.muting))
+        let hook_switch =
+            || HookSwitch::new(rings.region(), &rings.system, self.search.clone(), program.to_owned());
+        Some(Muter::new(rings.region(), self.switches_hooks_off().then(hook_switch), &self.muting))
     }
 
     /// The size of a flight recorder that stores nothing until the end.
@@ -208,7 +210,7 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     collector.started(program.pid());
     let outcome = follow(&mut program, &mut collector, &rings, &signals, say);
     if rings.region().header().programs.load(Relaxed) == 0 {
-        collector.status.not_joined = Some(os::why_not_joined(&executable));
+        collector.status.not_joined = Some(why_not_joined(&executable));
     } else if rings.region().header().programs_with_hooks.load(Relaxed) == 0 {
         let no_hooks = || format!("the program is a 32-bit one and has no hooks; {ONLY_HOOKS}");
         let of_32_bits = os::is_32_bit_program(&executable).then(no_hooks);

@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::path::Path;
 use std::process::{Child, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use crossbeam::channel::{RecvTimeoutError, Sender, unbounded};
 use tracer_rt::settings::BLOCKS_FILE;
 
 use crate::os::{self, Signals};
@@ -26,7 +26,7 @@ impl Pipe {
         let mut command =
             os::shell(line).stdin(Stdio::piped()).spawn().context("cannot start the --pipe command")?;
         let mut input = command.stdin.take().context("the --pipe command has no input")?;
-        let (writing, written) = mpsc::channel();
+        let (writing, written) = unbounded();
         let follower = std::thread::spawn(move || {
             loop {
                 let complete =

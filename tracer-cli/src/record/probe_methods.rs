@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, anyhow, bail};
 
 use super::Options;
+use crate::binary::loading::Loading;
 use crate::binary::{self, Image};
 use crate::instrument::plan::probes::{Findings, ProbeFinder};
 use crate::instrument::plan::selection::Wanted;
@@ -123,8 +124,9 @@ fn refuse_unless_the_kernel_can(finder: &ProbeFinder, index: usize, why: &str, i
 pub fn modules_of_program(program: &Path, options: &Options) -> Modules {
     let Ok(module) = binary::module_at(&program.canonicalize()?) else { return Ok(Vec::new()) };
     let image = Image::open(&module, &options.search).map_err(|problem| anyhow!(problem))?;
-    let Some(loader) = image.file.section(".interp") else { bail!("the program is linked statically") };
-    let loader = os::path_from_bytes(loader.strip_suffix(b"\0").unwrap_or(loader));
+    let Some(Loading::Dynamic(loader)) = image.file.loading() else {
+        bail!("the program is linked statically")
+    };
     // The loader only maps the files for this, and runs none of their code. Lines end in `PATH (0xADDRESS)`.
     let listed =
         Command::new(loader).arg("--list").arg(program).stdin(Stdio::null()).stderr(Stdio::null()).output();

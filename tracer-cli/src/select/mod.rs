@@ -13,21 +13,23 @@ mod note_tests;
 mod pattern;
 mod patterns;
 mod pieces;
+mod rules;
 mod visitor;
 mod whole_paths;
+mod workers;
 
 use std::ops::Range;
-use std::panic::resume_unwind;
-use std::thread;
 
 use crossbeam::queue::SegQueue;
 
 pub use condition::{Condition, ValueName, for_each_value};
-pub use filter::{Filter, Rules};
+pub use filter::Filter;
 pub use matching::{MatchedCalls, SeenNames};
 pub use pattern::{Candidate, Pattern, glob_matches, nearest_names, suggestions};
 pub use patterns::{PatternArgument, Patterns, unmatched};
+pub use rules::Rules;
 pub use visitor::{Call, CallTimer, Visitor};
+pub use workers::on_each_core;
 
 use crate::trace::{Sink, Thread, Trace};
 use compensate::Compensation;
@@ -228,8 +230,7 @@ impl<'a> Query<'a> {
         })
     }
 
-    /// Has a worker on each core take slices from one queue. A worker's state can be as large as a call tree, so
-    /// there is only one for each, where rayon's `fold` would make one for each piece of work that it splits off.
+    /// Has a worker on each core take slices from one queue.
     fn fold_slices<S: Send>(
         &self,
         make: impl Fn() -> S + Sync,
@@ -244,16 +245,7 @@ impl<'a> Query<'a> {
             }
             state
         };
-        let workers = thread::available_parallelism().map_or(1, usize::from).min(queue.len());
-        thread::scope(|scope| {
-            // This thread works too, so the walk is whole even if no other can be started.
-            let others: Vec<_> =
-                (1..workers).flat_map(|_| thread::Builder::new().spawn_scoped(scope, work)).collect();
-            let own = work();
-            let others =
-                others.into_iter().map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
-            others.chain([own]).collect()
-        })
+        on_each_core(queue.len(), work)
     }
 
     /// The pieces of a parallel walk: the index of a thread, and a range of its blocks.

@@ -2,9 +2,6 @@
 
 use std::cell::OnceCell;
 
-use rayon::prelude::*;
-use rustc_hash::FxHashSet;
-
 use crate::text::demangle::{self, Spellings, Suffixed};
 use crate::text::{file_name, map_in_batches};
 use crate::trace::{Function, IMPORT_TAG, JIT_MODULE, NameStyle, Names, Place, Trace};
@@ -255,18 +252,8 @@ pub fn suggestions(pattern: &Pattern, trace: &Trace) -> String {
 
 /// Offers the names that are most like a pattern, if any is like it.
 pub fn nearest_names(pattern: &Pattern, trace: &Trace) -> Option<String> {
-    let wanted = pattern.glob.replace('*', "").to_lowercase();
-    let names: FxHashSet<_> = Pattern::candidates(trace, 1, false).map(|candidate| candidate.short).collect();
-    let scored = names.into_par_iter().filter(|name| name.len().max(wanted.len()) <= 256).map(|name| {
-        let lower = name.to_lowercase();
-        let last = lower.rsplit("::").next().unwrap_or(&lower);
-        let likeness = [&lower, last].map(|text| strsim::normalized_damerau_levenshtein(text, &wanted));
-        (likeness[0].max(likeness[1]) + if lower.contains(&wanted) { 0.5 } else { 0.0 }, name)
-    });
-    let mut near: Vec<_> = scored.filter(|(score, _)| *score >= 0.55).collect();
-    near.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
-    let near: Vec<_> = near.iter().take(3).map(|(_, name)| crate::text::printable(name)).collect();
-    (!near.is_empty()).then(|| format!("the nearest are {}", near.join(", ")))
+    let names = Pattern::candidates(trace, 1, false).map(|candidate| candidate.short);
+    crate::text::nearest(&pattern.glob.replace('*', ""), names)
 }
 
 #[cfg(test)]

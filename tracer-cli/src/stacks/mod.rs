@@ -7,11 +7,11 @@ mod marks;
 mod observed;
 pub mod pairs;
 mod plain;
-mod ports;
 mod repair;
 mod sampled;
 #[cfg(test)]
 mod tests;
+mod traits;
 mod values;
 
 use std::sync::LazyLock;
@@ -23,7 +23,7 @@ use tracer_rt::rules::{self, AltStack, OpenFrame};
 use tracer_rt::shadow;
 
 pub use plain::Scratch;
-pub use ports::{Code, CodeKind, Discard, EventOrigin, FunctionCode, Output};
+pub use traits::{Code, CodeKind, Discard, EventOrigin, FunctionCode, Output};
 pub use values::ValueBytes;
 
 use crate::trace::{Ending, Frame, FunctionId, Note, Origin, UNKNOWN_FUNCTION};

@@ -56,7 +56,7 @@ impl Default for Scratch {
 
 #[inline(always)]
 fn site_index(value: u64) -> usize {
-    (value.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SITES.ilog2())) as usize
+    tracer_rt::table_index(value, SITES)
 }
 
 impl Site {

@@ -253,7 +253,7 @@ impl Encoder {
             frames: std::mem::take(&mut self.first_frames),
             provisional: false,
         };
-        self.blocks.push(Record::Block(head, body));
+        self.blocks.push(Record::Block(head.into(), body));
         self.sequence += 1;
         self.start = Some(self.time);
         self.shared = if self.stack.len() > WHOLE_STACK { self.lowest } else { 0 };

@@ -38,6 +38,7 @@ pub enum NameStyle {
 /// [`Names::get`] keeps every name up to this length, and longer ones until they add up to `MAX_KEPT_BYTES`.
 const ALWAYS_KEPT_BYTES: u32 = 128;
 const MAX_KEPT_BYTES: u64 = 16 << 20;
+const MAX_SORTED_TIE: usize = 10_000;
 
 /// The names are as the program has them: escape them for wherever they go. Indexing keeps a name in memory, so
 /// output that may have any number of them uses [`Names::get`].
@@ -147,17 +148,25 @@ impl<'a> Names<'a> {
         self.catalog.prepare(functions.into_iter().map(|id| self.number(id)));
     }
 
-    /// Sorts the runs of `items` that `is_tie` joins by the names of their functions. The sort is stable.
+    /// Sorts `items` by the names of their functions. The sort is stable.
+    pub fn sort<T: Copy + Send + Sync>(&self, items: &mut [T], function: impl Fn(T) -> FunctionId + Sync) {
+        self.prepare(items.iter().map(|&item| function(item)));
+        text::sort_by_name(items, |item| self.get(function(item)));
+    }
+
+    /// Sorts the runs of `items` that `is_tie` joins in that way, but for runs so long that nobody would look through them.
     pub fn sort_ties<T: Copy + Send + Sync>(
         &self,
         items: &mut [T],
         is_tie: impl Fn(&T, &T) -> bool + Send + Sync,
         function: impl Fn(T) -> FunctionId + Sync,
     ) {
-        let ties = items.chunk_by(&is_tie).filter(|tied| tied.len() > 1);
-        self.prepare(ties.flatten().map(|&item| function(item)));
-        let sort = |tied: &mut [T]| text::sort_by_name(tied, |item| self.get(function(item)));
-        items.par_chunk_by_mut(is_tie).for_each(sort);
+        let is_sorted = |tied: &[T]| (2..=MAX_SORTED_TIE).contains(&tied.len());
+        self.prepare(
+            items.chunk_by(&is_tie).filter(|tied| is_sorted(tied)).flatten().map(|&item| function(item)),
+        );
+        let ties = items.par_chunk_by_mut(is_tie).filter(|tied| is_sorted(tied));
+        ties.for_each(|tied| text::sort_by_name(tied, |item| self.get(function(item))));
     }
 
     fn group_of(&self, function: FunctionId) -> u32 {

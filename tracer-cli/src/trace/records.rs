@@ -16,6 +16,7 @@ use super::samples::SampleCounts;
 pub use crate::os::Outcome;
 use crate::text::demangle;
 
+/// The large kinds are boxed, as a trace can have a million records of functions, and each is moved several times.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
     Run(Run),
@@ -24,10 +25,10 @@ pub enum Record {
     Function(FunctionId, Function),
     Thread(u32, ThreadInfo),
     /// The head, and the compressed calls.
-    Block(BlockHead, #[serde(skip)] Vec<u8>),
+    Block(Box<BlockHead>, #[serde(skip)] Vec<u8>),
     /// All before this is complete, and these streams have been drained so far.
     Commit(Vec<Progress>),
-    Status(Status),
+    Status(Box<Status>),
     Crash(Crash),
     StackMaps(StackMaps),
     Selection(Selection),
@@ -115,7 +116,7 @@ impl Function {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Place {
     #[default]
     Unknown,

@@ -85,14 +85,14 @@ mod tests {
     use crate::trace::Status;
 
     fn triggered() -> Record {
-        Record::Status(Status { triggered: true, lost: 7, ..Status::default() })
+        Record::Status(Status { triggered: true, lost: 7, ..Status::default() }.into())
     }
 
     #[test]
     fn tagged_fields_follow_a_head_of_version_1() {
         let version_1 = postcard::to_stdvec(&triggered()).unwrap();
         assert_eq!(encode(&triggered()).unwrap(), [&version_1[..], &[2, 1, 1]].concat());
-        assert_eq!(decode(&version_1), Ok(Record::Status(Status { lost: 7, ..Status::default() })));
+        assert_eq!(decode(&version_1), Ok(Record::Status(Status { lost: 7, ..Status::default() }.into())));
     }
 
     #[test]

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::parameters::Selection;
 use crate::analysis::links::chain::{self, Cause, Step};
 use crate::analysis::links::{Links, LockWait, Point};
-use crate::export;
-use crate::export::wait_text::WaitText;
+use crate::describe;
+use crate::describe::wait_text::WaitText;
 use crate::select::Query;
 use crate::text::printable;
 use crate::trace::{Labelled, Names, TableNames};
@@ -82,7 +82,7 @@ impl<'a> Arrows<'a> {
     pub fn chains(&self, query: &Query, thread: u32, times: Range<u64>) -> (Value, Value) {
         let steps = chain::follow(&self.links, query, thread, times);
         let lines = WaitText::plain(&self.links, &self.names).lines(&steps, "");
-        (export::waits::steps(&steps, &self.links, self.names.whole()), lines.into())
+        (describe::waits::steps(&steps, &self.links, self.names.whole()), lines.into())
     }
 
     fn describe(&self, wait: &LockWait) -> Value {

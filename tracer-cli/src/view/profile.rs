@@ -148,7 +148,10 @@ impl Profile {
             let last = key(rows[limit - 1]);
             rows.retain(|row| key(row) >= last);
         }
-        names.sort_ties(rows, |a, b| key(a) == key(b), |row| row.id);
+        match column {
+            "name" => names.sort(rows, |row| row.id),
+            _ => names.sort_ties(rows, |a, b| key(a) == key(b), |row| row.id),
+        }
         if reverse {
             rows.reverse();
         }

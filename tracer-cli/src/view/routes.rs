@@ -28,7 +28,7 @@ use crate::analysis::weight::Weight;
 use crate::select::Query;
 use crate::text::{printable, short_forms};
 use crate::trace::{FunctionId, Names, ShortNames, Trace};
-use crate::{binary, export};
+use crate::{binary, describe};
 
 const MAX_CELLS: u64 = 8192;
 const MAX_THREADS: usize = 256;
@@ -285,7 +285,7 @@ impl<'a> Routes<'a> {
         let wanted: Vec<_> =
             (0..self.trace.functions.len()).map(|function| function == id as usize).collect();
         let slowest = Slowest::find(&query, &wanted, SLOWEST_CALLS);
-        let (mut answer, mut ids) = (export::slowest::describe(&slowest, &query, self.names), Vec::new());
+        let (mut answer, mut ids) = (describe::slowest::describe(&slowest, &query, self.names), Vec::new());
         for (index, it) in slowest.calls.iter().enumerate() {
             let call = &mut answer["calls"][index];
             call["thread_index"] = selection.threads[it.call.thread].into();

@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::thread;
 use std::time::Instant;
 
 use super::cache::lock;
@@ -104,13 +103,8 @@ impl<'a> Summarizer<'a> {
                     self.finish(job, &query, &mut ended);
                 }
             };
-            // These are not rayon's threads, so that a zoom does not queue behind them.
-            let workers =
-                thread::available_parallelism().map_or(1, usize::from).min(lock(&self.waiting).len());
-            thread::scope(|scope| {
-                (1..workers).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
-                work();
-            });
+            let waiting = lock(&self.waiting).len();
+            crate::select::on_each_core(waiting, work);
             if lock(&self.waiting).is_empty() {
                 // This waits for the jobs that others have taken.
                 let query = self.reading_query();

@@ -5,23 +5,17 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use tracer_rt::clock::Reading;
 
-use super::{elf, sys};
+use super::sys;
 use crate::cpu;
 
-static VDSO: AtomicUsize = AtomicUsize::new(0);
-
-pub fn find_vdso() {
-    let lookup = |name| elf::find_module(|module| module.lookup(name)).unwrap_or(0);
-    VDSO.store(lookup(cpu::linux::VDSO_CLOCK_GETTIME), Relaxed);
-    #[cfg(target_arch = "x86")]
-    cpu::linux::KERNEL_ENTRY.store(lookup(b"__kernel_vsyscall"), Relaxed);
-}
+/// The vDSO's `clock_gettime`, or 0.
+pub static FAST_CLOCK: AtomicUsize = AtomicUsize::new(0);
 
 fn read(clock: usize) -> u64 {
     let mut time = [0; 2];
     // SAFETY: 0, or the address of the kernel's `clock_gettime`.
     match unsafe {
-        core::mem::transmute::<usize, Option<extern "C" fn(usize, &mut [usize; 2])>>(VDSO.load(Relaxed))
+        core::mem::transmute::<usize, Option<extern "C" fn(usize, &mut [usize; 2])>>(FAST_CLOCK.load(Relaxed))
     } {
         Some(clock_gettime) => clock_gettime(clock, &mut time),
         None => sys::clock_gettime(clock, &mut time),

@@ -40,8 +40,8 @@ pub fn connect() {
     look_for_handlers();
     find_module(|module| {
         module.soname().filter(|name| name.starts_with(b"liblttng-ust-cyg-profile"))?;
-        EXIT.store(module.lookup(b"__cyg_profile_func_exit")?, Release);
-        ENTER.store(module.lookup(b"__cyg_profile_func_enter")?, Release);
+        EXIT.store(module.lookup(tracer_rt::settings::EXIT_HOOK.as_bytes())?, Release);
+        ENTER.store(module.lookup(tracer_rt::settings::ENTRY_HOOK.as_bytes())?, Release);
         Some(())
     });
     UPDATE_MODULES.store(find_module(|module| module.lookup(b"lttng_ust_dl_update")).unwrap_or(0), Relaxed);

@@ -73,7 +73,7 @@ fn find_functions() {
     real::find_all();
     // SAFETY: it is the C library's own.
     real::UNDERSCORE_SETJMP.at_start().inspect(|&setjmp| unsafe { jump_buffer::learn(setjmp) });
-    clock::find_vdso();
+    find_vdso();
     elf::find_object_finder();
 }
 
@@ -149,4 +149,11 @@ impl Host for System {
     fn now(&self) -> Reading {
         process::region().map(process::now).unwrap_or_default()
     }
+}
+
+fn find_vdso() {
+    let lookup = |name| elf::find_module(|module| module.lookup(name)).unwrap_or(0);
+    clock::FAST_CLOCK.store(lookup(cpu::linux::VDSO_CLOCK_GETTIME), Relaxed);
+    #[cfg(target_arch = "x86")]
+    cpu::linux::KERNEL_ENTRY.store(lookup(b"__kernel_vsyscall"), Relaxed);
 }

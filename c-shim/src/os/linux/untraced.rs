@@ -21,7 +21,7 @@ use super::{System, real, sys};
 use crate::process;
 use crate::text::Path;
 
-const ENTRY_HOOK: &[u8] = b"__cyg_profile_func_enter";
+const ENTRY_HOOK: &[u8] = tracer_rt::settings::ENTRY_HOOK.as_bytes();
 
 /// The loader's counts of loads and unloads at the last check, and how many modules there were then.
 static CHECKED_LOADS: AtomicU64 = AtomicU64::new(u64::MAX);

@@ -169,7 +169,7 @@ impl Image {
     /// All the names of `address`, the best first.
     pub fn symbols_at(&self, address: u64) -> &[Symbol] {
         let rest = &self.symbols()[self.symbols().partition_point(|symbol| symbol.address < address)..];
-        &rest[..rest.partition_point(|symbol| symbol.address == address)]
+        &rest[..rest.iter().take_while(|symbol| symbol.address == address).count()]
     }
 
     /// All the names of the function that holds `address`, the best first.
@@ -219,7 +219,7 @@ impl Image {
 
     /// Whether it calls the hooks of `-finstrument-functions` in another module.
     pub fn has_hooks(&self) -> bool {
-        self.imports("__cyg_profile_func_enter")
+        self.imports(tracer_rt::settings::ENTRY_HOOK)
     }
 
     /// Rust's standard library leaves the paths of its sources in even a stripped program.

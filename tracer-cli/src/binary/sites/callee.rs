@@ -1,10 +1,11 @@
 //! The imported functions that matter to the search for sites.
 
+use tracer_rt::settings::{ENTRY_HOOK, EXIT_HOOK};
+
 use super::Hook;
 use crate::binary::Image;
 
-pub const HOOKS: [(&str, Hook); 2] =
-    [("__cyg_profile_func_enter", Hook::Enter), ("__cyg_profile_func_exit", Hook::Exit)];
+pub const HOOKS: [(&str, Hook); 2] = [(ENTRY_HOOK, Hook::Enter), (EXIT_HOOK, Hook::Exit)];
 
 /// What follows a call of one of these is not reached from it.
 const NEVER_RETURN: [&str; 17] = [

@@ -5,7 +5,7 @@ use std::ops::Range;
 use addr2line::gimli::{CfaRule, X86_64};
 use iced_x86::{ConditionCode, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::decode;
+use super::{LOOKBACK, decode, is_switch};
 use crate::binary::image::{Image, Part};
 
 /// A function with more pieces than this is not what a compiler has made.
@@ -36,7 +36,7 @@ pub fn first_instruction(image: &Image, function: u64) -> u64 {
 }
 
 /// A function's entry and exits, and the code between them.
-pub struct Shape {
+pub struct Outline {
     pub entry: u64,
     /// Whether it has a jump to there.
     pub loops: bool,
@@ -45,13 +45,14 @@ pub struct Shape {
     pub body: Vec<Range<u64>>,
 }
 
-impl Shape {
-    pub fn of(image: &Image, main: Range<u64>) -> Result<Shape, String> {
+impl Outline {
+    pub fn of(image: &Image, main: Range<u64>) -> Result<Outline, String> {
         let entry = first_instruction(image, main.start);
-        let mut shape = Shape { entry, loops: false, exits: Vec::new(), body: vec![main] };
+        let mut outline = Outline { entry, loops: false, exits: Vec::new(), body: vec![main] };
         let mut next = 0;
-        while let Some(range) = shape.body.get(next).cloned() {
-            let mut previous = Instruction::default();
+        while let Some(range) = outline.body.get(next).cloned() {
+            // The instructions since the last that does not go on to the next.
+            let mut in_line = Vec::new();
             for instruction in decode(image, &range) {
                 if instruction.is_invalid() {
                     let address = instruction.ip();
@@ -59,16 +60,19 @@ impl Shape {
                         "its function has data or an unknown instruction at {address:#x}, so its exits cannot be found"
                     ));
                 }
-                let exit = shape.follow(image, &instruction, &previous);
-                shape.exits.extend(exit.map(|exit| (instruction.ip(), exit)));
-                previous = instruction;
+                let exit = outline.follow(image, &instruction, &in_line);
+                outline.exits.extend(exit.map(|exit| (instruction.ip(), exit)));
+                match instruction.flow_control() {
+                    FlowControl::Next | FlowControl::ConditionalBranch => in_line.push(instruction),
+                    _ => in_line.clear(),
+                }
             }
             next += 1;
         }
-        Ok(shape)
+        Ok(outline)
     }
 
-    fn follow(&mut self, image: &Image, instruction: &Instruction, previous: &Instruction) -> Option<Exit> {
+    fn follow(&mut self, image: &Image, instruction: &Instruction, earlier: &[Instruction]) -> Option<Exit> {
         // Only a jump that leaves nothing on the stack but the return address can be a tail call.
         let has_frame = || has_frame(image, instruction.ip());
         match instruction.flow_control() {
@@ -93,21 +97,18 @@ impl Shape {
             FlowControl::IndirectBranch if has_frame() => None,
             FlowControl::IndirectBranch if instruction.op0_kind() == OpKind::Register => {
                 let register = instruction.op0_register();
-                // A switch adds an entry of its table to the table's address.
-                let is_switch = previous.mnemonic() == Mnemonic::Add
-                    && previous.op1_kind() == OpKind::Register
-                    && previous.op0_register() == register;
-                (!is_switch).then_some(Exit::JumpTo(register))
+                let earlier = earlier.iter().rev().take(LOOKBACK).copied();
+                (!is_switch(register, earlier)).then_some(Exit::JumpTo(register))
             }
             FlowControl::IndirectBranch => {
-                (!self.is_switch(image, instruction)).then_some(Exit::Jump(ConditionCode::None))
+                (!self.has_own_table(image, instruction)).then_some(Exit::Jump(ConditionCode::None))
             }
             _ => None,
         }
     }
 
     /// Whether a jump goes through a table of addresses in this function.
-    fn is_switch(&self, image: &Image, jump: &Instruction) -> bool {
+    fn has_own_table(&self, image: &Image, jump: &Instruction) -> bool {
         let table = jump.memory_displacement64();
         let first = image.bytes_from(table).first_chunk().map(|entry| u64::from_le_bytes(*entry));
         let is_own = |target: u64| {

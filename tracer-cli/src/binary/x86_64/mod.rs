@@ -5,7 +5,7 @@ pub mod spills;
 
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::Image;
 
@@ -20,6 +20,27 @@ pub fn decode<'a>(image: &'a Image, range: &Range<u64>) -> impl Iterator<Item = 
 pub fn slot_of_stub(image: &Image, stub: u64) -> Option<u64> {
     let jump = decode(image, &(stub..u64::MAX)).take(3).find(|it| it.flow_control() != FlowControl::Next)?;
     (jump.code() == Code::Jmp_rm64 && jump.is_ip_rel_memory_operand()).then(|| jump.ip_rel_memory_address())
+}
+
+/// How many instructions before an indirect jump are searched for the origin of its target.
+pub const LOOKBACK: usize = 12;
+
+pub fn writes(instruction: &Instruction, register: Register) -> bool {
+    instruction.op0_register().full_register() == register
+        && !matches!(instruction.mnemonic(), Mnemonic::Test | Mnemonic::Cmp | Mnemonic::Push)
+}
+
+/// Whether a jump to `register` is that of a `switch`, which adds an entry of its table to the table's address.
+/// `earlier` has the instructions that lead up to it, latest first.
+pub fn is_switch(register: Register, earlier: impl Iterator<Item = Instruction>) -> bool {
+    let mut writers = earlier.filter(|it| writes(it, register));
+    let (Some(sum), Some(load)) = (writers.next(), writers.next()) else { return false };
+    sum.mnemonic() == Mnemonic::Add
+        && sum.op1_kind() == OpKind::Register
+        && load.mnemonic() == Mnemonic::Movsxd
+        && load.memory_index_scale() == 4
+        && load.memory_base() == sum.op1_register()
+        && load.memory_displacement64() == 0
 }
 
 /// The functions whose addresses an ifunc's resolver takes. There are none if it calls through a pointer, as the

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::write_file;
 use crate::analysis::overhead;
-pub use crate::export::slowest::mark;
+pub use crate::describe::slowest::mark;
 use crate::select::Query;
 use crate::trace::{Names, caveats, omissions};
 
@@ -82,11 +82,5 @@ impl<'a> List<'a> {
 
     pub fn finish(self) -> io::Result<()> {
         self.written.and_then(|()| write!(self.out, "\n]"))
-    }
-
-    pub fn write(out: &mut dyn Write, items: impl Iterator<Item = Value>) -> io::Result<()> {
-        let mut list = List::new(out);
-        items.for_each(|item| list.add(&item));
-        list.finish()
     }
 }

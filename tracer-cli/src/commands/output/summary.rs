@@ -43,6 +43,9 @@ pub fn summarize(trace: &Trace, path: &Path, quiet: bool) {
 pub fn suggest_next_steps(trace: &Trace, path: &Path, quiet: bool) {
     if !quiet && caveats::why_empty(trace).is_none() {
         let path = trace_argument(path);
+        if !trace.crashes.is_empty() {
+            return say(format!("next, try `tracer-cli stack{path} --last 50`"));
+        }
         if trace.status.has_locks {
             return say(format!("next, try `tracer-cli report{path} --locks`"));
         }

@@ -1,6 +1,6 @@
 //! What happened in a trace, in the words that all commands use.
 
-use crate::export::wait_text::outcome_words;
+use crate::describe::wait_text::outcome_words;
 use crate::text::{self, counted, duration, printable};
 use crate::trace::{Argument, Ending, Frame, Labelled, Link, Note, Origin, Outcome, Value, Wait};
 

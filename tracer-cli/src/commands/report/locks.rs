@@ -11,7 +11,7 @@ use crate::analysis::links::chain::{self, Step};
 use crate::analysis::links::ranking::{self, LockTotals, Party, Share};
 use crate::analysis::links::{Links, LockWait};
 use crate::commands::output::{self, FAINT, HEADING, NAME};
-use crate::export::{wait_text, waits as to_json};
+use crate::describe::{wait_text, waits as to_json};
 use crate::select::Query;
 use crate::text::{count, counted, duration, printable};
 use crate::trace::{Lock, Names, TableNames};

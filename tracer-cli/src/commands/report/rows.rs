@@ -204,6 +204,9 @@ pub fn best(rows: impl Iterator<Item = Row>, column: Column, limit: usize, names
     ranked.sort_unstable();
     let Some(&(last, _)) = ranked[..limit.min(ranked.len())].last() else { return Vec::new() };
     ranked.truncate(ranked.partition_point(|(figure, _)| *figure <= last));
-    names.sort_ties(&mut ranked, |a, b| a.0 == b.0, |(_, id)| id);
+    match column {
+        Column::Name => names.sort(&mut ranked, |(_, id)| id),
+        _ => names.sort_ties(&mut ranked, |a, b| a.0 == b.0, |(_, id)| id),
+    }
     ranked.into_iter().take(limit).map(|(_, id)| id).collect()
 }

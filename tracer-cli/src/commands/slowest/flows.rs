@@ -11,7 +11,7 @@ use crate::analysis::histogram::Histogram;
 use crate::analysis::links::chain::{self, Step};
 use crate::analysis::links::{Flow, Links, Point};
 use crate::commands::output::{self, HEADING};
-use crate::export::waits as to_json;
+use crate::describe::waits as to_json;
 use crate::select::Query;
 use crate::text::{counted, duration, moment};
 use crate::trace::{FlowKind, FunctionId, Labelled, Names, TableNames};

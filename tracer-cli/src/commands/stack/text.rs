@@ -155,9 +155,7 @@ fn describe_frame(frame: &Frame, arguments: &str) -> String {
 }
 
 fn list(items: impl ExactSizeIterator<Item = String>) -> String {
-    let more = items.len().saturating_sub(MAX_LISTED);
-    let listed = items.take(MAX_LISTED).collect::<Vec<_>>().join(", ");
-    if more == 0 { listed } else { format!("{listed} and {} more", count(more as u64)) }
+    crate::text::list(items, MAX_LISTED)
 }
 
 fn thread_name(process: &Process, tid: u32) -> String {

@@ -12,6 +12,48 @@ pub const SKIPPED_KEY: &str = "tracer_cli_skipped";
 
 pub const METADATA_FILE: &str = "metadata";
 
+/// The events of an export, in the order of their ids in `metadata.tsdl`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Event {
+    Entry,
+    Exit,
+    Binary,
+    Function,
+    Origin,
+    Ending,
+    Mark,
+    Note,
+    Run,
+    Thread,
+    Module,
+    Value,
+    Crash,
+    CrashFrame,
+    Outcome,
+    Gap,
+}
+
+impl Event {
+    /// One of those that LTTng lacks, by what follows `tracer:` in its name.
+    pub fn named(name: &str) -> Option<Event> {
+        Some(match name {
+            "function" => Event::Function,
+            "origin" => Event::Origin,
+            "ending" => Event::Ending,
+            "mark" => Event::Mark,
+            "note" => Event::Note,
+            "run" => Event::Run,
+            "thread" => Event::Thread,
+            "module" => Event::Module,
+            "value" => Event::Value,
+            "crash" => Event::Crash,
+            "crash_frame" => Event::CrashFrame,
+            "outcome" => Event::Outcome,
+            _ => return None,
+        })
+    }
+}
+
 /// The text and number of a note's event. A mark's text is its name.
 pub fn note_label(note: &Note) -> (&str, u64) {
     match note {

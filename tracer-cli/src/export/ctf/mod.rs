@@ -16,11 +16,13 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::timeline;
-use crate::export::ctf::dialect::{LOST_KEY, METADATA_FILE, RUN_KEY, SKIPPED_KEY, START_KEY, note_label};
+use crate::export::ctf::dialect::{
+    Event, LOST_KEY, METADATA_FILE, RUN_KEY, SKIPPED_KEY, START_KEY, note_label,
+};
 use crate::select::Query;
 use crate::text::printable;
 use crate::trace::{Ending, Frame, FunctionId, Names, Note, Origin, Sink, Status};
-use stream::{Event, Fields, Position, StreamWriter};
+use stream::{Fields, Position, StreamWriter};
 
 pub const NAMES_FILE: &str = "symbols/names.elf";
 const STATE_FILE: &str = "state";

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::dialect::{outcome_label, place_label};
-use super::stream::{Event, Fields, Position, StreamWriter};
+use super::dialect::{Event, outcome_label, place_label};
+use super::stream::{Fields, Position, StreamWriter};
 use super::{NAMES_FILE, STATE_FILE, names};
 use crate::export::timeline;
 use crate::select::Query;

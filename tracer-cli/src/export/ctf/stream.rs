@@ -4,31 +4,12 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use super::dialect::Event;
+
 const MAGIC: u32 = 0xC1FC_1FC1;
 /// The size of a packet's header and context.
 const HEAD_BYTES: usize = 4 + 5 * 8;
 const PACKET_BYTES: usize = 256 << 10;
-
-/// The ids of events.
-#[derive(Clone, Copy)]
-pub enum Event {
-    Entry,
-    Exit,
-    Binary,
-    Function,
-    Origin,
-    Ending,
-    Mark,
-    Note,
-    Run,
-    Thread,
-    Module,
-    Value,
-    Crash,
-    CrashFrame,
-    Outcome,
-    Gap,
-}
 
 /// The encoded fields of an event, or of its context.
 #[derive(Clone, Default)]

@@ -1,18 +1,14 @@
 //! The tables of waits and of flows, with a row for each.
 
 use std::io::Write;
-use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use parquet::basic::{Compression, ZstdLevel};
+use anyhow::Result;
 use parquet::data_type::{ByteArrayType, Int64Type};
-use parquet::file::properties::WriterProperties;
-use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::parser::parse_message_type;
 
-use super::{GROUP_ROWS, write_column};
+use super::file::{ColumnType, GROUP_ROWS, TableFile, write_column};
 use crate::analysis::links::{Flow, Links, LockWait, PathId, Point};
-use crate::export::{folded, waits};
+use crate::describe::waits;
+use crate::export::folded;
 use crate::select::Query;
 use crate::trace::{Labelled, Lock, Names, ThreadInfo};
 
@@ -98,35 +94,22 @@ fn write_table<R>(
     source: &Source,
     out: &mut dyn Write,
 ) -> Result<usize> {
-    let field = |(name, cell): &(&str, Cell<R>)| match cell {
-        Cell::Text(_) => format!("optional binary {name} (STRING);"),
-        Cell::Number(_) => format!("optional int64 {name};"),
-    };
-    let schema = parse_message_type(&format!(
-        "message {name} {{ {} }}",
-        columns.iter().map(field).collect::<String>()
-    ))?;
-    let properties =
-        WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
-    let mut file = SerializedFileWriter::new(Vec::new(), Arc::new(schema), Arc::new(properties))?;
+    let types = columns.iter().map(|(name, cell)| match cell {
+        Cell::Text(_) => (*name, ColumnType::Text),
+        Cell::Number(_) => (*name, ColumnType::Number),
+    });
+    let mut file = TableFile::new(name, types, out)?;
     for rows in rows.chunks(GROUP_ROWS) {
-        let mut group = file.next_row_group()?;
-        for (_, cell) in columns {
-            let mut column = group.next_column()?.context("the schema lacks a column")?;
-            match cell {
-                Cell::Text(text) => write_column::<ByteArrayType, _>(&mut column, rows, |row| {
-                    Some(text(source, row)?.into_bytes().into())
-                })?,
-                Cell::Number(number) => {
-                    write_column::<Int64Type, _>(&mut column, rows, |row| Some(number(source, row)? as i64))?
-                }
+        file.add_group(columns, |cell, column| match cell {
+            Cell::Text(text) => write_column::<ByteArrayType, _>(column, rows, |row| {
+                Some(text(source, row)?.into_bytes().into())
+            }),
+            Cell::Number(number) => {
+                write_column::<Int64Type, _>(column, rows, |row| Some(number(source, row)? as i64))
             }
-            column.close()?;
-        }
-        group.close()?;
-        out.write_all(&std::mem::take(file.inner_mut()))?;
+        })?;
     }
-    out.write_all(&file.into_inner()?)?;
+    file.finish()?;
     Ok(rows.len())
 }
 

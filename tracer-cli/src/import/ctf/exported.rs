@@ -87,7 +87,7 @@ pub fn write(index: &Index, blocks: &mut Blocks) -> Result<()> {
     }
     reader.catalog.extend(reader.crash.map(Record::Crash));
     reader.blocks.end_threads(&mut reader.catalog)?;
-    reader.blocks.store(vec![Record::Run(reader.run), Record::Status(reader.status)])
+    reader.blocks.store(vec![Record::Run(reader.run), Record::Status(reader.status.into())])
 }
 
 impl Reader<'_, '_> {

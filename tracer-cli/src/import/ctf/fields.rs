@@ -1,6 +1,7 @@
 //! The events and fields that an import looks at. All others are only skipped.
 
 use super::schema::Scope;
+pub use crate::export::ctf::dialect::Event as ExportEvent;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -21,23 +22,6 @@ pub enum Kind {
     Other,
     /// This is not an event, but a place where some are missing.
     Gap,
-}
-
-/// The events that only our exports have. `export/ctf/metadata.tsdl` describes them.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ExportEvent {
-    Function,
-    Origin,
-    Ending,
-    Mark,
-    Note,
-    Run,
-    Thread,
-    Module,
-    Value,
-    Crash,
-    CrashFrame,
-    Outcome,
 }
 
 impl Kind {
@@ -63,18 +47,7 @@ impl Kind {
             ("lttng_ust_statedump" | "lttng_ust_lib" | "lttng_ust_dl", "build_id") => Kind::BuildId,
             ("lttng_ust_lib", "unload") => Kind::Unload,
             ("lttng_ust_dl", "dlclose") => Kind::Close,
-            ("tracer", "function") => Kind::Exported(ExportEvent::Function),
-            ("tracer", "origin") => Kind::Exported(ExportEvent::Origin),
-            ("tracer", "ending") => Kind::Exported(ExportEvent::Ending),
-            ("tracer", "mark") => Kind::Exported(ExportEvent::Mark),
-            ("tracer", "note") => Kind::Exported(ExportEvent::Note),
-            ("tracer", "value") => Kind::Exported(ExportEvent::Value),
-            ("tracer", "run") => Kind::Exported(ExportEvent::Run),
-            ("tracer", "thread") => Kind::Exported(ExportEvent::Thread),
-            ("tracer", "module") => Kind::Exported(ExportEvent::Module),
-            ("tracer", "crash") => Kind::Exported(ExportEvent::Crash),
-            ("tracer", "crash_frame") => Kind::Exported(ExportEvent::CrashFrame),
-            ("tracer", "outcome") => Kind::Exported(ExportEvent::Outcome),
+            ("tracer", name) => ExportEvent::named(name).map_or(Kind::Other, Kind::Exported),
             _ => Kind::Other,
         }
     }

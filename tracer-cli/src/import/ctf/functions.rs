@@ -55,8 +55,7 @@ impl Functions {
     /// `image` is a number that goes with these `mappings` alone.
     #[inline(always)]
     pub fn at(&mut self, image: usize, mappings: &Mappings, address: u64, time: u64) -> FunctionId {
-        let hash = (address ^ (image as u64) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let index = (hash >> (64 - CACHE_ENTRIES.ilog2())) as usize;
+        let index = tracer_rt::table_index(address ^ (image as u64) << 40, CACHE_ENTRIES);
         let cached = &self.cache[index];
         if (cached.address, cached.image) != (address, image) || !cached.times.contains(&time) {
             let (id, times) = self.look_up(mappings, address, time);

@@ -89,7 +89,7 @@ impl<'a> Session<'a> {
                  liblttng-ust-dl.so.1 and run {ENABLE_STATE}"
             ));
         }
-        blocks.store(vec![Record::Status(status)])
+        blocks.store(vec![Record::Status(status.into())])
     }
 }
 

@@ -77,7 +77,7 @@ impl Planner {
         let mut planner = Planner::with(wanted, search, None)?;
         if let Ok(module) = binary::module_at(program)
             && let Ok(image) = Image::open(&module, &planner.search)
-            && image.file.section(".interp").is_none()
+            && image.file.is_static()
             && let Err(refusal) = super::check(&image)
         {
             planner.warn(&module, refusal);

@@ -3,7 +3,7 @@
 
 use crate::binary::Image;
 use crate::binary::image::Symbol;
-use crate::os::process;
+use crate::os::Memory;
 
 /// What decides whether a process reaches a function by its name.
 #[derive(Clone)]
@@ -92,7 +92,9 @@ fn is_chosen(address: u64, resolver: u64, pid: u32, (home, bias): Mapped, all: &
             if !is_for_ifunc {
                 continue;
             }
-            match process::read_word(pid, place.wrapping_add(its_bias)).map(|word| word.wrapping_sub(bias)) {
+            let word =
+                Memory::open_to_read(pid).and_then(|memory| memory.read::<u64>(place.wrapping_add(its_bias)));
+            match word.ok().map(|word| word.wrapping_sub(bias)) {
                 Some(chosen) if chosen == address => return Reached::Yes,
                 Some(chosen) if implementations.contains(&chosen) => return Reached::No,
                 // A file's slots for its own ifuncs are filled as it is loaded.

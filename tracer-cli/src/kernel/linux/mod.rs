@@ -21,11 +21,13 @@ use std::io::{self, PipeWriter};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
+use crossbeam::channel::{Sender, unbounded};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracer_rt::clock::Reading;
 use tracer_rt::region::Region;
 
@@ -68,7 +70,7 @@ pub struct Observer {
     /// The reader wakes when this is closed.
     reader: Option<(PipeWriter, JoinHandle<()>)>,
     /// The prober's thread, and the channel on which it gets the ring file whose processes ask it for probes.
-    prober: Option<(mpsc::Sender<Region>, JoinHandle<()>)>,
+    prober: Option<(Sender<Region>, JoinHandle<()>)>,
     region: Option<Region>,
     holds_program: bool,
     sampler: Option<Sampler>,
@@ -104,13 +106,8 @@ fn kernel_stack_attributes() -> perf_event_attr {
 /// Events take a descriptor for each thread and CPU. The traced program must have been started already, or it would
 /// inherit the higher limit.
 fn raise_descriptor_limit() {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: both calls get a pointer to a valid `rlimit`.
-    unsafe {
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
-            libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
-        }
-    }
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 impl Observer {
@@ -232,7 +229,7 @@ impl Observer {
         let (shared, (alarm, waker)) = (self.shared.clone(), io::pipe()?);
         let read = move || {
             while !shared.stopping.load(SeqCst) {
-                shared.rings.wait(&alarm, 100);
+                shared.rings.wait(&alarm, std::time::Duration::from_millis(100));
                 shared.queue().advance();
             }
         };
@@ -246,8 +243,7 @@ impl Observer {
             Tracee::NextExec(program) => (program.to_owned(), None),
             Tracee::Process(pid) => (Default::default(), Some(pid)),
         };
-        let ((report_ready, ready), (region_sender, region_receiver)) =
-            (mpsc::channel(), mpsc::channel::<Region>());
+        let ((report_ready, ready), (region_sender, region_receiver)) = (unbounded(), unbounded::<Region>());
         let work = move || {
             let tracee = pid.map_or(Tracee::NextExec(&program), Tracee::Process);
             let mut prober = match Prober::new(&shared, &config, tracee, search) {

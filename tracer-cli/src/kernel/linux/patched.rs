@@ -9,7 +9,8 @@ use std::os::unix::fs::FileExt;
 use tracer_rt::plan::{Edit, Header, MAGIC, Plan};
 
 use crate::binary::Image;
-use crate::os::process::{self, Mapping};
+use crate::os::Memory;
+use crate::os::process::Mapping;
 
 /// The plans that a process has mapped. They stay there after their patches have been taken out.
 pub struct PatchedCode {
@@ -21,7 +22,7 @@ pub struct PatchedCode {
 
 impl PatchedCode {
     pub fn of(pid: u32, mappings: &[Mapping]) -> PatchedCode {
-        let memory = process::memory(pid);
+        let memory = Memory::open_to_read(pid).ok().map(|memory| memory.file);
         let read = |mapping: &Mapping| {
             let (start, len) = (mapping.addresses.start, mapping.addresses.end - mapping.addresses.start);
             let plan = match &memory {

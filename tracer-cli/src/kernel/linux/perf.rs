@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
+use rustix::event::{PollFd, PollFlags, poll};
 
 /// A ring with less room than this may have refused a record, other than a sample with a stack.
 pub const LARGEST_RECORD: u64 = 4096 + 128;
@@ -101,8 +103,7 @@ impl Ring {
         attributes.set_watermark(1);
         attributes.wakeup_watermark = bytes as u32 / 8;
         let owner = Event::open(attributes, 0, cpu)?;
-        // SAFETY: `sysconf` takes any name, and touches no memory of ours.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page = rustix::param::page_size();
         let mapping = MmapOptions::new().len(page + bytes.max(page)).map_raw(&owner.file);
         let locked =
             "no memory can be locked for its buffers; raise kernel.perf_event_mlock_kb or `ulimit -l`";
@@ -205,12 +206,10 @@ impl Rings {
     }
 
     /// Sleeps until a ring is filling up, `alarm` can be read, or the time is over.
-    pub fn wait(&self, alarm: &impl AsRawFd, milliseconds: i32) {
-        let descriptors = self.each.iter().map(|ring| ring.owner.descriptor()).chain([alarm.as_raw_fd()]);
-        let mut polled: Vec<_> =
-            descriptors.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }).collect();
-        // SAFETY: the pointer and the length are those of `polled`.
-        unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as libc::nfds_t, milliseconds) };
+    pub fn wait(&self, alarm: &impl AsFd, time: Duration) {
+        let descriptors = self.each.iter().map(|ring| ring.owner.file.as_fd()).chain([alarm.as_fd()]);
+        let mut polled: Vec<_> = descriptors.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
+        let _ = poll(&mut polled, time.try_into().ok().as_ref());
     }
 }
 

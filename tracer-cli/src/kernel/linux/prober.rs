@@ -86,7 +86,9 @@ impl<'a> Prober<'a> {
             ),
         };
         let lacks_shim = match tracee {
-            Tracee::NextExec(program) => code::is_static(program),
+            Tracee::NextExec(program) => {
+                crate::binary::ObjectFile::open(program).is_ok_and(|file| file.is_static())
+            }
             Tracee::Process(_) => true,
         };
         let mut prober = Prober {

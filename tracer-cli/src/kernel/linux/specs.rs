@@ -7,10 +7,10 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::binding::{self, Binding, Reached};
-use super::code::{Code, Probe, in_registers, unqualified};
+use super::code::{Code, Probe, in_registers};
 use crate::binary::Search;
 use crate::os::process::Mapping;
-use crate::text::{printable, quoted};
+use crate::text::quoted;
 use crate::values::{self, Spec};
 
 /// No process maps anything outside these.
@@ -365,12 +365,6 @@ impl Specs {
 
     fn nearest(&self, name: &str) -> String {
         let names = self.files.values().flatten().flat_map(|file| file.code.names_like(name));
-        let mut near: Vec<_> =
-            names.map(|it| (strsim::damerau_levenshtein(unqualified(&it), unqualified(name)), it)).collect();
-        near.retain(|(distance, _)| *distance <= unqualified(name).len() / 3);
-        near.sort();
-        near.dedup();
-        let near: Vec<_> = near.iter().take(3).map(|(_, name)| printable(name)).collect();
-        if near.is_empty() { String::new() } else { format!("; the nearest are {}", near.join(", ")) }
+        crate::text::nearest(name, names).map(|offer| format!("; {offer}")).unwrap_or_default()
     }
 }

@@ -12,9 +12,9 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::bindings as abi;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::perf::{self, Event, Rings};
-use crate::os::process;
 
 // From linux/bpf.h.
 const MAP_CREATE: u32 = 0;
@@ -84,22 +84,13 @@ fn instructions(map: i32) -> [u64; 10] {
 
 /// Links for many addresses came with Linux 6.6, and have reported from all threads since 6.10.
 pub fn has_links() -> bool {
-    // SAFETY: a place for the result, for which zero is valid.
-    let system = unsafe {
-        let mut system: libc::utsname = std::mem::zeroed();
-        libc::uname(&mut system);
-        system
-    };
-    let release = crate::text::decode_padded(&system.release.map(|byte| byte.to_ne_bytes()[0]));
+    let release = crate::text::decode(rustix::system::uname().release().to_bytes());
     let mut numbers = release.split(['.', '-']).map(|number| number.parse().unwrap_or(0u32));
     (numbers.next(), numbers.next()) >= (Some(6), Some(10))
 }
 
 fn is_administrator() -> bool {
-    const CAP_SYS_ADMIN: u32 = 21;
-    let effective = process::status_field(std::process::id(), "CapEff")
-        .and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-    effective.is_some_and(|capabilities| capabilities >> CAP_SYS_ADMIN & 1 != 0)
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
 }
 
 impl Uprobes {

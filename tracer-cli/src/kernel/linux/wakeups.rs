@@ -3,11 +3,11 @@
 //! An event on a thread reports both the wakeups that it makes and those that it gets. Either sample names the thread
 //! that was running, which is only the waker if no interrupt had come between.
 
-use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use super::kernel_symbols::KernelSymbols;
 use super::perf;
@@ -36,19 +36,10 @@ pub struct Wakeup {
 }
 
 /// A tracefs that is mounted nowhere, and is gone once it is closed.
-fn private_tracefs() -> Option<File> {
-    // SAFETY: a result that is not negative is a new descriptor, which nothing else owns.
-    let own =
-        |descriptor: libc::c_long| (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor as i32) });
-    const CLOSE_ON_EXEC: libc::c_long = 1;
-    const CREATE: libc::c_long = 6;
-    const NONE: libc::c_long = 0;
-    // SAFETY: the only pointer is to a C string.
-    unsafe {
-        let context = own(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOSE_ON_EXEC))?;
-        libc::syscall(libc::SYS_fsconfig, context.as_raw_fd(), CREATE, NONE, NONE, NONE);
-        own(libc::syscall(libc::SYS_fsmount, context.as_raw_fd(), CLOSE_ON_EXEC, NONE))
-    }
+fn private_tracefs() -> Option<OwnedFd> {
+    let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC).ok()?;
+    fsconfig_create(&context).ok()?;
+    fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty()).ok()
 }
 
 impl Tracepoint {

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 
 use super::Target;
-use super::denial::denial;
 use super::system_calls::SystemCall;
 use crate::binary::unwinder::{Backtrace, MAX_FRAMES};
 use crate::live::{State, Wait};
+use crate::os::denial::denial;
 use crate::os::{process, ptrace};
 
 /// A running thread may be inside a call that a stop would cut short, so it gets this many chances to fall asleep.

@@ -2,18 +2,16 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::memory::Memory;
 use crate::binary::unwinder::{self, Backtrace, Registers, Stack, Step, Unwinder};
 use crate::binary::{Image, ObjectFile, Search};
 use crate::os::process::{self, Mapping};
-use crate::os::ptrace;
+use crate::os::{Memory, ptrace};
 use crate::trace::Module;
 
 const PAGE_BYTES: u64 = 4096;
@@ -41,10 +39,6 @@ pub struct Code {
     files: FxHashMap<(u64, Box<Path>), Option<CodeFile>>,
 }
 
-pub fn is_c_library(name: &str) -> bool {
-    ["libc.so", "libc-2.", "libpthread"].iter().any(|start| name.starts_with(start))
-}
-
 fn key(mapping: &Mapping) -> (u64, Box<Path>) {
     (mapping.file.as_ref().map_or(0, |&(_, inode)| inode), mapping.path.as_path().into())
 }
@@ -54,10 +48,7 @@ fn open(pid: u32, mapping: &Mapping, search: &Search) -> Option<(Module, Image)>
     let object = if path == Path::new(process::VDSO) {
         ObjectFile::vdso()?
     } else {
-        let is_it = |status: std::fs::Metadata| status.is_file() && status.ino() == key(mapping).0;
-        let mut places = mapping.paths(pid).into_iter().chain([path.clone()]);
-        places
-            .find_map(|place| ObjectFile::open(&place).ok().filter(|_| place.metadata().is_ok_and(is_it)))?
+        mapping.paths_to_inode(pid, key(mapping).0).find_map(|place| ObjectFile::open(&place).ok())?
     };
     let module = Module { path: path.as_os_str().as_encoded_bytes().into(), ..object.module() };
     let image = Image::new(object, &module, search);
@@ -129,27 +120,11 @@ impl Code {
     }
 
     pub fn unwind(&self, registers: &ptrace::Registers, memory: &Memory) -> Backtrace {
-        let ptrace::Registers {
-            rax,
-            rdx,
-            rcx,
-            rbx,
-            rsi,
-            rdi,
-            rbp,
-            rsp,
-            r8,
-            r9,
-            r10,
-            r11,
-            r12,
-            r13,
-            r14,
-            r15,
-            rip,
-            ..
-        } = *registers;
-        let in_order = [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip];
+        let r = registers;
+        let in_order = [
+            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13,
+            r.r14, r.r15, r.rip,
+        ];
         self.unwind_from(Registers(in_order.map(Some)), memory)
     }
 

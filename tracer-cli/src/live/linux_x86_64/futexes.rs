@@ -7,28 +7,22 @@
 use std::ops::Range;
 
 use memchr::memmem;
+use tracer_rt::glibc::{MAX_TID, PROTECTS_PRIORITY, ROBUST, SHARED, TID_MASK};
 
 use super::Target;
-use super::code::{Code, Loaded, is_c_library};
+use super::code::{Code, Loaded};
 use super::system_calls::SystemCall;
 use crate::binary::unwinder::Backtrace;
 use crate::live::{Lock, LockKind, Owner, Wait};
 
 const FUTEX_LOCK_PI2: i32 = 13;
 const WAITERS: u32 = 1 << 31;
-const TID_MASK: u32 = (1 << 30) - 1;
-/// The kernel gives out none above this.
-const MAX_TID: u32 = 1 << 22;
 /// The value of a plain lock that has waiters.
 const CONTENDED: u32 = 2;
-/// What semaphores and barriers hold if processes share them. Otherwise they hold 0.
-const SHARED: u32 = 128;
 
-/// The bits of a mutex's `__kind`: its type, two of its attributes, and all that glibc ever sets.
+/// The bits of a mutex's `__kind`: its type, and all that glibc ever sets.
 const TYPE_MASK: u32 = 3;
 const RECURSIVE: u32 = 1;
-const ROBUST: u32 = 16;
-const PROTECTS_PRIORITY: u32 = 64;
 const KNOWN_KINDS: u32 = 0x3f3;
 
 /// The bits of a rwlock's `__readers`, above which is their number.
@@ -47,7 +41,7 @@ const END_OF_SYSCALL_FUNCTION: [u8; 7] = [0x4c, 0x8b, 0x4c, 0x24, 0x08, 0x0f, 0x
 const MAX_FRAME_BYTES: u64 = 1024;
 
 pub fn glibc_code(code: &Code) -> Vec<Range<u64>> {
-    let is_library = |loaded: &Loaded| is_c_library(&loaded.file.module.file_name());
+    let is_library = |loaded: &Loaded| crate::os::is_glibc(&loaded.file.module.file_name());
     let is_static = !code.all().any(|loaded| is_library(&loaded));
     let has_glibc = |loaded: &Loaded| {
         let has = |name, text: &[u8]| {

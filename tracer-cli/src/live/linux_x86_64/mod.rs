@@ -2,16 +2,13 @@
 
 mod capture;
 pub mod code;
-pub mod denial;
 pub mod descriptors;
 mod futexes;
 mod guesses;
-pub mod memory;
 mod names;
 mod owners;
 pub mod system_calls;
 
-use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -19,11 +16,11 @@ use object::Architecture;
 
 use super::{Process, Thread, Wait, deadlocks};
 use crate::binary::Search;
-use crate::os::process;
+use crate::os::denial::memory_denial;
+use crate::os::{Memory, process};
 use crate::trace::{NameStyle, ThreadInfo};
 use code::Code;
 use descriptors::Descriptors;
-use memory::Memory;
 use names::Namer;
 
 const MAP_PATIENCE: Duration = Duration::from_secs(10);
@@ -45,7 +42,7 @@ impl Target {
         let lives = |&tid: &u32| process::status(pid, tid).is_some_and(|(_, state)| !b"ZX".contains(&state));
         let live_tid = process::threads(pid).into_iter().find(lives).context("it has ended")?;
         check_has_readable_map(pid)?;
-        let memory = Memory::open_to_read(live_tid).map_err(|error| denial::denial(live_tid, error))?;
+        let memory = Memory::open_to_read(live_tid).map_err(|error| memory_denial(live_tid, error))?;
         let code = Code::new(live_tid, search)?;
         let program = process::entry_point(live_tid).and_then(|address| code.at(address));
         let is_foreign = |loaded: code::Loaded| loaded.file.image.architecture == Architecture::I386;
@@ -60,7 +57,7 @@ impl Target {
 
 /// A thread in an uninterruptible sleep can hold the lock on the memory map, which every read of memory needs.
 fn check_has_readable_map(pid: u32) -> Result<()> {
-    let (sender, receiver) = mpsc::channel();
+    let (sender, receiver) = crossbeam::channel::bounded(1);
     std::thread::Builder::new().spawn(move || {
         let _ = sender.send(process::mappings(pid).map(|mappings| mappings.is_empty()));
     })?;
@@ -68,7 +65,7 @@ fn check_has_readable_map(pid: u32) -> Result<()> {
         format!("the kernel keeps its memory locked; `sudo cat /proc/{pid}/task/*/stack` shows where")
     })?;
     ensure!(
-        !is_empty.map_err(|error| denial::denial(pid, error))?,
+        !is_empty.map_err(|error| memory_denial(pid, error))?,
         "it has no memory of its own: it is a thread of the kernel, or is ending"
     );
     Ok(())

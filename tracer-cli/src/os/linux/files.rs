@@ -86,8 +86,7 @@ pub fn try_lock_byte(file: &File, byte: u64) -> bool {
 
 /// Puts disk space behind part of a mapping. Kernels before 5.14 cannot, and have had it allocated.
 pub(super) fn populate(address: usize, len: usize) -> io::Result<()> {
-    // SAFETY: asks for a constant.
-    let within_page = address % unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let within_page = address % rustix::param::page_size();
     // SAFETY: the advice changes no contents.
     match unsafe { libc::madvise((address - within_page) as _, len + within_page, libc::MADV_POPULATE_WRITE) }
     {
@@ -120,9 +119,13 @@ pub fn release_pages(mapping: &memmap2::MmapRaw) {
 
 /// Takes away what the umask has left of other users' right to write to a file.
 pub fn forbid_others_to_write(path: &Path) {
-    use std::os::unix::fs::PermissionsExt;
     if let Some(status) = path.metadata().ok().filter(|status| status.is_file()) {
         let _ =
             std::fs::set_permissions(path, PermissionsExt::from_mode(status.permissions().mode() & !0o022));
     }
+}
+
+/// By a file's name. Before glibc 2.34, threads had a library of their own.
+pub fn is_glibc(name: &str) -> bool {
+    ["libc.so", "libc-2.", "libpthread"].iter().any(|start| name.starts_with(start))
 }

@@ -4,7 +4,6 @@
 //! Only the owner may be able to change the library, since programs run it. Everyone must be able to read it,
 //! since a program that drops root passes it on to its children.
 
-use std::ffi::CString;
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -12,6 +11,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use crate::os::{Width, shim_for_32_bits};
 use crate::text::quoted;
@@ -74,8 +74,7 @@ pub fn plan_folder() -> Result<PathBuf> {
 }
 
 fn user() -> u32 {
-    // SAFETY: it has no arguments and cannot fail.
-    unsafe { libc::geteuid() }
+    rustix::process::geteuid().as_raw()
 }
 
 fn folder_name(files: &[File]) -> String {
@@ -144,7 +143,8 @@ fn check_place(existing: &Path) -> Result<()> {
         );
         ensure!(user() != 0 || status.mode() & 1 != 0, "other users cannot read it");
     }
-    ensure!(!is_noexec(existing), "its file system is mounted noexec");
+    let is_noexec = statvfs(existing).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC));
+    ensure!(!is_noexec, "its file system is mounted noexec");
     Ok(())
 }
 
@@ -191,13 +191,4 @@ fn make_folder(folder: &Path, root: &Path) -> Result<()> {
     let is_ours = status.is_dir() && status.uid() == user() && status.mode() & 0o022 == 0;
     ensure!(is_ours || !folder.starts_with(root), "others can change it");
     Ok(())
-}
-
-fn is_noexec(path: &Path) -> bool {
-    let Ok(path) = CString::new(path.as_os_str().as_bytes()) else { return false };
-    // SAFETY: a C string, and a place for the result, which is all integers.
-    unsafe {
-        let mut status: libc::statvfs = std::mem::zeroed();
-        libc::statvfs(path.as_ptr(), &mut status) == 0 && status.f_flag & libc::ST_NOEXEC != 0
-    }
 }

@@ -29,8 +29,7 @@ pub fn jitdump_places(pid: u32, folders: &[PathBuf]) -> impl Iterator<Item = Pat
 pub fn open_jit_file(path: &Path, pid: u32, run_start_wall_ns: u64) -> Option<File> {
     let file =
         File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path).ok()?;
-    // SAFETY: it has no arguments and cannot fail.
-    let (status, user) = (file.metadata().ok()?, unsafe { libc::geteuid() });
+    let (status, user) = (file.metadata().ok()?, rustix::process::geteuid().as_raw());
     // A process that was attached to is older than the run.
     let run_start = UNIX_EPOCH + Duration::from_nanos(run_start_wall_ns);
     let start = super::process::age(pid).map_or(run_start, |age| run_start.min(SystemTime::now() - age));

@@ -10,14 +10,12 @@ use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail};
-use object::elf::{self, FileHeader32, FileHeader64};
-use object::read::elf::{Dyn, FileHeader, ProgramHeader};
-use object::{Endianness, FileKind};
+use rustix::process::{Pid, WaitId, WaitIdOptions, getgid, getuid, waitid};
 use tracer_rt::settings::RINGS_FILE;
 
 use super::process;
 use super::signals::{Signals, restore_ignored};
-use crate::os::{Outcome, shim_for_32_bits};
+use crate::os::Outcome;
 use crate::text::quoted;
 
 /// The file that a shell would run for `name`.
@@ -68,16 +66,12 @@ pub fn hold_next_program(holds: bool) {
 /// Runs `action`, with the program stopped if it is held, and lets it go for good.
 pub fn while_held(pid: u32, action: impl FnOnce()) {
     let is_held = process::status_field(pid, "TracerPid") == Some(std::process::id().to_string());
-    if is_held {
-        // SAFETY: a place for the result, for which zero is valid. An end is left to be waited for.
-        unsafe {
-            libc::waitid(
-                libc::P_PID,
-                pid,
-                &mut std::mem::zeroed(),
-                libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT,
-            )
-        };
+    if let Some(child) = Pid::from_raw(pid as i32).filter(|_| is_held) {
+        // An end is left to be waited for.
+        let _ = waitid(
+            WaitId::Pid(child),
+            WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+        );
     }
     action();
     if is_held {
@@ -128,14 +122,9 @@ impl Program {
 
     /// How it ended, if it has.
     pub fn outcome(&mut self) -> io::Result<Option<Outcome>> {
-        // SAFETY: a place for the result, for which zero is valid. The child is left to be waited for.
-        let has_ended = unsafe {
-            let mut info: libc::siginfo_t = std::mem::zeroed();
-            libc::waitid(libc::P_PID, self.pid(), &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT)
-                != 0
-                || info.si_pid() != 0
-        };
-        if !has_ended {
+        // The child is left to be waited for.
+        let only_look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        if matches!(waitid(WaitId::Pid(Pid::from_child(&self.0)), only_look), Ok(None)) {
             return Ok(None);
         }
         Signals::forward_to(0);
@@ -165,68 +154,22 @@ pub fn exit_status(outcome: Outcome) -> i32 {
     }
 }
 
-/// Why the shim did not start in `program`.
+/// Why the shim did not start in a program whose file gives no reason.
 pub fn why_not_joined(program: &Path) -> String {
-    let name = quoted(program);
-    match why_not_preloaded(program) {
-        Some(why) => format!("{name} {why}"),
-        None => format!(
-            "the shim did not start in {name}: the loader ignored LD_PRELOAD, as it does for a program with file \
-             capabilities or a path with a space, or the program could not be loaded"
-        ),
-    }
+    format!(
+        "the shim did not start in {}: the loader ignored LD_PRELOAD, as it does for a program with file \
+         capabilities or a path with a space, or the program could not be loaded",
+        quoted(program)
+    )
 }
 
-/// What it is about a file that keeps the loader from preloading the shim into it, as the rest of a sentence.
-pub fn why_not_preloaded(program: &Path) -> Option<String> {
-    let status = program.metadata().ok().filter(|status| status.is_file())?;
-    // SAFETY: neither takes an argument.
-    let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
-    let changes_user = status.mode() & libc::S_ISUID != 0 && status.uid() != user;
-    let changes_group = status.mode() & libc::S_ISGID != 0 && status.gid() != group;
-    if changes_user || changes_group {
-        return Some(
-            "is setuid or setgid, so the loader ignored the shim; trace a copy without that bit".into(),
-        );
-    }
-    let bytes = &object::ReadCache::new(std::fs::File::open(program).ok()?);
-    match FileKind::parse(bytes).ok()? {
-        FileKind::Elf32 => {
-            why_elf_is_not_preloaded(FileHeader32::parse(bytes).ok()?, bytes, elf::EM_386, " --bits 32")
-                .or_else(|| Some(format!("is a 32-bit program, and {}", shim_for_32_bits().err()?)))
-        }
-        _ => {
-            let own_cpu = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
-            why_elf_is_not_preloaded(FileHeader64::parse(bytes).ok()?, bytes, own_cpu, "")
-        }
-    }
-}
-
-/// `option` chooses the shim of this width.
-fn why_elf_is_not_preloaded<'a>(
-    header: &impl FileHeader<Endian = Endianness>,
-    bytes: impl object::ReadRef<'a>,
-    own_cpu: elf::Machine,
-    option: &str,
-) -> Option<String> {
-    let endian = header.endian().ok()?;
-    if header.e_machine(endian) != own_cpu {
-        return Some("is for another kind of CPU; preload a shim that is built for that one".into());
-    }
-    let segments = header.program_headers(endian, bytes).ok()?;
-    if segments.iter().any(|segment| segment.p_type(endian) == elf::PT_INTERP) {
-        return None;
-    }
-    // A static position-independent program has the same type as a library, but also a place to start at.
-    let is_library = header.e_type(endian) == elf::ET_DYN && header.e_entry(endian).into() == 0;
-    let mut dynamic = segments.iter().filter_map(|segment| segment.dynamic(endian, bytes).ok()?).flatten();
-    if is_library || dynamic.any(|entry| [elf::DT_NEEDED, elf::DT_SONAME].contains(&entry.d_tag(endian))) {
-        return Some("is a shared library, not a program; record a program that loads it".into());
-    }
-    Some(format!(
-        "is linked statically, so the shim cannot be preloaded; link it without -static, or with the file that \
-         `tracer-cli shim --static{option}` prints"
-    ))
+/// Whether it would run as another user or group.
+pub fn changes_user(program: &Path) -> bool {
+    program.metadata().is_ok_and(|status| {
+        let changes_user = status.mode() & libc::S_ISUID != 0 && status.uid() != getuid().as_raw();
+        let changes_group = status.mode() & libc::S_ISGID != 0 && status.gid() != getgid().as_raw();
+        status.is_file() && (changes_user || changes_group)
+    })
 }
 
 /// The trace that a running process writes to.
@@ -242,6 +185,6 @@ pub fn trace_of_process(pid: u32) -> Result<PathBuf> {
     };
     let trace = rings.parent().unwrap_or(&rings);
     // In a container, the path is as that process sees it.
-    let inside = Path::new(&format!("/proc/{pid}/root")).join(trace.strip_prefix("/").unwrap_or(trace));
+    let inside = super::root_of(pid).join(trace.strip_prefix("/").unwrap_or(trace));
     Ok(if rings.exists() { trace.to_owned() } else { inside })
 }

@@ -1,6 +1,7 @@
 //! Linux.
 
 mod containers;
+pub mod denial;
 mod files;
 mod install;
 mod jit_files;
@@ -16,6 +17,9 @@ mod signals;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{futex, gettid};
+use rustix::time::{ClockId, Timespec, clock_gettime};
 use tracer_rt::Host;
 use tracer_rt::clock::Reading;
 use tracer_rt::liveness::RobustList;
@@ -29,8 +33,8 @@ pub use install::{
 };
 pub use jit_files::{jitdump_places, open_jit_file, perf_map_path};
 pub use launch::{
-    Program, exit_status, find_program, hold_next_program, shell, trace_of_process, while_held,
-    why_not_joined, why_not_preloaded,
+    Program, changes_user, exit_status, find_program, hold_next_program, shell, trace_of_process, while_held,
+    why_not_joined,
 };
 pub use lttng::lttng_variables;
 pub use memory::{Memory, has_memory};
@@ -43,20 +47,18 @@ pub fn require_linux(_option: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn clock(id: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: a place for the result.
-    unsafe { libc::clock_gettime(id, &mut time) };
+fn clock(id: ClockId) -> u64 {
+    let time = clock_gettime(id);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 /// The clock that traces are timed by.
 pub fn monotonic_ns() -> u64 {
-    clock(libc::CLOCK_MONOTONIC)
+    clock(ClockId::Monotonic)
 }
 
 pub fn wall_ns() -> u64 {
-    clock(libc::CLOCK_REALTIME)
+    clock(ClockId::Realtime)
 }
 
 pub fn kernel_setting(name: &str) -> String {
@@ -77,12 +79,7 @@ pub fn pid_namespace() -> u64 {
 
 /// This process's limits on file size and on address space, which a program inherits.
 pub fn size_limits() -> [u64; 2] {
-    [libc::RLIMIT_FSIZE, libc::RLIMIT_AS].map(|resource| {
-        let mut limit = libc::rlimit { rlim_cur: u64::MAX, rlim_max: u64::MAX };
-        // SAFETY: a place for the result.
-        unsafe { libc::getrlimit(resource, &mut limit) };
-        limit.rlim_cur
-    })
+    [Resource::Fsize, Resource::As].map(|resource| getrlimit(resource).current.unwrap_or(u64::MAX))
 }
 
 /// While this lives, the kernel marks a word that holds [`DeathWatch::tid`] if the thread dies.
@@ -105,8 +102,7 @@ impl<'a> DeathWatch<'a> {
     }
 
     pub fn tid(&self) -> u32 {
-        // SAFETY: it takes no arguments.
-        unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+        gettid().as_raw_pid() as u32
     }
 }
 
@@ -148,15 +144,12 @@ impl Host for System {
     }
 
     fn wait(&self, word: &AtomicU32, seen: u32, ns: u64) {
-        let timeout =
-            libc::timespec { tv_sec: (ns / 1_000_000_000) as _, tv_nsec: (ns % 1_000_000_000) as _ };
-        // SAFETY: a live word and a timeout.
-        unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, seen, &timeout) };
+        let timeout = Timespec { tv_sec: (ns / 1_000_000_000) as _, tv_nsec: (ns % 1_000_000_000) as _ };
+        let _ = futex::wait(word, futex::Flags::empty(), seen, Some(&timeout));
     }
 
     fn wake(&self, word: &AtomicU32) {
-        // SAFETY: a live word.
-        unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+        let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
     }
 
     fn now(&self) -> Reading {

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::time::ClockId;
 
 use crate::os::path_from_bytes;
 use crate::text;
@@ -57,6 +58,13 @@ impl Mapping {
         paths.extend(is_program.then(|| process.join("exe")));
         paths
     }
+
+    /// The paths that do lead to its file, which has this inode unless that is 0. The process may have ended by now.
+    pub fn paths_to_inode(&self, pid: u32, inode: u64) -> impl Iterator<Item = PathBuf> {
+        let is_it = move |status: std::fs::Metadata| status.is_file() && [0, status.ino()].contains(&inode);
+        let candidates = self.paths(pid).into_iter().chain([self.first_path()]);
+        candidates.filter(move |path| path.metadata().is_ok_and(is_it))
+    }
 }
 
 /// Empty for a process that has ended.
@@ -94,18 +102,6 @@ fn swapped_from(mappings: &[Mapping], index: usize) -> Option<&Mapping> {
 /// `file` is as [`Mapping::file`] has it.
 pub fn has_mapped(pid: u32, file: &(String, u64)) -> bool {
     mappings(pid).is_ok_and(|all| all.iter().any(|mapping| mapping.file.as_ref() == Some(file)))
-}
-
-/// Its memory, to be read at offsets that are addresses. `None` if the system does not let us look.
-pub fn memory(pid: u32) -> Option<std::fs::File> {
-    std::fs::File::open(format!("/proc/{pid}/mem")).ok()
-}
-
-/// `None` if nothing is mapped there, or the system does not let us look.
-pub fn read_word(pid: u32, address: u64) -> Option<u64> {
-    let mut word = [0; 8];
-    memory(pid)?.read_exact_at(&mut word, address).ok()?;
-    Some(u64::from_ne_bytes(word))
 }
 
 fn ids_in(folder: &str) -> Vec<u32> {
@@ -172,7 +168,7 @@ pub fn age(pid: u32) -> Option<Duration> {
     const START_TIME: usize = 22;
     let ticks_since_boot = stat_field(pid, START_TIME)?;
     let started = Duration::from_nanos(ticks_since_boot * TICK.as_nanos() as u64);
-    Duration::from_nanos(super::clock(libc::CLOCK_BOOTTIME)).checked_sub(started)
+    Duration::from_nanos(super::clock(ClockId::Boottime)).checked_sub(started)
 }
 
 pub fn is_running(pid: u32) -> bool {

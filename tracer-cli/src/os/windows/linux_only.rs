@@ -42,9 +42,8 @@ pub fn lttng_variables(_: &Path, _: &dyn Fn(&str)) -> Result<Vec<(&'static str, 
     bail!("--lttng only works on Linux")
 }
 
-/// Programs are linked with the DLL, so nothing is preloaded.
-pub fn why_not_preloaded(_program: &Path) -> Option<String> {
-    None
+pub fn changes_user(_program: &Path) -> bool {
+    false
 }
 
 /// Windows has no `/proc`, and does not let the file of a loaded module be replaced.
@@ -83,7 +82,7 @@ pub fn open_jit_file(_: &Path, _pid: u32, _run_start_wall_ns: u64) -> Option<std
 pub enum Memory {}
 
 impl Memory {
-    pub fn open(_: u32, _: &[u8; 64]) -> Result<Option<Memory>, String> {
+    pub fn open_if_in_run(_: u32, _: &[u8; 64]) -> Result<Option<Memory>, String> {
         Err("that only works on Linux".into())
     }
 
@@ -91,7 +90,7 @@ impl Memory {
         match *self {}
     }
 
-    pub fn read(&self, _: u64, _: &mut [u8]) -> bool {
+    pub fn read_all<T>(&self, _: u64, _: usize) -> std::io::Result<Vec<T>> {
         match *self {}
     }
 

@@ -149,6 +149,7 @@ impl<'a> Journal<'a> {
     }
 
     /// Whether anything has been overwritten.
+    #[cfg(test)]
     pub fn has_wrapped(&self) -> bool {
         self.hand() > self.len()
     }

@@ -79,7 +79,7 @@ pub fn is_only_for_stack_maps() -> bool {
     let imports = |prefix: &[u8]| find_module(|module| module.imports_prefix(prefix).then_some(())).is_some();
     !environment::get("LD_PRELOAD").is_some_and(is_preloaded)
         && imports(b"tracer_stackmap_")
-        && !imports(b"__cyg_profile_func_enter")
+        && !imports(tracer_rt::settings::ENTRY_HOOK.as_bytes())
 }
 
 /// For a new process or program. What an earlier one with its id has left is over, and what it inherits is its own.

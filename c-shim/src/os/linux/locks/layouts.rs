@@ -5,15 +5,11 @@
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
+use tracer_rt::glibc::{INHERITS_PRIORITY, PROTECTS_PRIORITY, ROBUST, SHARED, TID_MASK};
+
 use crate::cpu;
 use crate::os::linux::c_library::{errno_address, is_glibc};
 
-const TID_MASK: u32 = (1 << 30) - 1;
-/// Bits of a glibc mutex's `__kind`.
-const ROBUST: u32 = 16;
-const INHERITS_PRIORITY: u32 = 32;
-const PROTECTS_PRIORITY: u32 = 64;
-const SHARED: u32 = 128;
 /// The bits of a musl mutex's type that make it keep its owner. That type has [`SHARED`] too.
 const MUSL_KINDS: u32 = 15;
 

@@ -4,6 +4,7 @@
 
 use core::ffi::{c_int, c_long};
 
+use tracer_rt::glibc::MAX_TID;
 use tracer_rt::links::{LinkMark, WAKES_ALL, WaitKind, WaitOutcome, WaitTarget};
 use tracer_rt::mark::Mark;
 
@@ -16,8 +17,6 @@ const EINTR: c_int = 4;
 const EBUSY: c_int = 16;
 const ETIMEDOUT: c_int = 110;
 const EOWNERDEAD: c_int = 130;
-/// The kernel gives out no thread id above this. A lock can have other values in the place of its owner.
-const MAX_TID: u32 = 1 << 22;
 const REALTIME: usize = 0;
 const MONOTONIC: usize = 1;
 /// A `timespec` that has passed by every clock.

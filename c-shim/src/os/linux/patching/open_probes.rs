@@ -15,7 +15,7 @@ pub struct OpenProbes {
 
 impl OpenProbes {
     fn cell(&self, key: u64, index: u8) -> &[AtomicU64; 2] {
-        &self.words[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60) as usize * 2 + usize::from(index & 1)]
+        &self.words[tracer_rt::table_index(key, self.words.len() / 2) * 2 + usize::from(index & 1)]
     }
 
     pub fn remember(&self, key: u64, index: u8, word: u64) {

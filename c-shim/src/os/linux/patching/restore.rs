@@ -33,7 +33,7 @@ const ALL_MUTED: u32 = u32::MAX;
 #[inline]
 pub fn restore_muted(function: usize) {
     let Some(region) = process::region() else { return };
-    let mutings = if injected::is_abandoned(region) { ALL_MUTED } else { region.header().patching.mutings() };
+    let mutings = if injected::is_abandoned(region) { ALL_MUTED } else { region.header().muting.mutings() };
     if mutings != 0
         && let Some(entry) = table::patched().find(|entry| entry.addresses().contains(&function))
         && entry.mutings.load(Relaxed) != mutings

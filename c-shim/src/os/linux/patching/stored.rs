@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use tracer_rt::log::Kind;
-use tracer_rt::patching;
+use tracer_rt::muting;
 use tracer_rt::plan::Failure;
 use tracer_rt::region::{Region, gate};
 use tracer_rt::settings::PLAN_VARIABLE;
@@ -96,9 +96,9 @@ pub fn apply(region: &Region, entry: &Entry, module: &Module, build: &Build) -> 
     report(region, Outcome::Applied, counts, stored.table(build.name));
     let (plan, sites) = (stored.table::<u8>(build.plan), stored.table::<Site>(build.sites));
     if !sites.is_empty() {
-        region.header().patching.plan();
+        region.header().muting.plan();
         let mute =
-            |site: &Site| patching::mute_in_file(region, &System, entry.request().file, site.function.into());
+            |site: &Site| muting::mute_in_file(region, &System, entry.request().file, site.function.into());
         // A function is muted even if its calls turn out to stay, so that it is missing wholly and not in part.
         let is_whole = sites.iter().all(mute);
         if !is_whole {

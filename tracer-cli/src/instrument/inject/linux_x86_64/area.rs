@@ -14,7 +14,7 @@ use object::{
 use tracer_rt::injection::{Banner, Control, MAGIC, MAX_PLANS, Request, Span, Status, THREAD_STORAGE};
 use tracer_rt::plan;
 
-use crate::live::memory::Memory;
+use crate::os::Memory;
 use crate::os::process::Mapping;
 
 const PAGE_BYTES: u64 = 4096;

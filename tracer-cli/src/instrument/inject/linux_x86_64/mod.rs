@@ -22,9 +22,9 @@ use tracer_rt::region::{Header, Region};
 
 use crate::binary::Search;
 use crate::binary::unwinder::Backtrace;
-use crate::live::code::{Code, Loaded, is_c_library};
-use crate::live::denial::denial;
-use crate::live::memory::Memory;
+use crate::live::code::{Code, Loaded};
+use crate::os::Memory;
+use crate::os::denial::memory_denial;
 use crate::os::ptrace::{self, as_tracer};
 use crate::os::{self, process};
 use crate::text::{file_name, quoted};
@@ -91,9 +91,9 @@ impl Target {
     /// It changes nothing. The error says why the process cannot be patched.
     pub fn open(pid: u32, search: &Search) -> Result<Target> {
         refusals::check(pid)?;
-        let memory = Memory::open(pid).map_err(|error| denial(pid, error))?;
+        let memory = Memory::open(pid).map_err(|error| memory_denial(pid, error))?;
         let (code, shim) = (Code::new(pid, search)?, Shim::new()?);
-        let is_essential = |name: &str| is_c_library(name) || is_loader(name);
+        let is_essential = |name: &str| os::is_glibc(name) || is_loader(name);
         if let Some(path) = code.unreadable().find(|path| is_essential(file_name(&path.to_string_lossy()))) {
             bail!(
                 "its {} has been replaced or cannot be read, and only root can reach that; attach as root",
@@ -298,7 +298,7 @@ impl Target {
 fn find_slack(code: &Code, len: u64) -> Option<Range<u64>> {
     let mut modules: Vec<_> =
         code.all().filter(|it| it.file.module.path != process::VDSO.as_bytes()).collect();
-    modules.sort_by_key(|loaded| !is_c_library(&loaded.file.module.file_name()));
+    modules.sort_by_key(|loaded| !os::is_glibc(&loaded.file.module.file_name()));
     modules.into_iter().find_map(|Loaded { addresses, bias, file }| {
         let ends =
             file.image.segments.iter().filter(|it| it.is_code).map(|it| it.addresses.end.wrapping_add(bias));

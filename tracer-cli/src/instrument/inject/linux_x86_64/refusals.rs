@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::seccomp;
-use crate::live::denial::{PRELOADING, check_has_no_debugger, denial};
+use crate::os::denial::{PRELOADING, check_has_no_debugger, denial};
 use crate::os::ptrace::{self, Thread};
 use crate::os::{kernel_setting, process};
 

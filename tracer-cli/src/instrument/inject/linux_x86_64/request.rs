@@ -16,7 +16,7 @@ use super::stopped::{Parking, Stopped, StoppedThread};
 use super::{Busy, Target};
 use crate::binary::unwinder::{Backtrace, FoundBy};
 use crate::live::code::Code;
-use crate::live::memory::Memory;
+use crate::os::Memory;
 use crate::os::process;
 use crate::os::ptrace::{self, Thread};
 

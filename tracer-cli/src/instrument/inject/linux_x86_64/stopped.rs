@@ -10,8 +10,8 @@ use tracer_rt::injection::Parked;
 use tracer_rt::plan::RED_ZONE;
 
 use super::Busy;
-use crate::live::denial::denial;
-use crate::live::memory::Memory;
+use crate::os::Memory;
+use crate::os::denial::denial;
 use crate::os::process;
 use crate::os::ptrace::{self, Registers, Thread};
 
@@ -112,31 +112,14 @@ impl StoppedThread {
         arguments: impl FnOnce(&mut Registers),
     ) -> io::Result<Parking<'a>> {
         self.abort_restartable_sequence(memory)?;
-        let Registers {
-            rax,
-            rbx,
-            rcx,
-            rdx,
-            rsi,
-            rdi,
-            rbp,
-            r8,
-            r9,
-            r10,
-            r11,
-            r12,
-            r13,
-            r14,
-            r15,
-            eflags,
-            rip,
-            rsp,
-            ..
-        } = ptrace::after_restart(&self.registers);
-        let registers = [rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15];
+        let r = ptrace::after_restart(&self.registers);
+        let registers = [
+            r.rax, r.rbx, r.rcx, r.rdx, r.rsi, r.rdi, r.rbp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14,
+            r.r15,
+        ];
         let signal_mask = self.thread.signal_mask()?;
-        let frame = rsp.wrapping_sub(u64::from(RED_ZONE) + size_of::<Parked>() as u64);
-        memory.write(frame, &[Parked { signal_mask, registers, flags: eflags, resume: rip }])?;
+        let frame = r.rsp.wrapping_sub(u64::from(RED_ZONE) + size_of::<Parked>() as u64);
+        memory.write(frame, &[Parked { signal_mask, registers, flags: r.eflags, resume: r.rip }])?;
 
         // With no system call to its name, the kernel has none to restart.
         let mut parked = Registers { rip: routine, rsp: frame, orig_rax: u64::MAX, ..self.registers };

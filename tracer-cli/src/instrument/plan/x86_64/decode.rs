@@ -10,8 +10,6 @@ use crate::instrument::plan::instruction::{Flow, Instruction, Target};
 
 /// The kernel checks for this number before the abort handler of a restartable sequence.
 const RSEQ_SIGNATURE: u64 = 0x5305_3053;
-/// How many instructions before an indirect jump are searched for the origin of its target.
-const LOOKBACK: usize = 12;
 
 type Decoded = iced_x86::Instruction;
 
@@ -125,27 +123,13 @@ fn target_of(jump: &Decoded, before: &[Instruction], start: u64, bytes: &[u8]) -
         return Target::Loaded;
     }
     let in_line = |it: &&Instruction| matches!(it.flow, Flow::Next | Flow::Padding | Flow::Branch);
-    let mut earlier = before.iter().rev().take(LOOKBACK).take_while(in_line).map(|it| {
+    let earlier = before.iter().rev().take(x86_64::LOOKBACK).take_while(in_line).map(|it| {
         Decoder::with_ip(64, &bytes[(it.address - start) as usize..], it.address, DecoderOptions::NONE)
             .decode()
     });
-    let writes = |it: &Decoded| {
-        it.op0_register().full_register() == register
-            && !matches!(it.mnemonic(), Mnemonic::Test | Mnemonic::Cmp | Mnemonic::Push)
-    };
-    let Some(last) = earlier.find(writes) else { return Target::Loaded };
-    let is_switch = |load: Decoded| {
-        load.mnemonic() == Mnemonic::Movsxd
-            && load.memory_index_scale() == 4
-            && load.memory_base() == last.op1_register()
-            && load.memory_displacement64() == 0
-    };
+    let Some(last) = earlier.clone().find(|it| x86_64::writes(it, register)) else { return Target::Loaded };
     match last.mnemonic() {
-        Mnemonic::Add
-            if last.op1_kind() == OpKind::Register && earlier.find(writes).is_some_and(is_switch) =>
-        {
-            Target::Switch
-        }
+        Mnemonic::Add if x86_64::is_switch(register, earlier) => Target::Switch,
         Mnemonic::Lea if last.is_ip_rel_memory_operand() => Target::Loaded,
         Mnemonic::Add | Mnemonic::Sub | Mnemonic::Lea => Target::Computed,
         _ => Target::Loaded,

@@ -33,15 +33,8 @@ pub fn check_machine() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Whether it is a program that no loader will put the shim into.
-pub fn is_static(program: &Path) -> bool {
-    let Ok(file) = ObjectFile::open(program) else { return false };
-    let object::File::Elf64(elf) = file.object() else { return false };
-    elf.elf_program_headers().iter().all(|header| header.p_type.get(elf.endian()) != object::elf::PT_INTERP)
-}
-
 /// `put`, for `ns::Box<int>::put(int)`.
-pub fn unqualified(name: &str) -> &str {
+fn unqualified(name: &str) -> &str {
     let head = name.split_once('(').filter(|(head, _)| !head.is_empty()).map_or(name, |(head, _)| head);
     let last = head.rsplit("::").next().unwrap_or(head);
     last.split_once('<').filter(|_| !last.starts_with("operator")).map_or(last, |(plain, _)| plain)

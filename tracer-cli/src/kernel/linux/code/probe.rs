@@ -9,7 +9,7 @@ use object::{Object, ObjectSection};
 
 use super::{Code, Registers};
 use crate::binary::x86_64::decode;
-use crate::binary::x86_64::exits::{self, Exit, Shape};
+use crate::binary::x86_64::exits::{self, Exit, Outline};
 use crate::kernel::{Action, EventKind, Target};
 use crate::text::demangle::{OR, Spellings};
 use crate::text::{self, printable, quoted};
@@ -145,15 +145,17 @@ impl Code {
             let signature = in_registers(values::describe_instant(requests, wanted), requests, wanted)?;
             return Ok(self.instant(address, address, signature));
         };
-        let shape = Shape::of(image, main)?;
+        let outline = Outline::of(image, main)?;
         let description = self.binary.describe(address, true);
         let described =
             values::describe(&self.binary, requests, &[(address, wanted.into())].into()).remove(&address);
         let signature = in_registers(described.ok_or("it cannot be described")?, requests, wanted)?;
-        let body: Arc<[_]> = shape.body.into();
-        let exits = shape.exits.into_iter().map(|(address, exit)| (address, Role::Exit(exit, body.clone())));
-        let roles = [(shape.entry, Role::Entry { loops: shape.loops })].into_iter().chain(exits).collect();
-        let entry_alone = Some(Rc::new(self.instant(address, shape.entry, signature.clone())));
+        let body: Arc<[_]> = outline.body.into();
+        let exits =
+            outline.exits.into_iter().map(|(address, exit)| (address, Role::Exit(exit, body.clone())));
+        let roles =
+            [(outline.entry, Role::Entry { loops: outline.loops })].into_iter().chain(exits).collect();
+        let entry_alone = Some(Rc::new(self.instant(address, outline.entry, signature.clone())));
         Ok(Probe { entry_alone, ..Probe::new(Some(self), address, description, signature, roles) })
     }
 

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::mem::offset_of;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use tracer_rt::settings::HOOK_PREFIX;
 use tracer_rt::{injection, plan};
 
 use super::processes::{CodeMapping, FileKey};
@@ -14,11 +15,10 @@ use crate::binary::image::Area;
 use crate::binary::unwinder::Unwinder;
 use crate::binary::{Image, ObjectFile, Search};
 use crate::kernel::{CodeFile, SampledCode};
-use crate::os::process::{self, Mapping, VDSO};
+use crate::os::process::{Mapping, VDSO};
+use crate::os::{Memory, is_glibc};
 use crate::text;
 use crate::trace::Module;
-
-const HOOK_PREFIX: &str = "__cyg_profile_func_";
 
 /// What a piece of code is to a profile.
 #[derive(Clone, Copy, PartialEq)]
@@ -110,7 +110,7 @@ impl Files {
         let Some(key) = &mapping.file else {
             let start = mapping.addresses.start;
             return self.anonymous.entry((pid, start)).or_insert_with(|| {
-                let is_ours = process::memory(pid).is_some_and(|memory| is_tracers(&memory, start));
+                let is_ours = Memory::open_to_read(pid).is_ok_and(|memory| is_tracers(&memory.file, start));
                 if is_ours { Contents::Stubs } else { Contents::Generated }
             });
         };
@@ -130,7 +130,7 @@ fn read_contents(id: u32, pid: u32, code: &CodeMapping, key: &FileKey, search: &
     };
     let path = mapping.first_path();
     let binary = |object: ObjectFile| {
-        let module = Module { path: path.as_os_str().as_encoded_bytes().into(), ..object.module() };
+        let module = object.module();
         let image = Arc::new(Image::new(object, &module, search));
         let (role, unwinder) = (role_of_file(&module, &image), Unwinder::new(image.clone()));
         let file = Arc::new(CodeFile { id, module, image });
@@ -139,12 +139,7 @@ fn read_contents(id: u32, pid: u32, code: &CodeMapping, key: &FileKey, search: &
     if path == Path::new(VDSO) {
         return ObjectFile::vdso().map_or(Contents::Unreadable(VDSO.into()), binary);
     }
-    // The process may have ended by now, and its file may have been replaced.
-    for candidate in mapping.paths(pid).into_iter().chain([path.clone()]) {
-        let is_it = |status: std::fs::Metadata| status.is_file() && [0, status.ino()].contains(&key.inode);
-        if !candidate.metadata().is_ok_and(is_it) {
-            continue;
-        }
+    for candidate in mapping.paths_to_inode(pid, key.inode) {
         let Ok(file) = File::open(&candidate) else { continue };
         match ObjectFile::map(&file, &path) {
             Ok(object) if key.build_id.is_empty() || key.build_id == object.build_id() => {
@@ -168,7 +163,7 @@ fn role_of_file(module: &Module, image: &Image) -> Role {
     let name = module.file_name();
     if image.has_shim() && name.starts_with("libtracer") {
         Role::Wrapper
-    } else if ["libc.so", "libc-2", "libpthread", "ld-musl"].iter().any(|start| name.starts_with(start)) {
+    } else if is_glibc(&name) || name.starts_with("ld-musl") {
         Role::CLibrary
     } else {
         Role::Program

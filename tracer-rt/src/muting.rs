@@ -22,7 +22,7 @@ const WAIT_STEPS: u32 = 3000;
 const CACHE_ENTRIES: usize = 1024;
 
 #[repr(C, align(64))]
-pub struct Patching {
+pub struct Muting {
     /// 1 if the collector may patch. It is set before the first process starts.
     planned: AtomicU32,
     /// Rises after a function has been logged as muted.
@@ -34,7 +34,7 @@ pub struct Patching {
     unloading: [AtomicU32; UNLOADING_COUNTS],
 }
 
-impl Patching {
+impl Muting {
     pub fn plan(&self) {
         self.planned.store(1, Relaxed);
     }
@@ -114,9 +114,9 @@ impl Header {
         pid: u32,
         patch: impl FnOnce(&dyn Fn() -> bool) -> T,
     ) -> Option<T> {
-        let target = &self.patching.target;
+        let target = &self.muting.target;
         let is_unloading =
-            || self.patching.unloading(pid).load(SeqCst) != 0 || self.unloaders.has_live_thread_of(host, pid);
+            || self.muting.unloading(pid).load(SeqCst) != 0 || self.unloaders.has_live_thread_of(host, pid);
         target.store(pid, SeqCst);
         let result = if is_unloading() { None } else { Some(patch(&|| target.load(SeqCst) == pid)) };
         target.store(0, SeqCst);
@@ -129,15 +129,15 @@ impl Header {
     /// Waits for a patch that is under way. A collector that is dead or stopped loses its turn. Returns `None` in a
     /// process that is never patched.
     pub fn begin_unloading(&self, host: &impl Host, thread: Owner) -> Option<Unloading<'_>> {
-        if !self.patching.is_planned() || host.is_foreign() {
+        if !self.muting.is_planned() || host.is_foreign() {
             return None;
         }
-        let (target, pid) = (&self.patching.target, thread.pid);
+        let (target, pid) = (&self.muting.target, thread.pid);
         let unloading = match self.unloaders.add(host, thread) {
             Some(entry) => Unloading::Listed(entry),
             None => {
-                self.patching.unloading(pid).fetch_add(1, SeqCst);
-                Unloading::Counted(self.patching.unloading(pid))
+                self.muting.unloading(pid).fetch_add(1, SeqCst);
+                Unloading::Counted(self.muting.unloading(pid))
             }
         };
         for _ in (0..WAIT_STEPS).take_while(|_| target.load(SeqCst) == pid) {
@@ -170,7 +170,7 @@ pub fn mute_in_file(region: &Region, host: &impl Host, file: u32, offset: u64) -
     let add = || {
         let added = region.intern(host, Kind::Muted, &key).is_some();
         // Pairs with the acquire in `Muted::contains`.
-        region.header().patching.mutings.fetch_add(u32::from(added), Release);
+        region.header().muting.mutings.fetch_add(u32::from(added), Release);
         added
     };
     region.log().find(Kind::Muted, &key).is_some() || add()
@@ -190,7 +190,7 @@ pub struct Muted {
 impl Muted {
     #[inline(always)]
     pub fn are_any(region: &Region) -> bool {
-        region.header().patching.mutings.load(Relaxed) != 0
+        region.header().muting.mutings.load(Relaxed) != 0
     }
 
     /// Whether `slot` is an entry or exit of a muted function.
@@ -200,12 +200,12 @@ impl Muted {
     }
 
     pub fn contains(&self, region: &Region, layout: u32, function: u64) -> bool {
-        let as_of = u64::from(region.header().patching.mutings.load(Acquire)) << 32 | u64::from(layout);
+        let as_of = u64::from(region.header().muting.mutings.load(Acquire)) << 32 | u64::from(layout);
         if self.as_of.load(Relaxed) != as_of {
             self.answers.iter().for_each(|answer| answer.store(0, Relaxed));
             self.as_of.store(as_of, Release);
         }
-        let index = (function.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_ENTRIES.ilog2())) as usize;
+        let index = crate::table_index(function, CACHE_ENTRIES);
         let mut answer = self.answers[index].load(Relaxed);
         if answer >> 1 != function {
             let logged = log_key(region, layout, function)

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock};
 
+use crossbeam::channel::{Sender, unbounded};
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
@@ -69,12 +70,12 @@ pub struct Library {
     search: Search,
     files: FxHashMap<Module, Pending>,
     /// `None` if no thread could be started.
-    jobs: Option<mpsc::Sender<(Module, Pending)>>,
+    jobs: Option<Sender<(Module, Pending)>>,
 }
 
 impl Library {
     pub fn new(search: Search) -> Library {
-        let ((jobs, queue), its_search) = (mpsc::channel::<(Module, Pending)>(), search.clone());
+        let ((jobs, queue), its_search) = (unbounded::<(Module, Pending)>(), search.clone());
         let work = move || {
             queue.into_iter().for_each(|(module, result)| _ = result.set(Patches::read(&module, &its_search)))
         };

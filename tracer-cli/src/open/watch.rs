@@ -1,9 +1,10 @@
 //! Lets a search for binaries go through the processes of a run, for as long as they live.
 
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam::channel::{RecvTimeoutError, Sender, unbounded};
 use rustc_hash::FxHashMap;
 use tracer_rt::log::Kind;
 
@@ -18,7 +19,7 @@ const ATTEMPTS: u32 = 3;
 
 /// Ends the watch when it is dropped.
 pub struct Watch {
-    _stop: mpsc::Sender<()>,
+    _stop: Sender<()>,
 }
 
 /// Makes `search` look into the processes that write to `trace`. Returns its rings, if it has any.
@@ -44,10 +45,10 @@ fn search_with(trace: &Path, attached: Option<u32>, search: &mut Search) -> Opti
 /// `attached` is a process that counts even while it has no ring.
 pub fn watch_processes(trace: &Path, attached: Option<u32>, search: &mut Search) -> Option<Watch> {
     let (rings, search) = (search_with(trace, attached, search)?, search.clone());
-    let (stop, stopped) = mpsc::channel();
+    let (stop, stopped) = unbounded();
     let watch = move || {
         let (log, mut attempts_left) = (rings.region().log(), FxHashMap::default());
-        while stopped.recv_timeout(POLL_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+        while stopped.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
             for entry in log.all(Kind::File) {
                 let left = attempts_left.entry(entry.id).or_insert(ATTEMPTS);
                 if *left > 0 {

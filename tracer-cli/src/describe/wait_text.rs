@@ -59,8 +59,11 @@ impl<'a> WaitText<'a> {
     pub fn describe(&self, step: &Step) -> String {
         let WaitText { links, notice, name, .. } = self;
         let (wait, lock) = (step.longest, links.lock(step.longest));
-        let at_least = if wait.is_older || wait.ending == WaitEnding::Cut { "at least " } else { "" };
-        let mut text = format!("{notice}waited {at_least}{}{notice:#} ", duration(step.ns));
+        let mut text = match step.ns {
+            0 if wait.is_lower_bound() => format!("{notice}began to wait{notice:#} "),
+            ns if wait.is_lower_bound() => format!("{notice}waited at least {}{notice:#} ", duration(ns)),
+            ns => format!("{notice}waited {}{notice:#} ", duration(ns)),
+        };
         text += &match (lock, &step.cause) {
             (Some(_), Some(Cause { role: Role::Joined, .. })) => "to join".into(),
             (Some(lock), _) => format!("for {name}{}{name:#}", printable(&lock.describe())),

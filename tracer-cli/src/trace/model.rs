@@ -1,34 +1,30 @@
 //! A trace in memory: everything but the calls, which stay in their blocks until they are walked.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::block::{Cursor, Decoder};
-use super::calls::{Ending, Frame, FunctionId, Origin, Sink, UNKNOWN_FUNCTION};
+use super::calls::FunctionId;
 use super::file::{Extent, FRAME_BYTES};
 use super::records::{
-    BlockHead, Counts, Crash, Function, Module, Place, Progress, Record, Run, Selection, StackMaps, Status,
-    ThreadInfo, Throttled,
+    Counts, Crash, Function, Module, Place, Progress, Record, Run, Selection, StackMaps, Status, Throttled,
 };
 use super::samples::SampledFrame;
+use super::thread::{Body, Thread};
 use crate::text;
-use crate::text::demangle::Suffixed;
 
 /// A recording stops at 4,194,304 frames, and an import may find more callers outside those.
 pub const MAX_STORED_DEPTH: usize = (4 << 20) + (1 << 17);
 /// Over a whole run. Their ids count from 0.
 pub const MAX_THREADS: u32 = 1 << 26;
-const MAX_TIME: u64 = i64::MAX as u64;
+pub(super) const MAX_TIME: u64 = i64::MAX as u64;
 /// Ids and depths stand for earlier records, which took room in the file. Up to this many may be gone without that.
-const MAX_VANISHED: u64 = 1 << 10;
-/// The least that a frame takes in the head of a block.
-const STORED_FRAME_BYTES: u64 = 6;
+pub(super) const MAX_VANISHED: u64 = 1 << 10;
 
 /// What a trace had too much of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,117 +65,9 @@ pub struct Trace {
     crash_keys: FxHashSet<(u32, u32, u64)>,
     /// Whether a block's stack shows that the one before it is missing.
     lacks_blocks: bool,
-    canonical: OnceLock<Vec<FunctionId>>,
+    pub(super) canonical: OnceLock<Vec<FunctionId>>,
     /// The source files of `functions`, so that each path is in memory once.
     source_files: FxHashSet<Arc<str>>,
-}
-
-#[derive(Default)]
-pub struct Thread {
-    pub id: u32,
-    pub info: ThreadInfo,
-    pub blocks: VecDeque<Block>,
-    /// Whether `info` has come in a record.
-    is_described: bool,
-}
-
-pub struct Block {
-    pub sequence: u64,
-    pub start: u64,
-    pub end: u64,
-    pub counts: Counts,
-    stack: Option<Arc<Frames>>,
-    pub body: Body,
-    pub provisional: bool,
-    /// Whether it is counted in [`Trace::damaged`], which one command may find several times.
-    is_damaged: AtomicBool,
-}
-
-pub enum Body {
-    Disk(Extent),
-    Memory(Vec<u8>),
-}
-
-/// The stack at a block's start: the first `base` frames of `outer`, then `inner`. Without `outer`, those are unknown.
-struct Frames {
-    outer: Option<Arc<Frames>>,
-    base: usize,
-    inner: Vec<Frame>,
-}
-
-impl Frames {
-    fn depth(frames: Option<&Arc<Frames>>) -> usize {
-        frames.map_or(0, |frames| frames.base + frames.inner.len())
-    }
-}
-
-impl Drop for Frames {
-    /// A chain can be too long to drop by recursion.
-    fn drop(&mut self) {
-        while let Some(mut outer) = self.outer.take().and_then(Arc::into_inner) {
-            self.outer = outer.outer.take();
-        }
-    }
-}
-
-impl Block {
-    fn open_frames(&self) -> impl Iterator<Item = Frame> {
-        let (mut parts, mut depth) = (Vec::new(), usize::MAX);
-        for frames in std::iter::successors(self.stack.as_deref(), |frames| frames.outer.as_deref()) {
-            parts.push(&frames.inner[..frames.inner.len().min(depth - frames.base)]);
-            depth = frames.base;
-        }
-        let unknown = Frame::called(UNKNOWN_FUNCTION, self.start).from(self.start, Origin::Restored);
-        let unknown = std::iter::repeat_n(unknown, if parts.is_empty() { 0 } else { depth });
-        unknown.chain(parts.into_iter().rev().flatten().copied())
-    }
-}
-
-impl Thread {
-    pub fn start(&self) -> u64 {
-        self.blocks.front().map_or(0, |block| block.start)
-    }
-
-    pub fn end(&self) -> u64 {
-        self.blocks.back().map_or(0, |block| block.end)
-    }
-
-    pub fn counts(&self) -> Counts {
-        self.blocks.iter().map(|block| block.counts).sum()
-    }
-
-    /// The number for a block that does not go on from the last.
-    pub fn fresh_sequence(&self) -> u64 {
-        self.blocks.back().map_or(0, |block| block.sequence.saturating_add(2))
-    }
-
-    /// The block that `head` goes on from.
-    fn before(&self, head: &BlockHead) -> Option<&Block> {
-        self.blocks.back().filter(|last| last.sequence.checked_add(1) == Some(head.sequence))
-    }
-
-    fn add(&mut self, head: BlockHead, body: Body) -> Option<()> {
-        let is_repeat = self.blocks.back().is_some_and(|last| last.sequence == head.sequence);
-        if is_repeat || head.start > head.end || head.start < self.end() || head.end > MAX_TIME {
-            return None;
-        }
-        let base = head.shared as usize;
-        let mut outer = self.before(&head).filter(|_| base > 0).and_then(|last| last.stack.clone());
-        if Frames::depth(outer.as_ref()) < base {
-            // The block that had the outer frames is lost. The calls in this one may return through them.
-            let offset = if let Body::Disk(extent) = body { extent.offset } else { u64::MAX };
-            (base as u64 <= offset / STORED_FRAME_BYTES + MAX_VANISHED).then_some(())?;
-            outer = None;
-        }
-        while let Some(frames) = outer.clone().filter(|frames| frames.base >= base) {
-            outer = frames.outer.clone();
-        }
-        let BlockHead { sequence, start, end, counts, frames: inner, provisional, .. } = head;
-        let stack = (base + inner.len() > 0).then(|| Arc::new(Frames { outer, base, inner }));
-        let is_damaged = false.into();
-        self.blocks.push_back(Block { sequence, start, end, counts, stack, body, provisional, is_damaged });
-        Some(())
-    }
 }
 
 /// Ids count up, so one that leaps says that records are lost. They cannot be more than the file has room for.
@@ -231,9 +119,8 @@ impl Trace {
                 function.file.iter_mut().for_each(|file| intern(file, &mut self.source_files));
                 added = store(&mut self.functions, id, function, extent);
             }
-            Record::Thread(MAX_THREADS.., _) | Record::Block(BlockHead { thread: MAX_THREADS.., .. }, _) => {
-                self.exceeded.insert(Limit::Threads);
-            }
+            Record::Thread(MAX_THREADS.., _) => _ = self.exceeded.insert(Limit::Threads),
+            Record::Block(head, _) if head.thread >= MAX_THREADS => _ = self.exceeded.insert(Limit::Threads),
             Record::Thread(id, mut info) => {
                 text::limit(&mut info.name);
                 let thread = self.thread(id);
@@ -250,11 +137,11 @@ impl Trace {
                 let has_open_calls = head.shared > 0 || !head.frames.is_empty();
                 self.lacks_blocks |= has_open_calls && self.thread(head.thread).before(&head).is_none();
                 let body = extent.map_or(Body::Memory(body), Body::Disk);
-                added = self.thread(head.thread).add(head, body);
+                added = self.thread(head.thread).add(*head, body);
             }
             Record::Commit(progress) => self.progress.extend(progress.into_iter().map(|it| (it.stream, it))),
             Record::Status(status) => {
-                self.status = Status { complete_until: status.complete_until.min(MAX_TIME), ..status }
+                self.status = Status { complete_until: status.complete_until.min(MAX_TIME), ..*status }
             }
             Record::Crash(mut crash) => {
                 if self.crash_keys.insert((crash.pid, crash.tid, crash.time)) {
@@ -301,19 +188,6 @@ impl Trace {
             && !probed
             && !triggered
             && drained > self.counts().events().saturating_add(self.lost()).saturating_add(joined_events)
-    }
-
-    /// Finds the blocks whose checksums are wrong, as a walk would, without unpacking any.
-    pub fn check_bodies(&self) {
-        let mut buffer = Vec::new();
-        let blocks = self.threads.values().flat_map(|thread| &thread.blocks);
-        blocks
-            .filter(|block| self.read(&block.body, &mut buffer).is_none())
-            .for_each(|it| self.count_damaged(it));
-    }
-
-    fn count_damaged(&self, block: &Block) {
-        self.damaged.fetch_add(u64::from(!block.is_damaged.swap(true, Relaxed)), Relaxed);
     }
 
     fn thread(&mut self, id: u32) -> &mut Thread {
@@ -381,53 +255,6 @@ impl Trace {
         }
     }
 
-    /// For each function, the first that is the same source code: an inline function has a copy in each file
-    /// or library that uses it, and an imported one has a place in each caller. Walks give only these ids.
-    pub fn canonical(&self) -> &[FunctionId] {
-        self.canonical.get_or_init(|| {
-            let (mut first, mut generated) = (FxHashMap::default(), FxHashMap::default());
-            let mut imports = FxHashMap::default();
-            // Growing would hash every symbol again.
-            first.reserve(self.functions.len());
-            let ids = (0..).zip(&self.functions).map(|(id, function)| match function {
-                Function { place: Place::Unknown, .. } => UNKNOWN_FUNCTION,
-                Function { symbol: Some(symbol), is_import: true, .. } => {
-                    *imports.entry(symbol).or_insert(id)
-                }
-                Function { place: place @ (Place::Generated | Place::Reused(_)), symbol, .. }
-                | Function { place: place @ Place::Address(_), symbol: symbol @ None, .. } => {
-                    *generated.entry((place, symbol)).or_insert(id)
-                }
-                Function { symbol: Some(symbol), file, line, place: Place::Span, .. } => {
-                    *first.entry((&**symbol, file, line)).or_insert(id)
-                }
-                Function { symbol: Some(symbol), file, line: line @ Some(_), .. } => {
-                    *first.entry((Suffixed::identity(symbol), file, line)).or_insert(id)
-                }
-                _ => id,
-            });
-            ids.collect()
-        })
-    }
-
-    /// The same instruction, counted from the canonical function. That may be another copy of the code.
-    fn canonical_frame(&self, frame: SampledFrame) -> SampledFrame {
-        let Some(&function) = self.canonical().get(frame.function as usize) else {
-            return SampledFrame { function: UNKNOWN_FUNCTION, offset: SampledFrame::NO_OFFSET };
-        };
-        if function == frame.function {
-            return frame;
-        }
-        let offset = match self.functions[function as usize].place {
-            Place::Module { module, offset: start } => self
-                .instruction_of(frame)
-                .filter(|&(own_module, _)| own_module == module)
-                .and_then(|(_, address)| i32::try_from(address.wrapping_sub(start) as i64).ok()),
-            _ => None,
-        };
-        SampledFrame { function, offset: offset.unwrap_or(SampledFrame::NO_OFFSET) }
-    }
-
     /// The module of a sampled frame's instruction, and its address as `nm` would print it.
     pub fn instruction_of(&self, frame: SampledFrame) -> Option<(u32, u64)> {
         match self.functions[frame.function as usize].place {
@@ -435,81 +262,6 @@ impl Trace {
                 Some((module, offset.wrapping_add_signed(frame.offset.into())))
             }
             _ => None,
-        }
-    }
-
-    /// Feeds `sink` some blocks of a thread. Calls that are open at either end are cut there, so the result is
-    /// balanced whatever the blocks hold.
-    pub fn walk(&self, thread: &Thread, blocks: Range<usize>, progress: &dyn Fn(u64), sink: &mut impl Sink) {
-        self.walk_with(true, thread, blocks, progress, sink);
-    }
-
-    /// As [`Trace::walk`], which is with `samples`.
-    pub fn walk_with(
-        &self,
-        samples: bool,
-        thread: &Thread,
-        blocks: Range<usize>,
-        progress: &dyn Fn(u64),
-        sink: &mut impl Sink,
-    ) {
-        let (functions, mut decoder, mut buffer) = (self.canonical(), Decoder::default(), Vec::new());
-        let resolve: &dyn Fn(_) -> _ = &|frame| self.canonical_frame(frame);
-        let mut cursor = Cursor { time: 0, depth: 0 };
-        let mut next_sequence = None;
-        let cut = |cursor: &mut Cursor, ending, sink: &mut dyn Sink| {
-            (0..std::mem::take(&mut cursor.depth)).for_each(|_| sink.exit(cursor.time, ending));
-        };
-        for block in thread.blocks.range(blocks.clone()) {
-            if sink.is_done() {
-                return;
-            }
-            if self.read(&block.body, &mut buffer).and_then(|body| decoder.load(body)).is_none() {
-                self.count_damaged(block);
-                progress(block.counts.events());
-                next_sequence = None;
-                continue;
-            }
-            if next_sequence != Some(block.sequence) || cursor.depth != Frames::depth(block.stack.as_ref()) {
-                cut(&mut cursor, Ending::Cut, sink);
-                let mut arguments = decoder.arguments_of_open_calls().into_iter().peekable();
-                for frame in block.open_frames() {
-                    let function =
-                        functions.get(frame.function as usize).copied().unwrap_or(UNKNOWN_FUNCTION);
-                    (sink as &mut dyn Sink)
-                        .enter(Frame { function, ..frame.from(block.start, Origin::Continued) });
-                    if let Some((_, note)) = arguments.next_if(|(depth, _)| *depth == cursor.depth) {
-                        (sink as &mut dyn Sink).note(block.start, note);
-                    }
-                    cursor.depth += 1;
-                }
-            }
-            cursor.time = block.start;
-            let replayed =
-                decoder.replay(&mut cursor, block.end, functions, samples.then_some(resolve), sink);
-            next_sequence = replayed.and(block.sequence.checked_add(1));
-            if replayed.is_none() || cursor.depth > MAX_STORED_DEPTH {
-                self.count_damaged(block);
-            }
-            progress(block.counts.events());
-        }
-        if blocks.end < thread.blocks.len() {
-            return cut(&mut cursor, Ending::Cut, sink);
-        }
-        if next_sequence.is_some() {
-            cursor.time = cursor.time.max(self.status.complete_until);
-        }
-        cut(&mut cursor, Ending::Unfinished, sink);
-    }
-
-    fn read<'a>(&self, body: &'a Body, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-        match body {
-            Body::Memory(bytes) => Some(bytes),
-            Body::Disk(extent) => {
-                buffer.resize(extent.len as usize, 0);
-                crate::os::read_at(self.file.as_ref()?, extent.offset, buffer).ok()?;
-                (crc32fast::hash(buffer) == extent.crc).then_some(buffer)
-            }
         }
     }
 }

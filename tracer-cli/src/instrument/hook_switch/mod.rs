@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_rt::entries::Mapping;
-use tracer_rt::patching;
+use tracer_rt::muting;
 use tracer_rt::region::Region;
 
 use super::MutedCall;
@@ -54,7 +54,7 @@ struct Process {
     visits: FxHashMap<MutedCall, (Instant, Duration)>,
 }
 
-pub struct Patcher<'a> {
+pub struct HookSwitch<'a> {
     region: &'a Region,
     system: &'a os::System,
     library: Library,
@@ -66,13 +66,18 @@ pub struct Patcher<'a> {
     problems: BTreeSet<String>,
 }
 
-impl<'a> Patcher<'a> {
+impl<'a> HookSwitch<'a> {
     /// It must be made before the program starts.
-    pub fn new(region: &'a Region, system: &'a os::System, search: Search, program: PathBuf) -> Patcher<'a> {
-        region.header().patching.plan();
+    pub fn new(
+        region: &'a Region,
+        system: &'a os::System,
+        search: Search,
+        program: PathBuf,
+    ) -> HookSwitch<'a> {
+        region.header().muting.plan();
         let mut library = Library::new(search);
         library.expect(program);
-        Patcher {
+        HookSwitch {
             region,
             system,
             library,
@@ -172,13 +177,13 @@ impl<'a> Patcher<'a> {
             self.problems.extend(
                 problem.map(|(loaded, problem)| format!("in {}, {problem}", loaded.module.file_name())),
             );
-            problem.is_none() && patching::mute(region, system, layout, function)
+            problem.is_none() && muting::mute(region, system, layout, function)
         });
         if functions.is_empty() || !has_sites {
             return Ok(Some(patched));
         }
         if !process.memory.as_ref().is_some_and(Memory::is_alive) {
-            process.memory = Memory::open(pid, &region.preface().to_bytes())?;
+            process.memory = Memory::open_if_in_run(pid, &region.preface().to_bytes())?;
         }
         let Some(memory) = &process.memory else { return Ok(Some(patched)) };
         let patch_all = |may_write: &dyn Fn() -> bool| {
@@ -230,10 +235,11 @@ impl Loaded {
         let own = functions.iter().filter(|function| self.addresses.contains(function));
         let mut owners: Vec<_> =
             own.map(|&function| (Owner::Address(function.wrapping_sub(self.bias)), function)).collect();
-        if let Some(span) = patches.slot_span() {
-            let mut table = vec![0; (span.end - span.start) as usize];
-            let slots = memory.read(span.start.wrapping_add(self.bias), &mut table).then_some(&patches.slots);
-            owners.extend(slots.into_iter().flatten().filter_map(|&slot| {
+        if let Some(span) = patches.slot_span()
+            && let Ok(table) =
+                memory.read_all::<u8>(span.start.wrapping_add(self.bias), (span.end - span.start) as usize)
+        {
+            owners.extend(patches.slots.iter().filter_map(|&slot| {
                 let function = u64::from_le_bytes(*table[(slot - span.start) as usize..].first_chunk()?);
                 functions.contains(&function).then_some((Owner::Slot(slot), function))
             }));
@@ -253,10 +259,9 @@ impl Loaded {
     /// Another library may have taken its place, and may have the same instructions in the same places.
     fn is_still_there(&self, patches: &Patches, memory: &Memory) -> bool {
         match &patches.signature {
-            Some((address, expected)) => {
-                let mut found = vec![0; expected.len()];
-                memory.read(address.wrapping_add(self.bias), &mut found) && found == *expected
-            }
+            Some((address, expected)) => memory
+                .read_all::<u8>(address.wrapping_add(self.bias), expected.len())
+                .is_ok_and(|found| found == *expected),
             None => memory.is_mapped_from(self.addresses.start, &os::path_from_bytes(&self.module.path)),
         }
     }
@@ -269,17 +274,15 @@ fn switch_off(
     may_write: &dyn Fn() -> bool,
     mut done: impl FnMut(u64),
 ) -> Result<(), String> {
-    let mut code = Vec::new();
     while let Some(start) = sites.first().map(|site| site.address) {
         let near;
         (near, sites) = sites.split_at(sites.partition_point(|site| site.address - start < READ_SPAN));
         let place = |site: &Target| {
             (site.address - start) as usize..(site.address - start) as usize + site.patch.original().len()
         };
-        code.resize(near.last().map_or(0, |site| place(site).end), 0);
-        if !memory.read(start, &mut code) {
+        let Ok(code) = memory.read_all::<u8>(start, near.last().map_or(0, |site| place(site).end)) else {
             continue;
-        }
+        };
         for site in near.iter().filter(|site| code.get(place(site)) == Some(site.patch.original())) {
             if !may_write() || !memory.write_code(site.address, site.patch.replacement)? {
                 return Ok(());
