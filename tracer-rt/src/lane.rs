@@ -18,6 +18,8 @@ use crate::shadow::{Frame, Shadow};
 use crate::supply::{Host, Supply};
 use crate::values::OpenValues;
 
+/// Fewer events than this between two marks are quicker to apply one by one.
+const SHORTEST_RUN: usize = 32;
 /// Sync, thread, name, alternate stack, wait and stack marks.
 const PREAMBLE_SLOTS: usize = 8;
 
@@ -160,12 +162,22 @@ impl Lane {
         // SAFETY: the two types have one layout. Only this thread writes to its last chunk, and not meanwhile.
         let slots: &[Slot] = unsafe { core::slice::from_raw_parts(shared.as_ptr().cast(), shared.len()) };
         let start = core::mem::replace(&mut self.used, end);
-        if !self.values.awaits_event() && self.shadow.apply_nested(slots, self.lap, self.sync, rate) {
-            self.events += slots.len() as u64;
+        if self.fold_nested(region, slots) {
             return;
         }
-        let mut pinned = self.hole_count;
-        for (index, &slot) in slots.iter().enumerate() {
+        let (mut pinned, mut next, mut run_end) = (self.hole_count, 0, 0);
+        while let Some(&slot) = slots.get(next) {
+            // A server may call `setjmp` for each request, and the calls between two marks mostly do nest.
+            if next >= run_end && self.hole_count == 0 && !self.values.awaits_event() {
+                let is_event = |slot: &&Slot| slot.is_written(self.lap) && slot.kind() <= EXIT;
+                run_end = next + slots[next..].iter().take_while(is_event).count();
+                if run_end - next >= SHORTEST_RUN && self.fold_nested(region, &slots[next..run_end]) {
+                    next = run_end;
+                    continue;
+                }
+            }
+            let index = next;
+            next += 1;
             if !slot.is_written(self.lap) {
                 self.dense = false;
                 if self.hole_count < MAX_VOIDS {
@@ -195,6 +207,17 @@ impl Lane {
             region.header().report(Trouble::NestedSignals);
             self.hole_count = pinned;
         }
+    }
+
+    /// Applies `slots` at once if they are calls that nest properly, and returns whether they are.
+    fn fold_nested(&mut self, region: &Region, slots: &[Slot]) -> bool {
+        let is_muted = |entry| self.muted.ignores(region, self.layout, entry);
+        let is_applied = !self.values.awaits_event()
+            && self.shadow.apply_nested(slots, self.lap, self.sync, region.rate(), is_muted);
+        if is_applied {
+            self.events += slots.len() as u64;
+        }
+        is_applied
     }
 
     /// Applies one written slot. Returns whether control went somewhere else, leaving frames behind.

@@ -230,8 +230,15 @@ impl Shadow {
     }
 
     /// Applies `slots` as [`Shadow::step`] would, several times faster, if they are all written entries and
-    /// exits that nest properly. Otherwise returns false and changes nothing.
-    pub fn apply_nested(&mut self, slots: &[Slot], lap: u64, sync: Reading, rate: Rate) -> bool {
+    /// exits that nest properly. Otherwise returns false and changes nothing. Muted functions are not left open.
+    pub fn apply_nested(
+        &mut self,
+        slots: &[Slot],
+        lap: u64,
+        sync: Reading,
+        rate: Rate,
+        is_muted: impl Fn(Slot) -> bool,
+    ) -> bool {
         let Some(nesting) = Nesting::of(slots, lap) else { return false };
         let (mut depth, mut exits, mut sum) = (self.depth, nesting.spare_exits, nesting.sum);
         while exits > 0 {
@@ -244,7 +251,9 @@ impl Shadow {
             return false;
         }
         self.depth = depth;
-        nesting.open().for_each(|index| _ = self.step(slots[index], sync, rate));
+        for entry in nesting.open().map(|index| slots[index]).filter(|&entry| !is_muted(entry)) {
+            self.step(entry, sync, rate);
+        }
         true
     }
 

@@ -42,7 +42,16 @@ proptest! {
         let (slots, mut slow, mut fast) = (nested(&functions), shadow(), shadow());
         slots.iter().for_each(|&slot| step(&mut slow, slot));
         let (first, second) = slots.split_at(split.index(slots.len() + 1));
-        prop_assert!([first, second].iter().all(|part| fast.apply_nested(part, LAP, Reading::default(), Rate::ONE)));
+        prop_assert!([first, second].iter().all(|part| fast.apply_nested(part, LAP, Reading::default(), Rate::ONE, |_| false)));
+        prop_assert_eq!(slow.frames(), fast.frames());
+    }
+
+    #[test]
+    fn a_muted_function_is_not_left_open(functions in prop::collection::vec(prop_oneof![Just(0u64), 1..5u64], 0..100)) {
+        let (slots, mut slow, mut fast) = (nested(&functions), shadow(), shadow());
+        let is_muted = |slot: Slot| slot.function() == 2 << 12;
+        slots.iter().filter(|&&slot| !is_muted(slot)).for_each(|&slot| step(&mut slow, slot));
+        prop_assert!(fast.apply_nested(&slots, LAP, Reading::default(), Rate::ONE, is_muted));
         prop_assert_eq!(slow.frames(), fast.frames());
     }
 
@@ -70,7 +79,10 @@ proptest! {
 fn calls_that_do_not_nest_are_not_applied_at_once() {
     let (mut slots, mut shadow) = (nested(&[1, 2, 3, 0, 0]), shadow());
     slots.remove(3);
-    assert!(!shadow.apply_nested(&slots, LAP, Reading::default(), Rate::ONE) && shadow.frames().is_empty());
+    assert!(
+        !shadow.apply_nested(&slots, LAP, Reading::default(), Rate::ONE, |_| false)
+            && shadow.frames().is_empty()
+    );
 }
 
 #[test]
