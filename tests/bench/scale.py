@@ -66,7 +66,8 @@ SHAPES = {
         "--probe numbers",
     ),
     "waits": Shape(
-        lambda jobs: [workloads.handoffs(), str(jobs)],
+        # On one core, since waking another takes a virtual machine ten times as long.
+        lambda jobs: ["taskset", "-c", "0", workloads.handoffs(), str(jobs)],
         1_000_000,
         "submit",
         ("report --locks", "slowest --flows", "export --format parquet --table waits"),

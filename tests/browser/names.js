@@ -61,7 +61,7 @@ onPage("search takes parts of names, patterns and threads, and offers the neares
   assert.deepEqual(await search(page, "EAF"), ["leaf"]);
   assert.deepEqual((await search(page, "s*p*")).sort(), ["sleeper", "step"]);
   await search(page, "descned");
-  assert.match(await page.textContent("#functions p"), /the nearest are descend/);
+  assert.match(await page.textContent("#functions p"), /the nearest is descend/);
   await search(page, "worker-37");
   assert.match(await page.textContent(".found-threads"), /^1 thread:worker-37/);
   assert.ok(!(await texts(page, ".label .title")).includes("worker-37"));

@@ -18,7 +18,7 @@ fn each_phase_loses_its_hot_function_and_handlers_keep_their_count() {
         sandbox.build("gcc", "tests/programs/stages.c", flags);
         record(&sandbox, options, "parse render")
             .ok()
-            .says("budget 5%: throttled 2 functions; hooks took about");
+            .says("budget 5%: throttled 2 functions; tracing took about");
         assert_eq!(dropped(&sandbox), ["parse", "render"], "{options}");
         assert_eq!(sandbox.stacks(&[])["main;handle"], 400, "{options}");
 

@@ -236,7 +236,7 @@ fn inspect_says_what_will_go_wrong_and_the_cure() {
         gcc -g -finstrument-functions hooked.c plain.c own.o -o own; head -c 1000 program > cut";
     shell(&sandbox, line).ok();
     for (binary, warning) in [
-        ("stripped", "it has been stripped; give the folder of its debug file"),
+        ("stripped", "it has been stripped; install its debug symbols, or give the folder"),
         ("lineless", "compile it with -g"),
         ("unhooked", "it has no hooks; build it with `tracer-cli cc`"),
         ("static", "link it without -static"),

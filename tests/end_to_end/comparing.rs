@@ -71,7 +71,7 @@ fn slowest_names_the_function_at_which_the_path_departs() {
 fn slowest_says_what_it_cannot_rank() {
     let sandbox = Sandbox::with("shapes.c");
     sandbox.record(&["./program"]).ok();
-    sandbox.cli(&["slowest", "recurs"]).refuses("the nearest are recurse");
+    sandbox.cli(&["slowest", "recurs"]).refuses("the nearest is recurse");
     sandbox.cli(&["slowest", "parse", "--thread", "worker*"]).refuses("no call of parse ends");
     sandbox.cli(&["slowest", "parse", "--compensate"]).refuses("leave it out");
     let recursive = sandbox.json(&["slowest", "recurse"]);

@@ -235,7 +235,7 @@ fn a_trigger_that_never_fires_says_so() {
         sandbox.cli(&["record", "--flight", "1M", "--trigger", trigger, "--", "./program", "1", "9"])
     };
     record("pair>1h").ok().says("no call was slow enough").says("calls that selectors leave out");
-    record("pairs>1us").ok().says("matches pairs; the nearest are pair");
+    record("pairs>1us").ok().says("matches pairs; the nearest is pair");
     assert_eq!(record("pair").says("FUNCTION>50ms").status, 2);
 }
 

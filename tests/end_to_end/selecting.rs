@@ -87,7 +87,7 @@ fn a_call_that_hangs_is_stored_once_it_is_long_enough() {
 #[test]
 fn a_pattern_that_matched_nothing_is_reported_by_record_and_later() {
     let sandbox = Sandbox::with("shapes.c");
-    let miss = "no function in the trace matches wraper; the nearest are wrapper";
+    let miss = "no function in the trace matches wraper; the nearest is wrapper";
     for option in ["--hide", "--prune", "--focus"] {
         sandbox.cli(&["record", option, "wraper", "--", "./program"]).ok().says(miss);
         sandbox.cli(&["info"]).ok().says(miss);
@@ -120,7 +120,7 @@ fn patterns_come_from_files() {
 fn the_cost_of_the_hooks_is_stored_said_and_subtracted() {
     let sandbox = Sandbox::with("hot.c");
     let recorded = sandbox.record(&["./program", "count"]).ok().says("tracing took");
-    let reported = sandbox.cli(&["report"]).ok().says("2,000,004 hooks at");
+    let reported = sandbox.cli(&["report"]).ok().says("2,000,004 events at");
     sandbox.cli(&["report", "--compensate"]).ok().says("which has been subtracted");
 
     let report = sandbox.json(&["report"]);

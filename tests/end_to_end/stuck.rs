@@ -332,6 +332,16 @@ fn with_the_shim_native_frames_have_ages_with_ptrace() {
 }
 
 #[test]
+fn frames_without_symbols_have_ages_too_with_ptrace() {
+    // Without debug information, a function that is inlined has no frame.
+    let flags = ["-O0", "-s", HOOKS, "-finstrument-functions-exclude-function-list=take"];
+    let stuck = Stuck::build("gcc", WAITS, &flags, "env LD_PRELOAD=$SHIM ./program deadlocks");
+    let look = stuck.look();
+    let frames = look.thread("deposit")["frames"].as_array().unwrap();
+    assert_eq!(frames.iter().filter(|frame| frame["open_ns"].is_u64()).count(), 3, "{frames:#?}");
+}
+
+#[test]
 fn a_folder_with_a_number_for_its_name_is_a_trace() {
     let sandbox = Sandbox::with("busy.c");
     let name = std::process::id().to_string();

@@ -42,3 +42,15 @@ fn a_pattern_that_traces_nothing_is_given_its_cause() {
     }
     sandbox.cli(&["report"]).ok().says(refused);
 }
+
+#[test]
+fn timing_a_function_that_has_a_tail_call_names_the_target() {
+    let sandbox = with_shapes("shapes.c", &[]);
+    let remark = "shape_conditional_tail can end by jumping to shape_early_call";
+    record(&sandbox, "--patch -- ./program").clean();
+    sandbox.cli(&["slowest", "shape_conditional_tail"]).clean().says(remark);
+    assert!(!sandbox.cli(&["slowest", "shape_loop"]).clean().stderr.contains("jumping"));
+    record(&sandbox, "--patch --flight 1M --trigger 'shape_conditional_tail>1h' -- ./program")
+        .ok()
+        .says(remark);
+}

@@ -163,7 +163,7 @@ fn patterns_choose_functions_of_any_module_and_a_plugin_is_patched_before_its_co
     assert_eq!(sandbox.stacks(&[])["main;plugin_run;called_back"], 3);
     record(&sandbox, "--patch=mian --patch=plugin_rnu --patch=qqqqqq -- ./program")
         .ok()
-        .says("--patch matched no function with mian; the nearest are main")
+        .says("--patch matched no function with mian; the nearest is main")
         .says("--patch matched no function with plugin_rnu; the nearest are plugin_run")
         .says("--patch matched no function with qqqqqq. `tracer-cli inspect");
 }

@@ -319,7 +319,7 @@ fn bad_places_are_refused_with_breakpoints() {
     }
     assert_eq!(sandbox.list("."), ["program"]);
     for (spec, reason) in
-        [("0x60000000", "unmapped"), ("midle", "the nearest are middle"), ("time", "in the vDSO")]
+        [("0x60000000", "unmapped"), ("midle", "the nearest is middle"), ("time", "in the vDSO")]
     {
         attach(spec).refuses(reason);
         record(&sandbox, "breakpoints", &[spec], &["nest"]).ok().says(reason).says("no probe was hit");

@@ -267,7 +267,7 @@ fn a_pattern_is_probed_with_patches_unless_a_method_is_given() {
         .says("probing with patches");
     assert_eq!(sandbox.stacks(&[]), counts(&[("middle", 3), ("middle;leaf", 6)]));
     let ran = sandbox.shell("$CLI record --probe midle -- ./program nest").ok();
-    ran.says("will be probed if it appears").says("the nearest are middle").says("no probe was hit");
+    ran.says("will be probed if it appears").says("the nearest is middle").says("no probe was hit");
     let at = address(&sandbox, "program", "last_return");
     record(&sandbox, "patch", &[&format!("program+{at:#x}")], &["nest"])
         .refuses("it is not the start of a function");

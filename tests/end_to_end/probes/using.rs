@@ -144,7 +144,7 @@ fn a_running_process_gives_its_values_with_ptrace() {
     let mut program = Background::start(sandbox.command("./program").arg("serve"));
     program.ask("early");
     let pid = program.pid().to_string();
-    sandbox.cli(&["attach", &pid, "--probe", "lokup"]).refuses("the nearest are lookup");
+    sandbox.cli(&["attach", &pid, "--probe", "lokup"]).refuses("the nearest is lookup");
     sandbox.cli(&["attach", &pid, "--capture", "call", "c->key"]).refuses("its members are");
     for (expression, expected) in
         [("c->argv[1]->ptr as string", r#"call(c->argv[1]->ptr="user:1")"#), ("c->id", "call(c->id=2)")]

@@ -22,7 +22,8 @@ pub struct Group {
 
 #[derive(Default)]
 pub struct Groups {
-    pub groups: FxHashMap<(FunctionId, Value), Group>,
+    /// They are boxed because half of a large table is empty.
+    pub groups: FxHashMap<(FunctionId, Value), Box<Group>>,
     /// The calls of the values past [`MAX_GROUPS`].
     pub left_out: u64,
     names: SeenNames,
@@ -45,7 +46,7 @@ impl Groups {
 
     fn group(&mut self, key: (FunctionId, Value)) -> Option<&mut Group> {
         let has_room = self.groups.len() < MAX_GROUPS || self.groups.contains_key(&key);
-        has_room.then(|| self.groups.entry(key).or_default())
+        has_room.then(|| &mut **self.groups.entry(key).or_default())
     }
 
     fn merge(mut self, mut other: Groups) -> Groups {
@@ -54,7 +55,8 @@ impl Groups {
         }
         self.left_out += other.left_out;
         self.names.merge(&other.names);
-        for (key, Group { calls, total_ns, durations }) in other.groups {
+        for (key, group) in other.groups {
+            let Group { calls, total_ns, durations } = *group;
             match self.group(key) {
                 Some(group) => {
                     (group.calls, group.total_ns) =

@@ -166,7 +166,7 @@ impl Overhead {
         })
     }
 
-    /// Such as `about 40% of the elapsed time (1.2 s; 100,000,000 hooks at 12.0 ns)`.
+    /// Such as `about 40% of the elapsed time (1.2 s; 100,000,000 events at 12.0 ns)`.
     pub fn describe(&self) -> String {
         let percent = |share: f64| {
             if share < 0.01 { "under 1%".into() } else { format!("about {:.0}%", share * 100.0) }
@@ -180,7 +180,7 @@ impl Overhead {
             percent(self.share),
             busiest,
             duration(self.tracing_ns as u64),
-            counted(self.hooks, "hook"),
+            counted(self.hooks, "event"),
             self.hook_ns,
             if self.has_probes { ", without the cost of the probes" } else { "" }
         )
@@ -191,8 +191,8 @@ impl Overhead {
         let is_large = sampled.overhead_ns as f64 >= DOUBTFUL_SHARE * sampled.cpu_ns as f64;
         let is_unexplained = sampled.overhead_ns as f64 > DOUBTFUL_FACTOR * self.tracing_ns;
         (is_large && is_unexplained && sampled.samples >= 100).then(|| {
-            "trust the samples for the cost of tracing: the estimates leave out cold caches, the first touch of the \
-             buffer, and following jumps, exceptions and coroutine switches"
+            "that share is the true cost of tracing, and a smaller --budget lowers it; the estimate leaves out cold caches, \
+             the first touch of the buffer, and following jumps"
                 .into()
         })
     }
@@ -248,9 +248,12 @@ pub fn remarks(trace: &Trace, compensated: bool) -> Vec<String> {
             format!(", which has been subtracted but for {} that the trace left out", counted(hooks, "hook"))
         }
     };
+    if let Some(doubt) = overhead.doubt(trace.counts().sampled).filter(|_| !compensated) {
+        return sampling.into_iter().chain([doubt]).collect();
+    }
     let share = format!("tracing took {}{outcome}", overhead.describe());
     let advice = overhead.advice(trace, compensated);
-    [Some(share), advice, sampling, overhead.doubt(trace.counts().sampled)].into_iter().flatten().collect()
+    [Some(share), advice, sampling].into_iter().flatten().collect()
 }
 
 /// The keys that the JSON of the reading commands shares.

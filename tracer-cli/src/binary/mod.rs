@@ -24,6 +24,7 @@ pub mod resolvers;
 pub mod sites;
 pub mod stackmaps;
 pub mod symbol_store;
+mod tail_calls;
 pub mod types;
 pub mod unwinder;
 mod windows;

@@ -60,7 +60,7 @@ impl Binary {
 
     /// What to tell the user after a lookup.
     pub fn problem(&self, name_is_missing: bool) -> Option<String> {
-        let cure = "give the folder of its debug file or of an unstripped copy with --debug-dir";
+        let cure = "install its debug symbols, or give the folder of its debug file or of an unstripped copy with --debug-dir";
         match (self.dwarf.get(), &self.image.debug_file, &self.windows) {
             (Some(Err(unreadable)), ..) => Some(unreadable.clone()),
             (_, Ok(_), Some(windows)) => windows.problem(name_is_missing),

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_rt::settings::SNAPSHOT_MARK;
 
+use crate::binary::Binaries;
 use crate::select::{Call, CallTimer, Pattern, Query, Visitor, suggestions};
 use crate::text;
 use crate::trace::{Ending, Note, Record, Thread, Trace};
@@ -234,11 +235,16 @@ impl Retention {
         self.seen_events.saturating_sub(self.kept_events)
     }
 
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
+    pub fn warnings(&self, binaries: &mut Binaries) -> impl Iterator<Item = String> {
         let unmatched = self.triggers.iter().filter(|trigger| !trigger.pattern.matched);
         let quiet = (!self.fired).then(|| {
-            "no call was slow enough for --trigger, so nothing was kept; it does not see calls that selectors leave out"
-                .to_owned()
+            let selected = self.triggers.iter().map(|trigger| trigger.pattern.clone().select(&self.held));
+            let watched = selected.flat_map(|selected| {
+                self.held.functions.iter().zip(selected).filter(|it| it.1).map(|it| it.0)
+            });
+            let hint = binaries.remark_on_tail_calls(&self.held, watched);
+            let hint = hint.unwrap_or("calls that selectors leave out do not count".into());
+            format!("no call was slow enough for --trigger, so nothing was kept; {hint}")
         });
         unmatched
             .map(|trigger| format!("--trigger: {}", suggestions(&trigger.pattern, &self.held)))

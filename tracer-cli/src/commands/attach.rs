@@ -124,9 +124,10 @@ fn attach_to_trace(
 pub fn profile_process(pid: u32, mut options: Options, duration: Option<Duration>) -> Result<Trace> {
     os::refuse_suspension();
     clean_up(pid, &options)?;
-    if os::trace_of_process(pid).is_ok() {
+    if let Ok(trace) = os::trace_of_process(pid) {
         say(format!(
-            "process {pid} has the shim, so it is only sampled; `tracer-cli attach {pid} --sample` gets its calls too"
+            "process {pid} has the shim, so it is only sampled; its calls go to {}",
+            text::quoted(&trace)
         ));
         options.patches = Default::default();
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::drawing;
@@ -182,7 +183,7 @@ impl Arguments {
             !it.total_is_noise || !it.self_is_noise || has_other_calls
         };
         let (mut functions, quiet): (Vec<_>, Vec<_>) =
-            by_change(diff).into_iter().partition(|&place| differs(&diff.function(place)));
+            by_change(diff).into_par_iter().partition(|&place| differs(&diff.function(place)));
         functions.extend(quiet.iter().filter(|_| self.all));
         names.prepare(&functions[..limit.min(functions.len())]);
         let row = |&place: &FunctionId| {
@@ -286,8 +287,8 @@ fn print_paths(out: &mut dyn Write, diff: &Diff, names: &TableNames, limit: usiz
 
 /// Functions whose own weight has changed most come first: they are the causes, and their callers the effects.
 fn by_change(diff: &Diff) -> Vec<FunctionId> {
-    let mut functions: Vec<_> = diff.functions().map(|it| it.place).collect();
-    functions.sort_by_cached_key(|&place| {
+    let mut functions = Vec::from_iter(0..diff.functions().len() as FunctionId);
+    functions.par_sort_by_cached_key(|&place| {
         let it = &diff.function(place);
         let [own, total] = diff.weights(it).map(|[before, after]| before.abs_diff(after));
         Reverse((if it.self_is_noise { 0 } else { own }, total))

@@ -147,14 +147,11 @@ impl<'a> TraceOverview<'a> {
         line("budget", &trace.status.budget.describe().unwrap_or_default())?;
         line("samples", &describe_samples(trace, all.sampled).unwrap_or_default())?;
         let (ignored, sites) = (trace.status.ignored, trace.status.patched_sites);
-        let left_out = (ignored > 0 || sites > 0).then(|| {
-            format!(
-                "{} that ran a hook, and those of {} switched off",
-                text::counted(ignored, "event"),
-                text::counted(sites, "hook call")
-            )
-        });
-        line("left out", &left_out.unwrap_or_default())?;
+        let recorded = (ignored > 0)
+            .then(|| format!("{} of throttled or unselected calls", text::counted(ignored, "event")));
+        let switched_off = (sites > 0)
+            .then(|| format!("all events of {} that were switched off", text::counted(sites, "hook call")));
+        line("left out", &Vec::from_iter(recorded.into_iter().chain(switched_off)).join(", and "))?;
         line("selectors", &omissions::selectors(&trace.selection))?;
         line("size", &text::bytes(self.bytes))?;
         for module in &trace.modules {

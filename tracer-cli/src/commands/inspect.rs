@@ -118,7 +118,7 @@ impl Listing<'_> {
             Some((sites, patchable)) => {
                 line("hooks", &format!("in {} of {all}", count(hooked)))?;
                 line(
-                    "patching",
+                    "throttling",
                     &format!("{} of {} can be switched off", count(patchable), counted(sites, "hook call")),
                 )?;
             }

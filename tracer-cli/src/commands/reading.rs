@@ -125,7 +125,9 @@ impl Selectors {
         let mut query = Query::all(trace);
         query.threads.retain(|thread| self.selects(&thread.info));
         if query.threads.is_empty() && !(self.pid.is_empty() && self.thread.is_empty()) {
-            bail!("no thread matches --pid and --thread; `tracer-cli info` lists them");
+            let overwritten =
+                if trace.lost() > 0 { ". One that has ended may have been overwritten" } else { "" };
+            bail!("no thread matches --pid and --thread; `tracer-cli info` lists them{overwritten}");
         }
         query.from = self.from.map_or(0, |time| time.in_trace(trace));
         query.to = self.to.map_or(u64::MAX, |time| time.in_trace(trace));

@@ -12,6 +12,7 @@ use crate::analysis::histogram::Histogram;
 use crate::analysis::links::Links;
 use crate::analysis::links::chain::{self, Step};
 use crate::analysis::slowest::{Cause, Explained, Slowest};
+use crate::binary::Binaries;
 use crate::describe::{self, slowest as json};
 use crate::select::{Pattern, Query, suggestions};
 use crate::text::{count, counted, duration, moment, printable};
@@ -95,6 +96,14 @@ impl Arguments {
                 })?;
             }
             (!unfinished.is_empty()).then(|| output::warn(unfinished));
+            let matched = query
+                .trace
+                .functions
+                .iter()
+                .zip(wanted)
+                .filter_map(|(it, is_wanted)| is_wanted.then_some(it));
+            let mut binaries = Binaries::new(self.reading.debug_files.search()?);
+            binaries.remark_on_tail_calls(query.trace, matched).into_iter().for_each(output::say);
             Ok(())
         })
     }

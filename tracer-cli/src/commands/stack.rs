@@ -15,7 +15,7 @@ use crate::analysis::stack::{self, Moment, RecentEvent};
 use crate::select::Query;
 use crate::text::{counted, moment};
 use crate::trace::caveats;
-use crate::trace::{Crash, Function, Names, Note, TableNames, Thread};
+use crate::trace::{Crash, Function, Names, Note, Place, TableNames, Thread};
 
 const TARGET_HELP: &str = "A process id, a trace, or a folder of CTF [default: tracer.data]";
 
@@ -129,9 +129,11 @@ fn crash_json(printer: &Printer, crash: &Crash) -> Value {
     let frames = (0..).zip(&crash.frames).map(|(index, frame)| {
         let guessed = crash.guessed_from.is_some_and(|first| index >= first);
         let name = Names::of_one(printer.trace, &frame.at, printer.names.whole().style());
+        let module = printer.trace.module_of(&frame.at).map(|module| module.display_path());
+        let offset = if let Place::Module { offset, .. } = frame.at.place { Some(offset) } else { None };
         json!({
             "name": name, "file": frame.at.file, "line": frame.at.line, "repeats": frame.repeats, "guessed": guessed,
-            "inlined": crash.is_inlined(index as usize),
+            "inlined": crash.is_inlined(index as usize), "module": module, "offset": offset,
         })
     });
     json!({

@@ -56,18 +56,23 @@ pub fn corrections(diff: &Diff) -> Vec<String> {
     let (machine, mut lines) = (diff.machine, Vec::new());
     if machine.stalled.iter().any(|&share| share >= MIN_NOTED_CORRECTION) {
         let [before, after] = machine.stalled.map(|share| share * 100.0);
+        let cause = if diff.has_switches {
+            "beyond the preemption that was recorded, stalls seem"
+        } else {
+            "preemption seems"
+        };
         lines.push(format!(
-            "preemption seems to have taken {before:.0}% and {after:.0}% of that, and does not count as a change"
+            "{cause} to have taken {before:.0}% and {after:.0}% of that, which does not count as a change"
         ));
     }
     if machine.drift.abs() >= MIN_NOTED_CORRECTION {
         let cause = if machine.drift_is_programs {
-            "too much or too steadily for the machine to be the cause"
+            "which is so large or so steady that it counts as the program's; alternate the runs to rule out the machine"
         } else {
             "which is put down to the machine (--drift)"
         };
         lines.push(format!(
-            "most functions' times changed by {:+.0}% together, {cause}",
+            "most functions' times per call changed by {:+.0}% together, {cause}",
             machine.drift * 100.0
         ));
     }
@@ -138,7 +143,8 @@ pub fn print(
             runs if runs.iter().all(|&runs| runs >= ENOUGH_RUNS) => "more runs".into(),
             _ => format!("{ENOUGH_RUNS} or more runs for each of --before and --after"),
         };
-        let is_preempted = diff.machine.stalled.iter().any(|&share| share >= MIN_NOTED_CORRECTION);
+        let is_preempted =
+            !diff.has_switches && diff.machine.stalled.iter().any(|&share| share >= MIN_NOTED_CORRECTION);
         let switches = if is_preempted { "; with `record --sched`, preemption is known exactly" } else { "" };
         writeln!(out, "{FAINT}to tell, give {cure}, or longer ones{switches}{FAINT:#}")?;
     }

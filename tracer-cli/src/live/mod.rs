@@ -79,6 +79,8 @@ pub struct Frame {
     pub address: u64,
     /// The module's path, and the address as `nm` prints it.
     pub module: Option<(String, u64)>,
+    /// For a function without a symbol, where it starts in that module.
+    pub unnamed_start: Option<u64>,
     pub is_inlined: bool,
     /// Unwind tables alone did not lead to it.
     pub is_guess: bool,

@@ -5,6 +5,7 @@ mod watch;
 
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashSet;
@@ -22,9 +23,13 @@ use crate::text::quoted;
 use crate::trace::{Stored, Trace};
 
 pub fn open(path: &Path, search: &Search) -> Result<Trace> {
+    open_sharing(path, search, &FxHashSet::default())
+}
+
+fn open_sharing(path: &Path, search: &Search, symbols: &FxHashSet<Arc<str>>) -> Result<Trace> {
     let search = &mut search.clone();
     watch::search_processes(path, search);
-    let mut trace = read(path, search).with_context(|| format!("cannot read {}", quoted(path)))?;
+    let mut trace = read(path, search, symbols).with_context(|| format!("cannot read {}", quoted(path)))?;
     binary::complete(&mut trace, search);
     let minidumps =
         trace.crashes.iter().map(|crash| (crash.pid, path.join(MinidumpName(crash.pid).to_string())));
@@ -32,24 +37,19 @@ pub fn open(path: &Path, search: &Search) -> Result<Trace> {
     Ok(trace)
 }
 
-/// Opens traces that are to be compared.
+/// Opens traces that are to be compared. Runs of one program have nearly all symbols in common, and share them.
 pub fn open_all(paths: &[impl AsRef<Path>], search: &Search) -> Result<Vec<Trace>> {
     let (mut traces, mut symbols) = (Vec::<Trace>::new(), FxHashSet::default());
     for path in paths {
+        if let Some(last) = traces.last_mut() {
+            last.share_symbols(&mut symbols);
+        }
         let next = rayon::in_place_scope(|scope| {
-            if let Some(last) = traces.last_mut() {
-                scope.spawn(|_| {
-                    last.share_symbols(&mut symbols);
-                    // Every walk needs this, and the core is free.
-                    last.canonical();
-                });
-            }
-            open(path.as_ref(), search)
+            // Every walk needs this, and a core is free.
+            scope.spawn(|_| _ = traces.last().map(Trace::canonical));
+            open_sharing(path.as_ref(), search, &symbols)
         });
         traces.push(next?);
-    }
-    if let [_, .., last] = &mut traces[..] {
-        last.share_symbols(&mut symbols);
     }
     Ok(traces)
 }
@@ -72,7 +72,7 @@ pub fn check_is_trace(path: &Path) -> Result<()> {
     }
 }
 
-fn read(path: &Path, search: &Search) -> Result<Trace> {
+fn read(path: &Path, search: &Search, symbols: &FxHashSet<Arc<str>>) -> Result<Trace> {
     if let Err(error) = check_is_trace(path) {
         return match Folders::find(path)? {
             Some(folders) => folders.open(search),
@@ -92,7 +92,8 @@ fn read(path: &Path, search: &Search) -> Result<Trace> {
     // The rings come first: whatever a collector takes from them meanwhile is in the blocks by then.
     let rings = Rings::open(path, false);
     let surveyed = rings.as_ref().ok().and_then(Option::as_ref).map(|rings| (rings, rings.survey()));
-    let Stored { mut trace, len, may_lack_commit, .. } = Stored::read(path, surveyed.is_some())?;
+    let Stored { mut trace, len, may_lack_commit, .. } =
+        Stored::read_sharing(path, surveyed.is_some(), symbols)?;
     let restarted = trace.run.synced_in_boot.as_ref().is_some_and(|boot| *boot != os::boot_id());
     match surveyed {
         _ if trace.status.finished => {}

@@ -250,8 +250,29 @@ pub fn suggestions(pattern: &Pattern, trace: &Trace) -> String {
     format!("no function in the trace matches {}; {hint}", crate::text::shell_word(&pattern.text))
 }
 
+/// For `module+0x1234`, which is how a native stack names an instruction in a function without a symbol.
+fn last_function_before<'a>(instruction: &str, trace: &'a Trace) -> Option<&'a Function> {
+    let (module_name, digits) = instruction.rsplit_once("+0x")?;
+    let address = u64::from_str_radix(digits, 16).ok()?;
+    let module = trace.modules.iter().position(|module| module.file_name() == module_name)?;
+    let start = |function: &'a Function| match function.place {
+        Place::Module { module: own, offset } if own as usize == module && offset <= address => {
+            Some((offset, function))
+        }
+        _ => None,
+    };
+    Some(trace.functions.iter().filter_map(start).max_by_key(|it| it.0)?.1)
+}
+
 /// Offers the names that are most like a pattern, if any is like it.
 pub fn nearest_names(pattern: &Pattern, trace: &Trace) -> Option<String> {
+    if let Some(function) = last_function_before(&pattern.glob, trace) {
+        let name = Names::of_one(trace, function, NameStyle::Short);
+        return Some(format!(
+            "functions go by their starts, and the last before that is {}",
+            crate::text::printable(&name)
+        ));
+    }
     let names = Pattern::candidates(trace, 1, false).map(|candidate| candidate.short);
     crate::text::nearest(&pattern.glob.replace('*', ""), names)
 }
@@ -294,6 +315,18 @@ mod tests {
         {
             assert!(!matches(text), "{text}");
         }
+    }
+
+    #[test]
+    fn an_address_inside_a_function_leads_to_its_start() {
+        let mut trace = Trace::new();
+        trace.modules.push(Module { path: b"/bin/app".to_vec(), ..Module::default() });
+        let function =
+            |offset| Function { place: Place::Module { module: 0, offset }, ..Function::default() };
+        trace.functions.extend([0x300, 0x100, 0x200].map(function));
+        assert!(
+            suggestions(&"app+0x2ff".parse().unwrap(), &trace).ends_with("the last before that is app+0x200")
+        );
     }
 
     /// By trial and error, this would take days.

@@ -24,5 +24,6 @@ pub fn nearest(wanted: &str, names: impl Iterator<Item = String>) -> Option<Stri
     let mut near: Vec<_> = scored.filter(|(score, _)| *score >= 0.55).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
     let near: Vec<_> = near.iter().take(3).map(|(_, name)| printable(name)).collect();
-    (!near.is_empty()).then(|| format!("the nearest are {}", near.join(", ")))
+    let verb = if near.len() == 1 { "is" } else { "are" };
+    (!near.is_empty()).then(|| format!("the nearest {verb} {}", near.join(", ")))
 }

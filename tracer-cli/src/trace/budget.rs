@@ -60,7 +60,7 @@ impl BudgetOutcome {
         };
         let after = self.after.map(|after| format!(", and {} from then on", after.roughly()));
         Some(format!(
-            "{limit}: throttled {}; hooks took {} of a busy thread's time at first{} (estimated at {:.0} ns an event)",
+            "{limit}: throttled {}; tracing took {} of a busy thread's time at first{} (estimated at {:.0} ns an event)",
             counted(self.dropped.into(), "function"),
             before.roughly(),
             after.unwrap_or_default(),

@@ -75,7 +75,7 @@ fn add_missing_events(trace: &Trace, caveats: &mut Vec<String>) {
     }
     if status.skipped > 0 {
         let events = counted(status.skipped, "event");
-        caveats.push(format!("--trigger left out {events} between the moments that it kept"));
+        caveats.push(format!("--trigger left out {events} that were not near a slow call"));
     }
     if counts.pauses > 0 {
         caveats.push("recording was paused at times; the calls and time of those are left out".into());

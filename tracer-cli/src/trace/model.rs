@@ -92,7 +92,7 @@ fn intern(text: &mut Arc<str>, known: &mut FxHashSet<Arc<str>>) {
 }
 
 impl Trace {
-    /// Frees the symbols that are `known` from other traces. Runs of one program have nearly all in common.
+    /// Frees the symbols that are `known` from other traces, and adds the others to those.
     pub fn share_symbols(&mut self, known: &mut FxHashSet<Arc<str>>) {
         known.reserve(self.functions.len().saturating_sub(known.len()));
         self.functions.iter_mut().flat_map(|it| &mut it.symbol).for_each(|symbol| intern(symbol, known));

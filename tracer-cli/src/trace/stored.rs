@@ -3,12 +3,14 @@
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 use tracer_rt::settings::BLOCKS_FILE;
 
 use super::losses::Losses;
-use super::{Record, Trace, file};
+use super::{Function, Record, Trace, file};
 
 /// What a file of blocks holds.
 pub struct Stored {
@@ -24,6 +26,11 @@ pub struct Stored {
 impl Stored {
     /// `with_rings`, blocks after the last commit are left out, since the rings still have their events.
     pub fn read(path: &Path, with_rings: bool) -> Result<Stored> {
+        Stored::read_sharing(path, with_rings, &FxHashSet::default())
+    }
+
+    /// The same, with no second copy of the symbols that are `known`.
+    pub fn read_sharing(path: &Path, with_rings: bool, known: &FxHashSet<Arc<str>>) -> Result<Stored> {
         let mut trace = Trace::new();
         let blocks = match File::open(path.join(BLOCKS_FILE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -33,11 +40,16 @@ impl Stored {
         };
         let (mut held, mut used) = (Vec::new(), file::START_BYTES as u64);
         let (mut losses, mut has_other_run) = (Losses::new(), false);
-        let flaws = file::scan(&blocks, |record, extent| {
+        let flaws = file::scan(&blocks, |mut record, extent| {
             // Its ids would give the wrong names to the calls so far.
             has_other_run |= matches!(&record, Record::Run(run) if ![0, run.id].contains(&trace.run.id));
             if has_other_run {
                 return;
+            }
+            if let Record::Function(_, Function { symbol: Some(symbol), .. }) = &mut record
+                && let Some(equal) = known.get(symbol)
+            {
+                *symbol = equal.clone();
             }
             losses.follow(&record, extent);
             let settles =

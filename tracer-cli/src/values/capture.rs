@@ -120,7 +120,7 @@ impl<'a> Operand<'a> {
             Shape::Scalar(Scalar { bytes: 8, meaning }) if *meaning != Meaning::Float => {
                 Ok(Shape::Scalar(Scalar::RAW))
             }
-            _ => Err("only a pointer, an array or a slice can be followed with `*` or `[]`".into()),
+            _ => Err("only a pointer, an array or a slice can be followed with `*` or `[]`; for a class such as std::vector, follow the pointer among its members".into()),
         }
     }
 

@@ -18,6 +18,8 @@ mod trend;
 
 use std::cmp::Reverse;
 
+use rayon::prelude::*;
+
 pub use estimate::{ENOUGH_RUNS, Estimate};
 pub use gate::{Finding, Outcome, Verdict};
 pub use trend::Trend;
@@ -147,6 +149,8 @@ pub struct Diff<'a> {
     pub machine: Machine,
     pub weight: Weight,
     pub is_sampled: bool,
+    /// Whether all runs tell when their threads were preempted.
+    pub has_switches: bool,
     /// How many runs each side has.
     pub runs: [usize; 2],
 }
@@ -175,7 +179,7 @@ impl<'a> Diff<'a> {
             Measurement::new(query, weight, places, &known.is_throttled)
         };
         let measurements: Vec<_> =
-            runs.iter().map(|run| &run.query).zip(&known.places).map(measure).collect();
+            runs.par_iter().map(|run| &run.query).zip(&known.places).map(measure).collect();
         let whole_runs: Vec<_> = unfocused.iter().zip(&known.places).map(measure).collect();
         let is_folded = known.folded(&measurements);
 
@@ -197,11 +201,12 @@ impl<'a> Diff<'a> {
         let path_trees = indices.clone().into_iter().map(|side| {
             mean_tree(side.map(|run| (&runs[run].tree, &known.places[run][..])), weight, &is_folded).compact()
         });
-        let mut paths = Comparison::new(path_trees, |_, label| label);
-        paths.paths = paths.paths.compact();
-        let figures = indices.map(|side| {
+        let figures_of = |side: std::ops::Range<usize>| {
             mean_figures(side.map(|run| (trees[run], &known.places[run][..])), weight, is_folded.len())
-        });
+        };
+        let (mut paths, figures) =
+            rayon::join(|| Comparison::new(path_trees, |_, label| label), || indices.map(figures_of));
+        paths.paths = paths.paths.compact();
         let mut path_totals: Vec<_> =
             paths.figures.iter().map(|it| it.map(|side| own_weight(weight, side))).collect();
         for (index, node) in paths.paths.nodes.iter_mut().enumerate().skip(1).rev() {
@@ -224,6 +229,7 @@ impl<'a> Diff<'a> {
             machine,
             weight,
             is_sampled,
+            has_switches: runs.iter().all(|run| run.query.trace.has_waiting()),
             runs: sides.map(<[Run]>::len),
         }
     }
@@ -231,15 +237,24 @@ impl<'a> Diff<'a> {
     pub fn function(&self, place: FunctionId) -> FunctionChange {
         let at = place as usize;
         let (own, total, is_folded) = (self.estimates.own[at], self.estimates.total[at], self.is_folded[at]);
+        let [before, after] = self.figures.each_ref().map(|side| side[at]);
+        // The corrections alone must not make a change of times that were recorded alike.
+        let is_unchanged = |before: u64, after: u64| {
+            self.weight != Weight::Calls && (before.abs_diff(after) as f64) < MIN_CHANGE_NS
+        };
         FunctionChange {
             place,
-            figures: self.figures.each_ref().map(|side| side[at]),
+            figures: [before, after],
             is_throttled: self.is_throttled[at],
             is_folded,
             own,
             total,
-            total_is_noise: is_folded || self.noise.covers(&total),
-            self_is_noise: is_folded || self.noise.covers(&own),
+            total_is_noise: is_folded
+                || self.noise.covers(&total)
+                || is_unchanged(before.total_ns, after.total_ns),
+            self_is_noise: is_folded
+                || self.noise.covers(&own)
+                || is_unchanged(before.self_ns, after.self_ns),
         }
     }
 

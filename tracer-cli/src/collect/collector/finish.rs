@@ -76,7 +76,9 @@ impl Collector<'_> {
         }
         self.store_the_rest();
         if let Some(retention) = &self.committer.retention {
-            retention.warnings().for_each(|warning| self.status.warn(warning));
+            context.registry.with(|functions| {
+                retention.warnings(&mut functions.binaries).for_each(|warning| self.status.warn(warning))
+            });
         }
         context.registry.warn(&mut self.status, true);
         self.update_status();

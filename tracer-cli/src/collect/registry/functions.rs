@@ -39,7 +39,7 @@ pub struct Functions<'a> {
     modules_in_layouts: usize,
     pub(super) modules: Vec<Module>,
     module_of_file: FxHashMap<u32, u32>,
-    pub(super) binaries: Binaries,
+    pub binaries: Binaries,
     is_reading_a_binary: Arc<AtomicBool>,
     /// With what the code says, once it has been read. The site there counts from the start of the function.
     pub(super) ids: FxHashMap<Place, (FunctionId, Option<FunctionCode>)>,

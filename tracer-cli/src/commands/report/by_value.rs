@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::json;
 
@@ -70,8 +71,9 @@ impl Arguments {
         let figure = figure_of(self.sort.unwrap_or(Column::Total))?;
         let Groups { groups, left_out, .. } = Groups::gather(query, by)?;
         let mut groups: Vec<_> =
-            groups.iter().map(|((function, value), group)| (*function, value, group)).collect();
-        groups.sort_by_cached_key(|&(id, value, group)| (Reverse(figure(group)), &names[id], value));
+            groups.iter().map(|((function, value), group)| (*function, value, &**group)).collect();
+        names.prepare(groups.iter().map(|it| it.0));
+        groups.par_sort_by_cached_key(|&(id, value, group)| (Reverse(figure(group)), &names[id], value));
         let (listed, rest) = groups.split_at(self.limit().min(groups.len()));
         if self.json {
             let rows = &mut listed

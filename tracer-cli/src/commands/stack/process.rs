@@ -41,7 +41,15 @@ impl<'a> Traced<'a> {
         let function = |call: &trace::Frame| &printer.trace.functions[call.function as usize];
         let is_same = |&index: &usize, frame: &live::Frame| {
             let call = &moment.open[index];
-            frame.name == printer.names.whole()[call.function]
+            let starts_alike =
+                match (function(call).place, printer.trace.module_of(function(call)), &frame.module) {
+                    (Place::Module { offset, .. }, Some(module), Some((path, _))) => {
+                        frame.unnamed_start == Some(offset) && *path == module.display_path()
+                    }
+                    _ => false,
+                };
+            starts_alike
+                || frame.name == printer.names.whole()[call.function]
                 || (frame.symbol.is_some() && frame.symbol.as_deref() == function(call).symbol.as_deref())
         };
         let has_frame = |&index: &usize| function(&moment.open[index]).place != Place::Span;

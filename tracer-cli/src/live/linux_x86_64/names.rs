@@ -92,6 +92,8 @@ impl<'a> Namer<'a> {
         let binary = self.binary(file);
         let function = binary.describe(offset, false);
         let lacks_name = function.symbol.is_none() && !is_system_library(&file.module);
+        let unnamed_start =
+            function.symbol.is_none().then(|| binary.image.function_holding(offset)).flatten();
         let functions = binary.with_inlined(offset, function);
         if let Some(problem) = binary.problem(lacks_name) {
             self.problems.entry(module_name.clone()).or_insert(problem);
@@ -107,6 +109,7 @@ impl<'a> Namer<'a> {
             line: function.line,
             address,
             module: Some((file.module.display_path(), offset)),
+            unnamed_start,
             is_inlined: index < outermost,
             is_guess: false,
         };
