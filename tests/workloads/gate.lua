@@ -1,7 +1,7 @@
 -- mix.lua's work, with a tenth of the time in utf8.len, which is the C function utflen. Usage: lua gate.lua ROUNDS BYTES [RARE_BYTES]
 -- Each call of it reads BYTES bytes, but for one call in 2,000, which reads RARE_BYTES more.
 local rounds, bytes, rare_bytes = tonumber(arg[1]), tonumber(arg[2]), tonumber(arg[3] or 0)
-local text = string.rep(string.rep("x", 1 << 12), 1 << 11)
+local text = string.rep(string.rep("x", 1 << 12), 1 << 12)
 
 local function fibonacci(n)
     if n < 2 then return n end
