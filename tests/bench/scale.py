@@ -165,7 +165,8 @@ def main() -> None:
         if options.only in (None, title):
             recording, others = COMMANDS[:2], COMMANDS[2:]
             if shape.record_options:
-                recording, others = [f"record {shape.record_options} -- PROGRAM"], COMMANDS[COMMANDS.index("info") :]
+                recording = [f"record {shape.record_options} -- PROGRAM"]
+                others = COMMANDS[COMMANDS.index("info") :]
             wanted = [it for it in (*others, *shape.more_commands) if re.search(options.commands, it)]
             commands = recording + wanted
             small, large = (measure(shape, size, commands) for size in (shape.size // 10, shape.size))
