@@ -52,9 +52,12 @@ fn has_finished_trace(path: &CStr) -> Result<bool, Refusal> {
         let (file, mut start) = (magic.and_then(|_| folder.open_inside(name, sys::READ).ok()), [0; 8]);
         files += 1;
         live |= file.as_ref().is_some_and(File::is_locked);
-        foreign |= file.is_none_or(|file| {
-            file.read(&mut start).is_err() || magic.is_none_or(|magic| !start.starts_with(magic))
-        });
+        foreign |= match file.map(|file| file.read(&mut start)) {
+            // A run that is killed before its first write leaves an empty file.
+            Some(Ok(0)) => false,
+            Some(Ok(_)) => magic.is_none_or(|magic| !start.starts_with(magic)),
+            _ => true,
+        };
     })?;
     match (live, foreign) {
         (true, _) => Err(Refusal::Live),

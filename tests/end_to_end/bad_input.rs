@@ -52,6 +52,19 @@ fn an_earlier_trace_is_kept_as_old() {
 }
 
 #[test]
+fn a_run_killed_before_its_first_write_does_not_block_the_next() {
+    for (file, way) in ["blocks", "rings"].into_iter().flat_map(|file| WAYS.map(|way| (file, way))) {
+        let sandbox = Sandbox::with("busy.c");
+        sandbox.shell(&format!("mkdir tracer.data && touch tracer.data/{file}")).ok();
+        // The second run finds the empty file under the `.old` name.
+        for run in 1..=2 {
+            sandbox.shell(&format!("{way} ./program 1 {run}")).clean();
+            assert_eq!(sandbox.calls(&[])["pair"], run, "{file}, {way}");
+        }
+    }
+}
+
+#[test]
 fn what_is_not_a_trace_is_left_alone() {
     let obstacles = [
         "echo mine > tracer.data",

@@ -39,7 +39,9 @@ fn contents_of(path: &Path) -> Result<PathContents> {
         if os::is_locked(&file, None) {
             return Ok(PathContents::LiveTrace);
         }
-        if file.read_exact(&mut start).is_err() || !start.starts_with(magic) {
+        // A run that is killed before its first write leaves an empty file, which must not block the next.
+        let is_empty = file.metadata()?.len() == 0;
+        if !is_empty && (file.read_exact(&mut start).is_err() || !start.starts_with(magic)) {
             return Ok(PathContents::Other);
         }
         found = PathContents::Trace;
