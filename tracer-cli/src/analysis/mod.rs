@@ -18,5 +18,6 @@ pub mod stack;
 pub mod statistics;
 pub mod tree;
 mod tree_index;
+mod tree_parts;
 mod tree_sink;
 pub mod weight;

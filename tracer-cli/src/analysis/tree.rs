@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::tree_index::TreeIndex;
+use super::tree_parts;
 use super::tree_sink::TreeSink;
-use crate::select::{Call, Query, Visitor};
+use crate::select::{Call, Query, Slice, Visitor};
 use crate::trace::{Frame, FunctionId, Names, Note, Origin, Sample, UNKNOWN_FUNCTION, omissions};
 
 /// Paths stop here unless `--depth` says otherwise. Viewers cannot draw much more.
@@ -50,6 +51,7 @@ pub struct Node {
 }
 
 pub struct Tree {
+    /// In the order in which their paths were first taken, thread by thread. That order breaks ties.
     pub nodes: Vec<Node>,
     index: TreeIndex,
     /// Calls that were too deep. Their time has gone to the deepest node.
@@ -244,18 +246,18 @@ impl Node {
 
 impl Tree {
     pub fn build(query: &Query, per_thread: bool, max_depth: usize) -> Tree {
-        let begin = |sink: &mut TreeSink, thread: usize| {
-            sink.begin_thread(thread);
+        let begin = |sink: &mut TreeSink, slice: &Slice| {
+            sink.begin_slice(slice.number, slice.thread);
             let builder = &mut sink.builder;
             if per_thread {
-                let info = &query.threads[thread].info;
+                let info = &query.threads[slice.thread].info;
                 let process = builder.tree.child(ROOT, Label::Process(info.pid));
                 let thread = builder.tree.child(process, Label::Thread(info.tid));
                 builder.go_to(thread, 0);
             }
         };
         let sinks = query.fold_sinks(|| TreeSink::new(Builder::new(max_depth)), begin);
-        let mut tree = sinks.into_iter().map(TreeSink::finish).reduce(Tree::merge).unwrap_or_default();
+        let mut tree = tree_parts::join(sinks.into_iter().map(TreeSink::finish).collect());
         tree.complete_cpu_time(query);
         tree
     }
@@ -299,25 +301,21 @@ impl Tree {
 
     pub fn add_nodes(&mut self, nodes: &[Node]) {
         for (own, node) in self.add_paths(nodes, |label| label).into_iter().zip(nodes).skip(1) {
-            self.add(own, node.calls, node.self_ns);
-            let merged = &mut self.nodes[own as usize];
-            merged.context |= node.context;
-            merged.wait_ns = merged.wait_ns.saturating_add(node.wait_ns);
-            merged.cpu_ns = merged.cpu_ns.saturating_add(node.cpu_ns);
+            self.add_weights(own, node);
         }
+    }
+
+    pub(super) fn add_weights(&mut self, own: u32, other: &Node) {
+        self.add(own, other.calls, other.self_ns);
+        let merged = &mut self.nodes[own as usize];
+        merged.context |= other.context;
+        merged.wait_ns = merged.wait_ns.saturating_add(other.wait_ns);
+        merged.cpu_ns = merged.cpu_ns.saturating_add(other.cpu_ns);
     }
 
     pub(super) fn add_thread_time(&mut self, thread: usize, ns: u64) {
         let sum = self.thread_ns.entry(thread).or_default();
         *sum = sum.saturating_add(ns);
-    }
-
-    fn merge(mut self, other: Tree) -> Tree {
-        self.add_nodes(&other.nodes);
-        self.cut_calls += other.cut_calls;
-        self.cut_samples += other.cut_samples;
-        other.thread_ns.into_iter().for_each(|(thread, ns)| self.add_thread_time(thread, ns));
-        self
     }
 
     /// For each node, the sum of `weight` over it and all below it.

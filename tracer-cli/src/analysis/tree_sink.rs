@@ -5,6 +5,7 @@
 //! One event at a time measured three times slower, as each lookup waits for the last; eight measured no faster.
 
 use super::tree::{Builder, Label, Tree};
+use super::tree_parts::TreePart;
 use crate::select::Visitor;
 use crate::trace::{BulkDecoded, Ending, Frame, Note, Quad, Sink, Step, Unread};
 
@@ -109,6 +110,8 @@ pub struct TreeSink {
     /// The thread that is being read, and the time that it has added to the tree since it began.
     thread: Option<usize>,
     thread_ns: u64,
+    /// See [`TreePart::slices`].
+    slices: Vec<(usize, usize)>,
 }
 
 impl TreeSink {
@@ -121,11 +124,13 @@ impl TreeSink {
             unflushed_events: 0,
             thread: None,
             thread_ns: 0,
+            slices: Vec::new(),
         }
     }
 
-    pub fn begin_thread(&mut self, thread: usize) {
+    pub fn begin_slice(&mut self, number: usize, thread: usize) {
         self.end_thread();
+        self.slices.push((number, self.builder.tree.nodes.len()));
         self.thread = Some(thread);
     }
 
@@ -135,10 +140,10 @@ impl TreeSink {
         }
     }
 
-    pub fn finish(mut self) -> Tree {
+    pub fn finish(mut self) -> TreePart {
         self.flush_transitions();
         self.end_thread();
-        self.builder.tree
+        TreePart { tree: self.builder.tree, slices: self.slices }
     }
 
     fn flush_transitions(&mut self) {
@@ -309,6 +314,6 @@ mod tests {
         (0..rounds).for_each(|_| query.feed(query.threads[0], &mut sink));
         assert!((1..MAX_UNFLUSHED_EVENTS / 2).contains(&sink.unflushed_events));
         let calls = (rounds << 15) as u64;
-        assert_eq!(paths(&sink.finish())[1], (1, Label::Function(4), calls, 254 * calls));
+        assert_eq!(paths(&sink.finish().tree)[1], (1, Label::Function(4), calls, 254 * calls));
     }
 }

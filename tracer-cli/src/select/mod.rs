@@ -43,6 +43,15 @@ const SLICE_EVENTS: u64 = 1 << 20;
 /// A range of time, with its first and its last nanosecond.
 type Times = (u64, u64);
 
+/// A piece of a parallel walk. Which worker gets it differs from run to run, and no result may depend on that.
+pub struct Slice {
+    /// Its place in a walk on one core.
+    pub number: usize,
+    /// An index into [`Query::threads`].
+    pub thread: usize,
+    blocks: Range<usize>,
+}
+
 #[derive(Clone)]
 pub struct Query<'a> {
     pub trace: &'a Trace,
@@ -212,9 +221,9 @@ impl<'a> Query<'a> {
     /// A thread may come in pieces, between which its open calls are cut and continued. Each piece begins with
     /// [`Visitor::begin`].
     pub fn fold<V: Visitor + Send>(&self, make: impl Fn() -> V + Sync) -> Vec<V> {
-        self.fold_slices(make, |visitor, index, blocks| {
-            visitor.begin(index);
-            self.feed_blocks(self.threads[index], blocks, self.times(), &mut CallTimer::new(visitor));
+        self.fold_slices(make, |visitor, Slice { thread, blocks, .. }| {
+            visitor.begin(thread);
+            self.feed_blocks(self.threads[thread], blocks, self.times(), &mut CallTimer::new(visitor));
         })
     }
 
@@ -222,11 +231,11 @@ impl<'a> Query<'a> {
     pub fn fold_sinks<S: Sink + Send>(
         &self,
         make: impl Fn() -> S + Sync,
-        begin: impl Fn(&mut S, usize) + Sync,
+        begin: impl Fn(&mut S, &Slice) + Sync,
     ) -> Vec<S> {
-        self.fold_slices(make, |sink, index, blocks| {
-            begin(sink, index);
-            self.feed_blocks(self.threads[index], blocks, self.times(), sink);
+        self.fold_slices(make, |sink, slice| {
+            begin(sink, &slice);
+            self.feed_blocks(self.threads[slice.thread], slice.blocks, self.times(), sink);
         })
     }
 
@@ -234,26 +243,27 @@ impl<'a> Query<'a> {
     fn fold_slices<S: Send>(
         &self,
         make: impl Fn() -> S + Sync,
-        add: impl Fn(&mut S, usize, Range<usize>) + Sync,
+        add: impl Fn(&mut S, Slice) + Sync,
     ) -> Vec<S> {
         let queue = SegQueue::new();
         self.slices().into_iter().for_each(|slice| queue.push(slice));
         let work = || {
             let mut state = make();
-            while let Some((index, blocks)) = queue.pop() {
-                add(&mut state, index, blocks);
+            while let Some(slice) = queue.pop() {
+                add(&mut state, slice);
             }
             state
         };
         on_each_core(queue.len(), work)
     }
 
-    /// The pieces of a parallel walk: the index of a thread, and a range of its blocks.
-    fn slices(&self) -> Vec<(usize, Range<usize>)> {
+    fn slices(&self) -> Vec<Slice> {
         let may_slice = !self.rules.looks_ahead() && self.compensation_ps.is_none();
         let (mut slices, events) = (Vec::new(), if may_slice { SLICE_EVENTS } else { u64::MAX });
         for (index, thread) in self.threads.iter().enumerate() {
-            slices.extend(self.pieces(thread, events).into_iter().map(|blocks| (index, blocks)));
+            for blocks in self.pieces(thread, events) {
+                slices.push(Slice { number: slices.len(), thread: index, blocks });
+            }
         }
         slices
     }
