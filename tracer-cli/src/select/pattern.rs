@@ -67,9 +67,12 @@ fn last_scope(name: &str) -> &str {
 
 /// Tools space a signature differently (`> >` or `>>`), so long names are compared without their spaces.
 fn without_spaces(name: &str) -> String {
-    let mut bytes = name.as_bytes().to_vec();
-    bytes.retain(|&byte| byte != b' ');
-    String::from_utf8(bytes).unwrap_or_default()
+    let (mut joined, mut start) = (String::with_capacity(name.len()), 0);
+    for space in memchr::memchr_iter(b' ', name.as_bytes()) {
+        joined += &name[start..space];
+        start = space + 1;
+    }
+    joined + &name[start..]
 }
 
 /// Such a symbol, as `solve_` or `parse.isra.0`, is matched like a short name.
@@ -112,8 +115,11 @@ impl Candidate<'_> {
         if self.short_names().any(|name| matches_tail(glob, name, "::")) {
             return true;
         }
-        is_long_name(glob)
-            && self.long_names().iter().any(|name| matches_tail(&without_spaces(glob), name, "::"))
+        if !is_long_name(glob) {
+            return false;
+        }
+        let glob = without_spaces(glob);
+        self.long_names().iter().any(|name| matches_tail(&glob, name, "::"))
     }
 
     /// Matches the form in which functions of one name are shown: `helper [a.c]` or `B::~B [base] [clone .cold]`.

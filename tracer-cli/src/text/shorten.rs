@@ -5,6 +5,7 @@
 
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::NAMES_PER_JOB;
 use super::demangle::OR;
@@ -19,6 +20,24 @@ const OPERATORS: [&str; 20] = [
     "!", ",",
 ];
 
+/// The brackets, and the start of the word `operator`.
+const MATTERS_TO_BRACKETS: [bool; 256] = byte_set(b"([{<>}])o", false);
+const IS_IN_WORD: [bool; 256] =
+    byte_set(b"_0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", true);
+
+/// For each byte, whether it is among `members`. Long names are scanned faster this way than by characters.
+const fn byte_set(members: &[u8], has_all_but_ascii: bool) -> [bool; 256] {
+    let (mut set, mut at) = ([has_all_but_ascii; 256], 0);
+    while at < 128 {
+        (set[at], at) = (false, at + 1);
+    }
+    at = 0;
+    while at < members.len() {
+        (set[members[at] as usize], at) = (true, at + 1);
+    }
+    set
+}
+
 /// A name, taken apart.
 #[derive(Default)]
 struct Parts<'a> {
@@ -30,12 +49,12 @@ struct Parts<'a> {
     words: Vec<&'a str>,
 }
 
-pub(super) fn is_word(character: char) -> bool {
+fn is_word(character: char) -> bool {
     character == '_' || character.is_alphanumeric()
 }
 
 /// The length of the operator's name at `at`, if one is there. Its brackets open and close nothing.
-fn operator_at(name: &str, at: usize) -> Option<usize> {
+pub(super) fn operator_at(name: &str, at: usize) -> Option<usize> {
     let rest = name[at..].strip_prefix("operator")?;
     if name[..at].ends_with(is_word) || rest.starts_with(is_word) {
         return None;
@@ -48,44 +67,45 @@ fn operator_at(name: &str, at: usize) -> Option<usize> {
 
 /// The place after the bracket that closes the one at `start`.
 fn end_of_brackets(name: &str, start: usize) -> Option<usize> {
-    let (mut open, mut at) = (Vec::new(), start);
+    let (bytes, mut open, mut at) = (name.as_bytes(), SmallVec::<[u8; 16]>::new(), start);
     loop {
-        // Only brackets count, and the word `operator`.
-        let is_of_interest =
-            |byte| matches!(byte, b'(' | b'[' | b'{' | b'<' | b'>' | b'}' | b']' | b')' | b'o');
-        at += name[at..].bytes().position(is_of_interest)?;
-        let character = name[at..].chars().next()?;
-        match character {
-            '(' | '[' | '{' | '<' => open.push(character),
-            '>' if open.last() == Some(&'<') && !name[..at].ends_with('-') => _ = open.pop(),
+        match *bytes.get(at)? {
+            bracket @ (b'(' | b'[' | b'{' | b'<') => open.push(bracket),
+            b'>' if open.last() == Some(&b'<') && bytes[at - 1] != b'-' => _ = open.pop(),
             // Any `<` that is still open here was a comparison.
-            ')' | ']' | '}' => while open.pop()? == '<' {},
+            b')' | b']' | b'}' => while open.pop()? == b'<' {},
+            b'o' if bytes.get(at + 1) == Some(&b'p') => {
+                at += operator_at(name, at).map_or(0, |length| length - 1)
+            }
             _ => {}
         }
-        at += operator_at(name, at).unwrap_or(character.len_utf8());
+        at += 1;
         if open.is_empty() {
             return Some(at);
         }
+        at += bytes[at..].iter().position(|&byte| MATTERS_TO_BRACKETS[usize::from(byte)])?;
     }
 }
 
 /// Qualifiers such as `std` come last, since they say least.
 fn words_of<'a>(texts: &[&'a str]) -> Vec<&'a str> {
-    let (mut words, mut qualifiers) = (Vec::new(), Vec::new());
-    for mut rest in texts.iter().copied() {
-        while let Some(start) = rest.find(|it| is_word(it) || it == '*' || it == '&') {
-            rest = &rest[start..];
-            let length = match rest.strip_prefix("&&") {
-                Some(_) => 2,
-                None => rest.find(|it| !is_word(it)).unwrap_or(rest.len()).max(1),
+    // Long names have a word for every eight bytes or so.
+    let room = texts.iter().map(|text| text.len()).sum::<usize>() / 6;
+    let (mut words, mut qualifiers) = (Vec::with_capacity(room), Vec::with_capacity(room));
+    for text in texts {
+        let (bytes, mut start) = (text.as_bytes(), 0);
+        while start < bytes.len() {
+            let rest = &bytes[start..];
+            let length = match rest {
+                [b'&', b'&', ..] => 2,
+                [b'&' | b'*', ..] => 1,
+                _ => rest.iter().take_while(|&&byte| IS_IN_WORD[usize::from(byte)]).count(),
             };
-            let (word, after) = rest.split_at(length);
-            if after.starts_with("::") {
-                qualifiers.push(word)
-            } else {
-                words.push(word)
+            if length > 0 {
+                let list = if rest[length..].starts_with(b"::") { &mut qualifiers } else { &mut words };
+                list.push(&text[start..start + length]);
             }
-            rest = after;
+            start += length.max(1);
         }
     }
     words.append(&mut qualifiers);

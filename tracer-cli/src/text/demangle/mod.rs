@@ -10,7 +10,7 @@ mod suffix;
 use std::fmt::Write;
 
 use crate::text::MAX_NAME_BYTES;
-use crate::text::shorten::is_word;
+use crate::text::shorten::operator_at;
 pub use either::{OR, abridged};
 pub use itanium::Style;
 pub use suffix::Suffixed;
@@ -176,14 +176,14 @@ fn undecorated(symbol: &str) -> Option<Spellings> {
 }
 
 fn without_template_arguments(name: &str) -> String {
-    const OPERATORS: [&str; 11] = ["<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "<", ">"];
     let (mut short, mut rest, mut depth) = (String::new(), name, 0usize);
     while let Some(at) = memchr::memchr3(b'<', b'>', b'-', rest.as_bytes()) {
         let (before, (text, from_sign)) = (&name[..name.len() - rest.len() + at], rest.split_at(at));
-        let names_operator = before.strip_suffix("operator").is_some_and(|start| !start.ends_with(is_word));
-        let operators: &[&str] = if names_operator { &OPERATORS } else { &["->"] };
-        let operator = operators.iter().find(|it| from_sign.starts_with(**it));
-        let (token, after) = from_sign.split_at(operator.map_or(1, |operator| operator.len()));
+        let word = before.strip_suffix("operator");
+        let operator =
+            word.and_then(|start| Some(start.len() + operator_at(name, start.len())? - before.len()));
+        let operator = operator.filter(|&length| length > 0).or(from_sign.starts_with("->").then_some(2));
+        let (token, after) = from_sign.split_at(operator.unwrap_or(1));
         if depth == 0 {
             short.push_str(text);
         }
@@ -215,6 +215,9 @@ mod tests {
             ["ns::Box::put", "ns::Box::put(int) const", "void ns::Box<int>::put(int) const"]
         );
         assert_eq!(spell("??$apply_operator@H@@YAXH@Z")[0], "apply_operator");
+        assert_eq!(spell("??$?6H@@YAXH@Z")[0], "operator<<");
+        assert_eq!(spell("??$?MH@@YAXH@Z")[0], "operator<");
+        assert_eq!(spell("??C?$Ptr@H@@QEBAPEAHXZ")[0], "Ptr::operator->");
         assert_eq!(spell("??1Guard@@QEAA@XZ"), ["Guard::~Guard", "Guard::~Guard()", "Guard::~Guard()"]);
         assert_eq!(spell("each<int>(void (*)(int))")[..2], ["each", "each(void (*)(int))"]);
         assert_eq!(spell("?broken")[0], "?broken");

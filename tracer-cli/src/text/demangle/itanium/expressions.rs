@@ -1,7 +1,5 @@
 //! The productions for operators, and for the expressions in template arguments, `decltype` and constraints.
 
-use smallvec::smallvec;
-
 use super::parser::Parser;
 use super::{Id, Node};
 
@@ -66,7 +64,7 @@ impl Parser<'_> {
         } else {
             format!("operator{}", self.look_up(&OTHER_OPERATORS)?)
         };
-        Some(self.text(name))
+        Some(self.made_up(name))
     }
 
     pub fn expression(&mut self) -> Option<Id> {
@@ -169,16 +167,18 @@ impl Parser<'_> {
         if code == "fp" || (code == "fL" && !self.digits().is_empty() && self.eat("p")) {
             self.cv_qualifiers();
             let number = self.index(10)? + 1;
-            return Some(self.text(format!("{{parm#{number}}}")));
+            return Some(self.made_up(format!("{{parm#{number}}}")));
         }
         let (symbol, _) = self.look_up(&BINARY_OPERATORS)?;
         let (symbol, first) = (self.text(symbol), self.operand(PREFIX)?);
-        let fold = match code {
-            "fl" => Node::Format("(... @ @)", smallvec![symbol, first]),
-            "fr" => Node::Format("(@ @ ...)", smallvec![first, symbol]),
-            _ => Node::Format("(@ @ ... @ @)", smallvec![first, symbol, symbol, self.operand(PREFIX)?]),
-        };
-        Some(self.add(fold))
+        Some(match code {
+            "fl" => self.format("(... @ @)", &[symbol, first]),
+            "fr" => self.format("(@ @ ...)", &[first, symbol]),
+            _ => {
+                let last = self.operand(PREFIX)?;
+                self.format("(@ @ ... @ @)", &[first, symbol, symbol, last])
+            }
+        })
     }
 
     fn requires_expression(&mut self) -> Option<Id> {
@@ -210,10 +210,10 @@ impl Parser<'_> {
             return Some(entity);
         }
         let (code, of_type) = (self.peek()[0], self.type_()?);
-        let sign = if self.eat("n") { "-" } else { "" };
+        let is_negative = self.eat("n");
         let digits = self.take_while(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'_'));
         self.expect("E")?;
-        let value = self.text([sign, digits].concat());
+        let value = if is_negative { self.made_up(format!("-{digits}")) } else { self.text(digits) };
         Some(match code {
             b'i' => value,
             // The symbol has only the type of a string, and only the bits of a floating-point number.

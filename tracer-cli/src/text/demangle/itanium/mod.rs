@@ -13,8 +13,6 @@ mod parser;
 mod print;
 mod types;
 
-use std::borrow::Cow;
-
 use smallvec::SmallVec;
 
 use parser::Parser;
@@ -24,18 +22,29 @@ pub use print::Style;
 const MAX_DEPTH: usize = 256;
 
 /// A node's index. A back reference in the symbol shares the node that it refers to.
-type Id = usize;
+type Id = u32;
 /// Nearly all lists are short, and allocating them would take a quarter of the parser's time.
 type Ids = SmallVec<[Id; 4]>;
 
+/// A run of [`Nodes::items`].
+#[derive(Clone, Copy)]
+struct Items {
+    start: u32,
+    len: u32,
+}
+
+/// A node owns nothing. Moving and dropping nodes that did took a third of the parser's time.
+#[derive(Clone, Copy)]
 enum Node<'a> {
-    Text(Cow<'a, str>),
+    Text(&'a str),
+    /// Text that is not in the symbol, as an index into [`Nodes::made_up`].
+    MadeUp(usize),
     /// Text in which each `@` stands for the next of the nodes.
-    Format(&'static str, Ids),
+    Format(&'static str, Items),
     /// An expression with the precedence of its outermost operator. Lower numbers bind more tightly.
     Operation(Id, u8),
     /// Nodes between commas. As a template argument, it is a pack.
-    List(Ids),
+    List(Items),
 
     /// `scope::name`, where the scope may be a function.
     Scoped(Id, Id),
@@ -47,7 +56,7 @@ enum Node<'a> {
     /// `operator int`, with its type.
     Conversion(Id),
     /// The name of a closure type, and the names made up for the template parameters that it declares.
-    Lambda(Id, Vec<Id>),
+    Lambda(Id, Items),
 
     /// A C++20 module, which only takes up a place among the substitutions.
     Module,
@@ -83,8 +92,29 @@ struct Function {
     qualifiers: Id,
 }
 
+struct Nodes<'a> {
+    all: Vec<Node<'a>>,
+    /// The nodes of all lists and formats.
+    items: Vec<Id>,
+    made_up: Vec<String>,
+}
+
+impl<'a> std::ops::Index<Id> for Nodes<'a> {
+    type Output = Node<'a>;
+
+    fn index(&self, id: Id) -> &Node<'a> {
+        &self.all[id as usize]
+    }
+}
+
+impl Nodes<'_> {
+    fn items(&self, Items { start, len }: Items) -> &[Id] {
+        &self.items[start as usize..][..len as usize]
+    }
+}
+
 pub struct Symbol<'a> {
-    nodes: Vec<Node<'a>>,
+    nodes: Nodes<'a>,
     root: Id,
     /// What follows the mangled name, such as `._omp_fn.0`.
     pub suffix: &'a str,
@@ -104,8 +134,8 @@ impl<'a> Symbol<'a> {
 
     /// The variant of the constructor or destructor that it is, or that it is a thunk to.
     pub fn variant(&self) -> Option<&'static str> {
-        let function = match &self.nodes[self.root] {
-            Node::Format(_, subject) => *subject.first()?,
+        let function = match self.nodes[self.root] {
+            Node::Format(_, subject) => *self.nodes.items(subject).first()?,
             _ => self.root,
         };
         let Node::Function(Function { name, .. }) = self.nodes[function] else { return None };
@@ -120,7 +150,7 @@ impl<'a> Symbol<'a> {
 }
 
 /// The last part of a name without its scopes, tags and template arguments, and the list of those arguments.
-fn last_part(nodes: &[Node], mut name: Id) -> (Id, Option<Id>) {
+fn last_part(nodes: &Nodes, mut name: Id) -> (Id, Option<Id>) {
     let mut arguments = None;
     loop {
         match nodes[name] {

@@ -1,14 +1,13 @@
 //! The productions for functions and their names.
 
-use std::borrow::Cow;
-
 use super::parser::Parser;
 use super::{Function, Id, Ids, Node, last_part};
 
 /// What a nested name says about `this`.
 #[derive(Default)]
 pub struct Receiver {
-    qualifiers: Cow<'static, str>,
+    cv_qualifiers: &'static str,
+    ref_qualifier: &'static str,
     /// The first parameter is declared with `this`.
     is_explicit: bool,
 }
@@ -39,7 +38,10 @@ impl Parser<'_> {
             parameters = self.format("this @", &[parameters]);
         }
         self.skip_requires_clause()?;
-        let qualifiers = self.text(receiver.qualifiers);
+        let qualifiers = match receiver.ref_qualifier {
+            "" => self.text(receiver.cv_qualifiers),
+            reference => self.made_up([receiver.cv_qualifiers, reference].concat()),
+        };
         Some(self.add(Node::Function(Function { name: Some(name), result, parameters, qualifiers })))
     }
 
@@ -65,7 +67,7 @@ impl Parser<'_> {
             ("template parameter object for @", self.template_arg()?)
         } else if self.eat("GI") {
             let module = self.module_name()?;
-            ("initializer for module @", self.text(module))
+            ("initializer for module @", self.made_up(module))
         } else if self.eat("Tc") {
             self.call_offset()?;
             self.call_offset()?;
@@ -108,10 +110,8 @@ impl Parser<'_> {
 
     fn nested_name(&mut self) -> Option<(Id, Receiver)> {
         let is_explicit = self.eat("H");
-        let qualifiers = match (self.cv_qualifiers(), self.look_up(&[("R", " &"), ("O", " &&")])) {
-            (qualifiers, Some(reference)) => Cow::Owned([qualifiers, reference].concat()),
-            (qualifiers, None) => Cow::Borrowed(qualifiers),
-        };
+        let cv_qualifiers = self.cv_qualifiers();
+        let ref_qualifier = self.look_up(&[("R", " &"), ("O", " &&")]).unwrap_or("");
         let mut prefix = if self.eat("St") { Some(self.text("std")) } else { None };
         loop {
             if let Some(substitute) = self.module_or_substitution()? {
@@ -132,7 +132,7 @@ impl Parser<'_> {
                 _ => self.unqualified_name(prefix)?,
             };
             if self.eat("E") {
-                return Some((name, Receiver { qualifiers, is_explicit }));
+                return Some((name, Receiver { cv_qualifiers, ref_qualifier, is_explicit }));
             }
             prefix = Some(self.substitutable(name));
         }
@@ -143,7 +143,7 @@ impl Parser<'_> {
         self.expect("E")?;
         if self.eat("d") {
             let number = self.index(10)? + 1;
-            let argument = self.text(format!("{{default arg#{number}}}"));
+            let argument = self.made_up(format!("{{default arg#{number}}}"));
             scope = self.add(Node::Scoped(scope, argument));
         }
         let (entity, receiver) =
@@ -171,7 +171,9 @@ impl Parser<'_> {
                 return Some(Some(substitute));
             }
         }
-        self.module_name()?;
+        if self.peek()[0] == b'W' {
+            self.module_name()?;
+        }
         Some(None)
     }
 
@@ -202,7 +204,7 @@ impl Parser<'_> {
             _ if self.eat("Ul") => self.recurse(Self::closure_type_name)?,
             _ if self.eat("Ut") => {
                 let number = self.index(10)? + 1;
-                self.text(format!("{{unnamed type#{number}}}"))
+                self.made_up(format!("{{unnamed type#{number}}}"))
             }
             _ => self.operator_name()?,
         };
@@ -243,7 +245,8 @@ impl Parser<'_> {
             let (kind, stem) = self.template_param_decl()?;
             // The symbol does not have their names. LLVM calls them $T, $T0, $T1 and so on.
             let count: &mut usize = counts.entry(stem).or_default();
-            let name = if *count == 0 { self.text(stem) } else { self.text(format!("{stem}{}", *count - 1)) };
+            let name =
+                if *count == 0 { self.text(stem) } else { self.made_up(format!("{stem}{}", *count - 1)) };
             *count += 1;
             names.push(name);
             declarations.push(self.format("@ @", &[kind, name]));
@@ -253,13 +256,14 @@ impl Parser<'_> {
         self.skip_requires_clause()?;
         self.expect("E")?;
         let number = self.index(10)? + 1;
-        let number = self.text(number.to_string());
+        let number = self.made_up(number.to_string());
         let mut head = self.text("lambda");
         if !declarations.is_empty() {
-            let list = self.add(Node::List(declarations));
+            let list = self.list(&declarations);
             head = self.add(Node::Template(head, list));
         }
         let name = self.format("{@(@)#@}", &[head, parameters, number]);
+        let names = self.items(&names);
         Some(self.add(Node::Lambda(name, names)))
     }
 }

@@ -1,12 +1,10 @@
 //! The parser's state, and the productions that names, types and expressions all use.
 
-use std::borrow::Cow;
-
-use super::{Id, Ids, MAX_DEPTH, Node};
+use super::{Id, Ids, Items, MAX_DEPTH, Node, Nodes};
 
 pub struct Parser<'a> {
     pub rest: &'a str,
-    pub nodes: Vec<Node<'a>>,
+    pub nodes: Nodes<'a>,
     /// What `S_`, `S0_`, `S1_` and so on refer to.
     pub substitutions: Vec<Id>,
     pub is_from_gcc: bool,
@@ -20,7 +18,11 @@ impl<'a> Parser<'a> {
         Parser {
             rest,
             // Real symbols have a node for every two or three bytes, and a substitution for every six.
-            nodes: Vec::with_capacity(rest.len() / 2),
+            nodes: Nodes {
+                all: Vec::with_capacity(rest.len() / 2),
+                items: Vec::with_capacity(rest.len() / 4),
+                made_up: Vec::new(),
+            },
             substitutions: Vec::with_capacity(rest.len() / 6),
             is_from_gcc,
             is_in_conversion: false,
@@ -61,17 +63,35 @@ impl<'a> Parser<'a> {
         table.iter().find(|(code, _)| self.eat(code)).map(|&(_, value)| value)
     }
 
+    #[inline]
     pub fn add(&mut self, node: Node<'a>) -> Id {
-        self.nodes.push(node);
-        self.nodes.len() - 1
+        self.nodes.all.push(node);
+        self.nodes.all.len() as Id - 1
     }
 
-    pub fn text(&mut self, text: impl Into<Cow<'a, str>>) -> Id {
-        self.add(Node::Text(text.into()))
+    pub fn text(&mut self, text: &'a str) -> Id {
+        self.add(Node::Text(text))
+    }
+
+    pub fn made_up(&mut self, text: String) -> Id {
+        self.nodes.made_up.push(text);
+        self.add(Node::MadeUp(self.nodes.made_up.len() - 1))
+    }
+
+    pub fn items(&mut self, nodes: &[Id]) -> Items {
+        let start = self.nodes.items.len() as u32;
+        nodes.iter().for_each(|&node| self.nodes.items.push(node));
+        Items { start, len: nodes.len() as u32 }
+    }
+
+    pub fn list(&mut self, nodes: &[Id]) -> Id {
+        let items = self.items(nodes);
+        self.add(Node::List(items))
     }
 
     pub fn format(&mut self, format: &'static str, parts: &[Id]) -> Id {
-        self.add(Node::Format(format, Ids::from_slice(parts)))
+        let parts = self.items(parts);
+        self.add(Node::Format(format, parts))
     }
 
     /// Lets later parts of the symbol refer back to `node`.
@@ -96,7 +116,7 @@ impl<'a> Parser<'a> {
         while !self.eat(end) {
             items.push(item(self)?);
         }
-        Some(self.add(Node::List(items)))
+        Some(self.list(&items))
     }
 
     pub fn digits(&mut self) -> &'a str {
@@ -164,7 +184,7 @@ impl<'a> Parser<'a> {
             }
         }
         self.is_in_conversion = was_in_conversion;
-        let list = self.add(Node::List(arguments));
+        let list = self.list(&arguments);
         Some(self.add(Node::Template(name, list)))
     }
 
@@ -206,7 +226,7 @@ impl<'a> Parser<'a> {
                 }
                 parser.skip_requires_clause()?;
                 parser.expect("E")?;
-                let kinds = parser.add(Node::List(kinds));
+                let kinds = parser.list(&kinds);
                 Some((parser.format("template<@> typename", &[kinds]), "$TT"))
             }
             _ => None,

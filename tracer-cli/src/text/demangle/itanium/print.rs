@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{Function, Id, MAX_DEPTH, Node, last_part};
+use super::{Function, Id, MAX_DEPTH, Node, Nodes, last_part};
 use crate::text::MAX_NAME_BYTES;
 
 /// Through back references, a short symbol can have nodes visited without end, even ones that print nothing.
@@ -41,7 +41,7 @@ struct Printed {
 }
 
 struct Printer<'a> {
-    nodes: &'a [Node<'a>],
+    nodes: &'a Nodes<'a>,
     style: Style,
     out: String,
     /// By node, the templates that have been printed in full and read the same everywhere. Back references to those
@@ -57,11 +57,11 @@ struct Printer<'a> {
     steps: usize,
 }
 
-pub fn print(nodes: &[Node], root: Id, style: Style) -> Option<String> {
+pub fn print(nodes: &Nodes, root: Id, style: Style) -> Option<String> {
     let mut printer = Printer {
         nodes,
         style,
-        out: String::with_capacity(if style == Style::Short { 64 } else { 16 * nodes.len() }),
+        out: String::with_capacity(if style == Style::Short { 64 } else { 16 * nodes.all.len() }),
         printed: Vec::new(),
         parameters_met: 0,
         pack_len: None,
@@ -90,7 +90,8 @@ impl<'a> Printer<'a> {
                 return Some((&self.nodes[id], context));
             }
             id = *context.arguments.get(index)?;
-            if let (Node::List(pack), Some(pack_index)) = (&self.nodes[id], context.pack_index) {
+            if let (Node::List(pack), Some(pack_index)) = (self.nodes[id], context.pack_index) {
+                let pack = self.nodes.items(pack);
                 self.pack_len = Some(pack.len());
                 // What is printed for an empty pack is taken back.
                 id = pack.get(pack_index).copied().unwrap_or(id);
@@ -104,13 +105,22 @@ impl<'a> Printer<'a> {
     where
         'a: 'c,
     {
-        match last_part(self.nodes, name).1.map(|list| &self.nodes[list]) {
-            Some(Node::List(arguments)) => Context { arguments, outer: Some(outer), ..Context::default() },
+        match last_part(self.nodes, name).1.map(|list| self.nodes[list]) {
+            Some(Node::List(arguments)) => {
+                Context { arguments: self.nodes.items(arguments), outer: Some(outer), ..Context::default() }
+            }
             _ => *outer,
         }
     }
 
+    #[inline(always)]
     fn whole(&mut self, id: Id, context: Context) -> Option<()> {
+        // Half of all nodes are text, which needs no context.
+        if let Node::Text(text) = self.nodes[id] {
+            self.step()?;
+            self.out += text;
+            return Some(());
+        }
         if self.left(id, context)? {
             self.right(id, context)?;
         }
@@ -123,9 +133,10 @@ impl<'a> Printer<'a> {
         self.depth += 1;
         let mut has_right = false;
         match *node {
-            Node::Text(ref text) => self.out += text,
-            Node::Format(format, ref parts) => {
-                let mut parts = parts.iter();
+            Node::Text(text) => self.out += text,
+            Node::MadeUp(index) => self.out += &self.nodes.made_up[index],
+            Node::Format(format, parts) => {
+                let mut parts = self.nodes.items(parts).iter();
                 for text in format.split('@') {
                     self.out += text;
                     if let Some(&part) = parts.next() {
@@ -134,7 +145,7 @@ impl<'a> Printer<'a> {
                 }
             }
             Node::Operation(inner, _) | Node::Structor(inner, _) => self.whole(inner, context)?,
-            Node::List(ref items) => self.list(items, context)?,
+            Node::List(items) => self.list(self.nodes.items(items), context)?,
             Node::Expansion(pattern) => self.expansion(pattern, context)?,
             Node::Parameter(index) => self.out += &format!("auto:{}", index + 1),
             Node::Module => return None,
@@ -159,9 +170,14 @@ impl<'a> Printer<'a> {
                 self.out += "operator ";
                 self.whole(target, context)?;
             }
-            Node::Lambda(name, ref arguments) => self.whole(
+            Node::Lambda(name, arguments) => self.whole(
                 name,
-                Context { arguments, outer: Some(&context), is_lambda: true, pack_index: None },
+                Context {
+                    arguments: self.nodes.items(arguments),
+                    outer: Some(&context),
+                    is_lambda: true,
+                    pack_index: None,
+                },
             )?,
             Node::Function(function @ Function { name: Some(name), .. }) => {
                 self.function(name, function, context)?
@@ -296,9 +312,9 @@ impl<'a> Printer<'a> {
     }
 
     fn copy_or_print_template(&mut self, id: Id, name: Id, arguments: Id, context: Context) -> Option<()> {
-        self.printed.resize(self.nodes.len(), None);
+        self.printed.resize(self.nodes.all.len(), None);
         // `id` may be a parameter that stands for the template, but the list of arguments is the template's own.
-        if let Some(Printed { text, steps }) = self.printed[arguments].clone() {
+        if let Some(Printed { text, steps }) = self.printed[arguments as usize].clone() {
             self.out.extend_from_within(text);
             self.steps += steps;
             return Some(());
@@ -306,7 +322,7 @@ impl<'a> Printer<'a> {
         let (start, steps, parameters_met) = (self.out.len(), self.steps, self.parameters_met);
         self.template(id, name, arguments, context)?;
         if self.parameters_met == parameters_met {
-            self.printed[arguments] =
+            self.printed[arguments as usize] =
                 Some(Printed { text: start..self.out.len(), steps: self.steps - steps });
         }
         Some(())

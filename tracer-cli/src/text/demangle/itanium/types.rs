@@ -51,7 +51,7 @@ impl Parser<'_> {
             if parser.eat("DF") {
                 let bits = parser.digits();
                 let extended = parser.look_up(&[("_", ""), ("x", "x")])?;
-                return Some(parser.text(format!("_Float{bits}{extended}")));
+                return Some(parser.made_up(format!("_Float{bits}{extended}")));
             }
             // A type that is only a back reference does not become another one.
             let start = parser.rest;
@@ -81,7 +81,8 @@ impl Parser<'_> {
             [b'D', b't' | b'T'] => return self.decltype(),
             [b'T', b's' | b'u' | b'e'] => {
                 let format = self.look_up(&[("Ts", "struct @"), ("Tu", "union @"), ("Te", "enum @")])?;
-                Node::Format(format, smallvec![self.name()?.0])
+                let name = self.name()?.0;
+                return Some(self.format(format, &[name]));
             }
             [b'T', _] => {
                 let parameter = self.template_param()?;
@@ -97,14 +98,15 @@ impl Parser<'_> {
             _ if self.eat("M") => Node::MemberPointer { class: self.type_()?, member: self.type_()? },
             _ if self.eat("A") => Node::Array { size: self.dimension()?, element: self.type_()? },
             _ if self.eat("Dp") => Node::Expansion(self.type_()?),
-            _ => self.extended_type()?,
+            _ => return self.extended_type(),
         };
         Some(self.add(node))
     }
 
     /// The types of compilers' extensions, and constrained placeholders.
-    fn extended_type<'a>(&mut self) -> Option<Node<'a>> {
-        let (format, parts) = if let Some(format) = self.look_up(&[("C", "@ complex"), ("G", "@ imaginary")])
+    fn extended_type(&mut self) -> Option<Id> {
+        let (format, parts): (_, Ids) = if let Some(format) =
+            self.look_up(&[("C", "@ complex"), ("G", "@ imaginary")])
         {
             (format, smallvec![self.type_()?])
         } else if let Some(format) = self.look_up(&[("Dk", "@ auto"), ("DK", "@ decltype(auto)")]) {
@@ -127,7 +129,7 @@ impl Parser<'_> {
                 ("@", smallvec![name])
             }
         };
-        Some(Node::Format(format, parts))
+        Some(self.format(format, &parts))
     }
 
     /// The size of an array or vector, which may be missing.
@@ -163,11 +165,14 @@ impl Parser<'_> {
 
     fn function_type(&mut self, cv_qualifiers: &'static str) -> Option<Id> {
         let exceptions = if self.eat("DO") {
-            Node::Format(" noexcept(@)", smallvec![self.list_until("E", Self::expression)?])
+            let condition = self.list_until("E", Self::expression)?;
+            self.format(" noexcept(@)", &[condition])
         } else if self.eat("Dw") {
-            Node::Format(" throw(@)", smallvec![self.list_until("E", Self::type_)?])
+            let types = self.list_until("E", Self::type_)?;
+            self.format(" throw(@)", &[types])
         } else {
-            Node::Text(if self.eat("Do") { " noexcept" } else { "" }.into())
+            let text = if self.eat("Do") { " noexcept" } else { "" };
+            self.text(text)
         };
         // Neither `transaction_safe` nor `extern "C"` is shown.
         self.eat("Dx");
@@ -175,7 +180,7 @@ impl Parser<'_> {
         self.eat("Y");
         let (result, parameters) = (Some(self.type_()?), self.parameters()?);
         let ref_qualifier = self.look_up(&[("E", ""), ("RE", " &"), ("OE", " &&")])?;
-        let parts = [self.text(cv_qualifiers), self.text(ref_qualifier), self.add(exceptions)];
+        let parts = [self.text(cv_qualifiers), self.text(ref_qualifier), exceptions];
         let qualifiers = self.format("@@@", &parts);
         Some(self.add(Node::Function(Function { name: None, result, parameters, qualifiers })))
     }
@@ -188,6 +193,6 @@ impl Parser<'_> {
                 types.push(self.type_()?);
             }
         }
-        Some(self.add(Node::List(types)))
+        Some(self.list(&types))
     }
 }
