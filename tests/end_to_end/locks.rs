@@ -64,7 +64,12 @@ fn slowest_follows_a_chain_of_holders() {
     ] {
         assert!(text.contains(words), "{text}");
     }
-    assert!(sandbox.cli(&["replay"]).clean().stdout.contains("waits for mutex index_lock, held by thread"));
+    let replay = sandbox.cli(&["replay"]).clean().stdout;
+    for words in
+        ["waits for mutex index_lock, held by thread", "releases mutex index_lock, which has waiters"]
+    {
+        assert!(replay.contains(words), "{replay}");
+    }
     sandbox.read_every_way("tracer.data");
 }
 

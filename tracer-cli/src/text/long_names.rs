@@ -10,7 +10,7 @@ use rustc_hash::FxBuildHasher;
 /// A name takes microseconds to spell, so fewer than these are not worth handing to another core.
 pub const NAMES_PER_JOB: usize = 32;
 /// About this many names are in memory at once, for each core.
-const NAMES_PER_BATCH: usize = 4096;
+pub const NAMES_PER_BATCH: usize = 4096;
 
 /// Stands for a text when it is compared with others. Two independent hashes make a false match too rare to meet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -46,6 +46,10 @@ pub fn describe_note(note: &Note) -> String {
     }
 }
 
+pub fn describe_release(lock: &str) -> String {
+    format!("releases {}, which has waiters", printable(lock))
+}
+
 fn describe_link(link: &Link) -> String {
     match link {
         Link::WaitBegin { lock, owner: Some(owner) } if lock.kind.is_held() => {
@@ -54,7 +58,7 @@ fn describe_link(link: &Link) -> String {
         Link::WaitBegin { lock, .. } => format!("waits for {}", printable(&lock.describe())),
         Link::WaitEnd { outcome, .. } => format!("the wait {}", outcome_words(*outcome)),
         Link::StillWaiting => "still waiting".into(),
-        Link::Release { address, .. } => format!("releases {address:#x}, which has waiters"),
+        Link::Release { address, .. } => describe_release(&format!("{address:#x}")),
         Link::Woken { tid, .. } => format!("woken by thread {tid}"),
         Link::FlowBegin { kind, id } => format!("hands over {} {id}", kind.label()),
         Link::FlowEnd { kind, id } => format!("takes up {} {id}", kind.label()),

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{NameStyle, Names};
-use crate::text::{self, Fingerprint, NAMES_PER_JOB, TABLE_WIDTH, printable};
+use crate::text::{self, Fingerprint, NAMES_PER_BATCH, NAMES_PER_JOB, TABLE_WIDTH, printable};
 use crate::trace::FunctionId;
 
 /// What `shorten` makes of the names of some functions, which it keeps apart from each other.
@@ -106,6 +106,18 @@ impl<'a> TableNames<'a> {
     pub fn prepare(&self, functions: &[FunctionId]) {
         self.whole().prepare(functions.iter().copied());
         self.0.prepare(functions.iter().copied().filter(|&id| self.is_too_long(id)));
+    }
+
+    /// For output that names every function about in the order of their ids, and should begin at once. It prepares
+    /// `function` and the next few thousand, unless `prepared` says that this is done.
+    pub fn prepare_ahead(&self, function: FunctionId, prepared: &mut FunctionId) {
+        if function >= *prepared {
+            let end = function.saturating_add(NAMES_PER_BATCH as FunctionId);
+            let range = self.0.functions.partition_point(|&id| id < *prepared)
+                ..self.0.functions.partition_point(|&id| id < end);
+            self.prepare(&self.0.functions[range]);
+            *prepared = end;
+        }
     }
 
     pub fn whole(&self) -> &Names<'a> {
