@@ -238,7 +238,7 @@ fn inspect_says_what_will_go_wrong_and_the_cure() {
     for (binary, warning) in [
         ("stripped", "it has been stripped; install its debug symbols, or give the folder"),
         ("lineless", "compile it with -g"),
-        ("unhooked", "it has no hooks; build it with `tracer-cli cc`"),
+        ("unhooked", "it has no hooks, so record it with --patch, or build it with `tracer-cli cc`"),
         ("static", "link it without -static"),
         ("own", "it defines the hooks itself"),
     ] {

@@ -121,11 +121,11 @@ impl Inspection {
         let [(named, all), (placed, _)] = inspection.resolved();
         let defines_hooks = image.defines(tracer_rt::settings::ENTRY_HOOK);
         let trouble = match inspection.sites {
-            _ if image.file.is_static() && !image.has_shim() => Some(format!("it {}", image.file.advice_for_static())),
+            _ if image.file.is_static() && !image.file.has_shim() => Some(format!("it {}", image.file.advice_for_static())),
             Some((0, _)) if defines_hooks => Some("it defines the hooks itself, so its calls do not reach the shim's; link it without that definition".into()),
             Some((0, _)) if !can_be_patched => Some("it has no hooks and cannot be patched; C and C++ get hooks from `tracer-cli cc` or -finstrument-functions".into()),
-            Some((0, _)) if image.is_from_rustc() => Some("it has no hooks; record it with --patch".into()),
-            Some((0, _)) => Some("it has no hooks; build it with `tracer-cli cc`, compile it with -finstrument-functions, or record it with --patch".into()),
+            Some((0, _)) if image.is_from_rustc() => Some("it has no hooks, so record it with --patch".into()),
+            Some((0, _)) => Some("it has no hooks, so record it with --patch, or build it with `tracer-cli cc` or -finstrument-functions".into()),
             _ => sites.err().map(|why| format!("{why}; any hooks that it has can be traced and throttled, but not listed or switched off")),
         };
         let nameless = binary

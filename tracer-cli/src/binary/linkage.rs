@@ -1,6 +1,8 @@
 //! How a file is linked with the hooks, which decides whether a preloaded shim gets its calls.
 
-use object::{Architecture, BinaryFormat, Object, ObjectSection, ObjectSymbol, SectionKind};
+use object::{
+    Architecture, BinaryFormat, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SectionKind,
+};
 use tracer_rt::settings::{ENTRY_HOOK, RUN_VARIABLE};
 
 use super::ObjectFile;
@@ -25,17 +27,15 @@ impl Linkage {
         if file.format() != BinaryFormat::Elf {
             return Linkage::None;
         }
+        if found.has_shim() {
+            return Linkage::Shim;
+        }
         let mut symbols = file.dynamic_symbols().chain(file.symbols());
         let Some(hook) = symbols.find(|symbol| symbol.name_bytes() == Ok(ENTRY_HOOK.as_bytes())) else {
             return Linkage::None;
         };
         if hook.is_undefined() {
             return Linkage::Imported;
-        }
-        // The shim's symbols may have been stripped, but the name of its variable stays.
-        let constants = found.section(".rodata");
-        if memchr::memmem::find(constants.unwrap_or_default(), RUN_VARIABLE.as_bytes()).is_some() {
-            return Linkage::Shim;
         }
         // The C library defines the hooks for others, and is too large to search each time.
         if file.dynamic_symbols().any(|it| it.is_definition() && it.name_bytes() == Ok(b"__libc_start_main"))
@@ -51,6 +51,22 @@ impl Linkage {
             targets.any(|target| target == hook.address())
         };
         if is_program || code.any(calls_hook) { Linkage::Own } else { Linkage::None }
+    }
+}
+
+impl ObjectFile {
+    /// Whether it is the shim, or has the shim's static library in it.
+    pub fn has_shim(&self) -> bool {
+        let is_marker =
+            |symbol: object::Symbol| symbol.is_definition() && symbol.name_bytes() == Ok(b"tracer_shim_mark");
+        if let Some(table) = self.object().symbol_table() {
+            return table.symbols().any(is_marker);
+        }
+        // Stripping takes the shim's symbols, but the names that it looks up stay among the constants.
+        let constants = self.section(".rodata").unwrap_or_default();
+        [RUN_VARIABLE, ENTRY_HOOK]
+            .iter()
+            .all(|name| memchr::memmem::find(constants, name.as_bytes()).is_some())
     }
 }
 

@@ -194,7 +194,7 @@ impl Binary {
     fn can_only_have_stubs(&self) -> bool {
         let image = &self.image;
         *self.lacks_hooks.get_or_init(|| {
-            image.architecture == object::Architecture::X86_64 && !image.has_hooks() && !image.has_shim()
+            image.architecture == object::Architecture::X86_64 && !image.has_hooks() && !image.file.has_shim()
         })
     }
 

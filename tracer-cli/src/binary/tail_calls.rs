@@ -37,7 +37,7 @@ impl Binaries {
         if !image.is_elf
             || image.architecture != Architecture::X86_64
             || image.has_hooks()
-            || image.has_shim()
+            || image.file.has_shim()
         {
             return None;
         }

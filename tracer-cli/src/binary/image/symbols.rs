@@ -212,11 +212,6 @@ impl Image {
         self.symbols().iter().any(|symbol| symbol.is_defined && *symbol.name == *name)
     }
 
-    /// Whether it is the shim, or has linked the shim's static library.
-    pub fn has_shim(&self) -> bool {
-        self.defines("tracer_shim_mark")
-    }
-
     /// Whether it calls the hooks of `-finstrument-functions` in another module.
     pub fn has_hooks(&self) -> bool {
         self.imports(tracer_rt::settings::ENTRY_HOOK)

@@ -59,7 +59,9 @@ impl Patch {
 pub fn find(image: &Image) -> Result<Vec<Site>, &'static str> {
     match image.architecture {
         _ if !image.is_elf => Err("only the code of ELF files can be read for hook calls"),
-        _ if image.has_shim() => Err("the shim is linked in statically, and calls of it are not looked for"),
+        _ if image.file.has_shim() => {
+            Err("the shim is linked in statically, and calls of it are not looked for")
+        }
         _ if !callee::HOOKS.iter().any(|(hook, _)| image.imports(hook)) => Ok(Vec::new()),
         Architecture::X86_64 => Some(x86_64::find(image))
             .filter(|sites| !sites.is_empty())

@@ -75,7 +75,7 @@ pub fn check(image: &Image) -> Result<(), ModuleRefusal> {
         && !image.defines("__gxx_personality_v0")
     {
         Err(ModuleRefusal::Unwinder)
-    } else if image.has_shim() {
+    } else if image.file.has_shim() {
         Err(ModuleRefusal::Shim)
     } else if span.end.saturating_sub(span.start) > MAX_SPAN || span.end > 2 * MAX_SPAN {
         Err(ModuleRefusal::TooLarge)

@@ -182,7 +182,7 @@ impl Specs {
         let code = Code::open(if id_of(name) == Some(id) { name } else { path }, name, search)?;
         let mut file = File { code, probes: Vec::new() };
         // A program that links the static library has the shim's functions too.
-        if file.code.image().has_shim() && !file.code.image().defines("main") {
+        if file.code.image().file.has_shim() && !file.code.image().defines("main") {
             self.files.insert(id, None);
             return Ok(id);
         }

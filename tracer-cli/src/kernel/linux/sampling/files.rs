@@ -161,7 +161,7 @@ fn read_contents(id: u32, pid: u32, code: &CodeMapping, key: &FileKey, search: &
 
 fn role_of_file(module: &Module, image: &Image) -> Role {
     let name = module.file_name();
-    if image.has_shim() && name.starts_with("libtracer") {
+    if name.starts_with("libtracer") && image.file.has_shim() {
         Role::Wrapper
     } else if is_glibc(&name) || name.starts_with("ld-musl") {
         Role::CLibrary
