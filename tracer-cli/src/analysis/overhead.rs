@@ -248,12 +248,15 @@ pub fn remarks(trace: &Trace, compensated: bool) -> Vec<String> {
             format!(", which has been subtracted but for {} that the trace left out", counted(hooks, "hook"))
         }
     };
-    if let Some(doubt) = overhead.doubt(trace.counts().sampled).filter(|_| !compensated) {
-        return sampling.into_iter().chain([doubt]).collect();
-    }
     let share = format!("tracing took {}{outcome}", overhead.describe());
-    let advice = overhead.advice(trace, compensated);
-    [Some(share), advice, sampling].into_iter().flatten().collect()
+    let remarks = match overhead.doubt(trace.counts().sampled) {
+        Some(doubt) if compensated => {
+            [Some(share), sampling, Some(format!("too little has been subtracted: {doubt}"))]
+        }
+        Some(doubt) => [sampling, Some(doubt), None],
+        None => [Some(share), overhead.advice(trace, compensated), sampling],
+    };
+    remarks.into_iter().flatten().collect()
 }
 
 /// The keys that the JSON of the reading commands shares.
