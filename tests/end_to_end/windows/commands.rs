@@ -123,6 +123,9 @@ fn mistakes_are_explained() {
     sandbox.record(&[]).ok().says("/Gh /GH").says("--import-library");
     assert_eq!(sandbox.exe(&["record", "missing"]).refuses("not in this folder or on PATH").status, 127);
     sandbox.cli(&["shim", "--import-library"]).refuses("only works on Windows");
+    sandbox
+        .cli(&["record", "./program.exe"])
+        .refuses("it is a Windows program; record it with tracer-cli.exe");
     let for_linux: [&[&str]; 4] = [
         &["record", "--jit", "program"],
         &["record", "--lttng", "program"],

@@ -6,11 +6,13 @@ mod probe_methods;
 mod without_shim;
 
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use object::BinaryFormat;
 use tracer_rt::region::gate;
 use tracer_rt::settings::{
     self, BUFFER_VARIABLE, CRASH_VARIABLE, JIT_VARIABLE, OUTPUT_VARIABLE, PAUSED_VARIABLE, PLAN_VARIABLE,
@@ -22,8 +24,8 @@ pub use crate::instrument::muting::Muting;
 pub use attach::attach;
 pub use without_shim::attach_without_shim;
 
-use crate::binary::Search;
 use crate::binary::loading::why_not_joined;
+use crate::binary::{ObjectFile, Search};
 use crate::collect::{Collector, Mode, Retention, Rings};
 use crate::instrument::hook_switch::HookSwitch;
 use crate::instrument::muting::Muter;
@@ -158,6 +160,13 @@ pub fn record(mut options: Options, say: &dyn Fn(&str)) -> Result<(PathBuf, Outc
     let name = options.command[0].clone();
     let not_started = |cause| NotStarted::new(&name, cause);
     let executable = os::find_program(&options.command[0]).map_err(not_started)?;
+    // The system would hand it to the shell as a script.
+    if cfg!(target_os = "linux")
+        && ObjectFile::open(&executable).is_ok_and(|file| file.object().format() == BinaryFormat::Pe)
+    {
+        let why = "it is a Windows program; record it with tracer-cli.exe";
+        return Err(not_started(io::Error::other(why)).into());
+    }
     os::survive_file_size_limit();
     if cfg!(target_os = "linux") && os::is_32_bit_program(&executable) {
         options.check_suits_32_bits(&executable)?;
