@@ -284,3 +284,26 @@ fn a_chart_of_a_small_part_of_the_run_is_drawn() {
         .ok();
     assert!(sandbox.read("flamegraph.svg").contains("<title>leaf ("));
 }
+
+/// Each thread goes to whichever core is free, and the calls of this trace tie.
+#[test]
+fn output_is_the_same_on_any_number_of_cores() {
+    let sandbox = Sandbox::new();
+    let trace = repository("tests/fixtures/v1/finished");
+    for command in [
+        "tree --all",
+        "tree --callers leaf",
+        "tree --per-thread",
+        "report",
+        "slowest leaf",
+        "export --format pprof -o -",
+        "flamegraph -o -",
+    ] {
+        let line = format!("$CLI {command} '{trace}' | cksum");
+        let first_cpu = "$(grep -oP 'Cpus_allowed_list:\\s*\\K\\d+' /proc/self/status)";
+        let script =
+            format!("set -eo pipefail; taskset -c {first_cpu} {line}; for _ in {{1..20}}; do {line}; done");
+        let sums = sandbox.shell(&script).ok().stdout;
+        assert_eq!(std::collections::BTreeSet::from_iter(sums.lines()).len(), 1, "{command}");
+    }
+}
