@@ -38,6 +38,7 @@ pub fn target(name: &str) -> Option<Target> {
     let (run, format): (fn(&[u8]), _) = match name {
         "blocks" => (traces::blocks, Records),
         "captures" => (values::captures, Sequence),
+        "commands" => (traces::commands, Records),
         "conditions" => (values::conditions, Sequence),
         "ctf" => (traces::ctf, FixedOffsets),
         "ctf_json" => (texts::ctf_json, Sequence),

@@ -71,11 +71,22 @@ pub fn walk(trace: &Trace) -> u64 {
     walk_selected(&Query::all(trace))
 }
 
-/// Each costs far more than opening, so a fuzzer takes one selection and one command, by `choice`.
-pub fn check(trace: &Trace, choice: u32) {
+/// Reads every event and sample, and all that would be said of the trace.
+pub fn check(trace: &Trace) {
+    walk(trace);
+    if trace.has_samples() {
+        walk_selected(&Query::all(trace).with_samples());
+    }
+    let mut said =
+        [caveats::of(trace), crate::trace::omissions::of(trace), overhead::remarks(trace, false)].concat();
+    said.extend(caveats::why_empty(trace));
+    assert!(!said.concat().contains(char::is_control), "a terminal would obey {said:?}");
+}
+
+/// Each costs far more than opening, so a fuzzer takes one selection and one command, by `choice`. Tests take all.
+pub fn run_command(trace: &Trace, choice: u32) {
     let (names, choice) = (Names::new(trace, NameStyle::Short), choice as usize);
     let is_chosen = |index: usize, of: usize, choice: usize| cfg!(test) || index == choice % of;
-    walk(trace);
     for (index, select) in SELECTIONS.iter().enumerate() {
         if is_chosen(index, SELECTIONS.len(), choice >> 16) {
             let mut query = Query::all(trace);
@@ -88,10 +99,6 @@ pub fn check(trace: &Trace, choice: u32) {
             chosen.for_each(|(_, command)| command(&query, &names));
         }
     }
-    let mut said =
-        [caveats::of(trace), crate::trace::omissions::of(trace), overhead::remarks(trace, false)].concat();
-    said.extend(caveats::why_empty(trace));
-    assert!(!said.concat().contains(char::is_control), "a terminal would obey {said:?}");
 }
 
 const SELECTIONS: [fn(&mut Query); 5] = [

@@ -14,14 +14,26 @@ use crate::trace::Trace;
 /// Parts the files of a CTF folder. `fuzz/make-seeds` writes it.
 const NEXT_FILE: &[u8] = b"<next file>";
 
-fn open_and_read(path: &Path, input: &[u8]) -> Option<Trace> {
+fn open_and_read(path: &Path) -> Option<Trace> {
     let trace = crate::open::open(path, &Search::default()).ok()?;
-    reading::check(&trace, crc32fast::hash(input));
+    reading::check(&trace);
+    // Commands would take most of a fuzzer's time from the parsers, so they have a target of their own.
+    if cfg!(test) {
+        reading::run_command(&trace, 0);
+    }
     Some(trace)
 }
 
 pub fn blocks(input: &[u8]) {
-    open_and_read(folder([(BLOCKS_FILE, input)]).path(), input);
+    open_and_read(folder([(BLOCKS_FILE, input)]).path());
+}
+
+/// A file of blocks, for the commands' analyses and exports.
+pub fn commands(input: &[u8]) {
+    let folder = folder([(BLOCKS_FILE, input)]);
+    if let Ok(trace) = crate::open::open(folder.path(), &Search::default()) {
+        reading::run_command(&trace, crc32fast::hash(input));
+    }
 }
 
 /// A stream must give the calls that it would as a file.
@@ -43,7 +55,7 @@ pub fn rings(input: &[u8]) {
     // That would lead to the files of whichever processes have the made-up ids.
     let wants_jit_files = |rings: Rings| rings.region().log().all(Kind::JitFolder).next().is_some();
     if !Rings::open(folder.path(), false).ok().flatten().is_some_and(wants_jit_files) {
-        open_and_read(folder.path(), input);
+        open_and_read(folder.path());
     }
 }
 
@@ -55,5 +67,5 @@ pub fn ctf(input: &[u8]) {
         files.push((name, &input[start..end]));
         start = end + NEXT_FILE.len();
     }
-    open_and_read(folder(files).path(), input);
+    open_and_read(folder(files).path());
 }
