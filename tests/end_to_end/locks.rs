@@ -221,6 +221,11 @@ fn a_deadlock_shows_while_it_lasts_and_after_the_program_is_killed() {
         let mut running = Background::start(command);
         assert_eq!(running.read_line(), "stuck");
         assert_deadlock(&sandbox);
+        for copying in ["snapshot", "export --format ctf"] {
+            let copy = Sandbox::new();
+            sandbox.shell(&format!("$CLI {copying} -o '{}'", copy.path("tracer.data").display())).ok();
+            assert_deadlock(&copy);
+        }
         assert_eq!(running.wait(), 128 + libc::SIGKILL);
         assert_deadlock(&sandbox);
     }

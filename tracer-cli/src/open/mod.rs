@@ -31,6 +31,7 @@ fn open_sharing(path: &Path, search: &Search, symbols: &FxHashSet<Arc<str>>) -> 
     watch::search_processes(path, search);
     let mut trace = read(path, search, symbols).with_context(|| format!("cannot read {}", quoted(path)))?;
     binary::complete(&mut trace, search);
+    trace.find_open_waits();
     let minidumps =
         trace.crashes.iter().map(|crash| (crash.pid, path.join(MinidumpName(crash.pid).to_string())));
     trace.minidumps = minidumps.filter(|(_, file)| file.is_file()).collect();

@@ -16,6 +16,7 @@ mod losses;
 mod model;
 mod names;
 pub mod omissions;
+mod open_waits;
 mod records;
 mod samples;
 mod stored;

@@ -18,6 +18,8 @@ pub struct Thread {
     pub blocks: VecDeque<Block>,
     /// Whether `info` has come in a record.
     pub(super) is_described: bool,
+    /// Whether its last block ends within a wait, and lacks the note that says so.
+    pub(super) is_waiting: bool,
 }
 
 pub struct Block {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::block::{Cursor, Decoder};
 use super::thread::{Block, Body};
-use super::{Ending, Frame, MAX_STORED_DEPTH, Origin, Sink, Thread, Trace, UNKNOWN_FUNCTION};
+use super::{Ending, Frame, Link, MAX_STORED_DEPTH, Note, Origin, Sink, Thread, Trace, UNKNOWN_FUNCTION};
 
 impl Trace {
     /// Finds the blocks whose checksums are wrong, as a walk would, without unpacking any.
@@ -81,6 +81,9 @@ impl Trace {
         }
         if next_sequence.is_some() {
             cursor.time = cursor.time.max(self.status.complete_until);
+            if thread.is_waiting {
+                (sink as &mut dyn Sink).note(cursor.time, Note::Link(Link::StillWaiting));
+            }
         }
         cut(&mut cursor, Ending::Unfinished, sink);
     }

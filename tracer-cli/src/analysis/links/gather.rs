@@ -100,9 +100,6 @@ impl<'a> ThreadReader<'a> {
                 trace.walk_with(false, self.thread, index..index + 1, &|_| {}, &mut self);
             }
         }
-        if trace.live || !trace.status.finished {
-            self.end_waits(0, self.thread.end().max(trace.status.complete_until), WaitEnding::Unfinished);
-        }
         self.cut_waits(self.thread.end());
     }
 
