@@ -1,6 +1,7 @@
 //! A trace says what patching could not trace or time. Each test records twice, as the second plan comes from the cache.
 
 use super::{host, record, with_shapes};
+use crate::harness::Sandbox;
 
 #[test]
 fn readers_name_the_library_calls_that_are_not_timed() {
@@ -31,13 +32,11 @@ fn readers_count_the_functions_that_were_not_patched() {
 #[test]
 fn a_pattern_that_traces_nothing_is_given_its_cause() {
     let sandbox = with_shapes("shapes.c", &[]);
-    let refused = "--patch=refused_computed is wholly untraced: it has a jump whose targets cannot be listed";
+    let refused = "--patch=refused_computed traces nothing: it has a jump whose targets cannot be listed";
     for _ in 0..2 {
         let ran = record(&sandbox, "--patch=main --patch=refused_computed --patch=gettimeofday -- ./program");
-        let ran = ran
-            .ok()
-            .says(refused)
-            .says("--patch=gettimeofday is wholly untraced: it is an indirect function");
+        let ran =
+            ran.ok().says(refused).says("--patch=gettimeofday traces nothing: it is an indirect function");
         assert!(!ran.stderr.contains("matched no function") && !ran.stderr.contains("=main"), "{ran:#?}");
     }
     sandbox.cli(&["report"]).ok().says(refused);
@@ -53,4 +52,20 @@ fn timing_a_function_that_has_a_tail_call_names_the_target() {
     record(&sandbox, "--patch --flight 1M --trigger 'shape_conditional_tail>1h' -- ./program")
         .ok()
         .says(remark);
+}
+
+#[test]
+fn a_function_that_ends_in_a_deliberate_crash_is_patched() {
+    let sandbox = Sandbox::new();
+    let source = "__attribute__((noipa)) int checked(int x) {
+            if (__builtin_expect(x < 0, 0)) { __asm__ volatile(\"movb $0, 1\"); __builtin_unreachable(); }
+            return x * x + 100000;
+        }
+        int main(int count, char **words) { return checked(count) + checked(2 - count) == 0; }";
+    sandbox.write("checked.c", source);
+    sandbox.shell("gcc -O2 checked.c -o program").ok();
+    record(&sandbox, "--patch -- ./program").clean().says("none left out");
+    assert_eq!(sandbox.stacks(&[])["main;checked"], 2);
+    assert_eq!(record(&sandbox, "--patch -- ./program crash now").status, 128 + libc::SIGSEGV);
+    assert_eq!(sandbox.open_calls(&[]), ["main", "checked"]);
 }

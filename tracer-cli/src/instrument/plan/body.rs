@@ -122,11 +122,13 @@ impl Body {
         let mut instructions = before.iter().rev().map(|node| node.instruction);
         // A compiler may put padding after a call that never returns.
         let last = instructions.find(|it| it.flow != Flow::Padding).ok_or(Refusal::FallsThrough)?;
+        let never_goes_on =
+            last.is_call() || last.always_faults || matches!(last.flow, Flow::Stop | Flow::Trap);
         if before.last().is_some_and(|node| !node.instruction.falls_through()) {
             self.padding.push(end..end + u64::from(padding));
         } else if last.flow == Flow::Invalid {
             return Err(Refusal::Undecodable);
-        } else if last.falls_through() && !last.is_call() && !matches!(last.flow, Flow::Stop | Flow::Trap) {
+        } else if last.falls_through() && !never_goes_on {
             return Err(Refusal::FallsThrough);
         }
         Ok(())

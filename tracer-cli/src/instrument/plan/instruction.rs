@@ -13,6 +13,8 @@ pub struct Instruction {
     pub is_movable: bool,
     /// Whether it may use `operand` as a value, rather than read or write what is there.
     pub takes_address: bool,
+    /// Whether it stores to the first page, as assertions do that crash on purpose.
+    pub always_faults: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -96,7 +96,7 @@ fn explain(pattern: &Pattern, outcomes: &BTreeSet<Outcome>) -> String {
     // A probe cannot find such an ifunc's code either.
     let probe = if outcomes.contains(&Outcome::Indirect) { "" } else { "try `record --probe`, or " };
     format!(
-        "--patch={} is wholly untraced: {}; {probe}use --library-calls to see an executable's calls of a library",
+        "--patch={} traces nothing: {}; {probe}use --library-calls to see an executable's calls of a library",
         shell_word(&pattern.text),
         causes.collect::<Vec<_>>().join(", or ")
     )

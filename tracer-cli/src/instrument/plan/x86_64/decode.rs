@@ -27,6 +27,7 @@ pub fn decode(code: &Code, address: u64, bytes: &[u8], out: &mut Vec<Instruction
             relative_field: 0,
             is_movable: true,
             takes_address: false,
+            always_faults: stores_to_first_page(&decoded),
         };
         if decoded.op0_kind() == OpKind::NearBranch64 {
             instruction.operand = decoded.near_branch64();
@@ -80,6 +81,13 @@ fn flow_of(decoded: &Decoded) -> Flow {
         FlowControl::Exception if decoded.memory_displacement32() != RSEQ_SIGNATURE as u32 => Flow::Stop,
         _ => Flow::Unsupported,
     }
+}
+
+fn stores_to_first_page(decoded: &Decoded) -> bool {
+    decoded.mnemonic() == Mnemonic::Mov
+        && decoded.op0_kind() == OpKind::Memory
+        && [decoded.segment_prefix(), decoded.memory_base(), decoded.memory_index()] == [Register::None; 3]
+        && decoded.memory_displacement64() < 4096
 }
 
 /// A call's return address must stay, and so must the address at which a thread waits in the kernel or traps.
