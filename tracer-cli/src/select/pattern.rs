@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use crate::text::demangle::{self, Spellings, Suffixed};
-use crate::text::{file_name, map_in_batches};
+use crate::text::{file_name, has_telling_words, map_in_batches, without_return_type};
 use crate::trace::{Function, IMPORT_TAG, JIT_MODULE, NameStyle, Names, Place, Trace};
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
@@ -98,8 +98,15 @@ impl Candidate<'_> {
         self.long_names.get_or_init(|| {
             let whole = (self.symbol(), Names::spellings(self.trace, self.function));
             let all = [&whole].into_iter().chain(&self.alternatives);
-            all.flat_map(|(symbol, it)| [&it.with_parameters, &it.full, *symbol].map(without_spaces))
-                .collect()
+            let mut names = Vec::new();
+            for (symbol, Spellings { with_parameters, full, .. }) in all {
+                names.extend([with_parameters, full, *symbol].map(without_spaces));
+                let untyped = without_return_type(full);
+                if untyped.len() < full.len() {
+                    names.push(without_spaces(untyped));
+                }
+            }
+            names
         })
     }
 
@@ -118,8 +125,9 @@ impl Candidate<'_> {
         if !is_long_name(glob) {
             return false;
         }
+        let matches = |glob: &str| self.long_names().iter().any(|name| matches_tail(glob, name, "::"));
         let glob = without_spaces(glob);
-        self.long_names().iter().any(|name| matches_tail(&glob, name, "::"))
+        matches(&glob) || (lacks_parameters(&glob) && matches(&format!("{glob}(*")))
     }
 
     /// Matches the form in which functions of one name are shown: `helper [a.c]` or `B::~B [base] [clone .cold]`.
@@ -138,6 +146,9 @@ impl Candidate<'_> {
         if let Some(wanted) = tag.strip_prefix("clone ") {
             return format!("{suffix}.").contains(&format!("{wanted}."));
         }
+        if tag.starts_with('…') {
+            return has_telling_words(&Names::of_one(self.trace, self.function, NameStyle::Full), tag);
+        }
         matches_path(tag, self.function.file.as_deref())
             || self.module.as_deref() == Some(tag)
             || base == tag
@@ -149,8 +160,10 @@ impl Candidate<'_> {
 impl Pattern {
     /// It can only match a candidate that has one of these keys. `None` if it has to be tried on all.
     pub(super) fn keys(&self) -> Option<[String; 3]> {
-        let is_literal =
-            !self.glob.contains('*') && !self.glob.ends_with(['/', '\\', ']']) && !self.glob.ends_with(".so");
+        let is_literal = !self.glob.contains('*')
+            && !self.glob.ends_with(['/', '\\', ']'])
+            && !self.glob.ends_with(".so")
+            && !lacks_parameters(&self.glob);
         let name = last_scope(&self.glob);
         let long_name = || last_scope(&without_spaces(&self.glob)).into();
         is_literal.then(|| [name.into(), long_name(), file_name(&self.glob).into()])
@@ -209,6 +222,11 @@ impl Pattern {
 /// Whether `glob` spells a signature or a symbol. Otherwise its wildcards must not stray into parameter lists.
 fn is_long_name(glob: &str) -> bool {
     glob.contains(['(', '<']) || glob.starts_with('_')
+}
+
+/// Such as `sort<int>`, which stands for that instance whatever its parameters are.
+fn lacks_parameters(glob: &str) -> bool {
+    glob.contains('<') && !glob.contains('(')
 }
 
 /// `libssl.so` also stands for `libssl.so.3`.
@@ -320,6 +338,35 @@ mod tests {
             ["ut", "Box", "*int*", "box*", "libbox*", "ox.h", "name:box.h", "file::put", "put [other.h]"]
         {
             assert!(!matches(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_instance_of_a_template_needs_neither_its_return_type_nor_its_parameters() {
+        let trace = Trace::new();
+        let symbols = [
+            "_ZN4shop6crunchIiEET_i",
+            "_ZN4shop6crunchIdEET_i",
+            "_ZN4shop5CacheIilE3getERKib",
+            "_Z3tagIjEjv",
+        ];
+        let functions = symbols.map(|symbol| Function { symbol: Some(symbol.into()), ..Function::default() });
+        let cases: [(&str, &[usize]); 9] = [
+            ("crunch<int>", &[0]),
+            ("shop::crunch<int>", &[0]),
+            ("shop::crunch<double>(int)", &[1]),
+            ("int shop::crunch<int>(int)", &[0]),
+            ("crunch<*>", &[0, 1]),
+            ("crunch<long>", &[]),
+            ("Cache<int, long>::get", &[2]),
+            ("tag<unsigned int>", &[3]),
+            ("shop::crunch […double…]", &[1]),
+        ];
+        for (text, expected) in cases {
+            let mut patterns = crate::select::Patterns::from(vec![text.parse::<Pattern>().unwrap()]);
+            let matched =
+                (0..4).filter(|&index| patterns.matches(&Pattern::candidate(&trace, &functions[index])));
+            assert_eq!(Vec::from_iter(matched), expected, "{text}");
         }
     }
 

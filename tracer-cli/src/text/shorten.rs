@@ -254,6 +254,32 @@ fn suffixes(namesakes: &[&Parts]) -> Vec<String> {
     namesakes.iter().zip(words).map(suffix).collect()
 }
 
+/// `int ns::f<int>(int)` becomes `ns::f<int>(int)`.
+pub fn without_return_type(name: &str) -> &str {
+    let (mut start, mut at) = (0, 0);
+    while let Some(character) = name[at..].chars().next() {
+        let is_parameters = character == '(' && at > start && !name[..at].ends_with(' ');
+        if is_parameters || operator_at(name, at).is_some() {
+            break;
+        }
+        at = match character {
+            '(' | '[' | '{' | '<' => end_of_brackets(name, at).unwrap_or(name.len()),
+            _ => at + character.len_utf8(),
+        };
+        if character == ' ' {
+            start = at;
+        }
+    }
+    &name[start..]
+}
+
+/// Whether `name` has the words of a tag such as `…map…Order…`, which tells namesakes apart in a table.
+pub fn has_telling_words(name: &str, tag: &str) -> bool {
+    let Some(wanted) = tag.strip_prefix('…').and_then(|tag| tag.strip_suffix('…')) else { return false };
+    let words = Parts::of(name).map(|parts| parts.words).unwrap_or_default();
+    wanted.split('…').all(|word| words.contains(&word))
+}
+
 /// A function's scopes and its own name. Only names that have these in common can have the same shorter form.
 pub fn scoped_name(name: &str) -> String {
     Parts::of(name).map_or_else(|| name.into(), |parts| parts.path.join("::"))
