@@ -172,6 +172,10 @@ fn undecorated(symbol: &str) -> Option<Spellings> {
     let signature = Some(symbol.trim_end_matches(" const")).filter(|it| it.ends_with(')'))?;
     let name =
         Some(&symbol[..signature.rfind(opens)?]).filter(|name| !name.is_empty() && !name.ends_with(' '))?;
+    // These parentheses are the name, as debug information gives it for an inlined lambda.
+    if name.strip_suffix("operator").is_some_and(|scope| operator_at(symbol, scope.len()).is_some()) {
+        return None;
+    }
     Some(Spellings::from_parts(name, symbol, symbol.into()))
 }
 
@@ -220,6 +224,10 @@ mod tests {
         assert_eq!(spell("??C?$Ptr@H@@QEBAPEAHXZ")[0], "Ptr::operator->");
         assert_eq!(spell("??1Guard@@QEAA@XZ"), ["Guard::~Guard", "Guard::~Guard()", "Guard::~Guard()"]);
         assert_eq!(spell("each<int>(void (*)(int))")[..2], ["each", "each(void (*)(int))"]);
+        assert_eq!(
+            [&spell("operator()")[0], &spell("f::operator()(int)")[0]],
+            ["operator()", "f::operator()"]
+        );
         assert_eq!(spell("?broken")[0], "?broken");
         assert_eq!(spell(&format!("?f@@YAX{}H@Z", "PEA".repeat(1300)))[0], "f");
     }
