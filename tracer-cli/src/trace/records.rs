@@ -60,6 +60,12 @@ pub struct Module {
 }
 
 impl Module {
+    /// Distributions strip these.
+    pub fn is_system_library(&self) -> bool {
+        self.file_name().contains(".so")
+            && (self.path.starts_with(b"/usr/lib") || self.path.starts_with(b"/lib"))
+    }
+
     /// A file in a ring file's log, and the range of its own addresses.
     pub fn from_log(log: Log, file: u32) -> Option<(Module, Range<u64>)> {
         let entry = log.get(Kind::File, file)?;

@@ -114,9 +114,9 @@ impl Code {
         self.all().find(|loaded| loaded.file.image.segment(address.wrapping_sub(loaded.bias)).is_some())
     }
 
-    /// The paths of the files that cannot be read.
-    pub fn unreadable(&self) -> impl Iterator<Item = &Path> {
-        self.files.iter().filter(|(_, file)| file.is_none()).map(|((_, path), _)| &**path)
+    /// The mappings of code whose files cannot be read.
+    pub fn unreadable(&self) -> impl Iterator<Item = &Mapping> {
+        self.code.iter().filter(|mapping| matches!(self.files.get(&key(mapping)), Some(None)))
     }
 
     pub fn unwind(&self, registers: &ptrace::Registers, memory: &Memory) -> Backtrace {

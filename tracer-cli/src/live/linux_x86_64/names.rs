@@ -1,6 +1,6 @@
 //! Names and lines for the addresses of a running process.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use object::Object;
 use rustc_hash::FxHashMap;
@@ -9,7 +9,7 @@ use super::code::{Code, CodeFile, Loaded};
 use crate::binary::unwinder::{Backtrace, FoundBy, MAX_FRAMES};
 use crate::binary::{Binary, Search};
 use crate::live::Frame;
-use crate::os::process::VDSO;
+use crate::os::process::{Mapping, VDSO};
 use crate::text::{count, printable, quoted};
 use crate::trace::{Function, Module, NameStyle, Names, Trace};
 
@@ -23,13 +23,6 @@ pub struct Namer<'a> {
     variables: FxHashMap<u64, Option<String>>,
     /// Why a module lacks names, by its file's name.
     problems: BTreeMap<String, String>,
-}
-
-/// Distributions strip these, and a warning for each would bury the answer.
-fn is_system_library(module: &Module) -> bool {
-    let is_library = module.file_name().contains(".so");
-    module.path == VDSO.as_bytes()
-        || (is_library && (module.path.starts_with(b"/usr/lib") || module.path.starts_with(b"/lib")))
 }
 
 fn spell(function: &Function, style: NameStyle) -> String {
@@ -91,7 +84,9 @@ impl<'a> Namer<'a> {
         let (offset, style, module_name) = (address.wrapping_sub(bias), self.style, file.module.file_name());
         let binary = self.binary(file);
         let function = binary.describe(offset, false);
-        let lacks_name = function.symbol.is_none() && !is_system_library(&file.module);
+        // A warning for each stripped library would bury the answer.
+        let is_expected = file.module.is_system_library() || file.module.path == VDSO.as_bytes();
+        let lacks_name = function.symbol.is_none() && !is_expected;
         let unnamed_start =
             function.symbol.is_none().then(|| binary.image.function_holding(offset)).flatten();
         let functions = binary.with_inlined(offset, function);
@@ -143,8 +138,12 @@ impl<'a> Namer<'a> {
     pub fn warnings(&self) -> Vec<String> {
         let unnamed =
             self.problems.iter().map(|(name, problem)| format!("{} lacks names: {problem}", printable(name)));
+        let has_frame =
+            |mapping: &&Mapping| self.frames.keys().any(|address| mapping.addresses.contains(address));
+        let files =
+            BTreeSet::from_iter(self.code.unreadable().filter(has_frame).map(|mapping| &mapping.path));
         // Engines map generated code through files that have no name.
-        let files = self.code.unreadable().filter(|path| !path.to_string_lossy().starts_with("/memfd:"));
+        let files = files.into_iter().filter(|path| !path.to_string_lossy().starts_with("/memfd:"));
         let unreadable = files.map(|path| {
             format!(
                 "{} cannot be read, so its frames have no names; if it was replaced, root can still reach it",

@@ -94,7 +94,11 @@ impl Target {
         let memory = Memory::open(pid).map_err(|error| memory_denial(pid, error))?;
         let (code, shim) = (Code::new(pid, search)?, Shim::new()?);
         let is_essential = |name: &str| os::is_glibc(name) || is_loader(name);
-        if let Some(path) = code.unreadable().find(|path| is_essential(file_name(&path.to_string_lossy()))) {
+        if let Some(path) = code
+            .unreadable()
+            .map(|mapping| &mapping.path)
+            .find(|path| is_essential(file_name(&path.to_string_lossy())))
+        {
             bail!(
                 "its {} has been replaced or cannot be read, and only root can reach that; attach as root",
                 quoted(path)
