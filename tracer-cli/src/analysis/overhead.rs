@@ -191,8 +191,8 @@ impl Overhead {
         let is_large = sampled.overhead_ns as f64 >= DOUBTFUL_SHARE * sampled.cpu_ns as f64;
         let is_unexplained = sampled.overhead_ns as f64 > DOUBTFUL_FACTOR * self.tracing_ns;
         (is_large && is_unexplained && sampled.samples >= 100).then(|| {
-            "that share is the true cost of tracing, and a smaller --budget lowers it; the estimate leaves out cold caches, \
-             the first touch of the buffer, and following jumps"
+            "that share is the true cost of tracing, and a longer run or a smaller --budget lowers it; estimates leave out cold \
+             caches, the first touch of the buffer, and following jumps"
                 .into()
         })
     }
@@ -227,7 +227,7 @@ pub fn describe_samples(trace: &Trace, sampled: SampleCounts) -> Option<String> 
     let rate = sample_hz.map(|hz| format!(" at {} Hz", count(hz.into()))).unwrap_or_default();
     let some = |samples: u64| if samples == 0 { "none".into() } else { count(samples) };
     Some(format!(
-        "{}{rate}, for ~{} of CPU time, {:.1}% of it in the tracer; {} lost, {} without all callers",
+        "{}{rate}, for ~{} of CPU time, {:.1}% of it in the tracer; {} lost, {} with callers missing",
         counted(sampled.samples, "sample"),
         duration(sampled.cpu_ns),
         sampled.overhead_ns as f64 * 100.0 / sampled.cpu_ns.max(1) as f64,

@@ -13,7 +13,7 @@ use super::prologue::{self, Prologue};
 use super::windows::Windows;
 use super::{Image, Search};
 use crate::text::demangle::OR;
-use crate::trace::{Function, Module};
+use crate::trace::{Function, Module, caveats};
 
 pub struct Binary {
     pub image: Arc<Image>,
@@ -60,7 +60,7 @@ impl Binary {
 
     /// What to tell the user after a lookup.
     pub fn problem(&self, name_is_missing: bool) -> Option<String> {
-        let cure = "install its debug symbols, or give the folder of its debug file or of an unstripped copy with --debug-dir";
+        let cure = caveats::CURE_FOR_STRIPPED;
         match (self.dwarf.get(), &self.image.debug_file, &self.windows) {
             (Some(Err(unreadable)), ..) => Some(unreadable.clone()),
             (_, Ok(_), Some(windows)) => windows.problem(name_is_missing),

@@ -237,7 +237,8 @@ impl Retention {
 
     pub fn warnings(&self, binaries: &mut Binaries) -> impl Iterator<Item = String> {
         let unmatched = self.triggers.iter().filter(|trigger| !trigger.pattern.matched);
-        let quiet = (!self.fired).then(|| {
+        let has_watched = self.triggers.iter().any(|trigger| trigger.pattern.matched);
+        let quiet = (has_watched && !self.fired).then(|| {
             let selected = self.triggers.iter().map(|trigger| trigger.pattern.clone().select(&self.held));
             let watched = selected.flat_map(|selected| {
                 self.held.functions.iter().zip(selected).filter(|it| it.1).map(|it| it.0)

@@ -82,7 +82,7 @@ impl Arguments {
                 let pattern = &function.text;
                 let cure = match unfinished.is_empty() {
                     true if query.trace.has_samples() => {
-                        "loosen the selectors or, if it was only sampled, trace it with `record --patch=NAME`"
+                        "if it was only sampled, trace it with `record --patch=NAME`, or with `--probe NAME` if it cannot be patched; otherwise loosen the selectors"
                     }
                     true => "loosen the selectors",
                     false => &unfinished,

@@ -56,7 +56,9 @@ impl BudgetOutcome {
     pub fn describe(&self) -> Option<String> {
         let limit = self.limit?;
         let Some(before) = self.before else {
-            return Some(format!("{limit}: no thread went noticeably over it, so nothing was throttled"));
+            return Some(format!(
+                "{limit}: no thread went noticeably over it by the estimate, so nothing was throttled"
+            ));
         };
         let after = self.after.map(|after| format!(", and {} from then on", after.roughly()));
         Some(format!(

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::text::{count, counted, duration, printable};
+use crate::text::{count, counted, duration, list, printable};
 use crate::trace::{Limit, MAX_STORED_DEPTH, MAX_THREADS, NameStyle, Names, Place, Trace, UNNAMED_JIT_CODE};
 
 /// An import's warning that begins with this has counted the lost events, and says how to keep them.
@@ -12,6 +12,8 @@ pub const LTTNG_DISCARDED: &str = "LTTng discarded";
 pub const NOT_TRACED: &str = "no calls are traced in";
 /// A warning that begins with this says why a stored plan, or a part of it, was not applied.
 pub const THE_PLAN: &str = "the plan";
+/// The problem of a module that only lacks its symbols ends with this.
+pub const CURE_FOR_STRIPPED: &str = "install its debug symbols, or give the folder of its debug file or of an unstripped copy with --debug-dir";
 const EMPTY: &str = "the trace is empty: ";
 
 fn warning<'a>(trace: &'a Trace, start: &str) -> Option<&'a String> {
@@ -39,14 +41,29 @@ pub fn of(trace: &Trace) -> Vec<String> {
         Limit::Threads => format!("only the first {} threads can be read; record a shorter run", count(MAX_THREADS.into())),
     }));
     caveats.extend(of_generated_functions(trace));
+    caveats.extend(of_missing_names(trace));
+    caveats
+}
+
+/// The system's stripped libraries share one line, as a server has several and every command repeats it.
+fn of_missing_names(trace: &Trace) -> Vec<String> {
+    let (mut lines, mut libraries) = (Vec::new(), Vec::new());
     for module in &trace.modules {
-        if let Some(problem) = &module.problem {
-            caveats.push(
-                printable(&format!("names or lines of {} are missing: {problem}", module.file_name())).into(),
-            );
+        match &module.problem {
+            Some(problem) if module.is_system_library() && problem.ends_with(CURE_FOR_STRIPPED) => {
+                libraries.push(module.file_name())
+            }
+            Some(problem) => {
+                lines.push(format!("names or lines of {} are missing: {problem}", module.file_name()))
+            }
+            None => {}
         }
     }
-    caveats
+    if !libraries.is_empty() {
+        let libraries = list(libraries.into_iter(), 5);
+        lines.push(format!("names or lines of {libraries} are missing; install the system's debug symbols, or use --debug-dir"));
+    }
+    lines.iter().map(|line| printable(line).into()).collect()
 }
 
 fn add_missing_events(trace: &Trace, caveats: &mut Vec<String>) {

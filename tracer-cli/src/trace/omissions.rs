@@ -22,10 +22,13 @@ pub fn of(trace: &Trace) -> Vec<String> {
         let name = |&(id, _): &(FunctionId, _)| {
             Names::of_one(trace, &trace.functions[id as usize], NameStyle::Short)
         };
-        let named: Vec<_> = throttled.iter().take(NAMED_IN_A_LINE).map(name).collect();
+        let mut named: Vec<_> = throttled.iter().take(NAMED_IN_A_LINE).map(name).collect();
         let rest = (throttled.len() > named.len()).then(|| {
             format!(" and {} more that `info` lists", count((throttled.len() - named.len()) as u64))
         });
+        // The instances of a template have one short name.
+        let mut seen = rustc_hash::FxHashSet::default();
+        named.retain(|name| seen.insert(name.clone()));
         let cpu = if trace.has_samples() { ", though samples give their CPU time" } else { "" };
         lines.push(format!(
             "throttled {}{}: their calls and times are lower bounds, and the rest of their time went to their callers{cpu}; `record --keep PATTERN` exempts one",

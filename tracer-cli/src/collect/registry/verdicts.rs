@@ -190,13 +190,16 @@ impl Verdicts {
             }
             Obstacle::NotSwitchedOff(share) if budget.can_switch_off() => (
                 share,
-                "hooks of throttled or hidden functions that could not be switched off. Leave the hottest that `info` lists out of the build's hooks or of --patch=PATTERN, or raise --budget".into(),
+                "hooks of throttled or hidden functions that could not be switched off. Leave the hottest that `info` lists out of --patch=PATTERN or of the build with hooks, or raise --budget".into(),
             ),
             Obstacle::NotSwitchedOff(share) => (
                 share,
                 "hooks of throttled or hidden functions, which --no-patch and --lttng leave running. Record without those".into(),
             ),
         };
-        format!("the budget was not met: {} of a busy thread's time went to {cause}", share.roughly())
+        format!(
+            "the budget was not met, in part because {} of a busy thread's time went to {cause}",
+            share.roughly()
+        )
     }
 }

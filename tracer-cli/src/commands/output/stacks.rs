@@ -45,10 +45,11 @@ pub fn print_fault(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     });
     moments.sort_by_key(|(_, moment)| Reverse(moment.last_active));
     if moments.len() > 1 {
-        let (shown, all) = (moments.len().min(CANDIDATES), moments.len());
-        say(format!(
-            "which thread got it is not known (--crash-trace would tell); here are the {shown} of {all} that were active last"
-        ));
+        let which = match moments.len() {
+            all @ ..=CANDIDATES => format!("it was one of these {all}"),
+            all => format!("of {all} threads, these {CANDIDATES} were active last"),
+        };
+        say(format!("which thread got it is not known (--crash-trace would tell); {which}"));
     }
     moments.iter().take(CANDIDATES).try_for_each(|(thread, moment)| printer.thread(out, thread, moment))
 }

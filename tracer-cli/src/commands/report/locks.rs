@@ -14,12 +14,13 @@ use crate::commands::output::{self, FAINT, HEADING, NAME};
 use crate::describe::{wait_text, waits as to_json};
 use crate::select::Query;
 use crate::text::{count, counted, duration, printable};
-use crate::trace::{Lock, Names, TableNames};
+use crate::trace::{Lock, Names, TableNames, WaitKind};
 
 /// How many locks of each table are shown unless the user says, and how many paths for each.
 const LOCKS: usize = 10;
 const PATHS: usize = 3;
 const UNFINISHED: usize = 10;
+const NO_WAKER: &str = "timed out, or waker unknown";
 
 struct Report<'a> {
     links: &'a Links<'a>,
@@ -168,17 +169,19 @@ impl<'a> Report<'a> {
                 printable(&name)
             )?;
             let shares = it.shares(self.links, self.query);
-            self.print_shares(
-                out,
-                if it.is_held() { "held by" } else { "woken by" },
-                &shares.causes,
-                it.pid,
-            )?;
-            let unknown = if it.is_held() { "holder unknown" } else { "timed out, or waker unknown" };
-            let waking = match it.is_held() {
-                true => "released, and the waiter not yet running",
-                false => "after that, until the waiter ran, and for a condition had its mutex back",
+            let (cause, waking, unknown) = match it.lock.map(|lock| lock.kind) {
+                _ if it.is_held() => {
+                    ("held by", "released, and the waiter not yet running", "holder unknown")
+                }
+                Some(WaitKind::Join) => {
+                    ("while it was in", "after its last traced call", "no more is known of it")
+                }
+                Some(WaitKind::Condition) => {
+                    ("woken by", "woken, and the waiter not yet running with its mutex", NO_WAKER)
+                }
+                _ => ("woken by", "woken, and the waiter not yet running", NO_WAKER),
             };
+            self.print_shares(out, cause, &shares.causes, it.pid)?;
             for (what, ns) in [(waking, shares.waking_ns), (unknown, shares.unknown_ns)] {
                 if ns > 0 && ns >= it.total_ns / 20 {
                     writeln!(out, "{:>10}  {:>22}    {what}", duration(ns), "")?;
