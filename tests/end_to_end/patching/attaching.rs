@@ -46,6 +46,12 @@ impl Service {
         sandbox.shell(&format!("$CLI attach {} --duration 1ms {options}", self.pid))
     }
 
+    /// It answers before it is back in `read_command`.
+    fn wait_until_reading(&self) {
+        let (path, reading) = (format!("/proc/{}/syscall", self.pid), format!("{} 0x0 ", libc::SYS_read));
+        wait_until("it reads its input", || std::fs::read_to_string(&path).unwrap().starts_with(&reading));
+    }
+
     #[track_caller]
     fn assert_as_it_was(&mut self) {
         assert_eq!([self.process.ask("alive"), self.process.ask("request")], ["ok", "ok"]);
@@ -81,6 +87,7 @@ fn stacks_start_at_main_and_the_process_is_left_as_it_was_with_ptrace() {
         for command in ["request", "request", "thread"] {
             service.process.ask(command);
         }
+        service.wait_until_reading();
         let said = let_go(attach);
         assert!(said.contains("put its code back") && !said.contains("warning"), "{said}");
         service.assert_as_it_was();
