@@ -275,10 +275,16 @@ fn a_setuid_program_is_not_traced_when_started_as_root() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn the_static_library_is_never_patched_though_the_program_is_stripped() {
-    let sandbox = Sandbox::new();
-    sandbox.build("gcc", "tests/programs/busy.c", &["-O2", "-s", HOOKS, &STATIC, "-o", "program"]);
-    sandbox.cli(&["record", "--patch", "--", "./program", "1", "50"]).ok().says("it has the shim linked in");
-    // Those are `main`, `worker`, and 50 times `pair` with its two leaves.
-    assert_eq!(sandbox.calls(&[]).values().sum::<u64>(), 2 + 3 * 50);
+fn the_static_library_is_never_patched_though_its_symbols_are_gone() {
+    for removal in ["-s", "-Wl,--gc-sections"] {
+        let sandbox = Sandbox::new();
+        sandbox.build("gcc", "tests/programs/busy.c", &["-O2", removal, HOOKS, &STATIC, "-o", "program"]);
+        let ran = sandbox
+            .cli(&["record", "--patch", "--", "./program", "1", "50"])
+            .ok()
+            .says("it has the shim linked in");
+        assert!(!ran.stderr.contains("defines the hooks itself"), "{ran:#?}");
+        // Those are `main`, `worker`, and 50 times `pair` with its two leaves.
+        assert_eq!(sandbox.calls(&[]).values().sum::<u64>(), 2 + 3 * 50);
+    }
 }

@@ -57,12 +57,13 @@ impl Linkage {
 impl ObjectFile {
     /// Whether it is the shim, or has the shim's static library in it.
     pub fn has_shim(&self) -> bool {
-        let is_marker =
-            |symbol: object::Symbol| symbol.is_definition() && symbol.name_bytes() == Ok(b"tracer_shim_mark");
-        if let Some(table) = self.object().symbol_table() {
-            return table.symbols().any(is_marker);
+        let is_hook = |symbol: object::Symbol| {
+            symbol.is_definition() && symbol.name_bytes() == Ok(ENTRY_HOOK.as_bytes())
+        };
+        if self.object().symbol_table().is_some_and(|table| !table.symbols().any(is_hook)) {
+            return false;
         }
-        // Stripping takes the shim's symbols, but the names that it looks up stay among the constants.
+        // Linking and stripping can take the shim's own symbols, but the names that it looks up stay among the constants.
         let constants = self.section(".rodata").unwrap_or_default();
         [RUN_VARIABLE, ENTRY_HOOK]
             .iter()
