@@ -46,7 +46,7 @@ pub fn print_fault(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     moments.sort_by_key(|(_, moment)| Reverse(moment.last_active));
     if moments.len() > 1 {
         let which = match moments.len() {
-            all @ ..=CANDIDATES => format!("it was one of these {all}"),
+            all @ ..=CANDIDATES => format!("these {all} threads were in traced calls"),
             all => format!("of {all} threads, these {CANDIDATES} were active last"),
         };
         say(format!("which thread got it is not known (--crash-trace would tell); {which}"));
