@@ -13,6 +13,11 @@ fn with<'a>(list: &'a Value, key: &str, value: Value) -> &'a Value {
         .unwrap_or_else(|| panic!("no {value} in {list:#}"))
 }
 
+/// A stored run of `timed.c`.
+fn timed(name: &str) -> String {
+    repository(&format!("tests/fixtures/v2/timed/{name}"))
+}
+
 #[test]
 fn slowest_finds_the_slow_requests_and_what_they_did() {
     let sandbox = Sandbox::with("requests.c");
@@ -146,15 +151,9 @@ fn diff_matches_a_rebuilt_program_by_name() {
 
 #[test]
 fn diff_sets_aside_one_slow_call_but_not_many() {
-    let sandbox = Sandbox::with("service.c");
-    let record =
-        |trace, lines| sandbox.shell(&format!("({lines}) | $CLI record -o {trace} -- ./program")).ok();
-    record("usual", "echo work 5000");
-    record("accident", "echo work 4999; echo slow 300");
-    record("slower", "echo work 4900; yes slow 5 | head -100");
     let is_noise = |trace| {
-        with(&sandbox.json(&["diff", "usual", trace])["functions"], "name", json!("request"))["within_noise"]
-            .clone()
+        let diff = Sandbox::new().json(&["diff", &timed("usual"), &timed(trace)]);
+        with(&diff["functions"], "name", json!("request"))["within_noise"].clone()
     };
     assert_eq!((is_noise("accident"), is_noise("slower")), (json!(true), json!(false)));
 }
@@ -179,16 +178,8 @@ fn diff_matches_a_function_that_has_a_namesake_in_one_run_only() {
 
 #[test]
 fn diff_does_not_excuse_self_time_by_a_slow_callee() {
-    let sandbox = Sandbox::new();
-    let source = "#include <unistd.h>
-        void stall(void) { usleep(300000); }
-        void find(int round, int is_slow) { if (is_slow) usleep(2000); if (is_slow && round == 0) stall(); }
-        int main(int count, char **arguments) { for (int round = 0; round < 100; round++) find(round, count > 1); }";
-    sandbox.write("main.c", source);
-    let record = "$CLI record -o slow -- ./a.out x && $CLI record -o fast -- ./a.out";
-    sandbox.shell(&format!("gcc {HOOKS} main.c && {record}")).ok();
-    let table = sandbox.cli(&["diff", "slow", "fast"]).ok().stdout;
-    let row = table.lines().find(|line| line.ends_with(" find")).unwrap();
+    let table = Sandbox::new().cli(&["diff", &timed("stalled"), &timed("usual")]).ok().stdout;
+    let row = table.lines().find(|line| line.ends_with(" request")).unwrap();
     assert!(row.trim_start().starts_with('-'), "{table}");
 }
 
@@ -217,14 +208,15 @@ fn the_gate_counts_calls_exactly_over_several_runs() {
 
 #[test]
 fn the_gate_names_a_tail_of_slow_calls() {
-    let sandbox = Sandbox::with("service.c");
-    let record = |trace, last| {
-        let lines = format!("for round in $(seq 10); do echo work 1999; echo {last}; done");
-        sandbox.shell(&format!("{lines} | $CLI record -o {trace} -- ./program")).ok()
-    };
-    record("before", "work 1");
-    record("after", "slow 20");
-    let ran = sandbox.cli(&["diff", "before", "after", "--focus", "request", "--fail-above", "10%"]);
+    let ran = Sandbox::new().cli(&[
+        "diff",
+        &timed("usual"),
+        &timed("tail"),
+        "--focus",
+        "request",
+        "--fail-above",
+        "10%",
+    ]);
     let ran = ran.says("slower than --fail-above allows: ");
     assert!(ran.status == 1 && ran.stdout.contains(" in new slow calls"), "{}", ran.stdout);
 }

@@ -133,13 +133,24 @@ fn sync_puts_the_last_events_of_idle_threads_in_the_blocks() {
 #[ignore = "needs strace"]
 fn sync_reaches_the_disk_with_ptrace() {
     let sandbox = Sandbox::with("service.c");
-    let syncs = |option| {
-        let line =
-            format!("echo slow 200 | strace -o calls -y -e fdatasync $CLI record {option} -- ./program");
-        sandbox.shell(&line).ok();
-        sandbox.read("calls").matches("tracer.data/blocks>)").count()
+    let start = |option: &[&str]| {
+        let mut strace = sandbox.command("strace");
+        strace
+            .args(["-o", "calls", "-y", "-e", "fdatasync", CLI, "record"])
+            .args(option)
+            .args(["--", "./program"]);
+        let mut record = Background::start(&mut strace);
+        record.ask("work 3");
+        record
     };
-    assert!(syncs("--sync 10ms") >= 2 && syncs("") == 0);
+    let syncs = || sandbox.read("calls").matches("tracer.data/blocks>)").count();
+    assert_eq!((start(&[]).wait(), syncs()), (0, 0));
+    let mut record = start(&["--sync", "10ms"]);
+    wait_until("it has synced twice while the program runs", || {
+        record.ask("work 3");
+        syncs() >= 2
+    });
+    assert_eq!(record.wait(), 0);
 }
 
 #[test]
