@@ -4,21 +4,39 @@
 
 use super::{Ending, Frame, Link, Note, Sink, Thread, Trace};
 
-/// Whether the last note that tells has begun a wait.
-struct IsWaiting(Option<bool>);
+/// A signal handler can begin and end waits inside another, whose start is then looked for in this many blocks.
+const BLOCKS_SEARCHED: usize = 8;
 
-impl Sink for IsWaiting {
+/// What one block does to a thread's waits.
+#[derive(Default)]
+struct Balance {
+    /// How many waits of earlier blocks it ends.
+    ended: usize,
+    left_open: usize,
+    /// Nothing is known after a pause or a gap of the waits before it.
+    is_cut: bool,
+    /// The kernel's wakeups do not count, since any number can come within a wait.
+    has_links: bool,
+}
+
+impl Sink for Balance {
     fn enter(&mut self, _: Frame) {}
 
     fn exit(&mut self, _: u64, _: Ending) {}
 
     fn note(&mut self, _: u64, note: Note) {
         match note {
-            Note::Link(Link::WaitBegin { .. }) => self.0 = Some(true),
-            Note::Link(Link::Woken { .. }) => {}
-            Note::Link(_) | Note::Paused => self.0 = Some(false),
-            _ => {}
+            Note::Link(Link::Woken { .. }) => return,
+            Note::Link(Link::WaitBegin { .. }) => self.left_open += 1,
+            Note::Link(Link::WaitEnd { .. }) if self.left_open > 0 => self.left_open -= 1,
+            Note::Link(Link::WaitEnd { .. }) => self.ended += 1,
+            Note::Link(Link::Gap | Link::StillWaiting) | Note::Paused => {
+                (self.left_open, self.is_cut) = (0, true)
+            }
+            Note::Link(_) => {}
+            _ => return,
         }
+        self.has_links = true;
     }
 }
 
@@ -36,15 +54,59 @@ impl Trace {
     }
 
     fn ends_in_wait(&self, thread: &Thread) -> bool {
-        let mut found = IsWaiting(None);
-        for (index, block) in thread.blocks.iter().enumerate().rev() {
-            if block.counts.links > 0 || block.counts.pauses > 0 {
-                self.walk_with(false, thread, index..index + 1, &|_| {}, &mut found);
+        let blocks = thread.blocks.iter().enumerate().rev();
+        let balances = blocks.filter(|(_, block)| block.counts.links > 0 || block.counts.pauses > 0).map(
+            |(index, _)| {
+                let mut balance = Balance::default();
+                self.walk_with(false, thread, index..index + 1, &|_| {}, &mut balance);
+                balance
+            },
+        );
+        let mut ended_later = 0;
+        for balance in balances.filter(|balance| balance.has_links).take(BLOCKS_SEARCHED) {
+            if balance.left_open > ended_later || balance.is_cut {
+                return balance.left_open > ended_later;
             }
-            if let Some(is_waiting) = found.0 {
-                return is_waiting;
-            }
+            ended_later = ended_later - balance.left_open + balance.ended;
         }
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::{Encoder, Lock, Record, ThreadInfo, WaitKind, WaitOutcome};
+
+    /// Brackets begin and end a wait, `g` is a gap, `r` a release, and `|` ends a block.
+    fn is_waiting(script: &str) -> bool {
+        let (mut trace, mut encoder) = (Trace::new(), Encoder::new(1, 0));
+        trace.add(Record::Thread(1, ThreadInfo { pid: 1, tid: 1, name: String::new() }), None);
+        for block in script.split('|') {
+            for letter in block.chars() {
+                let lock =
+                    Box::new(Lock { kind: WaitKind::Mutex, address: 8, is_shared: false, variable: None });
+                let link = match letter {
+                    '(' => Link::WaitBegin { lock, owner: None },
+                    ')' => Link::WaitEnd { lock, outcome: WaitOutcome::Succeeded },
+                    'r' => Link::Release { address: 8, wakes: 1 },
+                    _ => Link::Gap,
+                };
+                encoder.note(0, Note::Link(link));
+            }
+            encoder.flush().into_iter().for_each(|record| trace.add(record, None));
+        }
+        trace.find_open_waits();
+        trace.threads[&1].is_waiting
+    }
+
+    #[test]
+    fn a_wait_stays_open_around_those_of_a_signal_handler() {
+        for script in ["(", "()(", "g(", "(()", "(|r", "(|(|)|()"] {
+            assert!(is_waiting(script), "{script}");
+        }
+        for script in ["", "()", "(|)", "(g", "(|g", ")", "((|)|)"] {
+            assert!(!is_waiting(script), "{script}");
+        }
     }
 }
