@@ -316,7 +316,7 @@ fn print_json(diff: &Diff, verdict: Option<&Verdict>, limit: usize, warnings: &[
         object["total_delta_ns"] = change(before.total_ns, after.total_ns).into();
         object["self_delta_ns"] = change(before.self_ns, after.self_ns).into();
         (object["before"], object["after"]) = (json!(before), json!(after));
-        object
+        output::json::Item::of(object)
     };
     let mut places = by_change(diff);
     places.truncate(limit);

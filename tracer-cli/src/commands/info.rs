@@ -181,8 +181,9 @@ impl<'a> TraceOverview<'a> {
         if !threads.is_empty() {
             writeln!(out)?;
             let headings = ["PID", "TID", "EVENTS", "LOST", "SAMPLES", "FROM", "TO", "NAME"];
-            let shown = headings.map(|heading| heading != "SAMPLES" || trace.has_samples());
-            output::table_with(out, shown, headings, &rows.collect::<Vec<_>>())?;
+            let shown =
+                headings.map(|heading| (heading != "SAMPLES" || trace.has_samples()).then_some(heading));
+            output::table_of(out, shown, &rows.collect::<Vec<_>>(), Clone::clone)?;
         }
         if threads.len() > LISTED_THREADS {
             writeln!(

@@ -7,7 +7,6 @@ pub mod stacks;
 pub mod summary;
 pub mod words;
 
-use std::borrow::Borrow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
 
@@ -18,7 +17,7 @@ use anyhow::Result;
 use crate::analysis::links::Links;
 use crate::analysis::links::chain::Step;
 use crate::describe::wait_text::WaitText;
-use crate::text::printable;
+use crate::text::{map_in_batches, printable};
 use crate::trace::{FunctionId, TableNames};
 pub use files::{is_stdout, write_file, write_folder};
 pub use progress::Progress;
@@ -83,35 +82,39 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     )
 }
 
-/// Prints rows under headings, with all columns but the last aligned to the right. It goes through the rows twice,
-/// so that they need not all be in memory.
+/// Prints rows under headings, with all columns but the last aligned to the right.
 pub fn table<const N: usize>(
     out: &mut dyn Write,
     headings: [&str; N],
-    rows: impl IntoIterator<Item: Borrow<[String; N]>> + Clone,
+    rows: &[[String; N]],
 ) -> io::Result<()> {
-    table_with(out, [true; N], headings, rows)
+    table_of(out, headings.map(Some), rows, Clone::clone)
 }
 
-/// As [`table`], without the columns that are not `shown`. The last always is.
-pub fn table_with<const N: usize>(
+/// As [`table`], without the columns that have no heading. It makes the cells twice and on all cores, so that they
+/// need not all be in memory.
+pub fn table_of<T: Sync, const N: usize>(
     out: &mut dyn Write,
-    shown: [bool; N],
-    headings: [&str; N],
-    rows: impl IntoIterator<Item: Borrow<[String; N]>> + Clone,
+    headings: [Option<&str>; N],
+    rows: &[T],
+    cells: impl Fn(&T) -> [String; N] + Sync,
 ) -> io::Result<()> {
-    let mut widths = headings.map(str::len);
-    for row in rows.clone() {
-        widths.iter_mut().zip(row.borrow()).for_each(|(width, cell)| *width = cell.len().max(*width));
+    let mut widths = headings.map(|heading| heading.map_or(0, str::len));
+    for lengths in map_in_batches(rows, |row| cells(row).map(|cell| cell.len())) {
+        widths.iter_mut().zip(lengths).for_each(|(width, length)| *width = length.max(*width));
     }
     let line = |cells: [&str; N]| {
-        let columns = (0..N - 1).filter(|&column| shown[column]);
-        let aligned = columns.map(|column| format!("{:>1$}  ", cells[column], widths[column]));
-        aligned.collect::<String>() + cells[N - 1]
+        let mut line =
+            String::with_capacity(widths[..N - 1].iter().sum::<usize>() + 2 * N + cells[N - 1].len());
+        for column in (0..N - 1).filter(|&column| headings[column].is_some()) {
+            line.extend(std::iter::repeat_n(' ', widths[column] - cells[column].chars().count()));
+            line.extend([cells[column], "  "]);
+        }
+        line + cells[N - 1]
     };
-    writeln!(out, "{HEADING}{}{HEADING:#}", line(headings))?;
-    rows.into_iter()
-        .try_for_each(|row| writeln!(out, "{}", line(row.borrow().each_ref().map(String::as_str))))
+    writeln!(out, "{HEADING}{}{HEADING:#}", line(headings.map(Option::unwrap_or_default)))?;
+    map_in_batches(rows, |row| line(cells(row).each_ref().map(String::as_str)))
+        .try_for_each(|line| writeln!(out, "{line}"))
 }
 
 /// Two spaces for each level. Past a screen's width the depth is given as a number, so that output stays linear.

@@ -14,7 +14,7 @@ use crate::analysis::replay::{Folded, Line, Replay};
 use crate::select::Query;
 use crate::text::{count, duration, moment};
 use crate::trace::caveats;
-use crate::trace::{Frame, FunctionId, Link, Note, Probed, TableNames, Thread, Trace};
+use crate::trace::{Frame, Link, Note, Probed, TableNames, Thread, Trace};
 
 /// Show each thread's calls in order, indented, with their durations
 #[derive(clap::Args)]
@@ -39,9 +39,6 @@ impl Arguments {
             let query = Query { progress: &|_| {}, ..query.clone() };
             let is_whole = query.is_unfiltered();
             if self.json {
-                if is_whole {
-                    names.prepare(names.functions());
-                }
                 return output::write_file("-".as_ref(), |out| Ok(json::write(&query, names, out)?));
             }
             let mut printer = Printer {
@@ -61,7 +58,7 @@ impl Arguments {
 struct Printer<'a> {
     names: TableNames<'a>,
     /// See [`TableNames::prepare_ahead`]. `None` if selectors leave out functions.
-    prepared: Option<FunctionId>,
+    prepared: Option<usize>,
     /// Whether durations come with their parts on and off the CPU.
     split: bool,
     trace: &'a Trace,

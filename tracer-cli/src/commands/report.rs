@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::output;
+use super::output::{self, json::Item};
 use super::reading::Reading;
 use crate::analysis::overhead;
 use crate::analysis::weight::Weight;
@@ -90,7 +90,7 @@ impl Arguments {
             let listed = rows::best(rows.iter(), sort, self.limit(), names);
             if self.json {
                 output::json::print_lists(
-                    [("functions", &mut rows.described(&listed, names, |row| json!(row)))],
+                    [("functions", &mut rows.described(&listed, names, Item::of))],
                     &output::json::with_caveats(json!({}), query, names),
                 )
             } else if self.csv {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value as Json, json};
 use tracer_rt::stackmap::{Function, LiveOut, Location, Map, Record, VERSION, Value};
 
+use super::output::json::Item;
 use super::output::{self, FAINT, HEADING, NAME};
 use super::reading::Naming;
 use crate::binary::stackmaps::{self, Section, register_name};
@@ -54,9 +55,9 @@ impl Arguments {
         }
         // A large program's records would not fit in memory as one JSON value.
         let mut functions = maps.iter().enumerate().flat_map(|(index, (printer, map))| {
-            map.functions().map(move |function| printer.function_json(index, &function))
+            map.functions().map(move |function| Item::of(printer.function_json(index, &function)))
         });
-        let mut headers = maps.iter().map(|(printer, map)| printer.map_json(map));
+        let mut headers = maps.iter().map(|(printer, map)| Item::of(printer.map_json(map)));
         output::json::print_lists([("maps", &mut headers), ("functions", &mut functions)], &json!({}))
     }
 }

@@ -3,8 +3,9 @@ use std::cmp::Reverse;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::output::json::Item;
 use super::output::{self, FAINT, NAME};
 use super::reading::{self, Reading};
 use crate::analysis::inverted;
@@ -57,12 +58,12 @@ struct Row {
 }
 
 impl Row {
-    fn json(&self, labels: &Labels) -> Value {
+    fn json(&self, labels: &Labels) -> Item {
         let Row { label, depth, calls, is_throttled, total_ns, self_ns } = self;
-        json!({
+        Item::of(json!({
             "name": labels.text(*label), "depth": depth, "calls": calls, "throttled": is_throttled,
             "total_ns": total_ns, "self_ns": self_ns,
-        })
+        }))
     }
 
     fn cells(&self, name: &str, all_ns: u64, is_sampled: bool) -> [String; 5] {
@@ -170,10 +171,10 @@ impl Arguments {
             );
         }
         let names = TableNames::among(names, rows.iter().filter_map(|row| row.label.function()));
-        let cells = rows.iter().map(|row| match row.label {
+        let cells = |row: &Row| match row.label {
             Label::Function(function) => row.cells(&names.get(function), totals[0], is_sampled),
             label => row.cells(&printable(&labels.text(label)), totals[0], is_sampled),
-        });
+        };
         let [total, share, own] = match weight {
             Weight::Cpu => ["TOTAL-CPU", "CPU%", "SELF-CPU"],
             Weight::Wait => ["TOTAL-WAIT", "WAIT%", "SELF-WAIT"],
@@ -181,7 +182,7 @@ impl Arguments {
         };
         let last = if is_inverted { "FUNCTION, THEN ITS CALLERS" } else { "FUNCTION" };
         output::print(|out| {
-            output::table(out, [total, share, own, "CALLS", last], cells)?;
+            output::table_of(out, [total, share, own, "CALLS", last].map(Some), &rows, cells)?;
             if order.len() < ranks.len() {
                 let more = counted((ranks.len() - order.len()) as u64, "more path");
                 writeln!(out, "{FAINT}... and {more} with less time; --all lists them{FAINT:#}")?;

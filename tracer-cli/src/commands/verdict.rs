@@ -39,7 +39,7 @@ pub fn list<T, const N: usize>(
 ) -> io::Result<()> {
     if !items.is_empty() {
         writeln!(out)?;
-        output::table(out, headings, items.iter().take(limit).map(&row))?;
+        output::table(out, headings, &Vec::from_iter(items.iter().take(limit).map(row)))?;
     }
     if items.len() > limit {
         writeln!(

@@ -3,18 +3,18 @@
 //! Calls are pairs of `B` and `E` events: readers nest those by their order, where complete events would leave
 //! it to rounded times. speedscope and the Firefox Profiler both need the name on the `E` too.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
 use super::timeline::{self, OutputBuffer, SliceArguments};
 use crate::select::Query;
-use crate::trace::{Ending, Frame, FunctionId, Names, Note, Origin, Sink};
+use crate::trace::{Ending, Frame, FunctionId, Names, NamesAhead, Note, Origin, Sink};
 
 struct EventWriter<'a> {
     out: OutputBuffer<'a>,
     names: &'a Names<'a>,
+    ahead: NamesAhead<'a>,
     /// The names of the functions that have been seen and that `names` keeps, encoded as JSON strings.
     quoted_names: Vec<String>,
     /// The part that all events of the thread share.
@@ -57,11 +57,9 @@ impl EventWriter<'_> {
 
     #[inline(never)]
     fn quote_name(&mut self, function: FunctionId) {
-        let name = self.names.get(function);
-        let is_kept = matches!(name, Cow::Borrowed(_));
-        let quoted = Value::from(name).to_string();
+        let quoted = Value::from(self.ahead.get(function)).to_string();
         self.out.bytes.extend_from_slice(quoted.as_bytes());
-        if is_kept {
+        if self.names.is_kept(function) {
             self.quoted_names[function as usize] = quoted;
         }
     }
@@ -133,6 +131,7 @@ pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> io::Result<us
     let mut events = EventWriter {
         out: OutputBuffer::new(out),
         names,
+        ahead: NamesAhead::new(names, query.is_unfiltered()),
         quoted_names,
         thread: String::new(),
         stack: Vec::new(),

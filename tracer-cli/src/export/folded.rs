@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rayon::prelude::*;
 
 use crate::analysis::tree::{Label, Labels, Tree};
 use crate::analysis::weight::Weight;
@@ -73,16 +73,19 @@ pub fn each_path(
     mut line: impl FnMut(usize, &str, u64) -> io::Result<()>,
 ) -> io::Result<()> {
     let label_of = |node: u32| tree.nodes[node as usize].label;
-    let used: FxHashSet<_> = (1..tree.nodes.len() as u32).filter(|&node| kept(node)).map(label_of).collect();
     let spell = |label: Label| match labels.text(label) {
         Cow::Borrowed(name) => frame(name),
         Cow::Owned(name) => frame(&name).into_owned().into(),
     };
-    let mut used = Vec::from_iter(used);
-    labels.prepare(used.iter().copied());
-    sort_by_name(&mut used, spell);
-    let ranks: FxHashMap<Label, usize> = used.into_iter().zip(0..).collect();
-    let order = tree.in_order(kept, |node| ranks[&label_of(node)]);
+    let parent_of = |node: &u32| tree.nodes[*node as usize].parent;
+    let mut nodes = Vec::from_iter((1..tree.nodes.len() as u32).filter(|&node| kept(node)));
+    labels.prepare(nodes.iter().map(|&node| label_of(node)));
+    nodes.sort_by_key(parent_of);
+    let siblings = nodes.par_chunk_by_mut(|a, b| parent_of(a) == parent_of(b));
+    siblings.for_each(|siblings| sort_by_name(siblings, |node| spell(label_of(node))));
+    let mut ranks = vec![0; tree.nodes.len()];
+    (0u32..).zip(nodes).for_each(|(rank, node)| ranks[node as usize] = rank);
+    let order = tree.in_order(kept, |node| ranks[node as usize]);
 
     let totals = tree.totals(|node| weight.of(node));
     let mut weights = totals.clone();

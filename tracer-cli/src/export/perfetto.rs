@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::timeline::{self, OutputBuffer, Row, SliceArguments};
 use crate::select::Query;
-use crate::trace::{Ending, Frame, FunctionId, Names, Note, Origin, Sink, Trace, Value};
+use crate::trace::{Ending, Frame, FunctionId, Names, NamesAhead, Note, Origin, Sink, Trace, Value};
 use proto::*;
 
 /// An encoded packet without its time, and the sequence that it is for.
@@ -29,6 +29,7 @@ struct PacketWriter<'a> {
     out: OutputBuffer<'a>,
     trace: &'a Trace,
     names: &'a Names<'a>,
+    ahead: NamesAhead<'a>,
     sequence: u32,
     time: u64,
     /// The entry packet of each function. If it is for the current sequence, the name has been interned there.
@@ -155,9 +156,10 @@ impl PacketWriter<'_> {
 
     fn intern(&mut self, id: FunctionId) -> InternedData {
         let (event, function) = (self.entry(id), &self.trace.functions[id as usize]);
-        let (iid, name) = (event.name_iid, self.names.get(id));
+        let iid = event.name_iid;
         self.entries[id as usize] =
             EncodedPacket { sequence: self.sequence, bytes: self.encode(event, None) };
+        let name = self.ahead.get(id);
         let source_locations = function.file.as_deref().map(|file_name| SourceLocation {
             iid,
             file_name: file_name.into(),
@@ -249,6 +251,7 @@ pub fn write(query: &Query, names: &Names, out: &mut dyn Write) -> io::Result<us
         out: OutputBuffer::new(out),
         trace,
         names,
+        ahead: NamesAhead::new(names, query.is_unfiltered()),
         sequence: 2,
         time: 0,
         entries,

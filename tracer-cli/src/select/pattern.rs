@@ -95,19 +95,21 @@ impl Candidate<'_> {
     }
 
     fn long_names(&self) -> &[String] {
-        self.long_names.get_or_init(|| {
-            let whole = (self.symbol(), Names::spellings(self.trace, self.function));
-            let all = [&whole].into_iter().chain(&self.alternatives);
-            let mut names = Vec::new();
-            for (symbol, Spellings { with_parameters, full, .. }) in all {
-                names.extend([with_parameters, full, *symbol].map(without_spaces));
-                let untyped = without_return_type(full);
-                if untyped.len() < full.len() {
-                    names.push(without_spaces(untyped));
-                }
+        self.long_names.get_or_init(|| self.long_names_of(Names::spellings(self.trace, self.function)))
+    }
+
+    fn long_names_of(&self, spellings: Spellings) -> Vec<String> {
+        let mut names = Vec::new();
+        for (symbol, Spellings { with_parameters, full, .. }) in
+            [&(self.symbol(), spellings)].into_iter().chain(&self.alternatives)
+        {
+            names.extend([with_parameters, full, *symbol].map(without_spaces));
+            let untyped = without_return_type(full);
+            if untyped.len() < full.len() {
+                names.push(without_spaces(untyped));
             }
-            names
-        })
+        }
+        names
     }
 
     /// See [`Pattern::keys`]. Those of long names are only for patterns that [`Pattern::needs_long_names`].
@@ -170,9 +172,12 @@ impl Pattern {
     }
 
     pub fn candidate<'a>(trace: &'a Trace, function: &'a Function) -> Candidate<'a> {
+        Pattern::candidate_named(trace, function, Names::of_one(trace, function, NameStyle::Short))
+    }
+
+    fn candidate_named<'a>(trace: &'a Trace, function: &'a Function, short: String) -> Candidate<'a> {
         let module = trace.module_of(function).map(|module| module.display_path());
         let module = module.or_else(|| (function.place == Place::Generated).then(|| JIT_MODULE.into()));
-        let short = Names::of_one(trace, function, NameStyle::Short);
         let symbols = function.alternatives().into_iter().flatten();
         let alternatives = symbols.map(|symbol| (symbol, Names::spell_symbol(function, symbol))).collect();
         Candidate { short, long_names: OnceCell::new(), alternatives, trace, function, module }
@@ -185,11 +190,12 @@ impl Pattern {
         with_long_names: bool,
     ) -> impl Iterator<Item = Candidate<'_>> {
         map_in_batches(&trace.functions[first..], move |function| {
-            let candidate = Pattern::candidate(trace, function);
-            if with_long_names {
-                candidate.long_names();
+            if !with_long_names {
+                return Pattern::candidate(trace, function);
             }
-            candidate
+            let spellings = Names::spellings(trace, function);
+            let candidate = Pattern::candidate_named(trace, function, spellings.short.clone());
+            Candidate { long_names: candidate.long_names_of(spellings).into(), ..candidate }
         })
     }
 

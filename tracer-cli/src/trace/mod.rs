@@ -35,7 +35,7 @@ pub use calls::{Ending, Frame, FunctionId, Note, Origin, Sink, UNKNOWN_FUNCTION,
 pub use decoder::{BulkDecoded, Quad, Step, Unread};
 pub use links::{FlowKind, Labelled, Link, Lock, WAKES_ALL, WaitKind, WaitOutcome};
 pub use model::{Limit, MAX_STORED_DEPTH, MAX_THREADS, Trace};
-pub use names::{IMPORT_TAG, JIT_MODULE, NameStyle, Names, ShortNames, TableNames};
+pub use names::{IMPORT_TAG, JIT_MODULE, NameStyle, Names, NamesAhead, ShortNames, TableNames};
 pub use records::*;
 pub use samples::{KERNEL_CODE, Sample, SampleCounts, SampledFrame, UNNAMED_JIT_CODE, UntracedCaller};
 pub use stored::Stored;

@@ -1,5 +1,6 @@
 //! One distinct name for each function of a trace. Nothing is demangled until a name is asked for.
 
+mod ahead;
 mod namesakes;
 mod short;
 mod spelling;
@@ -11,6 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use ahead::NamesAhead;
 use rayon::prelude::*;
 pub use short::{ShortNames, TableNames};
 
@@ -107,13 +109,16 @@ impl<'a> Names<'a> {
         }
     }
 
+    fn count(&self) -> FunctionId {
+        match &self.numbers {
+            Numbers::Range(numbers) => numbers.len() as FunctionId,
+            Numbers::List(numbers) => numbers.len() as FunctionId,
+        }
+    }
+
     /// Every id, but for those of further copies of a function.
     pub fn functions(&self) -> impl Iterator<Item = FunctionId> {
-        let count = match &self.numbers {
-            Numbers::Range(numbers) => numbers.len(),
-            Numbers::List(numbers) => numbers.len(),
-        };
-        (0..count as FunctionId).filter(|&id| self.catalog.canonical(self.number(id)) == self.number(id))
+        (0..self.count()).filter(|&id| self.catalog.canonical(self.number(id)) == self.number(id))
     }
 
     pub fn style(&self) -> NameStyle {
@@ -130,6 +135,11 @@ impl<'a> Names<'a> {
             self.kept_bytes.fetch_add(name.fingerprint.len.into(), Relaxed);
         }
         Cow::Borrowed(name.text.get_or_init(|| self.catalog.spell(name).into()))
+    }
+
+    /// Whether [`Names::get`] has kept this name, so that a copy of it takes no more memory than is spent already.
+    pub fn is_kept(&self, function: FunctionId) -> bool {
+        self.catalog.name(self.number(function)).text.get().is_some()
     }
 
     pub fn fingerprint(&self, function: FunctionId) -> Fingerprint {

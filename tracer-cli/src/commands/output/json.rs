@@ -1,12 +1,10 @@
 //! What `--json` prints.
 
-use std::cell::RefCell;
 use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::write_file;
@@ -15,13 +13,12 @@ pub use crate::describe::slowest::mark;
 use crate::select::Query;
 use crate::trace::{Names, caveats, omissions};
 
-type Items<'a> = &'a mut dyn Iterator<Item = Value>;
+/// An item of [`print_lists`] as text, so that all cores can share the work of making it.
+pub struct Item(serde_json::Result<String>);
 
-struct StreamedArray<'a>(RefCell<Items<'a>>);
-
-impl Serialize for StreamedArray<'_> {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_seq(&mut *self.0.borrow_mut())
+impl Item {
+    pub fn of(item: impl Serialize) -> Item {
+        Item(serde_json::to_string_pretty(&item).map(|text| text.replace('\n', "\n    ")))
     }
 }
 
@@ -33,18 +30,24 @@ pub fn print(object: &Value) -> Result<()> {
 }
 
 /// As [`print`], with these lists, whose items are made one at a time, ahead of the keys of `rest`.
-pub fn print_lists<const N: usize>(lists: [(&str, Items); N], rest: &Value) -> Result<()> {
+pub fn print_lists<const N: usize>(
+    lists: [(&str, &mut dyn Iterator<Item = Item>); N],
+    rest: &Value,
+) -> Result<()> {
     write_file(Path::new("-"), |out| {
-        let mut serializer = serde_json::Serializer::pretty(&mut *out);
-        let mut object = serializer.serialize_map(None)?;
-        for (key, items) in lists {
-            object.serialize_entry(key, &StreamedArray(RefCell::new(items)))?;
+        for (index, (key, items)) in lists.into_iter().enumerate() {
+            write!(out, "{}\n  \"{key}\": [", if index == 0 { "{" } else { "," })?;
+            let mut comma = "";
+            for Item(text) in items {
+                write!(out, "{}\n    {}", std::mem::replace(&mut comma, ","), text?)?;
+            }
+            write!(out, "{}]", if comma.is_empty() { "" } else { "\n  " })?;
         }
-        for (key, value) in rest.as_object().into_iter().flatten() {
-            object.serialize_entry(key, value)?;
+        // All that follows the opening brace of `rest` ends the object.
+        match &serde_json::to_string_pretty(rest)?[1..] {
+            "}" => Ok(writeln!(out, "\n}}")?),
+            keys => Ok(writeln!(out, ",{keys}")?),
         }
-        object.end()?;
-        Ok(writeln!(out)?)
     })
 }
 
@@ -73,10 +76,11 @@ impl<'a> List<'a> {
         List { written: write!(out, "["), out, is_empty: true }
     }
 
-    pub fn add(&mut self, item: &Value) {
+    pub fn add(&mut self, item: &impl Serialize) {
         if self.written.is_ok() {
             let comma = if std::mem::take(&mut self.is_empty) { "" } else { "," };
-            self.written = write!(self.out, "{comma}\n{item}");
+            self.written =
+                writeln!(self.out, "{comma}").and_then(|()| Ok(serde_json::to_writer(&mut *self.out, item)?));
         }
     }
 

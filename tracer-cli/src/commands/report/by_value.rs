@@ -12,6 +12,7 @@ use serde_json::json;
 use super::rows::Column;
 use super::{Arguments, csv_cell};
 use crate::analysis::by_value::{Group, Groups, MAX_GROUPS};
+use crate::commands::output::json::Item;
 use crate::commands::output::{self, FAINT, NAME, words};
 use crate::select::{Query, ValueName};
 use crate::text::{count, counted};
@@ -78,7 +79,7 @@ impl Arguments {
         if self.json {
             let rows = &mut listed
                 .iter()
-                .map(|&(id, value, group)| json!(Row::new(names[id].into(), value.to_json(), group)));
+                .map(|&(id, value, group)| Item::of(Row::new(names[id].into(), value.to_json(), group)));
             let about = json!({ "by": by.text, "calls_left_out": left_out });
             output::json::print_lists([("values", rows)], &output::json::with_caveats(about, query, names))?;
         } else if self.csv {
@@ -113,14 +114,14 @@ fn write_table(
     out: &mut dyn Write,
 ) -> Result<()> {
     let names = TableNames::among(names, groups.iter().map(|it| it.0));
-    let cells = groups.iter().map(|&(id, value, group)| {
+    let cells = |&(id, value, group): &(FunctionId, &Value, &Group)| {
         let (row, time) = (Row::new(names.get(id).into(), value, group), |ns| words::time(ns, false));
         let [total, min, mean, p50, p99, max] =
             [Some(row.total_ns), row.min_ns, row.mean_ns, row.p50_ns, row.p99_ns, row.max_ns].map(time);
         [count(row.calls), total, min, mean, p50, p99, max, format!("{NAME}{}{NAME:#}  {value}", row.name)]
-    });
+    };
     let headings = ["CALLS", "TOTAL", "MIN", "MEAN", "P50", "P99", "MAX", "FUNCTION AND VALUE"];
-    output::table(out, headings, cells)?;
+    output::table_of(out, headings.map(Some), groups, cells)?;
     if more > 0 {
         writeln!(out, "{FAINT}... and {}; --all lists them{FAINT:#}", counted(more as u64, "more value"))?;
     }

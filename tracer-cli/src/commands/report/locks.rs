@@ -10,6 +10,7 @@ use super::{Arguments, csv_cell};
 use crate::analysis::links::chain::{self, Step};
 use crate::analysis::links::ranking::{self, LockTotals, Party, Share};
 use crate::analysis::links::{Links, LockWait};
+use crate::commands::output::json::Item;
 use crate::commands::output::{self, FAINT, HEADING, NAME};
 use crate::describe::{wait_text, waits as to_json};
 use crate::select::Query;
@@ -40,11 +41,14 @@ impl Arguments {
             (Report { links, query, names: TableNames::new(names) }, ranking::rank(links, query));
         let listed = &locks[..self.limit().min(locks.len())];
         if self.json {
-            let unfinished =
-                &mut unfinished_waits(&locks).map(|wait| to_json::step(&report.follow(wait), links, names));
+            let unfinished = &mut unfinished_waits(&locks)
+                .map(|wait| Item::of(to_json::step(&report.follow(wait), links, names)));
             let rest = output::json::with_caveats(json!({ "has_gaps": links.has_gaps }), query, names);
             output::json::print_lists(
-                [("locks", &mut listed.iter().map(|it| report.to_json(it))), ("unfinished", unfinished)],
+                [
+                    ("locks", &mut listed.iter().map(|it| Item::of(report.to_json(it)))),
+                    ("unfinished", unfinished),
+                ],
                 &rest,
             )?;
         } else if self.csv {

@@ -96,7 +96,7 @@ pub fn write(
     };
     let time = |ns: Option<u64>| words::time(ns, false);
     let part = |ns: Option<u64>| time(ns.filter(|&ns| ns > 0));
-    let cells = listed.iter().map(|&id| {
+    let cells = |&id: &FunctionId| {
         let row = rows.get(id);
         [
             words::calls(row.calls, row.throttled),
@@ -116,9 +116,9 @@ pub fn write(
             time(row.max_ns),
             name_with_remarks(&row, &names),
         ]
-    });
-    let columns = layout.columns();
-    output::table_with(out, columns.map(|it| it.1), columns.map(|it| it.0), cells)?;
+    };
+    let headings = layout.columns().map(|(heading, is_shown)| is_shown.then_some(heading));
+    output::table_of(out, headings, listed, cells)?;
     if layout.footer && listed.len() < all {
         let more = counted((all - listed.len()) as u64, "more function");
         writeln!(out, "{FAINT}... and {more}; --all lists them{FAINT:#}")?;

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::NameStyle;
-use super::spelling::{self, DETAILS, Details};
+use super::spelling::{self, DETAILS, Details, Signatures};
 use crate::text::demangle::Suffixed;
 use crate::text::{Fingerprint, NAMES_PER_JOB};
 use crate::trace::{Function, FunctionId, Trace};
@@ -24,6 +24,8 @@ pub struct Catalog<'a> {
     pub numbers: Vec<Range<Number>>,
     pub style: NameStyle,
     groups: OnceLock<Groups>,
+    /// By number, once most names are wanted: one parse of a symbol then gives all that tells it from most namesakes.
+    signatures: OnceLock<Vec<Signatures>>,
 }
 
 struct Groups {
@@ -75,7 +77,13 @@ impl<'a> Catalog<'a> {
             let start = numbers.last().map_or(0, |last| last.end);
             numbers.push(start..start + trace.functions.len() as Number);
         }
-        Catalog { traces: traces.into(), numbers, style, groups: OnceLock::new() }
+        Catalog {
+            traces: traces.into(),
+            numbers,
+            style,
+            groups: OnceLock::new(),
+            signatures: OnceLock::new(),
+        }
     }
 
     /// The index of a function's trace.
@@ -107,6 +115,15 @@ impl<'a> Catalog<'a> {
         spelling::spell(trace, id, style, details)
     }
 
+    fn fingerprint(&self, number: Number, details: Details) -> Fingerprint {
+        let known = self.signatures.get().and_then(|all| all[number as usize].with(details));
+        known.unwrap_or_else(|| Fingerprint::of(&self.spell_with(number, self.style, details)))
+    }
+
+    fn count(&self) -> Number {
+        self.numbers.last().map_or(0, |last| last.end)
+    }
+
     /// The canonical functions with their names before any detail is added, in the order of those.
     fn plain_names(&self, count: Number) -> Vec<Named> {
         let canonical = (0..count).filter(|&number| self.canonical(number) == number);
@@ -124,7 +141,7 @@ impl<'a> Catalog<'a> {
             a.symbol == b.symbol && spelling::are_alike(self.function(a.number), self.function(b.number))
         };
         named.par_chunk_by_mut(are_alike).for_each(|alike| {
-            let name = Fingerprint::of(&self.spell_with(alike[0].number, self.style, Details::default()));
+            let name = self.fingerprint(alike[0].number, Details::default());
             alike.iter_mut().for_each(|it| it.name = name);
         });
         named.par_sort_unstable_by_key(|it| (it.name, it.number));
@@ -134,7 +151,7 @@ impl<'a> Catalog<'a> {
     /// The first call uses all cores and makes other callers wait, so it must not come from a parallel iterator.
     fn groups(&self) -> &Groups {
         self.groups.get_or_init(|| {
-            let count = self.numbers.last().map_or(0, |last| last.end);
+            let count = self.count();
             let named = self.plain_names(count);
             let (mut all, mut members, mut places) = (Vec::new(), Vec::new(), vec![(0, 0); count as usize]);
             for namesakes in named.chunk_by(|a, b| a.name == b.name) {
@@ -169,8 +186,19 @@ impl<'a> Catalog<'a> {
 
     /// Tells the namesakes of these functions apart, on all cores.
     pub fn prepare(&self, numbers: impl Iterator<Item = Number>) {
+        let numbers = Vec::from_iter(numbers);
+        if self.style == NameStyle::Short
+            && numbers.len() > self.count() as usize / 2
+            && self.signatures.get().is_none()
+        {
+            let signatures = (0..self.count())
+                .into_par_iter()
+                .with_min_len(NAMES_PER_JOB)
+                .map(|number| Signatures::of(self.locate(number).0, self.function(number)));
+            _ = self.signatures.set(signatures.collect());
+        }
         let groups = &self.groups().all;
-        let wanted = numbers.map(|number| self.group_of(number) as usize);
+        let wanted = numbers.into_iter().map(|number| self.group_of(number) as usize);
         let mut wanted: Vec<_> = wanted.filter(|&group| groups[group].distinct.get().is_none()).collect();
         wanted.sort_unstable();
         wanted.dedup();
@@ -202,7 +230,7 @@ impl<'a> Catalog<'a> {
         let mut names: Box<[_]> = members.iter().map(plain).collect();
         // A span, for one, can be named like another function with its parameters.
         let is_taken = |name: Fingerprint| name != group.name && self.groups().has_name(name);
-        for detail in DETAILS {
+        for detail in DETAILS.into_iter().filter(|detail| detail.can_change(self.style)) {
             let mut is_distinct = true;
             for sharing in names.chunk_by_mut(|a, b| a.fingerprint == b.fingerprint) {
                 let is_taken = is_taken(sharing[0].fingerprint);
@@ -210,9 +238,7 @@ impl<'a> Catalog<'a> {
                     continue;
                 }
                 is_distinct = false;
-                let refine = |name: &DistinctName| {
-                    Fingerprint::of(&self.spell_with(name.number, self.style, name.details.with(detail)))
-                };
+                let refine = |name: &DistinctName| self.fingerprint(name.number, name.details.with(detail));
                 let refined: Vec<_> = sharing.par_iter().with_min_len(NAMES_PER_JOB).map(refine).collect();
                 let differs = |at: usize| {
                     self.side(sharing[at - 1].number) == self.side(sharing[at].number)

@@ -108,14 +108,13 @@ impl<'a> TableNames<'a> {
         self.0.prepare(functions.iter().copied().filter(|&id| self.is_too_long(id)));
     }
 
-    /// For output that names every function about in the order of their ids, and should begin at once. It prepares
-    /// `function` and the next few thousand, unless `prepared` says that this is done.
-    pub fn prepare_ahead(&self, function: FunctionId, prepared: &mut FunctionId) {
-        if function >= *prepared {
-            let end = function.saturating_add(NAMES_PER_BATCH as FunctionId);
-            let range = self.0.functions.partition_point(|&id| id < *prepared)
-                ..self.0.functions.partition_point(|&id| id < end);
-            self.prepare(&self.0.functions[range]);
+    /// For output that names every function about in the order of their ids, and should begin at once. It prepares the
+    /// first few thousand, and the rest once `function` is beyond those. `prepared` counts the ones that are done.
+    pub fn prepare_ahead(&self, function: FunctionId, prepared: &mut usize) {
+        let all = &self.0.functions;
+        if all.get(*prepared).is_some_and(|&next| function >= next) {
+            let end = if *prepared == 0 { all.len().min(NAMES_PER_BATCH) } else { all.len() };
+            self.prepare(&all[*prepared..end]);
             *prepared = end;
         }
     }

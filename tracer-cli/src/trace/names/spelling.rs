@@ -4,7 +4,7 @@ use std::mem::discriminant;
 
 use super::{IMPORT_TAG, JIT_MODULE, NameStyle, Names};
 use crate::text::demangle::{self, Spellings, Style, Suffixed};
-use crate::text::file_name;
+use crate::text::{Fingerprint, file_name};
 use crate::trace::{Function, FunctionId, Place, Trace};
 
 /// What can tell two functions of one name apart.
@@ -42,6 +42,12 @@ pub const DETAILS: [Detail; 11] = [
     Detail::Id,
 ];
 
+impl Detail {
+    pub fn can_change(self, style: NameStyle) -> bool {
+        style == NameStyle::Short || !matches!(self, Detail::Parameters | Detail::TemplateArguments)
+    }
+}
+
 /// A set of them.
 #[derive(Clone, Copy, Default)]
 pub struct Details(u16);
@@ -53,6 +59,28 @@ impl Details {
 
     fn has(self, detail: Detail) -> bool {
         self.0 & 1 << detail as u16 != 0
+    }
+}
+
+/// A function's short name without details, with its parameters, and with its template arguments too.
+pub struct Signatures([Fingerprint; 3]);
+
+impl Signatures {
+    pub fn of(trace: &Trace, function: &Function) -> Signatures {
+        let Spellings { short, with_parameters, full } = Names::spellings(trace, function);
+        Signatures([short, with_parameters, full].map(|name| Fingerprint::of(&name)))
+    }
+
+    /// `None` if there are other details than those.
+    pub fn with(&self, details: Details) -> Option<Fingerprint> {
+        let covered = Details::default().with(Detail::Parameters).with(Detail::TemplateArguments);
+        let [short, with_parameters, full] = self.0;
+        match details {
+            Details(bits) if bits & !covered.0 != 0 => None,
+            _ if details.has(Detail::TemplateArguments) => Some(full),
+            _ if details.has(Detail::Parameters) => Some(with_parameters),
+            _ => Some(short),
+        }
     }
 }
 

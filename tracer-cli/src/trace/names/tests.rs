@@ -67,3 +67,16 @@ fn a_table_keeps_what_tells_its_functions_apart() {
     let full = Names::new(&trace, NameStyle::Full);
     assert_eq!(TableNames::new(&full).get(1), full[1]);
 }
+
+#[test]
+fn names_are_the_same_whether_they_are_made_together_or_one_by_one() {
+    let others =
+        ["_Z1fi", "_Z1fc", "_Z1fi.cold", "f(int)", "_ZN1AD0Ev", "_ZN1AD2Ev", "g", "g"].map(String::from);
+    let trace = trace_with((0..10_000).map(instance).chain(others));
+    let (alone, together) = (Names::new(&trace, NameStyle::Short), Names::new(&trace, NameStyle::Short));
+    let mut ahead = NamesAhead::new(&together, true);
+    for id in alone.functions().chain([1, 5000]) {
+        assert_eq!(ahead.get(id), alone.get(id));
+        assert_eq!(together.fingerprint(id), alone.fingerprint(id));
+    }
+}

@@ -115,7 +115,7 @@ impl<'a> Printer<'a> {
 
     #[inline(always)]
     fn whole(&mut self, id: Id, context: Context) -> Option<()> {
-        // Half of all nodes are text, which needs no context.
+        // Text is the most common node, and needs no context.
         if let Node::Text(text) = self.nodes[id] {
             self.step()?;
             self.out += text;
