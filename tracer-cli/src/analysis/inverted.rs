@@ -67,5 +67,5 @@ pub fn callers(tree: &Tree, wanted: &[bool], weight: impl Fn(&Node) -> u64) -> I
         callers.add(at, 0, if outermost[start] { totals[start] } else { 0 });
         cut_at = cut_at.or(path.next().map(|_| limit as u64));
     }
-    Inverted { tree: callers, cut_at }
+    Inverted { tree: callers.compact(), cut_at }
 }

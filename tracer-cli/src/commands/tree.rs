@@ -105,6 +105,7 @@ impl Arguments {
                 return Ok(());
             };
             let callers = inverted::callers(&tree, &wanted, |node| weight.of(node));
+            drop(tree);
             // A path without any of the weight is not listed.
             let has_weight = callers.tree.nodes.iter().any(|node| node.self_ns > 0);
             ensure!(
@@ -134,13 +135,12 @@ impl Arguments {
         // A caller never has less time than its callee, and comes before it, so the best nodes form a tree.
         let rank = |node: u32| (Reverse(totals[node as usize]), node);
         let is_listed = |node: u32| weight == Weight::Time || totals[node as usize] > 0;
-        let mut ranks: Vec<_> =
-            (1..tree.nodes.len() as u32).filter(|&node| is_listed(node)).map(rank).collect();
-        ranks.sort_unstable();
-        let first_left_out =
-            ranks.get(self.limit.unwrap_or(if self.all || self.json { usize::MAX } else { 200 }));
+        let mut listed = Vec::from_iter((1..tree.nodes.len() as u32).filter(|&node| is_listed(node)));
+        let limit = self.limit.unwrap_or(if self.all || self.json { usize::MAX } else { 200 });
+        let first_left_out = (limit < listed.len())
+            .then(|| rank(*listed.select_nth_unstable_by_key(limit, |&node| rank(node)).1));
         let order = tree
-            .in_order(|node| is_listed(node) && first_left_out.is_none_or(|first| rank(node) < *first), rank);
+            .in_order(|node| is_listed(node) && first_left_out.is_none_or(|first| rank(node) < first), rank);
 
         let mut is_throttled = false;
         let rows = order.iter().map(|&(index, depth)| {
@@ -183,8 +183,8 @@ impl Arguments {
         let last = if is_inverted { "FUNCTION, THEN ITS CALLERS" } else { "FUNCTION" };
         output::print(|out| {
             output::table_of(out, [total, share, own, "CALLS", last].map(Some), &rows, cells)?;
-            if order.len() < ranks.len() {
-                let more = counted((ranks.len() - order.len()) as u64, "more path");
+            if order.len() < listed.len() {
+                let more = counted((listed.len() - order.len()) as u64, "more path");
                 writeln!(out, "{FAINT}... and {more} with less time; --all lists them{FAINT:#}")?;
             }
             Ok(())

@@ -15,7 +15,7 @@ use crate::analysis::tree::{self, Tree};
 use crate::analysis::weight::Weight;
 use crate::select::Query;
 use crate::text::{Fingerprint, hex, shell_word};
-use crate::trace::{FunctionId, Names, Place, Trace};
+use crate::trace::{FunctionId, Names, NamesAhead, Place, Trace};
 
 messages! {
     Profile {
@@ -162,7 +162,8 @@ pub fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     folded::check_size(tree)?;
-    let out = BufWriter::new(GzEncoder::new(out, flate2::Compression::default()));
+    let out = BufWriter::new(GzEncoder::new(out, flate2::Compression::fast()));
+    let mut names = NamesAhead::new(names, query.is_unfiltered());
     let mut pieces = ProfileWriter { out, strings: FxHashMap::default(), unwritten_strings: Vec::new() };
     pieces.write_head(query, weight == Weight::Cpu)?;
     let thread_names: FxHashMap<_, _> = query.threads.iter().map(|it| (it.info.tid, &it.info.name)).collect();
