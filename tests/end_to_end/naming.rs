@@ -143,6 +143,28 @@ fn text_has_long_names_shortened_in_every_command() {
 }
 
 #[test]
+fn each_name_in_a_table_selects_its_own_function_alone() {
+    let sandbox = Sandbox::with("namesakes.cpp");
+    sandbox.record(&["./program"]).ok();
+    let shown_in = |options: &[&str]| {
+        let table = sandbox.cli(&[&["report", "--sort", "name"], options].concat()).ok().stdout;
+        let column = table.find("FUNCTION").unwrap();
+        Vec::from_iter(table.lines().skip(1).filter_map(|line| Some(line.get(column..)?.to_owned())))
+    };
+    let (shown, whole) = (shown_in(&["--all"]), sandbox.json(&["report", "--sort", "name"]));
+    let whole = names(&whole["functions"]);
+    assert!(shown.len() == whole.len() && shown.iter().filter(|name| name.contains('…')).count() > 8);
+    for (shown, whole) in shown.iter().zip(&whole) {
+        let left = sandbox.calls(&["--hide", shown]);
+        assert!(
+            left.len() == sandbox.calls(&[]).len() - 1 && !left.contains_key(whole),
+            "{shown}: {left:#?}"
+        );
+        assert!(shown_in(&["--focus", shown]).contains(shown), "{shown}");
+    }
+}
+
+#[test]
 fn rust_functions_that_call_the_hooks_are_demangled() {
     let sandbox = Sandbox::new();
     let source = "unsafe extern \"C\" { safe fn __cyg_profile_func_enter(f: usize, c: usize); }

@@ -145,7 +145,7 @@ impl Selectors {
             query.compensation_ps = Some(trace.status.hook_cost_ps.context(unknown)?);
         }
         query.rules = self.calls.rules();
-        query.rules.classify(trace);
+        query.rules.classify_whole(trace);
         if query.rules.focus.iter().all(|pattern| !pattern.matched)
             && let Some(pattern) = query.rules.focus.first()
         {

@@ -170,7 +170,7 @@ impl Arguments {
                 &rest,
             );
         }
-        let names = TableNames::among(names, rows.iter().filter_map(|row| row.label.function()));
+        let names = TableNames::prepared(names, rows.iter().filter_map(|row| row.label.function()));
         let cells = |row: &Row| match row.label {
             Label::Function(function) => row.cells(&names.get(function), totals[0], is_sampled),
             label => row.cells(&printable(&labels.text(label)), totals[0], is_sampled),

@@ -91,7 +91,7 @@ pub fn run_command(trace: &Trace, choice: u32) {
         if is_chosen(index, SELECTIONS.len(), choice >> 16) {
             let mut query = Query::all(trace);
             select(&mut query);
-            query.rules.classify(trace);
+            query.rules.classify_whole(trace);
             walk_selected(&query);
             walk_selected(&query.with_samples());
             let commands = COMMANDS.iter().enumerate();

@@ -14,6 +14,7 @@ mod pattern;
 mod patterns;
 mod pieces;
 mod rules;
+mod shown_names;
 mod visitor;
 mod whole_paths;
 mod workers;

@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 
 use crate::text::demangle::{self, Spellings, Suffixed};
-use crate::text::{file_name, has_telling_words, map_in_batches, without_return_type};
-use crate::trace::{Function, IMPORT_TAG, JIT_MODULE, NameStyle, Names, Place, Trace};
+use crate::text::{file_name, has_telling_words, map_in_batches, scoped_name, without_return_type};
+use crate::trace::{Function, FunctionId, IMPORT_TAG, JIT_MODULE, NameStyle, Names, Place, Trace};
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 
@@ -13,9 +13,11 @@ pub struct Pattern {
     /// As the user gave it.
     pub text: String,
     scope: Scope,
-    glob: String,
+    pub(super) glob: String,
     /// Whether [`Pattern::matches`] has ever said yes.
     pub matched: bool,
+    /// See [`super::shown_names`].
+    pub(super) shown_as_this: Vec<FunctionId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,7 +30,9 @@ enum Scope {
 
 /// A function, with all the names and paths that a pattern can match.
 pub struct Candidate<'a> {
-    short: String,
+    pub(super) short: String,
+    /// For a lambda or a local class, the name without the parameters of the function that it is in.
+    scoped: Option<String>,
     /// They are costly to make, and few patterns need them. See [`without_spaces`].
     long_names: OnceCell<Vec<String>>,
     /// If it stands for several functions, the symbol and the spellings of each.
@@ -53,20 +57,24 @@ impl std::str::FromStr for Pattern {
         };
         match glob.len() {
             0 => Err("a pattern cannot be empty".into()),
-            1..=MAX_PATTERN_BYTES => {
-                Ok(Pattern { text: text.into(), scope, glob: glob.into(), matched: false })
-            }
+            1..=MAX_PATTERN_BYTES => Ok(Pattern {
+                text: text.into(),
+                scope,
+                glob: glob.into(),
+                matched: false,
+                shown_as_this: Vec::new(),
+            }),
             _ => Err(format!("a pattern can have at most {MAX_PATTERN_BYTES} bytes")),
         }
     }
 }
 
-fn last_scope(name: &str) -> &str {
+pub(super) fn last_scope(name: &str) -> &str {
     name.rsplit("::").next().unwrap_or(name)
 }
 
 /// Tools space a signature differently (`> >` or `>>`), so long names are compared without their spaces.
-fn without_spaces(name: &str) -> String {
+pub(super) fn without_spaces(name: &str) -> String {
     let (mut joined, mut start) = (String::with_capacity(name.len()), 0);
     for space in memchr::memchr_iter(b' ', name.as_bytes()) {
         joined += &name[start..space];
@@ -89,9 +97,10 @@ impl Candidate<'_> {
     fn short_names(&self) -> impl Iterator<Item = &str> {
         let alternatives = self.alternatives.iter().map(|(symbol, it)| (*symbol, it.short.as_str()));
         let names = [(self.symbol(), self.short.as_str())].into_iter().chain(alternatives);
-        names.flat_map(|(symbol, short)| {
+        let names = names.flat_map(|(symbol, short)| {
             [short].into_iter().chain(reads_like_a_name(symbol).then_some(symbol))
-        })
+        });
+        names.chain(self.scoped.as_deref())
     }
 
     fn long_names(&self) -> &[String] {
@@ -180,7 +189,8 @@ impl Pattern {
         let module = module.or_else(|| (function.place == Place::Generated).then(|| JIT_MODULE.into()));
         let symbols = function.alternatives().into_iter().flatten();
         let alternatives = symbols.map(|symbol| (symbol, Names::spell_symbol(function, symbol))).collect();
-        Candidate { short, long_names: OnceCell::new(), alternatives, trace, function, module }
+        let scoped = short.contains('(').then(|| scoped_name(&short));
+        Candidate { short, scoped, long_names: OnceCell::new(), alternatives, trace, function, module }
     }
 
     /// The candidates for the functions from `first` on, demangled on all cores and a batch at a time.
@@ -206,6 +216,13 @@ impl Pattern {
     /// A match is remembered in `matched`.
     pub fn matches(&mut self, candidate: &Candidate) -> bool {
         let (glob, is) = (&self.glob, |scope| self.scope == scope || self.scope == Scope::Any);
+        let id = candidate.trace.functions.element_offset(candidate.function);
+        let is_shown = id.is_some_and(|id| self.shown_as_this.binary_search(&(id as FunctionId)).is_ok());
+        // In a name that has been pasted, `*` is a pointer, and the words of a tag are those that no namesake is given.
+        if is_shown || (!self.shown_as_this.is_empty() && glob.contains(['*', '…'])) {
+            self.matched |= is_shown;
+            return is_shown;
+        }
         let matches = (is(Scope::Name) && (candidate.has_name(glob) || candidate.has_tagged_name(glob)))
             || (is(Scope::File) && matches_path(glob, candidate.function.file.as_deref()))
             || (is(Scope::Module) && matches_module(glob, candidate.module.as_deref()));
@@ -219,6 +236,7 @@ impl Pattern {
 
     /// For each function of the trace, whether it matches.
     pub fn select(&mut self, trace: &Trace) -> Vec<bool> {
+        super::shown_names::find(vec![self], trace);
         Pattern::candidates(trace, 0, self.needs_long_names())
             .map(|candidate| self.matches(&candidate))
             .collect()

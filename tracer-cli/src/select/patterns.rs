@@ -57,6 +57,10 @@ impl Patterns {
         keyed.chain(&self.unkeyed).fold(false, |any, &index| self.list[index].matches(candidate) | any)
     }
 
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Pattern> {
+        self.list.iter_mut()
+    }
+
     /// The indices of those that match, which are marked as `matched`. One may come more than once.
     fn matching(&mut self, candidate: &Candidate) -> Vec<usize> {
         let keyed = candidate.keys(self.needs_long_names).filter_map(|key| self.by_key.get(key)).flatten();

@@ -53,6 +53,13 @@ impl Rules {
         }
     }
 
+    /// As [`Rules::classify`], for a trace that gets no more functions.
+    pub fn classify_whole(&mut self, trace: &Trace) {
+        let patterns = self.hide.iter_mut().chain(self.prune.iter_mut()).chain(self.focus.iter_mut());
+        super::shown_names::find(patterns.collect(), trace);
+        self.classify(trace);
+    }
+
     /// Matches the patterns against the functions that they have not seen yet.
     pub fn classify(&mut self, trace: &Trace) {
         if self.patterns().next().is_none() {

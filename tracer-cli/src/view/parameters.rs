@@ -129,7 +129,7 @@ impl Parameters {
         }
         let mut rules = Rules::new(hide, prune, focus);
         (rules.depth, rules.min_duration, rules.matched) = (own.depth, own.min_duration, own.matched.clone());
-        rules.classify(query.trace);
+        rules.classify_whole(query.trace);
         Ok(Query { rules, ..query.clone() })
     }
 }

@@ -113,7 +113,7 @@ fn write_table(
     names: &Names,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let names = TableNames::among(names, groups.iter().map(|it| it.0));
+    let names = TableNames::prepared(names, groups.iter().map(|it| it.0));
     let cells = |&(id, value, group): &(FunctionId, &Value, &Group)| {
         let (row, time) = (Row::new(names.get(id).into(), value, group), |ns| words::time(ns, false));
         let [total, min, mean, p50, p99, max] =

@@ -90,7 +90,7 @@ pub fn write(
         all_ns += row.self_ns.unwrap_or(0) as f64;
         all_cpu_ns += row.self_cpu_ns.unwrap_or(0) as f64;
     }
-    let names = TableNames::among(names, listed.iter().copied());
+    let names = TableNames::prepared(names, listed.iter().copied());
     let share = |ns: Option<u64>, all: f64| {
         ns.map_or("-".into(), |ns| format!("{:.1}", ns as f64 * 100.0 / all.max(1.0)))
     };

@@ -95,10 +95,10 @@ impl<'a> TableNames<'a> {
         TableNames(ShortNames::new(names, names.functions(), text::names_for_table))
     }
 
-    /// For a table that has all of these functions, and needs to keep only them apart.
-    pub fn among(names: &Names<'a>, functions: impl IntoIterator<Item = FunctionId>) -> TableNames<'a> {
-        let table = TableNames(ShortNames::new(names, functions, text::names_for_table));
-        table.prepare(&table.0.functions);
+    /// With the work done for these functions.
+    pub fn prepared(names: &Names<'a>, functions: impl IntoIterator<Item = FunctionId>) -> TableNames<'a> {
+        let table = TableNames::new(names);
+        table.prepare(&Vec::from_iter(functions));
         table
     }
 

@@ -63,7 +63,7 @@ fn a_table_keeps_what_tells_its_functions_apart() {
     let names = Names::new(&trace, NameStyle::Short);
     let table = TableNames::new(&names);
     assert_eq!([1, 2, 3].map(|id| table.get(id)), ["Box::put […7…]", "Box::put […8…]", r"tab\tbed"]);
-    assert_eq!(TableNames::among(&names, [1]).get(1), "Box::put");
+    assert_eq!(TableNames::prepared(&names, [1]).get(1), "Box::put […7…]");
     let full = Names::new(&trace, NameStyle::Full);
     assert_eq!(TableNames::new(&full).get(1), full[1]);
 }
