@@ -165,6 +165,22 @@ fn each_name_in_a_table_selects_its_own_function_alone() {
 }
 
 #[test]
+fn a_compressed_section_that_claims_gigabytes_is_refused_unread() {
+    let sandbox = Sandbox::new();
+    sandbox.build("gcc", "tests/programs/shapes.c", &["-g", "-gz", HOOKS]);
+    let mut program = std::fs::read(sandbox.path("program")).unwrap();
+    // An Elf64_Chdr has its type, a size and an alignment, and zlib's data follows it.
+    let is_header =
+        |bytes: &[u8]| bytes[..8] == 1u64.to_le_bytes() && bytes[16..24] == bytes[..8] && bytes[24] == 0x78;
+    let headers = Vec::from_iter((0..program.len() - 25).filter(|&at| is_header(&program[at..])));
+    headers.iter().for_each(|at| program[at + 11] = 0x80);
+    sandbox.write("program", program);
+    sandbox.record(&["./program"]).ok();
+    let ran = sandbox.cli(&["report"]).ok().says("its compressed section .debug_");
+    assert!(ran.stdout.contains("recurse"), "{}", ran.stdout);
+}
+
+#[test]
 fn rust_functions_that_call_the_hooks_are_demangled() {
     let sandbox = Sandbox::new();
     let source = "unsafe extern \"C\" { safe fn __cyg_profile_func_enter(f: usize, c: usize); }

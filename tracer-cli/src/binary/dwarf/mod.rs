@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use addr2line::gimli::{self, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
-use object::{Object, ObjectSection};
+use anyhow::ensure;
+use object::{CompressedData, Object, ObjectSection};
 use rustc_hash::FxHashSet;
 use typed_arena::Arena;
 
@@ -21,6 +22,9 @@ use crate::text::{decode, quoted};
 use crate::trace::{Function, Module};
 
 type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
+
+/// No section is more than this many times the size of its whole file. It is the most that zlib can reach.
+const MAX_EXPANSION: u64 = 1032;
 
 /// Owns all that the parsed tables borrow.
 struct Storage {
@@ -55,11 +59,16 @@ impl Storage {
         file: ObjectFile,
         name: fn(SectionId) -> Option<&'static str>,
     ) -> impl Fn(SectionId) -> anyhow::Result<Reader<'a>> {
+        let most_bytes = file.bytes.len() as u64 * MAX_EXPANSION;
         let object = self.files.alloc(file).object();
         let endian = if object.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
         move |id| {
             let section = name(id).and_then(|name| object.section_by_name(name));
-            let bytes = match section.map(|it| it.uncompressed_data()).transpose()?.unwrap_or_default() {
+            let data =
+                section.map(|it| it.compressed_data()).transpose()?.unwrap_or(CompressedData::none(&[]));
+            // The size that it claims is allocated and cleared before any of it is read.
+            ensure!(data.uncompressed_size <= most_bytes, "its compressed section {} is damaged", id.name());
+            let bytes = match data.decompress()? {
                 Cow::Borrowed(bytes) => bytes,
                 Cow::Owned(bytes) => self.decompressed.alloc(bytes),
             };
