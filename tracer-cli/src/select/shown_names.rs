@@ -8,6 +8,7 @@ use super::pattern::{Pattern, last_scope, without_spaces};
 use crate::text::scoped_name;
 use crate::trace::{NameStyle, Names, TableNames, Trace};
 
+/// Other patterns are spared the search: a plain name means all its namesakes, and no name has a star in these places.
 fn may_be_shown_name(glob: &str) -> bool {
     let has_wildcard = glob.starts_with('*') || ["<*", ", *"].iter().any(|it| glob.contains(it));
     glob.contains(['(', '<', '…']) && !has_wildcard
