@@ -19,6 +19,7 @@ use suffixes::suffixes;
 
 /// A table shows a name whole up to this length.
 pub const TABLE_WIDTH: usize = 100;
+
 /// Whether `name` has the words of a tag such as `…map…Order…`, which tells namesakes apart in a table.
 pub fn has_telling_words(name: &str, tag: &str) -> bool {
     let Some(wanted) = tag.strip_prefix('…').and_then(|tag| tag.strip_suffix('…')) else { return false };
